@@ -1,0 +1,121 @@
+"""From records to rows: one for each method and oracle."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from truepatch.records.intervals import RANGES, interval
+from truepatch.records.store import COMMITTED, read_records, run_key
+from truepatch.records.validation import Record
+
+Row = dict[str, Any]
+
+
+def board(folders: Iterable[Path]) -> list[Row]:
+    """The committed records and those in `folders`. Rows of one oracle are adjacent, best F first."""
+    own = [record for folder in folders for record in read_records(folder)]
+    committed = list(read_records(COMMITTED))
+    # The same run made again stands in for the committed one, and the latest for earlier ones.
+    latest = {
+        run_key(record["method"], record["seed"], record["oracle"]["sha256"]): record
+        for record in committed + sorted(own, key=lambda record: (record["time"], record["fingerprint"]))
+    }
+    return rows_of(list(latest.values()), {record["fingerprint"] for record in committed})
+
+
+def rows_of(records: Sequence[Record], committed: set[str]) -> list[Row]:
+    """Records that differ only in their seed are averaged."""
+    seeds = defaultdict(list)
+    for record in records:
+        seeds[run_key(record["method"], 0, record["oracle"]["sha256"]), record["status"]].append(record)
+    rows = sorted((_row(group, committed) for group in seeds.values()), key=_position)
+    namesakes = defaultdict(list)
+    for row in rows:
+        namesakes[row["oracle"], row["method"]].append(row)
+    for group in namesakes.values():
+        for row in group:
+            row["label"] = _label(row, group)
+    return rows
+
+
+def _row(records: Sequence[Record], committed: set[str]) -> Row:
+    first = records[0]
+    scores = [record["scores"] for record in records if record["scores"]]
+    is_committed = all(record["fingerprint"] in committed for record in records)
+    return {
+        "model": first["model"]["name"],
+        "revision": first["model"]["revision"],
+        "task": first["task"]["name"],
+        "track": first["track"],
+        "oracle": first["oracle"]["sha256"],
+        "explain_pairs": first["oracle"]["explain_pairs"],
+        "heldout_pairs": first["oracle"]["heldout_pairs"],
+        "benchmark_version": first["benchmark_version"],
+        "method": first["method"]["name"],
+        "family": first["method"]["family"],
+        "parameters": first["method"]["parameters"],
+        "source_sha256": first["method"]["source_sha256"],
+        "seeds": sorted(record["seed"] for record in records),
+        "origin": "committed" if is_committed else {"harness": "local"}.get(first["origin"], first["origin"]),
+        "status": first["status"],
+        "reason": first["reason"],
+        **{axis: _mean_score(axis, scores) for axis in RANGES},
+        "reasons": {axis: why for own in scores for axis, why in own["reasons"].items()},
+        "named": fmean(own["named"] for own in scores) if scores else None,
+        "cost": _mean_cost(records),
+    }
+
+
+def _mean_score(axis: str, scores: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    """Every record has the same resamples, so the mean's replicates are the replicates' means."""
+    if not scores or any(own[axis] is None for own in scores):
+        return None
+    replicates = np.mean([own["replicates"][axis] for own in scores], axis=0)
+    return interval(axis, fmean(own[axis]["value"] for own in scores), replicates)
+
+
+def _mean_cost(records: Sequence[Record]) -> dict[str, Any] | None:
+    costs = [record["cost"] for record in records]
+    if None in costs:
+        return None
+    return {
+        "forward_passes_per_pair": fmean(cost["forward_passes_per_pair"] for cost in costs),
+        "backward_passes_per_pair": fmean(cost["backward_passes_per_pair"] for cost in costs),
+        "flops_per_pair": fmean(cost["flops"] for cost in costs) / records[0]["oracle"]["explain_pairs"],
+        "seconds": fmean(cost["seconds"] for cost in costs),
+        "hardware": "; ".join(sorted({cost["hardware"] for cost in costs})),
+    }
+
+
+def section(row: Row) -> int:
+    """0 for ranked methods, 1 for those that only name a set, 2 for those with no result."""
+    return 2 if row["status"] != "ok" else int(row["faithfulness"] is None)
+
+
+def _position(row: Row) -> tuple[Any, ...]:
+    headline = row["faithfulness"] or row["sufficiency"] or {"value": 0}
+    table = (row["model"], row["task"], row["track"], row["oracle"])
+    return (
+        *table,
+        section(row),
+        -headline["value"],
+        row["method"],
+        str(row["parameters"]),
+        row["source_sha256"],
+    )
+
+
+def _label(row: Row, namesakes: Sequence[Row]) -> str:
+    """The method's name, with just what tells it from others of that name."""
+    differences = [
+        f"{key}={value}"
+        for key, value in row["parameters"].items()
+        if any(other["parameters"].get(key, value) != value for other in namesakes)
+    ]
+    if any(other["source_sha256"] != row["source_sha256"] for other in namesakes):
+        differences.append(row["source_sha256"][:6])
+    return f"{row['method']} ({', '.join(differences)})" if differences else str(row["method"])

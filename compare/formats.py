@@ -1,0 +1,92 @@
+"""The leaderboard for a terminal, and as Markdown, CSV and JSON."""
+
+import io
+import json
+import re
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from truepatch.compare.board import Row
+from truepatch.compare.tables import LEGEND, printable, tables
+from truepatch.records.intervals import RANGES
+
+_COST_KEYS = ("forward_passes_per_pair", "backward_passes_per_pair", "flops_per_pair", "seconds", "hardware")
+# An underscore inside a word is not emphasis.
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|^[-+=]|(?<=\d)[.)](?= )")
+
+
+def as_terminal(rows: Sequence[Row]) -> str:
+    # Wider than any table, so that no number is cut or wrapped.
+    console = Console(file=(text := io.StringIO()), width=10_000, color_system=None, force_jupyter=False)
+    for table in tables(rows):
+        grid = RichTable(box=box.HORIZONTALS, show_edge=False, pad_edge=False, collapse_padding=True)
+        for column in table.columns:
+            grid.add_column(column.heading, justify="right" if column.numeric else "left")
+        for part in table.sections:
+            for row in part:
+                grid.add_row(*map(Text, table.cells(row)), end_section=row is part[-1])
+        console.print(Text(f"{table.title}: {table.subtitle}\n"), grid, *map(Text, table.notes), "", sep="\n")
+    return "\n".join([*map(str.rstrip, text.getvalue().splitlines()), textwrap.fill(LEGEND, 100), ""])
+
+
+def as_markdown(rows: Sequence[Row]) -> str:
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    lines = []
+    for table in tables(rows):
+        lines += [f"### {_escaped(table.title)}", "", f"{table.subtitle}.", ""]
+        lines.append(line(column.heading for column in table.columns))
+        lines.append(line("--:" if column.numeric else ":--" for column in table.columns))
+        for row in (row for part in table.sections for row in part):
+            cells = zip(table.columns, table.cells(row), strict=True)
+            lines.append(line(cell if column.numeric else _escaped(cell) for column, cell in cells))
+        lines += ["", *(f"- {_escaped(note)}" for note in table.notes), *[""] * bool(table.notes)]
+    return "\n".join([*lines, LEGEND, ""])
+
+
+def as_csv(rows: Sequence[Row]) -> str:
+    import pandas as pd  # slow to import, and `truepatch score` prints a table too
+
+    return str(pd.DataFrame([_flat(row) for row in rows]).to_csv(index=False, lineterminator="\n"))
+
+
+def as_json(rows: Sequence[Row]) -> str:
+    return json.dumps(rows, indent=2) + "\n"
+
+
+FORMATS: dict[str, Callable[[Sequence[Row]], str]] = {
+    "table": as_terminal,
+    "md": as_markdown,
+    "csv": as_csv,
+    "json": as_json,
+}
+
+
+def _escaped(text: str) -> str:
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", text)
+
+
+def _flat(row: Row) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in row.items():
+        if key in RANGES:
+            numbers = [value["value"], *value["ci"]] if value else [None] * 3
+            flat |= zip((key, f"{key}_low", f"{key}_high"), numbers, strict=True)
+        elif key == "cost":
+            flat |= {name: value[name] if value else None for name in _COST_KEYS}
+        else:
+            flat[key] = json.dumps(value) if isinstance(value, dict | list) else value
+    return {key: _inert(value) if isinstance(value, str) else value for key, value in flat.items()}
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run text that begins like a formula."""
+    text = printable(text)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,0 +1,102 @@
+"""The `@method` decorator, and a method's parameters."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, overload
+
+from truepatch.errors import TruepatchError, shorten
+from truepatch.oracle.claim import Claim
+
+if TYPE_CHECKING:
+    from truepatch.methods._subject import Subject
+
+Parameter = bool | int | float | str
+Function = Callable[..., Claim | Sequence[Claim]]
+
+_EXPECTED = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+
+
+class Skip(Exception):
+    """Raised by a method that does not apply. The message becomes the record's reason."""
+
+
+@dataclass(frozen=True)
+class Method:
+    function: Function
+    name: str
+    family: str
+    citation: str
+    tracks: tuple[str, ...]
+    defaults: Mapping[str, Parameter]
+
+    def __call__(self, subject: "Subject", **parameters: Parameter) -> Any:
+        return self.function(subject, **parameters)
+
+    def parameters(self, given: Mapping[str, Any]) -> dict[str, Parameter]:
+        """The defaults, overridden by `given`. Text is converted to each default's type."""
+        chosen = dict(self.defaults)
+        for spelling, value in given.items():
+            key = spelling.replace("-", "_")
+            if key not in chosen:
+                known = f"Choose from: {', '.join(chosen)}." if chosen else "It takes none."
+                raise TruepatchError(f"{self.name} has no parameter {shorten(spelling)!r}. {known}")
+            kind = type(self.defaults[key])
+            try:
+                chosen[key] = _convert(str(value), kind)
+            except (KeyError, ValueError):
+                raise TruepatchError(
+                    f"The parameter {key} of {self.name} is {shorten(str(value))!r}. Give {_EXPECTED[kind]}."
+                ) from None
+        return chosen
+
+
+@overload
+def method(function: Function, /) -> Method: ...
+@overload
+def method(
+    *, name: str | None = None, family: str = "custom", citation: str = "", tracks: Sequence[str] = ("nodes",)
+) -> Callable[[Function], Method]: ...
+def method(
+    function: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    family: str = "custom",
+    citation: str = "",
+    tracks: Sequence[str] = ("nodes",),
+) -> Method | Callable[[Function], Method]:
+    """Mark `function(subject, **parameters) -> Claim` as a method. Its defaults are its parameters."""
+
+    def define(function: Function) -> Method:
+        own_name = name or function.__name__.replace("_", "-")
+        own_tracks = (tracks,) if isinstance(tracks, str) else tuple(tracks)
+        return Method(
+            function, checked_name(own_name), str(family), str(citation), own_tracks, _defaults(function)
+        )
+
+    return define if function is None else define(function)
+
+
+def checked_name(name: str) -> str:
+    if not name.strip() or len(name) > 80 or not name.isprintable():
+        raise TruepatchError(f"{shorten(name)!r} cannot name a method. Use 1 to 80 printable characters.")
+    return name.strip()
+
+
+def _defaults(function: Function) -> dict[str, Parameter]:
+    defaults = {p.name: p.default for p in list(inspect.signature(function).parameters.values())[1:]}
+    for name, default in defaults.items():
+        if type(default) not in _EXPECTED or (isinstance(default, float) and not math.isfinite(default)):
+            raise TypeError(f"the parameter {name} needs a default: a bool, an int, a finite float or a str")
+    return defaults
+
+
+def _convert(text: str, kind: type[Parameter]) -> Parameter:
+    if kind is bool:
+        return {"true": True, "1": True, "false": False, "0": False}[text.strip().lower()]
+    value = kind(text)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(text)
+    return value

@@ -1,0 +1,127 @@
+"""Finding and loading method files, built in or a user's."""
+
+import ast
+import difflib
+import importlib
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from types import ModuleType
+
+from truepatch.errors import TruepatchError, shorten
+from truepatch.methods._definition import Method
+from truepatch.storage import json_hash
+from truepatch.userfiles import read_text
+
+_FOLDER = Path(__file__).resolve().parent
+
+
+@dataclass(frozen=True)
+class MethodFile:
+    method: Method
+    path: Path
+    summary: str
+    source_sha256: str
+    """Covers the file, and every module that it imports from its own folder."""
+    neighbours: tuple[str, ...]
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.path.parent == _FOLDER
+
+
+def built_in_methods() -> list[MethodFile]:
+    return [load_method(path) for path in sorted(_FOLDER.glob("[!_]*.py"))]
+
+
+def find_method(method: str | PathLike[str]) -> MethodFile:
+    path = Path(method).expanduser()
+    if path.suffix or str(method) != path.name:
+        return load_method(path)
+    wanted = str(method).lower().replace("_", "-")
+    known = {file.method.name: file for file in built_in_methods()}
+    for name, file in known.items():
+        if wanted in (name, file.path.stem.replace("_", "-")):
+            return file
+    close = difflib.get_close_matches(wanted, known, n=1)
+    raise TruepatchError(
+        f"There is no method {shorten(wanted)!r}. "
+        + (f"Did you mean {close[0]}?" if close else "See `truepatch list methods`, or give a .py file.")
+    )
+
+
+def load_method(path: Path) -> MethodFile:
+    source = read_text(path)
+    path = path.resolve()
+    module = ModuleType(f"truepatch_method_{json_hash(str(path))[:12]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses look their module up here
+    try:
+        # Compiled from the text that is hashed, so that no cached bytecode can stand in for it.
+        code = compile(source, str(path), "exec")
+        neighbours = _neighbours(source, path.parent, {})
+        with running_as_script(path, tuple(neighbours)):
+            exec(code, vars(module))
+    except (Exception, SystemExit) as error:
+        raise TruepatchError(f"{describe_failure(error, path)}. Fix the method's file.") from error
+    found = [
+        m for m in vars(module).values() if isinstance(m, Method) and m.function.__module__ == module.__name__
+    ]
+    if len(found) != 1:
+        raise TruepatchError(
+            f"{path}: defines {len(found)} methods. Mark exactly one function with @truepatch.method."
+        )
+    summary = (module.__doc__ or found[0].function.__doc__ or "").strip().partition("\n")[0]
+    return MethodFile(found[0], path, summary, json_hash([source, neighbours]), tuple(neighbours))
+
+
+@contextmanager
+def running_as_script(path: Path, neighbours: tuple[str, ...]) -> Iterator[None]:
+    """The file can import its neighbours, afresh each time, and what it prints goes to standard error."""
+    already_imported, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, str(path.parent))
+    sys.dont_write_bytecode = True
+    importlib.invalidate_caches()
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.dont_write_bytecode = wrote_bytecode
+        sys.path.remove(str(path.parent))
+        for name in set(sys.modules) - already_imported:
+            if name.partition(".")[0] in neighbours:
+                del sys.modules[name]
+
+
+def describe_failure(error: BaseException, path: Path) -> str:
+    """The file's name, its last line on the stack, and the error."""
+    lines = [
+        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+    ]
+    message = str(error).strip().partition("\n")[0]
+    if isinstance(error, SyntaxError) and error.filename == str(path):
+        lines, message = [error.lineno], error.msg
+    where = f"{path.name}, line {lines[-1]}" if lines else path.name
+    kind = "" if isinstance(error, TruepatchError) else f"{type(error).__name__}: "
+    return f"{where}: {kind}{shorten(message, 400).rstrip('.')}"
+
+
+def _neighbours(source: str, folder: Path, found: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The text of each module or package in `folder` that `source` imports, directly or not."""
+    imported: set[str] = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            imported |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            imported.add(node.module)
+    for name in sorted({name.partition(".")[0] for name in imported} - {"truepatch"}):
+        files = [*folder.glob(f"{name}.py"), *sorted(folder.glob(f"{name}/**/*.py"))]
+        if files and name not in found:
+            found[name] = [read_text(file) for file in files]
+            for text in found[name]:
+                _neighbours(text, folder, found)
+    return found

@@ -1,0 +1,128 @@
+"""What a method is given: a model and pairs, but never the oracle or the held-out pairs."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from truepatch.methods._definition import Skip
+from truepatch.oracle.effects import checked_gap
+from truepatch.oracle.engine.activations import Activations, read_activations
+from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.patcher import Measurement, Patcher
+from truepatch.oracle.sites import Site
+from truepatch.progress import progress_bar
+from truepatch.tasks.pair import Run, TokenizedPair, other_run
+
+_KEPT_BATCHES = 16
+
+
+class Subject:
+    """The model and pairs under study. The harness makes one; all work done through it is counted.
+
+    Gates and results are CPU tensors whatever the device. A gate of 0 leaves a site alone, and 1
+    replaces it with its value in the other run.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        pairs: Sequence[TokenizedPair],
+        train: Sequence[TokenizedPair],
+        rng: np.random.Generator,
+    ) -> None:
+        self.sites: tuple[Site, ...] = model.sites
+        self.pairs = tuple(pairs)
+        self.rng = rng
+        self._model, self._train = model, train
+        self._patchers: dict[Run, Patcher] = {}
+
+    @property
+    def bridge(self) -> Any:
+        """The TransformerLens bridge, with its weights frozen."""
+        return self._model.bridge
+
+    @cached_property
+    def train(self) -> "Subject":
+        """The same model on other pairs, to fit things on. Skips the method if the task has none."""
+        if not self._train:
+            raise Skip("the task has no train split")
+        return Subject(self._model, self._train, (), self.rng)
+
+    def gates(self, value: float = 0.0) -> Float[Tensor, "site"]:
+        return torch.full((len(self.sites),), float(value))
+
+    def metric(
+        self, gates: Float[Tensor, "*batch site"], base: Run = "corrupt"
+    ) -> Float[Tensor, "*batch pair"]:
+        """logit(answer) − logit(distractor) of the `base` prompts under `gates`. Differentiable once."""
+        return self._metric(gates, base)[0]
+
+    def effect(self, gates: Float[Tensor, "*batch site"], base: Run = "corrupt") -> Float[Tensor, "*batch"]:
+        """How far `gates` move the mean metric from the `base` run (0) to the other (1)."""
+        metric, measured = self._metric(gates, base)
+        checked_gap(measured.clean.mean().item(), measured.corrupt.mean().item())
+        start, end = (getattr(measured, run).mean().item() for run in (base, other_run(base)))
+        effect: Tensor = (metric.double().mean(-1) - start) / (end - start)
+        return effect.to(metric.dtype)
+
+    def gradient(
+        self, at: Float[Tensor, "*batch site"], base: Run = "corrupt"
+    ) -> Float[Tensor, "*batch site"]:
+        """∂effect/∂gates."""
+        with torch.enable_grad():
+            gates = _as_gates(at).detach().requires_grad_()
+            return torch.autograd.grad(self.effect(gates, base).sum(), gates)[0]
+
+    def activations(self, run: Run = "clean", *, gradients: bool = False) -> Iterator[Activations]:
+        """The unpatched `run` of each pair in turn."""
+        return read_activations(self._model, self.pairs, _checked_run(run), gradients)
+
+    def _metric(self, gates: Tensor, base: Run) -> tuple[Tensor, Measurement]:
+        gates = _as_gates(gates)
+        if gates.shape[-1:] != (len(self.sites),):
+            raise ValueError(
+                f"gates have shape {tuple(gates.shape)}; the last axis must be {len(self.sites)}"
+            )
+        if _checked_run(base) not in self._patchers:
+            self._patchers[base] = Patcher(self._model, self.pairs, base, kept_batches=_KEPT_BATCHES)
+        flat = gates.reshape(-1, len(self.sites))
+        with progress_bar("Patching", len(flat) * len(self.pairs)) as bar:
+            bar.leave = False
+            measured = self._patchers[base].measure(
+                flat, gradient=flat.requires_grad and torch.is_grad_enabled(), advance=bar.update
+            )
+        metric = measured.patched
+        if measured.gradient is not None:
+            metric = _WithGradient.apply(flat, measured)  # type: ignore[no-untyped-call]
+        return metric.reshape(*gates.shape[:-1], len(self.pairs)), measured
+
+
+class _WithGradient(torch.autograd.Function):
+    """Joins a finished measurement to the caller's graph, so that no batch's graph has to be kept."""
+
+    @staticmethod
+    def forward(ctx: Any, gates: Tensor, measured: Measurement) -> Tensor:
+        ctx.gradient = measured.gradient
+        return measured.patched.clone()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Float[Tensor, "intervention pair"]) -> tuple[Tensor, None]:
+        return (upstream[..., None] * ctx.gradient).sum(1), None
+
+
+def _as_gates(gates: Any) -> Tensor:
+    tensor = torch.as_tensor(gates).cpu()
+    return tensor if tensor.is_floating_point() else tensor.float()
+
+
+def _checked_run(run: Run) -> Run:
+    if run not in ("clean", "corrupt"):
+        raise ValueError(f'a run is "clean" or "corrupt", not {run!r}')
+    return run

@@ -1,0 +1,20 @@
+"""Control: a fixed guess that never runs the model.
+
+MLP 0 comes first, then the other MLPs, then the heads; within each kind, later layers first. The score
+is the rank from the bottom, and a layer's heads tie. A method has learnt about the task only in so far
+as it beats this.
+"""
+
+from scipy.stats import rankdata
+
+from truepatch import Claim, Subject, method, run_as_script
+
+
+@method(family="control")
+def layer_prior(subject: Subject) -> Claim:
+    keys = [(site.name == "m0", site.head is None, site.layer) for site in subject.sites]
+    return Claim(scores=rankdata([sorted(keys).index(key) for key in keys]))
+
+
+if __name__ == "__main__":
+    run_as_script(__file__)

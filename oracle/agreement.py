@@ -1,0 +1,40 @@
+"""Familiar measures of agreement, recorded beside F. scipy.stats is too slow to import for `score`."""
+
+import math
+
+import numpy as np
+
+from truepatch.oracle.effects import Flags, Floats
+from truepatch.oracle.scoring import ranking, shares, skill, tie_averaged
+
+
+def agreement(scores: Floats, named: Flags, effects: Floats, bank: Flags, joint: Floats) -> dict[str, float]:
+    """A claim with no negative score is taken as unsigned, and gets NaN where signs matter."""
+    scores = np.sign(scores) * shares(scores)  # every measure is free of scale, and this cannot overflow
+    measures = {"spearman": _pearson(_ranks(np.abs(scores)), _ranks(np.abs(effects)))}
+    for k in (5, 10, 20):
+        measures[f"precision_at_{k}"] = _precision(scores, effects, k)
+    if not (scores < 0).any():
+        return measures | dict.fromkeys(("pearson", "sign_agreement", "prediction"), math.nan)
+    fitted = scores * (scores @ effects) / (scores @ scores)
+    return measures | {
+        "pearson": _pearson(scores, effects),
+        "sign_agreement": float(shares(effects) @ (np.sign(scores) == np.sign(effects))),
+        "prediction": skill(fitted * named, bank, joint),
+    }
+
+
+def _ranks(values: Floats) -> Floats:
+    return tie_averaged(values, np.argsort(np.argsort(values)).astype(np.float64))
+
+
+def _pearson(first: Floats, second: Floats) -> float:
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else math.nan
+
+
+def _precision(scores: Floats, effects: Floats, k: int) -> float:
+    """The share of the claim's top k that is in the true top k, tied sites sharing their mean."""
+    if k > len(scores):
+        return math.nan
+    is_top = np.isin(np.arange(len(effects)), ranking(effects)[:k]).astype(np.float64)
+    return float(tie_averaged(np.abs(scores), is_top)[ranking(scores)[:k]].mean())

@@ -1,0 +1,134 @@
+"""Building an oracle: every site alone on both splits, and the bank on `heldout`."""
+
+import io
+import logging
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from truepatch import provenance
+from truepatch.oracle.bank import draw_bank
+from truepatch.oracle.effects import Flags, Patches, checked_gap
+from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.scoring import additivity
+from truepatch.oracle.store import Oracle, load_oracle, save_oracle
+from truepatch.progress import progress_bar
+from truepatch.storage import json_hash, require_writable, write_atomically
+from truepatch.tasks.pair import TokenizedPair
+from truepatch.tasks.task import SEED, SPLITS, Splits, Task
+from truepatch.version import BENCHMARK_VERSION
+
+log = logging.getLogger(__name__)
+
+CONVENTIONS = {
+    "metric": "logit(answer) - logit(distractor) at the last token",
+    "effect": "(mean patched - mean corrupt) / (mean clean - mean corrupt)",
+    "direction": "denoising",
+    "bos": "prepended once",
+    "alignment": "from the right within each region; tokens without a partner are not patched",
+    "dtype": "float32",
+}
+PAIRS_PER_CHECKPOINT = 8
+
+
+def draw_splits(model: Model, task: Task) -> Splits:
+    def metrics(pairs: Sequence[TokenizedPair]) -> tuple[list[float], list[float]]:
+        unpatched = Patcher(model, pairs).unpatched()
+        return unpatched.clean.tolist(), unpatched.corrupt.tolist()
+
+    log.info("Drawing the pairs of %s", task.name)
+    return task.draw(model.tokenizer, metrics)
+
+
+def build_oracle(model: Model, task: Task, track: str, folder: Path) -> Oracle:
+    """Finished work is kept beside `folder`, so the same call goes on after an interruption."""
+    require_writable(folder.parent)
+    splits = draw_splits(model, task)
+    for pairs in (splits.explain, splits.heldout):
+        _require_gap(model, pairs)
+    n_sites = len(model.sites)
+    singles, bank = np.eye(n_sites, dtype=bool), draw_bank(n_sites, SEED)
+    manifest = _describe(model, task, track, splits)
+    # Work done under other settings or versions is never mixed in. A new commit alone does not matter.
+    partial = folder.with_name(f"{folder.name}.partial")
+    checkpoints = partial / json_hash(manifest)[:16]
+
+    total = n_sites * len(splits.explain) + (n_sites + len(bank)) * len(splits.heldout)
+    with progress_bar(f"Oracle for {task.name}", total) as bar:
+        explain = _patch(model, splits.explain, singles, checkpoints / "explain", bar)
+        both = _patch(model, splits.heldout, np.vstack([singles, bank]), checkpoints / "heldout", bar)
+    heldout, joint = (Patches(both.clean, both.corrupt, part) for part in np.split(both.patched, [n_sites]))
+
+    manifest |= {
+        "clean": explain.clean.mean(),
+        "corrupt": explain.corrupt.mean(),
+        "accuracy": np.mean(np.concatenate([explain.clean, heldout.clean]) > 0),
+        "additivity": additivity(heldout.effects(), bank, joint.effects()),
+        "commit": provenance.commit(),
+    }
+    save_oracle(Oracle(manifest, splits, explain, heldout, bank, joint), folder)
+    shutil.rmtree(partial, ignore_errors=True)
+    return load_oracle(folder)
+
+
+def _require_gap(model: Model, pairs: Sequence[TokenizedPair]) -> None:
+    unpatched = Patcher(model, pairs).unpatched()
+    gap = checked_gap(unpatched.clean.mean().item(), unpatched.corrupt.mean().item())
+    error = (unpatched.clean - unpatched.corrupt).std().item() / len(pairs) ** 0.5
+    if abs(gap) < 2 * error:
+        log.warning("The gap of a split is %.3f ± %.3f, so its effects are mostly noise.", gap, 2 * error)
+
+
+def _describe(model: Model, task: Task, track: str, splits: Splits) -> dict[str, Any]:
+    ref = model.ref
+    return {
+        "benchmark_version": BENCHMARK_VERSION,
+        "model": {"name": ref.name, "id": None if ref.is_local else ref.source, "revision": model.commit},
+        "task": {
+            "name": task.name,
+            "kind": task.kind,
+            "sha256": splits.sha256,
+            "pairs": {name: len(getattr(splits, name)) for name in SPLITS},
+            "filter": splits.filter,
+            "dropped": splits.dropped,
+        },
+        "track": track,
+        "seed": SEED,
+        "conventions": CONVENTIONS,
+        "sites": [site.name for site in model.sites],
+        "engine": {"path": model.path, "device": model.device.type},
+        "versions": provenance.versions(),
+    }
+
+
+def _patch(
+    model: Model, pairs: Sequence[TokenizedPair], members: Flags, checkpoints: Path, bar: Any
+) -> Patches:
+    """`members` is [intervention, site]. A checkpoint is [clean, corrupt, *interventions] × its pairs."""
+    values = np.empty((2 + len(members), len(pairs)))
+    # Pairs that recompute equally many tokens batch together.
+    order = sorted(range(len(pairs)), key=lambda index: len(pairs[index].corrupt_ids) - pairs[index].shared)
+    for start in range(0, len(pairs), PAIRS_PER_CHECKPOINT):
+        indices, path = order[start : start + PAIRS_PER_CHECKPOINT], checkpoints / f"{start}.npy"
+        try:
+            values[:, indices] = np.load(path, allow_pickle=False)
+            bar.total -= len(members) * len(indices)  # leaves the time estimate undisturbed
+        except (OSError, ValueError, EOFError):
+            values[:, indices] = _checkpointed(model, [pairs[i] for i in indices], members, path, bar.update)
+    return Patches(values[0], values[1], values[2:])
+
+
+def _checkpointed(
+    model: Model, pairs: Sequence[TokenizedPair], members: Flags, path: Path, advance: Callable[[int], object]
+) -> Any:
+    measured = Patcher(model, pairs).measure(torch.from_numpy(members), advance=advance)
+    values = torch.vstack([measured.clean, measured.corrupt, measured.patched]).numpy()
+    packed = io.BytesIO()
+    np.save(packed, values)
+    write_atomically(path, packed.getvalue())
+    return values

@@ -1,0 +1,89 @@
+"""What a method says about a model."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from truepatch.errors import TruepatchError, name_some
+from truepatch.oracle.effects import Flags, Floats
+from truepatch.oracle.sites import Site, canonical_name
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A score for every site, the sites that form a circuit, or both."""
+
+    scores: Any = None
+    """A tensor, array or list in the order of the sites, or a mapping from their names."""
+    circuit: Collection[str | Site] | None = None
+    diagnostics: Mapping[str, float | str] = field(default_factory=dict)
+    """The method's own checks, copied to its record."""
+
+
+@dataclass(frozen=True)
+class CheckedClaim:
+    """A claim in the order of an oracle's sites."""
+
+    scores: Floats | None
+    circuit: Flags | None
+
+
+def check_claim(claim: Claim, sites: Sequence[str]) -> CheckedClaim:
+    if claim.scores is None and claim.circuit is None:
+        raise TruepatchError("the claim has neither scores nor a circuit. Give one or both.")
+    circuit = None
+    if claim.circuit is not None:
+        if isinstance(claim.circuit, str):
+            raise TruepatchError("the circuit is one string. Give a list of site names.")
+        circuit = np.isin(sites, known_names(claim.circuit, sites))
+    return CheckedClaim(None if claim.scores is None else _scores(claim.scores, sites), circuit)
+
+
+def _scores(given: Any, sites: Sequence[str]) -> Floats:
+    if isinstance(given, Mapping):
+        given = _in_site_order(given, sites)
+    if hasattr(given, "detach"):  # a tensor; torch itself must not be imported here
+        given = given.detach().cpu().double()
+    try:
+        scores = np.asarray(given, dtype=np.float64)
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        raise TruepatchError(f"the scores are not numbers. Give one for each of {_span(sites)}.") from error
+    if scores.shape != (len(sites),):
+        raise TruepatchError(
+            f"the scores have shape {scores.shape}. Give one number for each of {_span(sites)}, "
+            "and check that --model is the model they are for."
+        )
+    if bad := [site for site, score in zip(sites, scores, strict=True) if not np.isfinite(score)]:
+        raise TruepatchError(f"the score of {name_some(bad)} is NaN or infinite. Use 0 for no effect.")
+    return scores
+
+
+def _in_site_order(given: Mapping[Any, Any], sites: Sequence[str]) -> list[Any]:
+    names = known_names(given, sites)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise TruepatchError(f"{name_some(repeated)} is scored twice. Keep one score for each site.")
+    by_name = dict(zip(names, given.values(), strict=True))
+    if missing := [site for site in sites if site not in by_name]:
+        raise TruepatchError(
+            f"there is no score for {len(missing)} of {_span(sites)}: {name_some(missing)}. Use 0 for sites "
+            "that the method leaves out, and check that --model is the model the scores are for."
+        )
+    return [by_name[site].item() if hasattr(by_name[site], "item") else by_name[site] for site in sites]
+
+
+def known_names(given: Collection[Any], sites: Sequence[str]) -> list[str]:
+    names = [site.name if isinstance(site, Site) else canonical_name(str(site)) for site in given]
+    known = set(sites)
+    if unknown := [name for name in names if name not in known]:
+        raise TruepatchError(
+            f"{name_some(unknown)}: not among {_span(sites)}. Check the spelling, and that --model is the "
+            "model meant."
+        )
+    return names
+
+
+def _span(sites: Sequence[str]) -> str:
+    return f"the model's {len(sites)} sites ({sites[0]} … {sites[-2]}, {sites[-1]})"

@@ -1,0 +1,44 @@
+"""From raw metrics to effects."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from truepatch.errors import TruepatchError
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+MIN_GAP = 0.01
+
+
+def checked_gap(clean: float, corrupt: float) -> float:
+    """clean − corrupt, which every effect is divided by."""
+    if not abs(clean - corrupt) >= MIN_GAP:  # written so that NaN is refused too
+        raise TruepatchError(
+            f"The gap between the mean clean metric ({clean:.4f}) and the mean corrupt one ({corrupt:.4f}) "
+            f"is {clean - corrupt:.4f}, too small to divide by (under {MIN_GAP}). Use pairs that the model "
+            "tells apart, with `answer` the right continuation of `clean` in all of them."
+        )
+    return clean - corrupt
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Raw metrics of some interventions: `clean` and `corrupt` are [pair], `patched` [intervention, pair]."""
+
+    clean: Floats
+    corrupt: Floats
+    patched: Floats
+
+    def effects(self, weights: Floats | None = None) -> Floats:
+        """(mean patched − mean corrupt) / (mean clean − mean corrupt), [intervention].
+
+        With `weights` [resample, pair] the means are weighted, and the result is [resample, intervention].
+        """
+        if weights is None:
+            weights = np.ones_like(self.clean)
+        gap = weights @ (self.clean - self.corrupt)
+        effects: Floats = weights @ (self.patched - self.corrupt).T / np.expand_dims(gap, -1)
+        return effects

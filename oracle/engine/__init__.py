@@ -1,0 +1,1 @@
+"""Exact interventions. This is the only part of `oracle` that imports torch."""

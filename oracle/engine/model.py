@@ -1,0 +1,123 @@
+"""Loading a model, and choosing the path that will run it."""
+
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from truepatch.errors import TruepatchError, shorten
+from truepatch.oracle.engine.cost import PassCounter
+from truepatch.oracle.engine.hooks import head_hook, mlp_hook
+from truepatch.oracle.engine.tuned import last_logits
+from truepatch.oracle.engine.weights import Weights, read_weights
+from truepatch.oracle.models import PINNED, ModelRef
+from truepatch.oracle.sites import Site, node_sites
+from truepatch.provenance import processor
+from truepatch.tasks.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
+
+# Of the logits' standard deviation. float32 rounding reaches 1e-3 of it on pythia-14m.
+_LOGIT_TOLERANCE = 1e-2
+_PROBE = "When Mary and John went to the store, John gave a drink to"
+
+
+@dataclass(frozen=True)
+class Model:
+    ref: ModelRef
+    commit: str
+    """What `ref.revision` resolved to."""
+    bridge: Any
+    weights: Weights | None
+    """None on the hooks path."""
+    tokenizer: Tokenizer
+    passes: PassCounter = field(default_factory=PassCounter)
+
+    def __post_init__(self) -> None:
+        # A torch hook outlives TransformerLens's reset_hooks, so direct use of the bridge is counted too.
+        def count(_module: Any, _inputs: Any, logits: torch.Tensor) -> None:
+            self.passes.count(logits, prompts=len(logits))
+
+        self.bridge.unembed.original_component.register_forward_hook(count)
+
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        return node_sites(self.bridge.cfg.n_layers, self.bridge.cfg.n_heads)
+
+    @property
+    def path(self) -> str:
+        return "hooks" if self.weights is None else "tuned"
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.bridge.cfg.device)
+
+    @property
+    def hardware(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else processor()
+
+
+def load_model(ref: ModelRef, device: str = "cpu") -> Model:
+    """Load in float32, whatever the checkpoint's own precision."""
+    _require_device(device)
+    log.info("Loading %s", ref.name)
+    # Importing TransformerLens takes seconds, so it waits until the arguments are known to be good.
+    from transformer_lens.model_bridge import TransformerBridge
+
+    try:
+        commit = _resolve_commit(ref)
+        bridge = TransformerBridge.boot_transformers(
+            ref.source, revision=None if ref.is_local else commit, dtype=torch.float32, device=device
+        )
+    except Exception as error:  # the hub, transformers and TransformerLens share no base error
+        cause = shorten(str(error).strip().partition("\n")[0], 200)
+        raise TruepatchError(
+            f"Cannot load the model {shorten(ref.source)}: {cause.rstrip('.')}. Give a name from `truepatch "
+            "list models`, a hub id or a folder. A first download needs the network, and a gated model "
+            "needs `hf auth login`."
+        ) from error
+    return wrap_bridge(bridge, ref, commit)
+
+
+def wrap_bridge(bridge: Any, ref: ModelRef, commit: str) -> Model:
+    bridge.eval().requires_grad_(False)
+    hooks = bridge.hook_dict
+    for name in (hook(layer) for layer in range(bridge.cfg.n_layers) for hook in (head_hook, mlp_hook)):
+        if name not in hooks:
+            raise TruepatchError(
+                f"{ref.name} has no {name}. Choose a decoder with attention and an MLP in every block."
+            )
+    tokenizer = Tokenizer(bridge.tokenizer, bridge.cfg.n_ctx)
+    weights = read_weights(bridge)
+    if weights is not None and not _agrees(weights, bridge):
+        log.warning(
+            "The tuned path's logits differ from %s's own, so the slower hooks path is used.", ref.name
+        )
+        weights = None
+    return Model(ref, commit, bridge, weights, tokenizer)
+
+
+def _agrees(weights: Weights, bridge: Any) -> bool:
+    ids = bridge.tokenizer.encode(_PROBE)[: bridge.cfg.n_ctx]
+    expected = bridge(torch.tensor([ids], device=bridge.cfg.device))[0, -1]
+    return bool((last_logits(weights, ids) - expected).abs().max() <= _LOGIT_TOLERANCE * expected.std())
+
+
+def _resolve_commit(ref: ModelRef) -> str:
+    if ref.is_local or PINNED.get(ref.name) == (ref.source, ref.revision):
+        return ref.revision
+    from huggingface_hub import hf_hub_download
+
+    # The hub's cache keeps each file under snapshots/<commit>/, so this works offline too.
+    return Path(hf_hub_download(ref.source, "config.json", revision=ref.revision)).parent.name
+
+
+def _require_device(device: str) -> None:
+    kind, _, index = device.partition(":")
+    counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    if kind not in counts or not (index or "0").isdecimal():
+        raise TruepatchError(f"There is no device {shorten(device)!r}. Choose cpu, cuda or mps.")
+    if int(index or 0) >= counts[kind]:
+        raise TruepatchError(f"torch finds no {device} device on this machine. Use --device cpu.")

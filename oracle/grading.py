@@ -1,0 +1,121 @@
+"""Grading claims against an oracle: every score, with its bootstrap interval."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from truepatch.oracle import scoring
+from truepatch.oracle.agreement import agreement
+from truepatch.oracle.claim import CheckedClaim
+from truepatch.oracle.effects import Flags, Floats
+from truepatch.oracle.store import Oracle
+from truepatch.records.intervals import RANGES, interval
+from truepatch.tasks.pair import Pair
+
+RESAMPLES = 200
+
+
+@dataclass(frozen=True)
+class _Truth:
+    """The oracle's effects. Row 0 has all pairs, and each later row is a resample."""
+
+    explain: Floats
+    heldout: Floats
+    joint: Floats
+    bank: Flags
+    is_head: Flags
+
+
+def grade(claims: Sequence[CheckedClaim], oracle: Oracle) -> dict[str, Any]:
+    """A record's `scores`. Several claims are draws of one random method, and are averaged."""
+    on_explain, on_heldout = resamples(oracle.splits.explain, 0), resamples(oracle.splits.heldout, 1)
+    truth = _Truth(
+        explain=oracle.explain.effects(on_explain),
+        heldout=oracle.heldout.effects(on_heldout),
+        joint=oracle.joint.effects(on_heldout),
+        bank=oracle.bank.astype(np.float64),
+        is_head=np.char.startswith(oracle.sites, "a"),
+    )
+    named = [names(claim, truth.explain[0]) for claim in claims]
+    draws = [_axes(claim.scores, own, truth) for claim, own in zip(claims, named, strict=True)]
+    # Resampling the draws too puts their spread into the interval.
+    draw_weights = _counts(len(claims), seed=2) / len(claims)
+
+    scores: dict[str, Any] = {}
+    reasons, replicates = {}, {}
+    for axis in RANGES:
+        values = (np.array([draw[axis] for draw in draws]).T * draw_weights).sum(axis=1)
+        if reason := _why_not(axis, values[0], claims, oracle):
+            scores[axis], reasons[axis] = None, reason
+        else:
+            # A resample on which a score does not exist gets the worst value, which widens the interval.
+            replicates[axis] = np.nan_to_num(values[1:], nan=RANGES[axis][0]).round(6).tolist()
+            scores[axis] = interval(axis, round(float(values[0]), 9), replicates[axis])
+    return scores | {
+        "reasons": reasons,
+        "named": float(np.mean([own.sum() for own in named])),
+        "agreement": _mean_agreement(claims, named, truth),
+        "replicates": replicates,
+    }
+
+
+def names(claim: CheckedClaim, effects: Floats) -> Flags:
+    if claim.circuit is not None:
+        return claim.circuit
+    assert claim.scores is not None
+    return scoring.named_sites(claim.scores, effects)
+
+
+def resamples(pairs: Sequence[Pair], seed: int) -> Floats:
+    """[1 + RESAMPLES, pair]: how often each pair is drawn. A group is drawn whole."""
+    groups, group_of = np.unique([pair.group for pair in pairs], return_inverse=True)
+    return _counts(len(groups), seed)[:, group_of]
+
+
+def _counts(n_items: int, seed: int) -> Floats:
+    # RandomState, because numpy guarantees its stream across versions.
+    drawn = np.random.RandomState(seed).multinomial(n_items, np.full(n_items, 1 / n_items), RESAMPLES)
+    return np.vstack([np.ones(n_items), drawn])
+
+
+def _axes(scores: Floats | None, named: Flags, truth: _Truth) -> dict[str, list[float]]:
+    def faithfulness(among: Any) -> list[float]:
+        return [
+            math.nan if scores is None else scoring.faithfulness(scores[among], e[among])
+            for e in truth.explain
+        ]
+
+    return {
+        "faithfulness": faithfulness(slice(None)),
+        "faithfulness_heads": faithfulness(truth.is_head),
+        "sufficiency": [
+            scoring.sufficiency(named, heldout, truth.bank, joint)
+            for heldout, joint in zip(truth.heldout, truth.joint, strict=True)
+        ],
+        "minimality": [scoring.minimality(named, effects) for effects in truth.explain],
+    }
+
+
+def _why_not(axis: str, value: float, claims: Sequence[CheckedClaim], oracle: Oracle) -> str | None:
+    if axis == "sufficiency" and (additivity := oracle.manifest["additivity"]) < scoring.MIN_ADDITIVITY:
+        return f"the task is not additive: all sites together reach a skill of {additivity:.2f}"
+    if not math.isnan(value):
+        return None
+    if axis == "minimality":
+        return "the claim names no site"
+    if any(claim.scores is None for claim in claims):
+        return "the claim has no scores to rank"
+    return "the sites' true effects are all equal"
+
+
+def _mean_agreement(claims: Sequence[CheckedClaim], named: Sequence[Flags], truth: _Truth) -> dict[str, Any]:
+    draws = [
+        agreement(claim.scores, own, truth.explain[0], truth.bank, truth.joint[0])
+        for claim, own in zip(claims, named, strict=True)
+        if claim.scores is not None
+    ]
+    means = {key: float(np.mean([draw[key] for draw in draws])) for key in (draws[0] if draws else ())}
+    return {key: None if math.isnan(mean) else round(mean, 9) for key, mean in means.items()}

@@ -1,0 +1,62 @@
+"""What `--model` and `--revision` refer to. Nothing here loads a model."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from truepatch.storage import file_name, json_hash
+
+PINNED = {
+    "gpt2": ("openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e"),
+    "distilgpt2": ("distilbert/distilgpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa"),
+    "pythia-14m": ("EleutherAI/pythia-14m", "cf967c0a9a04383db6f7b1108d86b2962634b4ac"),
+    "pythia-70m": ("EleutherAI/pythia-70m", "a39f36b100fe8a5377810d56c3f4789b9c53ac42"),
+    "pythia-160m": ("EleutherAI/pythia-160m", "50f5173d932e8e61f858120bcb800b97af589f46"),
+    "smollm2-135m-instruct": (
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    ),
+}
+
+_MODEL_FILE_SUFFIXES = (".bin", ".json", ".model", ".safetensors", ".txt")
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    name: str
+    """What tables call it."""
+    source: str
+    """A hub id or a folder."""
+    revision: str
+    """A commit, branch or tag; for a folder, the hash of its files."""
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.source).is_absolute()
+
+    @property
+    def key(self) -> str:
+        """The folder name under which this model's oracles and records are kept."""
+        if PINNED.get(self.name) == (self.source, self.revision):
+            return self.name
+        return f"{file_name(self.name)}-{json_hash([self.name, self.revision])[:8]}"
+
+
+def resolve_model(model: str, revision: str | None = None) -> ModelRef:
+    """A pinned name wins over a folder of the same name; write `./gpt2` for the folder."""
+    for name, (hub_id, pinned_revision) in PINNED.items():
+        if model.lower() in (name, hub_id.lower()):
+            return ModelRef(name, hub_id, revision or pinned_revision)
+    folder = Path(model).expanduser().resolve()
+    if (folder / "config.json").is_file():
+        return ModelRef(folder.name, str(folder), _folder_hash(folder))
+    return ModelRef(model, model, revision or "main")
+
+
+def _folder_hash(folder: Path) -> str:
+    digests = {}
+    for path in folder.iterdir():
+        if path.suffix in _MODEL_FILE_SUFFIXES and path.is_file():
+            with path.open("rb") as stream:
+                digests[path.name] = hashlib.file_digest(stream, "sha256").hexdigest()
+    return json_hash(digests)

@@ -1,0 +1,39 @@
+"""Exact effects of chosen sites on given pairs, with nothing stored."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from truepatch.oracle.claim import known_names
+from truepatch.oracle.effects import Patches, checked_gap
+from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.patcher import Patcher
+from truepatch.progress import progress_bar
+from truepatch.tasks.pair import TokenizedPair
+
+
+def exact_effects(
+    model: Model, pairs: Sequence[TokenizedPair], sites: Sequence[str] | None
+) -> dict[str, Any]:
+    """Each of `sites` alone and then all of them together; with None, every site alone."""
+    every = [site.name for site in model.sites]
+    names = every if sites is None else list(dict.fromkeys(known_names(sites, every)))
+    gates = torch.eye(len(every))[[every.index(name) for name in names]]
+    if sites is not None:
+        gates = torch.vstack([gates, gates.sum(0)])
+    with progress_bar("Patching", len(gates) * len(pairs)) as bar:
+        measured = Patcher(model, pairs).measure(gates, advance=bar.update)
+    patches = Patches(
+        *(values.double().numpy() for values in (measured.clean, measured.corrupt, measured.patched))
+    )
+    clean, corrupt = float(patches.clean.mean()), float(patches.corrupt.mean())
+    checked_gap(clean, corrupt)
+    effects = patches.effects().tolist()
+    result = {
+        "pairs": len(pairs),
+        "clean": clean,
+        "corrupt": corrupt,
+        "effects": dict(zip(names, effects, strict=False)),
+    }
+    return result if sites is None else {**result, "joint": effects[-1]}

@@ -1,0 +1,117 @@
+"""A user's file of scores, as a claim."""
+
+import csv
+import re
+from pathlib import Path
+from typing import Any
+
+from truepatch.errors import TruepatchError, name_some, shorten
+from truepatch.oracle.claim import Claim
+from truepatch.oracle.sites import is_site_name
+from truepatch.userfiles import parse_json, read_text
+
+_SITE_COLUMNS, _SCORE_COLUMNS = ("site", "node", "name"), ("score", "effect", "value")
+_EXPECTED = 'Give JSON such as {"a9.h9": 0.4, …}, or CSV with the columns site,score.'
+_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+Row = tuple[int, list[str]]
+"""A line number and its cells."""
+
+
+def read_claim(path: Path) -> Claim:
+    text = read_text(path)
+    if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
+        return _from_json(parse_json(text, path), path)
+    return Claim(scores=_from_table(text, path))
+
+
+def _from_json(document: Any, path: Path) -> Claim:
+    parts = (
+        {key.strip().lower(): value for key, value in document.items()} if isinstance(document, dict) else {}
+    )
+    if "scores" not in parts and "circuit" not in parts:
+        is_circuit = (
+            isinstance(document, list) and document and all(isinstance(item, str) for item in document)
+        )
+        parts = {"circuit" if is_circuit else "scores": document}
+    scores, circuit = parts.get("scores"), parts.get("circuit")
+    if not isinstance(scores, dict | list | None):
+        raise TruepatchError(f"{path}: these are not scores. {_EXPECTED}")
+    if circuit is not None and not (isinstance(circuit, list) and all(isinstance(s, str) for s in circuit)):
+        raise TruepatchError(f'{path}: "circuit" is not a list of names. Write it as ["a9.h9", "m0"].')
+    if isinstance(scores, dict) and (bad := [key for key, value in scores.items() if not _is_number(value)]):
+        raise TruepatchError(f"{path}: the score of {name_some(bad)} is not a number. {_EXPECTED}")
+    return Claim(scores=scores, circuit=circuit)
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, str):
+        return bool(_NUMBER.fullmatch(value.strip())) and "," not in value
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _from_table(text: str, path: Path) -> dict[str, float]:
+    for delimiter in "\t;,|":
+        rows = _rows(text, delimiter, path)
+        if layout := _find_layout(rows):
+            break
+    else:
+        raise TruepatchError(f"{path}: found no columns of sites and scores. {_EXPECTED}")
+    start, site_column, score_column, width = layout
+    cells: dict[str, tuple[int, str]] = {}
+    for line, row in rows[start:]:
+        if any(row[width:]):
+            raise TruepatchError(
+                f"{path}, line {line}: more cells than the table's {width} columns. If a comma is the "
+                "decimal mark, separate the columns with semicolons."
+            )
+        site, score = ((row[column:] or [""])[0] for column in (site_column, score_column))
+        if site in cells:
+            raise TruepatchError(
+                f"{path}, line {line}: {shorten(site)} was already scored on line {cells[site][0]}. Keep one."
+            )
+        # Some spreadsheets write a real minus sign, or keep the apostrophe that marks a cell as text.
+        cells[site] = line, score.replace("−", "-").removeprefix("'")
+    return _numbers(cells, path)
+
+
+def _rows(text: str, delimiter: str, path: Path) -> list[Row]:
+    reader = csv.reader(text.split("\n"), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except csv.Error as error:
+        raise TruepatchError(f"{path}, line {reader.line_num}: {error}. {_EXPECTED}") from error
+    return [(line, row) for line, row in rows if any(row) and not row[0].startswith("#")]
+
+
+def _find_layout(rows: list[Row]) -> tuple[int, int, int, int] | None:
+    """(first row of data, site column, score column, width). Titles above the header are passed over."""
+    for index, (_, row) in enumerate(rows):
+        header = [cell.lower() for cell in row]
+        site, score = (
+            [header.index(n) for n in names if n in header] for names in (_SITE_COLUMNS, _SCORE_COLUMNS)
+        )
+        if site and score and header.count(header[score[0]]) == 1:
+            return index + 1, site[0], score[0], max(i for i, cell in enumerate(row) if cell) + 1
+        if len(row) >= 2 and is_site_name(row[0]):
+            return (index, 0, 1, 2) if not any(row[2:]) else None
+    return None
+
+
+def _numbers(cells: dict[str, tuple[int, str]], path: Path) -> dict[str, float]:
+    """A comma is the decimal mark only if the column as a whole leaves no doubt."""
+    for site, (line, text) in cells.items():
+        if not _NUMBER.fullmatch(text):
+            raise TruepatchError(
+                f"{path}, line {line}: the score of {shorten(site)!r} is {shorten(text)!r}, not a number. "
+                "Write it like -0.25 or 1e-3, or remove a row that is not a site's."
+            )
+    with_comma = [(line, text) for line, text in cells.values() if "," in text]
+    has_point = any("." in text for _, text in cells.values())
+    if with_comma and (has_point or all(_COULD_BE_THOUSANDS.fullmatch(text) for _, text in with_comma)):
+        raise TruepatchError(
+            f"{path}, line {with_comma[0][0]}: the comma in {with_comma[0][1]!r} may mark decimals or "
+            "thousands. Use a decimal point throughout, and no thousands separator."
+        )
+    return {site: float(text.replace(",", ".")) for site, (_, text) in cells.items()}

@@ -1,0 +1,109 @@
+"""An oracle, and its folder: manifest.json, which holds the SHA-256 of pairs.json.gz and of values.npz."""
+
+import gzip
+import io
+import json
+import shutil
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from truepatch.errors import TruepatchError
+from truepatch.oracle.effects import Flags, Patches
+from truepatch.storage import fingerprint, json_bytes, sha256, write_atomically
+from truepatch.tasks.pair import TokenizedPair
+from truepatch.tasks.task import SPLITS, Splits
+from truepatch.userfiles import parse_json, read_text
+
+FORMAT_VERSION = 1
+COMMITTED = Path(__file__).parent / "data"
+MANIFEST = "manifest.json"
+
+_PAIRS, _VALUES = "pairs.json.gz", "values.npz"
+_REMEDY = "Restore it, or rebuild the oracle with `truepatch oracle --force`."
+
+
+@dataclass(frozen=True)
+class Oracle:
+    manifest: dict[str, Any]
+    splits: Splits
+    explain: Patches
+    heldout: Patches
+    bank: Flags
+    """[intervention, site]: the members of each joint intervention."""
+    joint: Patches
+    """The bank's interventions, on `heldout`."""
+
+    @property
+    def sites(self) -> list[str]:
+        return list(self.manifest["sites"])
+
+
+def save_oracle(oracle: Oracle, folder: Path) -> None:
+    """The folder appears whole or not at all, and replaces any that is there."""
+    pairs = {name: [pair.to_json() for pair in getattr(oracle.splits, name)] for name in SPLITS}
+    arrays: dict[str, Any] = {"bank": oracle.bank, "joint_patched": oracle.joint.patched.astype(np.float32)}
+    for name, patches in (("explain", oracle.explain), ("heldout", oracle.heldout)):
+        arrays |= {f"{name}_{key}": values.astype(np.float32) for key, values in vars(patches).items()}
+    packed = io.BytesIO()
+    np.savez_compressed(packed, **arrays)
+    files = {_PAIRS: gzip.compress(json.dumps(pairs).encode(), mtime=0), _VALUES: packed.getvalue()}
+    manifest = {"format_version": FORMAT_VERSION, **oracle.manifest}
+    manifest["files"] = {name: sha256(content) for name, content in files.items()}
+    files[MANIFEST] = json_bytes({**manifest, "fingerprint": fingerprint(manifest)})
+
+    fresh, replaced = (folder.with_name(f".{uuid.uuid4().hex}.tmp") for _ in range(2))
+    for name, content in files.items():
+        write_atomically(fresh / name, content)
+    if folder.exists():
+        folder.rename(replaced)
+    fresh.rename(folder)
+    shutil.rmtree(replaced, ignore_errors=True)
+
+
+def load_oracle(folder: Path) -> Oracle:
+    manifest = _read_manifest(folder / MANIFEST)
+    pairs = json.loads(gzip.decompress(_verified(folder / _PAIRS, manifest)))
+    explain, heldout, train = (tuple(map(TokenizedPair.from_json, pairs[name])) for name in SPLITS)
+    with np.load(io.BytesIO(_verified(folder / _VALUES, manifest)), allow_pickle=False) as arrays:
+
+        def patches(split: str, patched: str) -> Patches:
+            keys = (f"{split}_clean", f"{split}_corrupt", f"{patched}_patched")
+            return Patches(*(arrays[key].astype(np.float64) for key in keys))
+
+        return Oracle(
+            manifest=manifest,
+            splits=Splits(explain, heldout, train, manifest["task"]["filter"], manifest["task"]["dropped"]),
+            explain=patches("explain", "explain"),
+            heldout=patches("heldout", "heldout"),
+            bank=arrays["bank"],
+            joint=patches("heldout", "joint"),
+        )
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    manifest = parse_json(read_text(path), path)
+    version = manifest.get("format_version") if isinstance(manifest, dict) else None
+    if not isinstance(version, int):
+        raise TruepatchError(f"{path}: not an oracle's manifest. {_REMEDY}")
+    if version > FORMAT_VERSION:
+        raise TruepatchError(
+            f"{path}: has format_version {version}, and this truepatch reads up to {FORMAT_VERSION}. "
+            "Upgrade truepatch."
+        )
+    if manifest.get("fingerprint") != fingerprint(manifest):
+        raise TruepatchError(f"{path}: edited or damaged, since its fingerprint does not match. {_REMEDY}")
+    return dict(manifest)
+
+
+def _verified(path: Path, manifest: dict[str, Any]) -> bytes:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise TruepatchError(f"{path}: cannot be read ({error.strerror}). {_REMEDY}") from error
+    if sha256(content) != manifest["files"][path.name]:
+        raise TruepatchError(f"{path}: edited or damaged, since its SHA-256 does not match. {_REMEDY}")
+    return content

@@ -1,0 +1,1 @@
+"""Records: their schema, and reading, writing and validating them. docs/records.md has the format."""

@@ -1,0 +1,74 @@
+"""Checking a record against the schema, its own fingerprint, and itself."""
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jsonschema import Draft202012Validator, validators
+from jsonschema.exceptions import best_match
+
+from truepatch.errors import TruepatchError, shorten
+from truepatch.records.intervals import RANGES
+from truepatch.storage import fingerprint
+
+SCHEMA_VERSION = 1
+SCHEMA_PATH = Path(__file__).with_name("schema.json")
+
+Record = dict[str, Any]
+
+_REMEDY = "Restore the file, or make it again with --force."
+_PLAIN_ITEMS = (({"type": "number"}, (int, float)), ({"type": "string"}, (str,)))
+
+
+def check_record(document: Any, path: Path) -> Record:
+    version = document.get("schema_version") if isinstance(document, dict) else None
+    if version is None:
+        raise TruepatchError(f"{path}: not a record, since it has no schema_version. Check the path.")
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise TruepatchError(
+            f"{path}: has schema_version {version}, and this truepatch reads up to {SCHEMA_VERSION}. "
+            "Upgrade truepatch."
+        )
+    if error := best_match(_validator().iter_errors(document)):
+        raise TruepatchError(f"{path}: at {error.json_path}, {shorten(error.message, 120)}. {_REMEDY}")
+    if document["fingerprint"] != fingerprint(document):
+        raise TruepatchError(f"{path}: edited or damaged, since its fingerprint does not match. {_REMEDY}")
+    if problem := next(_inconsistencies(document), None):
+        raise TruepatchError(f"{path}: {problem}. {_REMEDY}")
+    return dict(document)
+
+
+def _inconsistencies(record: Record) -> Iterator[str]:
+    """What a schema cannot say."""
+    oracle, scores = record["oracle"], record["scores"]
+    per_site = [
+        oracle["effects"],
+        oracle["heldout_effects"],
+        *(claim["scores"] for claim in record["claims"]),
+    ]
+    if any(values is not None and len(values) != len(oracle["sites"]) for values in per_site):
+        yield "its scores or effects are not one for each site"
+    for axis in RANGES if scores else ():
+        needed = "reasons" if scores[axis] is None else "replicates"
+        if axis not in scores[needed]:
+            yield f"scores.{needed} lacks {axis}"
+
+
+@cache
+def _validator() -> Any:
+    check_each = Draft202012Validator.VALIDATORS["items"]
+
+    def items(validator: Any, item_schema: Any, instance: Any, schema: Any) -> Iterator[Any]:
+        # Most of a record is long lists of numbers, on which jsonschema spends 10 µs an item.
+        for plain, types in _PLAIN_ITEMS:
+            if (
+                item_schema == plain
+                and isinstance(instance, list)
+                and all(type(x) in types for x in instance)
+            ):
+                return
+        yield from check_each(validator, item_schema, instance, schema)
+
+    return validators.extend(Draft202012Validator, {"items": items})(json.loads(SCHEMA_PATH.read_text()))

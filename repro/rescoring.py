@@ -1,0 +1,47 @@
+"""Scoring the committed records again, from their raw claims and with no model."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from truepatch.errors import TruepatchError
+from truepatch.oracle import store as oracle_store
+from truepatch.oracle.claim import Claim, check_claim
+from truepatch.oracle.grading import grade
+from truepatch.records import store as record_store
+from truepatch.validation import validate_paths
+
+_TOLERANCE = 1e-5
+
+
+def check_committed() -> list[dict[str, Any]]:
+    reports = validate_paths([oracle_store.COMMITTED])
+    for path in record_store.json_files(record_store.COMMITTED):
+        folder = oracle_store.COMMITTED / path.parent.relative_to(record_store.COMMITTED)
+        try:
+            rescore(path, oracle_store.load_oracle(folder))
+            reports.append({"path": str(path), "valid": True, "error": None})
+        except TruepatchError as error:
+            reports.append({"path": str(path), "valid": False, "error": str(error)})
+    return reports
+
+
+def rescore(path: Path, oracle: oracle_store.Oracle) -> None:
+    record = record_store.read_record(path)
+    if record["oracle"]["sha256"] != oracle.manifest["fingerprint"]:
+        raise TruepatchError(f"{path}: was scored against another oracle. Run `truepatch repro suite`.")
+    claims = [
+        check_claim(Claim(claim["scores"], claim["circuit"]), oracle.sites) for claim in record["claims"]
+    ]
+    if claims and not _close(grade(claims, oracle), record["scores"]):
+        raise TruepatchError(f"{path}: its claim now gets other scores. Run `truepatch repro suite`.")
+
+
+def _close(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_close(first[key], second[key]) for key in first)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_close, first, second))
+    if isinstance(first, float) and isinstance(second, float):
+        return math.isclose(first, second, abs_tol=_TOLERANCE)
+    return bool(first == second)

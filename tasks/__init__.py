@@ -1,0 +1,1 @@
+"""Prompt pairs: the built-in generators, users' files, tokenising and alignment."""

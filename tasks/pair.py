@@ -1,0 +1,82 @@
+"""A pair of prompts, as text and as tokens."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+Run = Literal["clean", "corrupt"]
+
+
+@dataclass(frozen=True)
+class Region:
+    """A named stretch of both prompts, as half-open spans. Either span may be empty."""
+
+    name: str
+    clean: tuple[int, int]
+    corrupt: tuple[int, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    """The model should prefer `answer` after `clean`; `corrupt` takes that preference away."""
+
+    clean: str
+    corrupt: str
+    answer: str
+    distractor: str
+    regions: tuple[Region, ...] = ()
+    """In characters, from left to right."""
+    labels: tuple[str, str] | None = None
+    """The classes of the clean and the corrupt prompt."""
+    group: str = ""
+    """Pairs that share an item share a group, and are resampled together."""
+    origin: str = field(default="", compare=False)
+    """File and line, for messages. Never stored."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "origin"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizedPair(Pair):
+    """A pair for one model. Position 0 of both prompts is the BOS token."""
+
+    clean_tokens: tuple[str, ...]
+    corrupt_tokens: tuple[str, ...]
+    clean_ids: tuple[int, ...]
+    corrupt_ids: tuple[int, ...]
+    answer_id: int
+    distractor_id: int
+    token_regions: tuple[Region, ...]
+    alignment: tuple[tuple[int, int], ...]
+    """(clean position, corrupt position) of partners. Other tokens are never patched."""
+
+    def ids(self, run: Run) -> tuple[int, ...]:
+        return self.clean_ids if run == "clean" else self.corrupt_ids
+
+    def partners(self, run: Run) -> dict[int, int]:
+        """For each position of `run` that has a partner, that partner's position in the other prompt."""
+        return dict(self.alignment) if run == "clean" else {b: a for a, b in self.alignment}
+
+    @property
+    def shared(self) -> int:
+        """How many leading tokens are the same in both runs, so that patching cannot change them."""
+        most = min(len(self.clean_ids), len(self.corrupt_ids)) - 1
+        for position, partners in enumerate(self.alignment[:most]):
+            if partners != (position, position) or self.clean_ids[position] != self.corrupt_ids[position]:
+                return position
+        return min(most, len(self.alignment))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        fields = {key: _tuples(value) for key, value in stored.items()}
+        for key in ("regions", "token_regions"):
+            fields[key] = tuple(Region(**{k: _tuples(v) for k, v in item.items()}) for item in stored[key])
+        return cls(**fields)
+
+
+def other_run(run: Run) -> Run:
+    return "corrupt" if run == "clean" else "clean"
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(_tuples(item) for item in value) if isinstance(value, list) else value

@@ -1,0 +1,40 @@
+"""A task: a named way of drawing disjoint splits of pairs for a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from truepatch.storage import json_hash
+from truepatch.tasks.pair import Pair, TokenizedPair
+from truepatch.tasks.tokenizer import Tokenizer
+
+SEED = 0
+SPLITS = ("explain", "heldout", "train")
+
+Metrics = Callable[[Sequence[TokenizedPair]], tuple[Sequence[float], Sequence[float]]]
+"""The model's metric on each pair's clean and corrupt prompt."""
+
+
+@dataclass(frozen=True)
+class Splits:
+    explain: tuple[TokenizedPair, ...]
+    heldout: tuple[TokenizedPair, ...]
+    train: tuple[TokenizedPair, ...] = ()
+    filter: str = "none"
+    dropped: int = 0
+    """Candidates for `explain` and `heldout` that the filter removed."""
+
+    @property
+    def sha256(self) -> str:
+        return json_hash({name: [pair.to_json() for pair in getattr(self, name)] for name in SPLITS})
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    key: str
+    """The folder name under which its oracles and records are kept."""
+    kind: str
+    description: str
+    draw: Callable[[Tokenizer, Metrics], Splits]
+    pairs: tuple[Pair, ...] = ()
+    """All pairs of a user's file."""

@@ -1,0 +1,72 @@
+"""truepatch scores interpretability methods against exact activation patching.
+
+The names in `__all__` are the public API; every other module is internal. They are imported on first
+use, so that scoring and the leaderboard never wait for torch.
+"""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from truepatch import oracle, repro
+from truepatch.errors import TruepatchError
+from truepatch.version import __version__
+
+if TYPE_CHECKING:
+    from truepatch.api import leaderboard, pairs, patch, run, score, validate
+    from truepatch.api import list as list
+    from truepatch.cli import run_as_script
+    from truepatch.methods._definition import Skip, method
+    from truepatch.methods._subject import Subject
+    from truepatch.oracle.claim import Claim
+    from truepatch.oracle.engine.activations import Activations
+
+# `list` is public too, but `from truepatch import *` must not replace the builtin.
+__all__ = [
+    "Activations",
+    "Claim",
+    "Skip",
+    "Subject",
+    "TruepatchError",
+    "__version__",
+    "leaderboard",
+    "method",
+    "oracle",
+    "pairs",
+    "patch",
+    "repro",
+    "run",
+    "run_as_script",
+    "score",
+    "validate",
+]
+
+_HOMES = {
+    **dict.fromkeys(("leaderboard", "list", "pairs", "patch", "run", "score", "validate"), "api"),
+    "Activations": "oracle.engine.activations",
+    "Claim": "oracle.claim",
+    "Skip": "methods._definition",
+    "Subject": "methods._subject",
+    "method": "methods._definition",
+    "run_as_script": "cli",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'truepatch' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"truepatch.{_HOMES[name]}"), name)
+
+
+def __dir__() -> Any:
+    return sorted({*__all__, *_HOMES})
+
+
+class _OraclePackage(ModuleType):
+    """`truepatch.oracle` is both a subpackage and a verb."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return importlib.import_module("truepatch.api").oracle(*args, **kwargs)
+
+
+oracle.__class__ = _OraclePackage

@@ -1,0 +1,216 @@
+"""The commands, as functions. Each returns what its command prints with --json.
+
+Given a group of tasks such as "core", a function returns a list with one result for each.
+"""
+
+import builtins
+import json
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from truepatch.compare.board import Row, board
+from truepatch.errors import TruepatchError, shorten
+from truepatch.inventory import LISTINGS
+from truepatch.methods._discovery import find_method
+from truepatch.oracle.claim import Claim
+from truepatch.oracle.models import resolve_model
+from truepatch.oracle.scores_file import read_claim
+from truepatch.oracle.sites import require_track
+from truepatch.pipeline import run_method, score_claim
+from truepatch.storage import json_bytes, write_atomically
+from truepatch.tasks.catalog import find_tasks, is_group
+from truepatch.tasks.task import Task
+from truepatch.validation import validate_paths
+from truepatch.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+PathOrName = str | PathLike[str]
+
+_MAX_SEED = 2**32 - 1
+
+
+def list(what: str = "tasks") -> builtins.list[dict[str, Any]]:
+    """The built-in "tasks", "methods" or "models"."""
+    if what not in LISTINGS:
+        raise TruepatchError(f"Cannot list {shorten(what)!r}. Choose from: {', '.join(LISTINGS)}.")
+    return LISTINGS[what]()
+
+
+def patch(
+    task: PathOrName,
+    *,
+    sites: str | Sequence[str] | None = None,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    track: str = "nodes",
+    device: str = "cpu",
+    out: PathOrName = "results",
+) -> Any:
+    """Exact effects on all pairs of a file, or on a built-in task's `explain` pairs. Writes nothing."""
+    require_track(track)
+    if isinstance(sites, str):
+        sites = sites.replace(",", " ").split()
+    if sites is not None and not sites:
+        raise TruepatchError(
+            "The list of sites is empty. Name some, as in a9.h9,m0, or leave it out for all."
+        )
+    workspace = Workspace(model, revision, out, device)
+
+    def patch_one(one: Task) -> dict[str, Any]:
+        from truepatch.oracle.build import draw_splits
+        from truepatch.oracle.patching import exact_effects
+
+        if one.pairs:
+            chosen = workspace.model.tokenizer.tokenize_all(one.pairs)
+        else:
+            stored = workspace.find_oracle(one, track)
+            chosen = [*(stored.splits if stored else draw_splits(workspace.model, one)).explain]
+        return {
+            "model": workspace.ref.name,
+            "task": one.name,
+            **exact_effects(workspace.model, chosen, sites),
+        }
+
+    return _for_each(task, patch_one)
+
+
+def pairs(
+    task: PathOrName,
+    *,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    track: str = "nodes",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> Any:
+    """Write an oracle's `explain` pairs and site names, for a method that runs elsewhere. Needs no model."""
+    workspace = Workspace(model, revision, out)
+
+    def write(one: Task) -> dict[str, Any]:
+        stored = workspace.stored_oracle(one, track)
+        handout = {key: stored.manifest[key] for key in ("model", "task", "track", "conventions", "sites")}
+        content = json_bytes({**handout, "pairs": [pair.to_json() for pair in stored.splits.explain]})
+        path = workspace.folder("pairs", one, track).with_suffix(".json")
+        if path.is_file() and path.read_bytes() != content and not force:
+            raise TruepatchError(f"{path}: exists, with other content. Move it, or replace it with --force.")
+        write_atomically(path, content)
+        log.info("Wrote %s", path)
+        return dict(json.loads(content))
+
+    return _for_each(task, write)
+
+
+def oracle(
+    task: PathOrName,
+    *,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    track: str = "nodes",
+    device: str = "cpu",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> Any:
+    """Build and store an oracle unless there is one, and return its manifest."""
+    workspace = Workspace(model, revision, out, device)
+
+    def build(one: Task) -> dict[str, Any]:
+        if not force and (stored := workspace.find_oracle(one, track)):
+            log.info("There is already an oracle for %s. --force builds it again.", one.name)
+            return stored.manifest
+        return workspace.build_oracle(one, track).manifest
+
+    return _for_each(task, build)
+
+
+def run(
+    method: PathOrName,
+    task: PathOrName,
+    *,
+    params: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    track: str | None = None,
+    device: str = "cpu",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> Any:
+    """Run a method, by name or from a .py file, and return its record. A missing oracle is built first.
+
+    A method that fails does not raise: its record has the status "error".
+    """
+    if not 0 <= seed <= _MAX_SEED:
+        raise TruepatchError(f"The seed is {seed}. Choose one from 0 to {_MAX_SEED}.")
+    file = find_method(method)
+    chosen_track = track or file.method.tracks[0]
+    require_track(chosen_track)
+    if chosen_track not in file.method.tracks:
+        raise TruepatchError(
+            f"{file.method.name} has no {track} track. Choose from: {', '.join(file.method.tracks)}."
+        )
+    workspace = Workspace(model, revision, out, device)
+    return _for_each(
+        task, lambda one: run_method(workspace, file, one, chosen_track, params or {}, int(seed), force)
+    )
+
+
+def score(
+    scores: Any,
+    task: PathOrName,
+    *,
+    name: str | None = None,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    track: str = "nodes",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> Any:
+    """Score a file, a Claim, or anything that Claim takes as scores; return the record. Needs no model."""
+    if isinstance(scores, str | PathLike):
+        path = Path(scores).expanduser()
+        claim, source, name = read_claim(path), str(path), name or path.stem
+    else:
+        claim, source, name = (
+            scores if isinstance(scores, Claim) else Claim(scores),
+            "scores",
+            name or "scores",
+        )
+    workspace = Workspace(model, revision, out)
+    return _for_each(task, lambda one: score_claim(workspace, claim, source, name, one, track, force))
+
+
+def leaderboard(
+    *folders: PathOrName,
+    task: PathOrName | None = None,
+    model: PathOrName | None = None,
+    track: str | None = None,
+    out: PathOrName = "results",
+) -> builtins.list[Row]:
+    """Rows from the committed records, those under `out` and those in `folders`."""
+    own = Path(out).expanduser() / "records"
+    rows = board([*([own] if own.is_dir() else []), *(Path(folder).expanduser() for folder in folders)])
+    if task is not None:
+        is_recorded = any(row["task"] == task for row in rows)
+        wanted = [task] if is_recorded else [one.name for one in find_tasks(task)]
+        rows = [row for row in rows if row["task"] in wanted]
+    if model is not None:
+        model_name = resolve_model(str(model)).name
+        rows = [row for row in rows if row["model"] == model_name]
+    rows = [row for row in rows if track in (None, row["track"])]
+    if not rows:
+        raise TruepatchError("No record matches. Check --task, --model, --track and --out.")
+    return rows
+
+
+def validate(*paths: PathOrName) -> builtins.list[dict[str, Any]]:
+    """Check the records and oracles at or below `paths`: {"path", "valid", "error"} for each."""
+    return validate_paths([Path(path).expanduser() for path in paths])
+
+
+def _for_each(task: PathOrName, action: Callable[[Task], dict[str, Any]]) -> Any:
+    results = [action(one) for one in find_tasks(task)]
+    return results if is_group(task) else results[0]

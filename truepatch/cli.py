@@ -1,0 +1,269 @@
+"""The command line. It parses, calls the API and prints; nothing heavy is imported before that."""
+
+import json
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated, Any, Literal
+
+import typer
+
+import truepatch
+from truepatch.errors import TruepatchError, shorten
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+repro_app = typer.Typer(no_args_is_help=True, help="Check, regenerate or time what the project publishes.")
+app.add_typer(repro_app, name="repro")
+
+Task = Annotated[
+    str, typer.Option(help="A built-in task, a group such as core, or a JSON Lines file of pairs.")
+]
+Model = Annotated[str, typer.Option(help="A short name, a hub id or a folder.")]
+Revision = Annotated[str | None, typer.Option(help="A commit, branch or training checkpoint of the model.")]
+Track = Annotated[str, typer.Option(help="The set of sites.")]
+Device = Annotated[str, typer.Option(help="cpu, cuda or mps.")]
+Out = Annotated[str, typer.Option(help="The folder for your oracles and records.")]
+Force = Annotated[bool, typer.Option("--force", help="Do it again, and replace the result.")]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"truepatch {truepatch.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Score interpretability methods against exact activation patching."""
+
+
+@app.command("list")
+def list_(
+    what: Annotated[str, typer.Argument(help="tasks, methods or models.")] = "tasks", as_json: Json = False
+) -> None:
+    """List the built-in tasks, methods or models."""
+    _show(truepatch.list(what), "listing", as_json)
+
+
+@app.command()
+def patch(
+    task: Task,
+    sites: Annotated[str | None, typer.Option(help="Only these, alone and together: a9.h9,m0.")] = None,
+    model: Model = "gpt2",
+    revision: Revision = None,
+    track: Track = "nodes",
+    device: Device = "cpu",
+    out: Out = "results",
+    as_json: Json = False,
+) -> None:
+    """Print exact patching effects."""
+    result = truepatch.patch(
+        task, sites=sites, model=model, revision=revision, track=track, device=device, out=out
+    )
+    _show(result, "effects", as_json)
+
+
+@app.command()
+def pairs(
+    task: Task,
+    model: Model = "gpt2",
+    revision: Revision = None,
+    track: Track = "nodes",
+    out: Out = "results",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Write the pairs and sites for a method that runs elsewhere."""
+    _show(
+        truepatch.pairs(task, model=model, revision=revision, track=track, out=out, force=force),
+        "handouts",
+        as_json,
+    )
+
+
+@app.command()
+def oracle(
+    task: Task,
+    model: Model = "gpt2",
+    revision: Revision = None,
+    track: Track = "nodes",
+    device: Device = "cpu",
+    out: Out = "results",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Build and store an oracle, or resume building it."""
+    from truepatch import api
+
+    result = api.oracle(
+        task, model=model, revision=revision, track=track, device=device, out=out, force=force
+    )
+    _show(result, "manifests", as_json)
+
+
+@app.command()
+def run(
+    method: Annotated[str, typer.Argument(help="A built-in method, or a .py file.")],
+    task: Task,
+    param: Annotated[
+        list[str] | None, typer.Option(help="A parameter as key=value. May be repeated.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Seeds the method, not the task.")] = 0,
+    model: Model = "gpt2",
+    revision: Revision = None,
+    track: Annotated[
+        str | None, typer.Option(help="The set of sites; by default the method's first.")
+    ] = None,
+    device: Device = "cpu",
+    out: Out = "results",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Run a method, score it and write its record."""
+    params = _key_values(param or [])
+    result = truepatch.run(
+        method,
+        task,
+        params=params,
+        seed=seed,
+        model=model,
+        revision=revision,
+        track=track,
+        device=device,
+        out=out,
+        force=force,
+    )
+    failures = [f"{record['reason']}." for record in _listed(result) if record["status"] == "error"]
+    if as_json or len(failures) < len(_listed(result)):
+        _show(result, "records", as_json)
+    _fail_on(failures)
+
+
+@app.command()
+def score(
+    file: Annotated[str, typer.Argument(help='JSON such as {"a9.h9": 0.4, ...}, or CSV site,score.')],
+    task: Task,
+    name: Annotated[str | None, typer.Option(help="The method's name; by default the file's.")] = None,
+    model: Model = "gpt2",
+    revision: Revision = None,
+    track: Track = "nodes",
+    out: Out = "results",
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Score a file against a stored oracle, with no model."""
+    result = truepatch.score(
+        file, task, name=name, model=model, revision=revision, track=track, out=out, force=force
+    )
+    _show(result, "records", as_json)
+
+
+@app.command()
+def leaderboard(
+    folders: Annotated[list[str] | None, typer.Argument(help="More records to include.")] = None,
+    format: Annotated[Literal["table", "md", "csv", "json"], typer.Option(help="How to print it.")] = "table",
+    task: Annotated[str | None, typer.Option(help="Only this task or group.")] = None,
+    model: Annotated[str | None, typer.Option(help="Only this model.")] = None,
+    track: Annotated[str | None, typer.Option(help="Only this track.")] = None,
+    out: Out = "results",
+    as_json: Json = False,
+) -> None:
+    """Rank the committed records and your own."""
+    from truepatch.compare.formats import FORMATS
+
+    rows = truepatch.leaderboard(*folders or [], task=task, model=model, track=track, out=out)
+    print(FORMATS["json" if as_json else format](rows), end="")
+
+
+@app.command()
+def validate(
+    paths: Annotated[list[str], typer.Argument(help="Records, oracles, or folders of them.")],
+    as_json: Json = False,
+) -> None:
+    """Check records and oracles against their schema and hashes."""
+    _show_validity(truepatch.validate(*paths), as_json)
+
+
+@repro_app.command()
+def check(as_json: Json = False) -> None:
+    """Check the committed data, and score every record again."""
+    _show_validity(truepatch.repro.check(), as_json)
+
+
+@repro_app.command()
+def suite(device: Device = "cpu", out: Out = "results", as_json: Json = False) -> None:
+    """Make every committed oracle and record again. Resumes."""
+    _show(truepatch.repro.suite(device=device, out=out), "records", as_json)
+
+
+@repro_app.command()
+def bench(
+    task: Annotated[
+        str | None, typer.Option(help="A file of pairs; by default 32 built-in IOI pairs.")
+    ] = None,
+    model: Model = "gpt2",
+    quick: Annotated[bool, typer.Option("--quick", help="Leave out the runs that measure memory.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Time exact patching beside TransformerLens, on the CPU."""
+    _show(truepatch.repro.bench(task, model=model, quick=quick), "benchmark", as_json)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    logger, handler = logging.getLogger("truepatch"), logging.StreamHandler(sys.stderr)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # TransformerLens configures the root logger, which would repeat each line
+    try:
+        app(arguments, prog_name="truepatch")
+    except (TruepatchError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+
+
+def run_as_script(file: str) -> None:
+    """Make `python file ARGUMENTS` mean `truepatch run file ARGUMENTS`."""
+    main(["run", file, *sys.argv[1:]])
+
+
+def _show(result: Any, report: str, as_json: bool) -> None:
+    print(
+        json.dumps(result)
+        if as_json
+        else getattr(import_module("truepatch.reports"), report)(_listed(result))
+    )
+
+
+def _show_validity(reports: Sequence[dict[str, Any]], as_json: bool) -> None:
+    _show(reports, "validity", as_json)
+    _fail_on([report["error"] for report in reports if not report["valid"]])
+
+
+def _fail_on(errors: Sequence[str]) -> None:
+    if errors:
+        raise TruepatchError("\nerror: ".join(dict.fromkeys(errors)))
+
+
+def _listed(result: Any) -> list[Any]:
+    return result if isinstance(result, list) else [result]
+
+
+def _key_values(settings: Sequence[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals or key.strip() in values:
+            raise TruepatchError(f"--param {shorten(setting)}: give each parameter once, as key=value.")
+        values[key.strip()] = value
+    return values

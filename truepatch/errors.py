@@ -1,0 +1,19 @@
+"""The error that users are meant to see."""
+
+from collections.abc import Sequence
+
+
+class TruepatchError(Exception):
+    """A problem that the user can fix. The message says where, why and what to do."""
+
+
+def name_some(names: Sequence[str], most: int = 8) -> str:
+    """A list for a message: the first few names, and how many were left out."""
+    shown = ", ".join(shorten(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def shorten(text: str, most: int = 60) -> str:
+    """A user's text for a message: on one line, and not much longer than `most` characters."""
+    cut = text if len(text) <= most else text[:most] + "…"
+    return cut if cut.isprintable() else repr(cut)

@@ -1,0 +1,43 @@
+"""What `truepatch list` lists."""
+
+from collections.abc import Callable
+from typing import Any
+
+from truepatch.methods._discovery import built_in_methods
+from truepatch.oracle.models import PINNED
+from truepatch.oracle.store import COMMITTED
+from truepatch.tasks.catalog import BUILT_IN, GROUPS
+
+Listing = list[dict[str, Any]]
+
+
+def _tasks() -> Listing:
+    return [
+        {
+            "name": task.name,
+            "groups": [group for group, members in GROUPS.items() if task.name in members],
+            "oracles": sorted(f"{path.parts[-3]}/{path.name}" for path in COMMITTED.glob(f"*/{task.key}/*")),
+            "description": task.description,
+        }
+        for task in BUILT_IN.values()
+    ]
+
+
+def _methods() -> Listing:
+    return [
+        {
+            "name": file.method.name,
+            "family": file.method.family,
+            "tracks": list(file.method.tracks),
+            "parameters": dict(file.method.defaults),
+            "description": file.summary,
+        }
+        for file in built_in_methods()
+    ]
+
+
+def _models() -> Listing:
+    return [{"name": name, "id": hub_id, "revision": revision} for name, (hub_id, revision) in PINNED.items()]
+
+
+LISTINGS: dict[str, Callable[[], Listing]] = {"tasks": _tasks, "methods": _methods, "models": _models}

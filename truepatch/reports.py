@@ -1,0 +1,89 @@
+"""What the commands print for people. With --json they print the API's result instead."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from truepatch.compare.board import rows_of
+from truepatch.compare.formats import as_terminal
+
+Json = Mapping[str, Any]
+
+
+def listing(entries: Sequence[Json]) -> str:
+    def text(value: Any) -> str:
+        if isinstance(value, dict):
+            value = [f"{key}={item}" for key, item in value.items()]
+        return ", ".join(value) if isinstance(value, list) else str(value)
+
+    rows = [list(entries[0]), *([text(value) for value in entry.values()] for entry in entries)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def effects(results: Sequence[Json]) -> str:
+    lines = []
+    for result in results:
+        lines.append(
+            f"{result['model']} / {result['task']}: {result['pairs']} pairs, logit difference "
+            f"{result['clean']:.3f} on clean and {result['corrupt']:.3f} on corrupt"
+        )
+        ranked = sorted(result["effects"].items(), key=lambda item: -abs(item[1]))
+        joint = [("joint", result["joint"])] if "joint" in result else []
+        lines += [f"{site:<12}{effect:+.4f}" for site, effect in ranked + joint]
+    return "\n".join(lines)
+
+
+def handouts(results: Sequence[Json]) -> str:
+    return "\n".join(f"{_title(r)}: {len(r['pairs'])} pairs and {len(r['sites'])} sites" for r in results)
+
+
+def manifests(results: Sequence[Json]) -> str:
+    def line(manifest: Json) -> str:
+        task = manifest["task"]
+        return (
+            f"{_title(manifest)}: oracle {manifest['fingerprint'][:8]}, {len(manifest['sites'])} sites, "
+            f"{task['pairs']['explain']} explain and {task['pairs']['heldout']} held-out pairs "
+            f"({task['dropped']} dropped), accuracy {manifest['accuracy']:.0%}, "
+            f"gap {manifest['clean'] - manifest['corrupt']:.2f}, additivity {manifest['additivity']:.2f}"
+        )
+
+    return "\n".join(map(line, results))
+
+
+def records(results: Sequence[dict[str, Any]]) -> str:
+    diagnostics = [
+        f"{record['task']['name']}: {key} = {f'{value:.4g}' if isinstance(value, float) else value}"
+        for record in results
+        for key, value in record["diagnostics"].items()
+    ]
+    return "\n".join([as_terminal(rows_of(results, committed=set())).rstrip(), *diagnostics])
+
+
+def validity(reports: Sequence[Json]) -> str:
+    return f"{sum(report['valid'] for report in reports)} of {len(reports)} valid"
+
+
+def benchmark(results: Sequence[Json]) -> str:
+    (result,) = results
+    ours, peer, large = result["truepatch"], result["transformer_lens"], result["ten_times_the_pairs"]
+    by_batch = ", ".join(f"{speedup:.1f}" for speedup in result["speedups"])
+    lines = [
+        f"{result['heads']} heads of {result['model']} on {result['pairs']} pairs, in float32",
+        f"Hardware: {result['hardware']}",
+        f"TransformerLens {result['versions']['transformer-lens']}: {peer['seconds_per_pair']:.2f} s and "
+        f"{peer['gflop_per_pair']:.0f} GFLOP a pair",
+        f"truepatch: {ours['seconds_per_pair']:.3f} s and {ours['gflop_per_pair']:.0f} GFLOP a pair",
+        f"Speed-up: {result['speedup']:.1f}× (batch by batch: {by_batch})",
+        f"Largest difference in an effect: {result['largest_difference']:.1e}",
+        f"Matrix-product peak: {result['peak_gflops']:.0f} GFLOP/s; share used: {result['share_of_peak']:.0%}",
+    ]
+    for label, sweep in (("Alone in a process", result["alone"]), ("At ten times the pairs", large)):
+        if sweep:
+            lines.append(
+                f"{label}: {sweep['seconds_per_pair']:.3f} s a pair, peak memory {sweep['peak_gb']:.2f} GB"
+            )
+    return "\n".join(lines)
+
+
+def _title(result: Json) -> str:
+    return f"{result['model']['name']} / {result['task']['name']} / {result['track']}"

@@ -1,0 +1,68 @@
+"""Text and JSON as people really save them. Every reader of a user's file starts here."""
+
+import codecs
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from truepatch.errors import TruepatchError, name_some
+
+MAX_FILE_BYTES = 64 * 2**20
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise TruepatchError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    if len(content) > MAX_FILE_BYTES:
+        raise TruepatchError(f"{path}: over the limit of {MAX_FILE_BYTES >> 20} MiB. Use a smaller file.")
+    return content
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with every line ending as \\n."""
+    content = read_bytes(path)
+    marked = [encoding for mark, encoding in _BYTE_ORDER_MARKS if content.startswith(mark)]
+    for encoding in marked[:1] or ("utf-8", "cp1252"):
+        try:
+            text = content.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    raise TruepatchError(f"{path}: not a text file in a known encoding. Save it as UTF-8 text.")
+
+
+def parse_json(text: str, path: Path, line: int | None = None) -> Any:
+    """Parse all of `path`, or its one `line`. A repeated key is refused: JSON would keep the last."""
+    where = f"{path}, line {line}" if line else str(path)
+
+    def without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping = dict(items)
+        if len(mapping) < len(items):
+            repeated = [key for key, count in Counter(key for key, _ in items).items() if count > 1]
+            raise TruepatchError(f"{where}: {name_some(repeated)} given twice. Keep one of each.")
+        return mapping
+
+    try:
+        return json.loads(text, object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        raise TruepatchError(
+            f"{path}, line {line or error.lineno}: not valid JSON ({error.msg}, column {error.colno}). "
+            "Look for a missing bracket, a stray comma or a quote that is not a plain double one."
+        ) from error
+    except (RecursionError, ValueError) as error:
+        raise TruepatchError(
+            f"{where}: nested too deeply, or holds too long a number. Check that this is the right file."
+        ) from error

@@ -1,0 +1,40 @@
+"""Checking every record and oracle below some paths, without stopping at the first bad one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from truepatch.errors import TruepatchError
+from truepatch.oracle.store import MANIFEST, load_oracle
+from truepatch.records.store import json_files, looks_like_record
+from truepatch.records.validation import check_record
+from truepatch.userfiles import parse_json, read_text
+
+
+def validate_paths(paths: Sequence[Path]) -> list[dict[str, Any]]:
+    reports = []
+    for path in paths:
+        found = [report for file in json_files(path) if (report := _report(file, named=file == path))]
+        if not found:
+            raise TruepatchError(f"{path}: holds no record or oracle. Check the path.")
+        reports += found
+    return reports
+
+
+def _report(file: Path, named: bool) -> dict[str, Any] | None:
+    """None for other JSON that merely lies in a folder."""
+    try:
+        document = parse_json(read_text(file), file)
+        if (
+            file.name == MANIFEST
+            and isinstance(document, dict)
+            and {"format_version", "files"} & document.keys()
+        ):
+            load_oracle(file.parent)
+        elif named or looks_like_record(document):
+            check_record(document, file)
+        else:
+            return None
+    except TruepatchError as error:
+        return {"path": str(file), "valid": False, "error": str(error)}
+    return {"path": str(file), "valid": True, "error": None}

@@ -1,0 +1,81 @@
+"""One model and one output folder: where oracles and records are found and kept."""
+
+import logging
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from truepatch.errors import TruepatchError
+from truepatch.oracle.models import resolve_model
+from truepatch.oracle.sites import require_track
+from truepatch.oracle.store import COMMITTED, Oracle, load_oracle
+from truepatch.tasks.task import Task
+
+if TYPE_CHECKING:
+    from truepatch.oracle.engine.model import Model
+
+log = logging.getLogger(__name__)
+
+
+class Workspace:
+    """The model is loaded, and torch imported, only when something needs them."""
+
+    def __init__(
+        self,
+        model: str | PathLike[str],
+        revision: str | None,
+        out: str | PathLike[str],
+        device: str = "cpu",
+        *,
+        committed: bool = True,
+    ) -> None:
+        """Without `committed`, only the oracles under `out` are seen."""
+        self.ref = resolve_model(str(model), revision)
+        self.out = Path(out).expanduser()
+        self._device = device
+        self._oracle_roots = [self.out / "oracles", *([COMMITTED] if committed else [])]
+
+    @cached_property
+    def model(self) -> "Model":
+        from truepatch.oracle.engine.model import load_model
+
+        return load_model(self.ref, self._device)
+
+    def model_of(self, oracle: Oracle) -> "Model":
+        """The model, checked to be the one that `oracle` was built on: a branch can move."""
+        if (built_on := oracle.manifest["model"]["revision"]) != self.model.commit:
+            raise TruepatchError(
+                f"The oracle was built on {self.ref.name} at {built_on}, and {self.ref.revision} is now "
+                f"{self.model.commit}. Rebuild it with `truepatch oracle --force`."
+            )
+        return self.model
+
+    def forget_model(self) -> None:
+        vars(self).pop("model", None)
+
+    def folder(self, kind: str, task: Task, track: str) -> Path:
+        return self.out / kind / self.ref.key / task.key / track
+
+    def find_oracle(self, task: Task, track: str) -> Oracle | None:
+        """The user's own oracle comes before a committed one."""
+        require_track(track)
+        folders = (root / self.ref.key / task.key / track for root in self._oracle_roots)
+        return next((load_oracle(folder) for folder in folders if folder.is_dir()), None)
+
+    def stored_oracle(self, task: Task, track: str) -> Oracle:
+        if oracle := self.find_oracle(task, track):
+            return oracle
+        raise TruepatchError(
+            f"There is no {track} oracle for {self.ref.name} on {task.name}, committed or in {self.out}. "
+            "Build it with `truepatch oracle`, giving the same --task, --model and --out."
+        )
+
+    def build_oracle(self, task: Task, track: str) -> Oracle:
+        require_track(track)
+        from truepatch.oracle.build import build_oracle
+
+        folder = self.folder("oracles", task, track)
+        oracle = build_oracle(self.model, task, track, folder)
+        log.info("Wrote %s", folder)
+        return oracle
