@@ -1,8 +1,8 @@
 """Factual recall: "The capital of France is" → " Paris", against another country and its capital.
 
 The phrasings and the list of countries are model-written. To reach 60 capitals that are one token in
-GPT-2, the list takes in three countries of the United Kingdom, three territories, and three states
-that share their capital's name.
+GPT-2, the list takes in the countries of the United Kingdom, some territories, and some states that
+share their capital's name.
 """
 
 import random

@@ -75,7 +75,8 @@ def benchmark(results: Sequence[Json]) -> str:
         f"truepatch: {ours['seconds_per_pair']:.3f} s and {ours['gflop_per_pair']:.0f} GFLOP a pair",
         f"Speed-up: {result['speedup']:.1f}× (batch by batch: {by_batch})",
         f"Largest difference in an effect: {result['largest_difference']:.1e}",
-        f"Matrix-product peak: {result['peak_gflops']:.0f} GFLOP/s; share used: {result['share_of_peak']:.0%}",
+        f"Share of the matrix-product peak ({result['peak_gflops']:.0f} GFLOP/s): "
+        f"{result['share_of_peak']:.0%}",
     ]
     for label, sweep in (("Alone in a process", result["alone"]), ("At ten times the pairs", large)):
         if sweep:
