@@ -12,10 +12,8 @@ from truepatch.oracle.agreement import agreement
 from truepatch.oracle.claim import CheckedClaim
 from truepatch.oracle.effects import Flags, Floats
 from truepatch.oracle.store import Oracle
-from truepatch.records.intervals import RANGES, interval
+from truepatch.records.intervals import RANGES, RESAMPLES, interval
 from truepatch.tasks.pair import Pair
-
-RESAMPLES = 200
 
 
 @dataclass(frozen=True)

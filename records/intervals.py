@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+RESAMPLES = 200
 RANGES = {
     "faithfulness": (-1.0, 1.0),
     "faithfulness_heads": (-1.0, 1.0),

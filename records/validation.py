@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator, validators
 from jsonschema.exceptions import best_match
 
 from truepatch.errors import TruepatchError, shorten
-from truepatch.records.intervals import RANGES
+from truepatch.records.intervals import RANGES, RESAMPLES
 from truepatch.storage import fingerprint
 
 SCHEMA_VERSION = 1
@@ -54,6 +54,12 @@ def _inconsistencies(record: Record) -> Iterator[str]:
         needed = "reasons" if scores[axis] is None else "replicates"
         if axis not in scores[needed]:
             yield f"scores.{needed} lacks {axis}"
+        elif scores[axis] and len(scores["replicates"][axis]) != RESAMPLES:
+            yield f"{axis} does not have {RESAMPLES} replicates"
+    try:
+        json.dumps(record, allow_nan=False)
+    except ValueError:
+        yield "it holds NaN or an infinity"
 
 
 @cache

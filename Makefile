@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: demo test lint data
+
+demo: $(INSTALLED)
+	$(BIN)/truepatch run attribution-patching --task ioi --force
+	$(BIN)/truepatch leaderboard --task ioi
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Replaces the committed records with fresh ones, against the committed oracles. To rebuild an oracle
+# too, delete its folder under oracle/data first. An interrupted run resumes.
+data: $(INSTALLED)
+	mkdir -p results/suite/oracles
+	cp -R oracle/data/. results/suite/oracles
+	$(BIN)/truepatch repro suite --out results/suite
+	rm -r records/data
+	mv results/suite/records records/data
+	cp -R results/suite/oracles/. oracle/data
+	rm -r results/suite
+
+$(INSTALLED): pyproject.toml repro/constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --constraint repro/constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,88 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import truepatch
+
+
+@pytest.mark.parametrize(("what", "name"), [("tasks", "ioi-abc"), ("methods", "random"), ("models", "gpt2")])
+def test_list(cli, what, name):
+    assert name in [entry["name"] for entry in cli("list", what, "--json").json]
+    assert f"\n{name} " in cli("list", what).out
+
+
+def test_the_api_has_every_verb():
+    verbs = ("list", "patch", "pairs", "oracle", "run", "score", "leaderboard", "validate")
+    assert all(callable(getattr(truepatch, verb)) for verb in verbs)
+    assert [manifest["task"]["name"] for manifest in truepatch.oracle("core")] == [
+        "ioi",
+        "ioi-abc",
+        "capital",
+    ]
+
+
+def test_a_method_run_elsewhere_scores_as_it_does_in_the_harness(study, cli):
+    inside = cli("run", "attribution-patching", "--json", **study).json
+    handout = cli("pairs", "--json", **study).json
+    Path("outside.json").write_text(
+        json.dumps(dict(zip(handout["sites"], inside["claims"][0]["scores"], strict=True)))
+    )
+    outside = cli("score", "outside.json", "--json", **study).json
+    assert outside["scores"] == inside["scores"]
+    assert (inside["origin"], outside["origin"], outside["method"]["name"]) == (
+        "harness",
+        "handed-in",
+        "outside",
+    )
+
+
+def test_a_method_file_is_a_script(study, checkout):
+    command = [
+        sys.executable,
+        checkout / "methods/activation_patching.py",
+        "--task=pairs.jsonl",
+        "--model=tiny",
+    ]
+    record = json.loads(subprocess.check_output([*command, "--json"]))
+    assert record["scores"]["faithfulness"]["value"] == pytest.approx(1)
+    assert truepatch.run("activation-patching", **study) == record
+
+
+def test_pairs_hands_out_explain_alone_and_overwrites_only_when_asked(cli, ioi_oracle):
+    handout = cli("pairs", "--json", task="ioi").json
+    path = Path("results/pairs/gpt2/ioi/nodes.json")
+    assert json.loads(path.read_text()) == handout
+    assert [tuple(pair["clean_ids"]) for pair in handout["pairs"]] == [
+        p.clean_ids for p in ioi_oracle.splits.explain
+    ]
+    path.write_text("my notes")
+    assert (cli("pairs", task="ioi").code, path.read_text()) == (1, "my notes")
+    assert cli("pairs", "--force", task="ioi").code == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("run atribution-patching --task ioi", "Did you mean attribution-patching?"),
+        ("run random --task capitol", "Did you mean capital?"),
+        ("run random --task absent.jsonl", "absent.jsonl: cannot be read"),
+        ("run random --task ioi --seed -1", "The seed is -1"),
+        ("run random --task ioi --track neurons", "no track 'neurons'"),
+        ("run random --task ioi --out file", "cannot write here"),
+        ("score file --task ioi", "file: the scores have shape (2,)"),
+        ("score file --task ioi --model pythia-160m", "no nodes oracle for pythia-160m on ioi"),
+        ("patch --task ioi --sites ,", "list of sites is empty"),
+        ("leaderboard absent", "absent: no such file or folder"),
+        ("leaderboard --model distilgpt2", "No record matches"),
+        ("validate .", "holds no record or oracle"),
+        ("list oracles", "Choose from: tasks, methods, models"),
+    ],
+)
+def test_bad_input_gets_one_line(cli, command, message):
+    Path("file").write_text("[1, 2]")
+    finished = cli(*command.split())
+    assert (finished.code, finished.out, finished.err.count("\n")) == (1, "", 1)
+    assert message in finished.err

@@ -1,0 +1,68 @@
+import brute_force
+import pytest
+import tiny
+import torch
+from torch.testing import assert_close
+
+from truepatch import TruepatchError
+from truepatch.oracle.engine.activations import read_activations
+from truepatch.oracle.engine.model import load_model
+from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.models import resolve_model
+
+
+def test_a_variant_that_the_tuned_path_gets_wrong_falls_back(caplog):
+    model = tiny.wrap(tiny.hf_model("gpt2", scale_attn_by_inverse_layer_idx=True))
+    assert model.path == "hooks"
+    assert "hooks path" in caplog.text
+    pairs, gates = model.tokenizer.tokenize_all(tiny.random_pairs(2)), torch.eye(15)
+    expected = brute_force.metrics(
+        tiny.hf_model("gpt2", scale_attn_by_inverse_layer_idx=True).double(), pairs, gates
+    )
+    assert_close(Patcher(model, pairs).measure(gates).patched.double(), expected, atol=1e-4, rtol=0)
+
+
+def test_a_half_precision_checkpoint_runs_in_float32(tmp_path):
+    tiny.hf_model("llama").bfloat16().save_pretrained(tmp_path / "half")
+    tiny.word_tokenizer().save_pretrained(tmp_path / "half")
+    model = load_model(resolve_model("half"))
+    assert (model.path, model.weights.embedding.dtype) == ("tuned", torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("device", "message"), [("tpu", "Choose cpu, cuda or mps"), ("cuda:99", "--device cpu")]
+)
+def test_a_missing_device_is_refused(device, message):
+    with pytest.raises(TruepatchError, match=message):
+        load_model(resolve_model("gpt2"), device)
+
+
+def test_a_missing_folder_is_refused():
+    with pytest.raises(TruepatchError, match=r"Cannot load the model \./absent"):
+        load_model(resolve_model("./absent"))
+
+
+def test_names_ids_and_revisions_resolve(study, tmp_path):
+    assert resolve_model("GPT2") == resolve_model("openai-community/gpt2")
+    assert resolve_model("gpt2").key == "gpt2" != resolve_model("gpt2", "step1").key
+    before = resolve_model("tiny")
+    with (tmp_path / "tiny" / "model.safetensors").open("ab") as weights:
+        weights.write(b" ")
+    assert resolve_model("tiny").key != before.key
+
+
+@pytest.mark.parametrize("family", tiny.TUNED_FAMILIES)
+def test_activations_times_their_gradients_are_the_gradient_in_the_gates(tiny_model, family):
+    model = tiny_model(family)
+    pairs = model.tokenizer.tokenize_all(tiny.random_pairs(5))
+    measured = Patcher(model, pairs).measure(torch.zeros(1, 15), gradient=True)
+    runs = zip(
+        read_activations(model, pairs, "clean", False),
+        read_activations(model, pairs, "corrupt", True),
+        strict=True,
+    )
+    for index, (clean, corrupt) in enumerate(runs):
+        change = clean.outputs[:, clean.matched] - corrupt.outputs[:, corrupt.matched]
+        product = (change * corrupt.gradients[:, corrupt.matched]).sum((1, 2))
+        assert_close(product, measured.gradient[0, index], atol=1e-5, rtol=1e-4)
+        assert clean.metric == pytest.approx(measured.clean[index].item(), abs=1e-5)

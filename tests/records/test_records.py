@@ -1,0 +1,91 @@
+import hashlib
+import json
+import os
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+import truepatch
+from truepatch import TruepatchError
+from truepatch.records.store import read_record
+from truepatch.records.validation import SCHEMA_PATH
+from truepatch.storage import write_atomically
+
+
+@pytest.fixture
+def record():
+    return truepatch.score(range(156), "ioi")
+
+
+def documented_fingerprint(record):
+    rest = {key: value for key, value in record.items() if key != "fingerprint"}
+    return hashlib.sha256(json.dumps(rest, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def saved(record, **options):
+    Path("record.json").write_text(json.dumps(record, indent=4), **options)
+    return Path("record.json")
+
+
+def test_a_record_meets_the_published_schema_and_fingerprint(record):
+    jsonschema.validate(record, json.loads(SCHEMA_PATH.read_text()))
+    assert record["fingerprint"] == documented_fingerprint(record)
+
+
+def test_saving_it_again_in_another_layout_is_no_edit(record):
+    assert read_record(saved(dict(reversed(record.items())), encoding="utf-16", newline="\r\n")) == record
+
+
+def test_an_edited_score_is_refused(record):
+    record["scores"]["faithfulness"]["value"] = 0.99
+    with pytest.raises(TruepatchError, match=r"record\.json: edited or damaged"):
+        read_record(saved(record))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda r: r.update(schema_version=2), "has schema_version 2"),
+        (lambda r: r.pop("cost"), "'cost' is a required property"),
+        (lambda r: r.update(scores=None), r"at \$\.scores"),
+        (lambda r: r["oracle"]["effects"].append("x"), r"at \$\.oracle\.effects\[156\]"),
+        (lambda r: r["claims"][0]["scores"].pop(), "not one for each site"),
+        (lambda r: r["scores"]["replicates"].pop("minimality"), "lacks minimality"),
+        (lambda r: r["scores"]["replicates"]["minimality"].pop(), "does not have 200"),
+        (lambda r: r["scores"]["minimality"].update(value=float("nan")), "NaN"),
+    ],
+)
+def test_a_malformed_record_is_refused_even_with_a_matching_fingerprint(record, damage, message):
+    damage(record)
+    with pytest.raises(TruepatchError, match=message):
+        read_record(saved({**record, "fingerprint": documented_fingerprint(record)}))
+
+
+def test_validate_names_every_bad_file_and_passes_over_other_json(record, cli):
+    Path("notes.json").write_text('{"scores": {}}')
+    Path("cut.json").write_text(json.dumps(record)[:500])
+    saved({**record, "seed": 5})
+    finished = cli("validate", ".")
+    assert (finished.code, finished.out) == (1, "1 of 3 valid\n")
+    assert [line.split()[1].rstrip(":,") for line in finished.err.splitlines()] == ["cut.json", "record.json"]
+    assert "not a record" in cli("validate", "notes.json").err
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    write_atomically(tmp_path / "file", b"old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(TruepatchError, match="No space left"):
+        write_atomically(tmp_path / "file", b"new")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("name", ["../../up", "/", "a\\b:c", "方法", ".hidden"])
+def test_a_name_stays_text_and_inside_the_output_folder(tmp_path, name):
+    assert truepatch.score(range(156), "ioi", name=name)["method"]["name"] == name
+    (path,) = tmp_path.rglob("*.json")
+    assert path.parent == tmp_path / "results/records/gpt2/ioi/nodes"
+    assert name in [row["method"] for row in truepatch.leaderboard()]

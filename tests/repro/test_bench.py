@@ -1,0 +1,21 @@
+from pathlib import Path
+
+import tiny
+
+from truepatch.tasks.pair import Pair
+
+
+def test_both_sides_of_the_benchmark_compute_the_same_effects(study, cli):
+    pairs = [
+        Pair(clean=f"ban {word} dip", corrupt="ban gal dip", answer=" fox", distractor=" gum")
+        for word in tiny.WORDS[:10]
+    ]
+    tiny.write_pairs(Path("pairs.jsonl"), pairs)
+    finished = cli("repro", "bench", "--json", **study)
+    assert finished.json["largest_difference"] < 1e-4
+    assert (finished.json["heads"], finished.json["pairs"], len(finished.json["speedups"])) == (12, 10, 2)
+    assert finished.json["ten_times_the_pairs"].keys() == {"seconds_per_pair", "peak_gb"}
+
+
+def test_pairs_that_the_peer_cannot_patch_are_refused(study, cli):
+    assert "equal length" in cli("repro", "bench", **study).err

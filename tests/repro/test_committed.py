@@ -1,0 +1,75 @@
+"""The committed oracles and records."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+import truepatch
+from truepatch import TruepatchError
+from truepatch.methods._discovery import built_in_methods
+from truepatch.oracle import store
+from truepatch.oracle.build import draw_splits
+from truepatch.oracle.engine.model import load_model
+from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.models import resolve_model
+from truepatch.records.store import COMMITTED, read_records
+from truepatch.repro.rescoring import rescore
+from truepatch.tasks.catalog import BUILT_IN, GROUPS
+
+CORE = GROUPS["core"]
+
+
+@pytest.fixture(scope="module")
+def gpt2():
+    return load_model(resolve_model("gpt2"))
+
+
+def test_every_record_rescores_from_its_raw_claim():
+    assert [report["error"] for report in truepatch.repro.check() if not report["valid"]] == []
+
+
+def test_rescoring_notices_other_effects(ioi_oracle):
+    (path,) = COMMITTED.glob("gpt2/ioi/nodes/attribution-patching-*")
+    with pytest.raises(TruepatchError, match="other scores"):
+        rescore(path, dataclasses.replace(ioi_oracle, explain=ioi_oracle.heldout))
+
+
+def test_every_method_has_a_record_of_its_present_source_on_every_task():
+    records = list(read_records(COMMITTED))
+    found = sorted(
+        (r["task"]["name"], r["method"]["name"], r["method"]["source_sha256"], r["status"]) for r in records
+    )
+    assert found == sorted(
+        (task, f.method.name, f.source_sha256, "ok") for task in CORE for f in built_in_methods()
+    )
+    assert not any(record["commit"].endswith("dirty") for record in records)
+
+
+@pytest.mark.parametrize("task", CORE)
+def test_the_controls_are_in_place(task):
+    rows = {row["method"]: row for row in truepatch.leaderboard(task=task)}
+    assert rows["activation-patching"]["faithfulness"]["value"] == pytest.approx(1, abs=1e-6)
+    assert abs(rows["random"]["faithfulness"]["value"]) < 0.07  # three standard errors of 20 draws
+    assert rows["whole-state"]["sufficiency"]["value"] == 1
+
+
+def test_capital_has_sixty_countries():
+    splits = store.load_oracle(store.COMMITTED / "gpt2/capital/nodes").splits
+    assert (
+        len({word for pair in splits.explain + splits.heldout for word in (pair.answer, pair.distractor)})
+        >= 60
+    )
+
+
+@pytest.mark.real_model
+@pytest.mark.parametrize("task", CORE)
+def test_the_oracle_is_what_the_code_and_the_model_give(gpt2, task):
+    oracle = store.load_oracle(store.COMMITTED / "gpt2" / task / "nodes")
+    assert draw_splits(gpt2, BUILT_IN[task]).sha256 == oracle.manifest["task"]["sha256"]
+    sites, columns = [12, 65, 137], [0, 40]
+    gates = torch.vstack([torch.eye(156)[sites], torch.from_numpy(oracle.bank[:2])])
+    on_hooks = Patcher(dataclasses.replace(gpt2, weights=None), [oracle.splits.heldout[i] for i in columns])
+    stored = np.vstack([oracle.heldout.patched[sites], oracle.joint.patched[:2]])[:, columns]
+    np.testing.assert_allclose(on_hooks.measure(gates).patched, stored, atol=1e-3)
