@@ -20,22 +20,23 @@ def board(folders: Iterable[Path]) -> list[Row]:
     own = [record for folder in folders for record in read_records(folder)]
     committed = list(read_records(COMMITTED))
     # The same run made again stands in for the committed one, and the latest for earlier ones.
-    latest = {
-        run_key(record["method"], record["seed"], record["oracle"]["sha256"]): record
-        for record in committed + sorted(own, key=lambda record: (record["time"], record["fingerprint"]))
-    }
-    return rows_of(list(latest.values()), {record["fingerprint"] for record in committed})
+    by_time = committed + sorted(own, key=lambda record: (record["time"], record["status"] != "error"))
+    results = {run_key(record): record for record in by_time if record["status"] != "error"}
+    # A failure is shown only while it is the last word on its method.
+    last = {(record["oracle"]["sha256"], record["method"]["name"]): record for record in by_time}
+    failures = [r for r in last.values() if r["status"] == "error" and run_key(r) not in results]
+    return rows_of([*results.values(), *failures], {record["fingerprint"] for record in committed})
 
 
 def rows_of(records: Sequence[Record], committed: set[str]) -> list[Row]:
     """Records that differ only in their seed are averaged."""
     seeds = defaultdict(list)
     for record in records:
-        seeds[run_key(record["method"], 0, record["oracle"]["sha256"]), record["status"]].append(record)
+        seeds[run_key({**record, "seed": 0}), record["status"]].append(record)
     rows = sorted((_row(group, committed) for group in seeds.values()), key=_position)
     namesakes = defaultdict(list)
     for row in rows:
-        namesakes[row["oracle"], row["method"]].append(row)
+        namesakes[table_of(row), row["method"]].append(row)
     for group in namesakes.values():
         for row in group:
             row["label"] = _label(row, group)
@@ -91,6 +92,11 @@ def _mean_cost(records: Sequence[Record]) -> dict[str, Any] | None:
     }
 
 
+def table_of(row: Row) -> tuple[Any, ...]:
+    """Rows are ranked together only if this is equal."""
+    return row["model"], row["task"], row["track"], row["oracle"], row["benchmark_version"]
+
+
 def section(row: Row) -> int:
     """0 for ranked methods, 1 for those that only name a set, 2 for those with no result."""
     return 2 if row["status"] != "ok" else int(row["faithfulness"] is None)
@@ -98,9 +104,8 @@ def section(row: Row) -> int:
 
 def _position(row: Row) -> tuple[Any, ...]:
     headline = row["faithfulness"] or row["sufficiency"] or {"value": 0}
-    table = (row["model"], row["task"], row["track"], row["oracle"])
     return (
-        *table,
+        table_of(row),
         section(row),
         -headline["value"],
         row["method"],

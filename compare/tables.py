@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from truepatch.compare.board import Row, section
+from truepatch.compare.board import Row, section, table_of
 
 LEGEND = (
     "F: faithfulness. S: sufficiency. M: minimality. ± is a 95% bootstrap interval. They measure agreement "
@@ -36,14 +36,14 @@ class Table:
 
 
 def tables(rows: Sequence[Row]) -> Iterator[Table]:
-    for oracle, group in groupby(rows, key=lambda row: row["oracle"]):
+    for _, group in groupby(rows, key=table_of):
         own = list(group)
         first = own[0]
         yield Table(
             title=printable(f"{first['model']} / {first['task']} / {first['track']}"),
             subtitle=(
                 f"{first['explain_pairs']} explain and {first['heldout_pairs']} held-out pairs, "
-                f"oracle {oracle[:8]}, benchmark version {first['benchmark_version']}"
+                f"oracle {first['oracle'][:8]}, benchmark version {first['benchmark_version']}"
             ),
             columns=_COLUMNS,
             sections=[list(part) for _, part in groupby(own, key=section)],

@@ -15,7 +15,7 @@ from types import ModuleType
 from truepatch.errors import TruepatchError, shorten
 from truepatch.methods._definition import Method
 from truepatch.storage import json_hash
-from truepatch.userfiles import read_text
+from truepatch.userfiles import read_text, user_path
 
 _FOLDER = Path(__file__).resolve().parent
 
@@ -39,7 +39,7 @@ def built_in_methods() -> list[MethodFile]:
 
 
 def find_method(method: str | PathLike[str]) -> MethodFile:
-    path = Path(method).expanduser()
+    path = user_path(method)
     if path.suffix or str(method) != path.name:
         return load_method(path)
     wanted = str(method).lower().replace("_", "-")
@@ -82,7 +82,16 @@ def load_method(path: Path) -> MethodFile:
 @contextmanager
 def running_as_script(path: Path, neighbours: tuple[str, ...]) -> Iterator[None]:
     """The file can import its neighbours, afresh each time, and what it prints goes to standard error."""
-    already_imported, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
+
+    def take_out_neighbours() -> dict[str, ModuleType]:
+        return {
+            name: sys.modules.pop(name)
+            for name, module in list(sys.modules.items())
+            if name.partition(".")[0] in neighbours
+            and Path(getattr(module, "__file__", None) or "/").resolve().is_relative_to(path.parent)
+        }
+
+    callers_own, wrote_bytecode = take_out_neighbours(), sys.dont_write_bytecode
     sys.path.insert(0, str(path.parent))
     sys.dont_write_bytecode = True
     importlib.invalidate_caches()
@@ -92,9 +101,8 @@ def running_as_script(path: Path, neighbours: tuple[str, ...]) -> Iterator[None]
     finally:
         sys.dont_write_bytecode = wrote_bytecode
         sys.path.remove(str(path.parent))
-        for name in set(sys.modules) - already_imported:
-            if name.partition(".")[0] in neighbours:
-                del sys.modules[name]
+        take_out_neighbours()
+        sys.modules.update(callers_own)
 
 
 def describe_failure(error: BaseException, path: Path) -> str:

@@ -41,7 +41,7 @@ def execute(
             seconds = time.perf_counter() - started
         claims = _as_claims(returned)
         checked = [check_claim(claim, [site.name for site in subject.sites]) for claim in claims]
-        diagnostics = {str(key): _plain(value) for key, value in claims[0].diagnostics.items()}
+        diagnostics = {str(key): _plain(key, value) for key, value in claims[0].diagnostics.items()}
     except Skip as skip:
         return Outcome("skipped", str(skip) or "the method does not apply")
     except (Exception, SystemExit) as error:
@@ -84,7 +84,12 @@ def _as_claims(returned: object) -> Sequence[Claim]:
     return claims
 
 
-def _plain(value: Any) -> float | str | None:
-    if isinstance(value, str):
+def _plain(key: object, value: Any) -> float | str | None:
+    if value is None or isinstance(value, str):
         return value
-    return float(value) if math.isfinite(value) else None
+    try:
+        return float(value) if math.isfinite(value) else None
+    except (TypeError, ValueError, RuntimeError):
+        raise TruepatchError(
+            f"the diagnostic {key!r} is a {type(value).__name__}. Give one number or text"
+        ) from None

@@ -36,9 +36,11 @@ def check_claim(claim: Claim, sites: Sequence[str]) -> CheckedClaim:
         raise TruepatchError("the claim has neither scores nor a circuit. Give one or both.")
     circuit = None
     if claim.circuit is not None:
-        if isinstance(claim.circuit, str):
-            raise TruepatchError("the circuit is one string. Give a list of site names.")
-        circuit = np.isin(sites, known_names(claim.circuit, sites))
+        if isinstance(claim.circuit, str | Mapping):
+            raise TruepatchError(
+                f"the circuit is a {type(claim.circuit).__name__}. Give a list of site names."
+            )
+        circuit = np.isin(sites, known_names(list(claim.circuit), sites))
     return CheckedClaim(None if claim.scores is None else _scores(claim.scores, sites), circuit)
 
 
@@ -75,7 +77,9 @@ def _in_site_order(given: Mapping[Any, Any], sites: Sequence[str]) -> list[Any]:
 
 
 def known_names(given: Collection[Any], sites: Sequence[str]) -> list[str]:
-    names = [site.name if isinstance(site, Site) else canonical_name(str(site)) for site in given]
+    if numbers := [str(site) for site in given if not isinstance(site, str | Site)]:
+        raise TruepatchError(f'{name_some(numbers)}: a site must be named in text, such as "a9.h9".')
+    names = [site.name if isinstance(site, Site) else canonical_name(site) for site in given]
     known = set(sites)
     if unknown := [name for name in names if name not in known]:
         raise TruepatchError(

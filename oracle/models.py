@@ -4,7 +4,9 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from truepatch.errors import TruepatchError
 from truepatch.storage import file_name, json_hash
+from truepatch.userfiles import user_path
 
 PINNED = {
     "gpt2": ("openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e"),
@@ -42,13 +44,22 @@ class ModelRef:
         return f"{file_name(self.name)}-{json_hash([self.name, self.revision])[:8]}"
 
 
+def pinned_name(model: str) -> str | None:
+    """The short name of a pinned model, given that name or its hub id."""
+    return next(
+        (name for name, (hub_id, _) in PINNED.items() if model.lower() in (name, hub_id.lower())), None
+    )
+
+
 def resolve_model(model: str, revision: str | None = None) -> ModelRef:
     """A pinned name wins over a folder of the same name; write `./gpt2` for the folder."""
-    for name, (hub_id, pinned_revision) in PINNED.items():
-        if model.lower() in (name, hub_id.lower()):
-            return ModelRef(name, hub_id, revision or pinned_revision)
-    folder = Path(model).expanduser().resolve()
+    if name := pinned_name(model):
+        hub_id, pinned_revision = PINNED[name]
+        return ModelRef(name, hub_id, revision or pinned_revision)
+    folder = user_path(model).resolve()
     if (folder / "config.json").is_file():
+        if revision:
+            raise TruepatchError(f"{model} is a folder, which has no revisions. Leave out --revision.")
         return ModelRef(folder.name, str(folder), _folder_hash(folder))
     return ModelRef(model, model, revision or "main")
 

@@ -1,14 +1,18 @@
 """A user's file of scores, as a claim."""
 
 import csv
+import logging
 import re
 from pathlib import Path
 from typing import Any
 
 from truepatch.errors import TruepatchError, name_some, shorten
 from truepatch.oracle.claim import Claim
+from truepatch.oracle.models import pinned_name
 from truepatch.oracle.sites import is_site_name
 from truepatch.userfiles import parse_json, read_text
+
+log = logging.getLogger(__name__)
 
 _SITE_COLUMNS, _SCORE_COLUMNS = ("site", "node", "name"), ("score", "effect", "value")
 _EXPECTED = 'Give JSON such as {"a9.h9": 0.4, …}, or CSV with the columns site,score.'
@@ -19,14 +23,15 @@ Row = tuple[int, list[str]]
 """A line number and its cells."""
 
 
-def read_claim(path: Path) -> Claim:
+def read_claim(path: Path, model: str) -> Claim:
+    """`model` is the name of the model that the scores are meant for."""
     text = read_text(path)
     if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
-        return _from_json(parse_json(text, path), path)
+        return _from_json(parse_json(text, path), path, model)
     return Claim(scores=_from_table(text, path))
 
 
-def _from_json(document: Any, path: Path) -> Claim:
+def _from_json(document: Any, path: Path, model: str) -> Claim:
     parts = (
         {key.strip().lower(): value for key, value in document.items()} if isinstance(document, dict) else {}
     )
@@ -35,7 +40,16 @@ def _from_json(document: Any, path: Path) -> Claim:
             isinstance(document, list) and document and all(isinstance(item, str) for item in document)
         )
         parts = {"circuit" if is_circuit else "scores": document}
-    scores, circuit = parts.get("scores"), parts.get("circuit")
+    scores, circuit, sites, stated = (parts.pop(key, None) for key in ("scores", "circuit", "sites", "model"))
+    if parts:
+        log.warning("%s: ignored %s.", path, name_some(list(parts)))
+    _require_model(stated, model, path)
+    if sites is not None and isinstance(scores, list):
+        if not isinstance(sites, list) or not len(set(map(str, sites))) == len(sites) == len(scores):
+            raise TruepatchError(
+                f'{path}: "sites" and "scores" do not match. Give one distinct name for each score.'
+            )
+        scores = dict(zip(map(str, sites), scores, strict=True))
     if not isinstance(scores, dict | list | None):
         raise TruepatchError(f"{path}: these are not scores. {_EXPECTED}")
     if circuit is not None and not (isinstance(circuit, list) and all(isinstance(s, str) for s in circuit)):
@@ -43,6 +57,13 @@ def _from_json(document: Any, path: Path) -> Claim:
     if isinstance(scores, dict) and (bad := [key for key, value in scores.items() if not _is_number(value)]):
         raise TruepatchError(f"{path}: the score of {name_some(bad)} is not a number. {_EXPECTED}")
     return Claim(scores=scores, circuit=circuit)
+
+
+def _require_model(stated: Any, model: str, path: Path) -> None:
+    """Models of one shape have the same site names, so only the file's own word can tell them apart."""
+    name = stated.get("name") if isinstance(stated, dict) else stated
+    if isinstance(name, str) and pinned_name(name) not in (None, model):
+        raise TruepatchError(f"{path}: these scores are for {name}, not {model}. Give --model {name}.")
 
 
 def _is_number(value: Any) -> bool:
@@ -89,13 +110,19 @@ def _find_layout(rows: list[Row]) -> tuple[int, int, int, int] | None:
     """(first row of data, site column, score column, width). Titles above the header are passed over."""
     for index, (_, row) in enumerate(rows):
         header = [cell.lower() for cell in row]
-        site, score = (
-            [header.index(n) for n in names if n in header] for names in (_SITE_COLUMNS, _SCORE_COLUMNS)
-        )
-        if site and score and header.count(header[score[0]]) == 1:
-            return index + 1, site[0], score[0], max(i for i, cell in enumerate(row) if cell) + 1
+        site, score = _column(header, _SITE_COLUMNS), _column(header, _SCORE_COLUMNS)
+        if site is not None and score is not None:
+            return index + 1, site, score, max(i for i, cell in enumerate(row) if cell) + 1
         if len(row) >= 2 and is_site_name(row[0]):
             return (index, 0, 1, 2) if not any(row[2:]) else None
+    return None
+
+
+def _column(header: list[str], names: tuple[str, ...]) -> int | None:
+    """The column with the first of `names`, or else the only one with any of them."""
+    for accepted in (names[:1], names):
+        if len(found := [index for index, name in enumerate(header) if name in accepted]) == 1:
+            return found[0]
     return None
 
 

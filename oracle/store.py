@@ -13,7 +13,7 @@ import numpy as np
 
 from truepatch.errors import TruepatchError
 from truepatch.oracle.effects import Flags, Patches
-from truepatch.storage import fingerprint, json_bytes, sha256, write_atomically
+from truepatch.storage import fingerprint, json_bytes, json_hash, sha256, write_atomically
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.task import SPLITS, Splits
 from truepatch.userfiles import parse_json, read_text
@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 COMMITTED = Path(__file__).parent / "data"
 MANIFEST = "manifest.json"
 
+_IDENTITY = ("benchmark_version", "model", "task", "track", "conventions", "sites", "files")
 _PAIRS, _VALUES = "pairs.json.gz", "values.npz"
 _REMEDY = "Restore it, or rebuild the oracle with `truepatch oracle --force`."
 
@@ -40,6 +41,11 @@ class Oracle:
     @property
     def sites(self) -> list[str]:
         return list(self.manifest["sites"])
+
+    @property
+    def sha256(self) -> str:
+        """The hash by which records name this oracle. It covers what was measured, not the commit."""
+        return json_hash({key: self.manifest[key] for key in _IDENTITY})
 
 
 def save_oracle(oracle: Oracle, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Where records are kept, and reading and writing them."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,23 @@ from truepatch.records.validation import SCHEMA_VERSION, Record, check_record
 from truepatch.storage import file_name, fingerprint, json_bytes, json_hash, write_atomically
 from truepatch.userfiles import parse_json, read_text
 
+log = logging.getLogger(__name__)
+
 COMMITTED = Path(__file__).parent / "data"
 
 _TELLTALE_KEYS = {"schema_version", "method", "claims", "scores", "fingerprint"}
 
 
-def run_key(method: Mapping[str, Any], seed: int, oracle_sha256: str) -> str:
+def run_key(record: Mapping[str, Any]) -> str:
     """Equal for two runs only if the method's source, its parameters, the seed and the oracle are."""
-    return json_hash([method["name"], method["source_sha256"], method["parameters"], seed, oracle_sha256])
+    method = [record["method"][key] for key in ("name", "source_sha256", "parameters")]
+    return json_hash([*method, record["seed"], record["oracle"]["sha256"], record["benchmark_version"]])
 
 
-def record_name(method: Mapping[str, Any], seed: int, oracle_sha256: str) -> str:
-    return f"{file_name(method['name'])}-{run_key(method, seed, oracle_sha256)[:10]}.json"
+def record_name(record: Mapping[str, Any]) -> str:
+    """A failure has a name of its own, so that it never replaces a result."""
+    suffix = ".error.json" if record.get("status") == "error" else ".json"
+    return f"{file_name(record['method']['name'])}-{run_key(record)[:10]}{suffix}"
 
 
 def write_record(fields: Mapping[str, Any], path: Path) -> Record:
@@ -53,6 +59,13 @@ def looks_like_record(document: Any) -> bool:
 def read_records(path: Path) -> Iterator[Record]:
     """Every record at or below `path`. Other JSON files in a folder are passed over."""
     for file in json_files(path):
-        document = parse_json(read_text(file), file)
+        text = ""
+        try:
+            document = parse_json(text := read_text(file), file)
+        except TruepatchError as error:
+            if file == path or '"schema_version"' in text:
+                raise
+            log.warning("Passed over %s", error)
+            continue
         if file == path or looks_like_record(document):
             yield check_record(document, file)

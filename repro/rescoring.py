@@ -28,7 +28,7 @@ def check_committed() -> list[dict[str, Any]]:
 
 def rescore(path: Path, oracle: oracle_store.Oracle) -> None:
     record = record_store.read_record(path)
-    if record["oracle"]["sha256"] != oracle.manifest["fingerprint"]:
+    if record["oracle"]["sha256"] != oracle.sha256:
         raise TruepatchError(f"{path}: was scored against another oracle. Run `truepatch repro suite`.")
     claims = [
         check_claim(Claim(claim["scores"], claim["circuit"]), oracle.sites) for claim in record["claims"]

@@ -2,12 +2,12 @@
 
 import difflib
 from os import PathLike
-from pathlib import Path
 
 from truepatch.errors import TruepatchError, shorten
 from truepatch.tasks import capital, ioi
 from truepatch.tasks.pairs_file import task_from_file
 from truepatch.tasks.task import Task
+from truepatch.userfiles import user_path
 
 BUILT_IN = {
     name: Task(name, name, "built-in", description, draw)
@@ -28,7 +28,7 @@ def find_tasks(task: str | PathLike[str]) -> list[Task]:
     """A built-in task, the members of a group, or a file. Write `./ioi` for a file of that name."""
     if isinstance(task, str) and (task in GROUPS or task in BUILT_IN):
         return [BUILT_IN[name] for name in GROUPS.get(task, (task,))]
-    path = Path(task).expanduser()
+    path = user_path(task)
     if path.suffix or str(task) != path.name or path.exists():
         return [task_from_file(path)]
     close = difflib.get_close_matches(str(task).lower(), [*BUILT_IN, *GROUPS], n=1)

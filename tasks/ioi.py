@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from truepatch.errors import TruepatchError
-from truepatch.tasks.pair import Pair
+from truepatch.tasks.pair import Pair, prompt_group
 from truepatch.tasks.selection import PREFERS_ANSWER, PREFERS_BOTH, Stratum, select
 from truepatch.tasks.task import SEED, Metrics, Splits
 from truepatch.tasks.template import fill
@@ -105,5 +105,5 @@ def _candidates(
             regions=regions,
             # A prompt with no repeated name has no pattern.
             labels=(pattern, other_pattern) if slots["S2"] == slots["IO"] else None,
-            group=" / ".join(sorted((clean, corrupt))),
+            group=prompt_group(clean, corrupt),
         )

@@ -74,6 +74,11 @@ class TokenizedPair(Pair):
         return cls(**fields)
 
 
+def prompt_group(clean: str, corrupt: str) -> str:
+    """The group of a pair, its copies and its swapped twin."""
+    return " / ".join(sorted((clean, corrupt)))
+
+
 def other_run(run: Run) -> Run:
     return "corrupt" if run == "clean" else "clean"
 

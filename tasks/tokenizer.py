@@ -111,11 +111,17 @@ def _with_leading_spaces(pair: Pair) -> Pair:
     clean, corrupt = pair.clean.rstrip(" "), pair.corrupt.rstrip(" ")
 
     def spaced(word: str) -> str:
-        # Only scripts with upper and lower case: Chinese and digits continue without a space.
-        starts_a_word = word[0].lower() != word[0].upper() and (clean[-1].isalnum() or clean[-1] in ",.:;?!")
-        needs_space = word[0] != " " and (clean != pair.clean or starts_a_word)
+        first, last = word[0], clean[-1]
+        # Chinese has no spaces between words, and in "17" + "45" or "3." + "14" a number goes on.
+        starts_a_word = _has_case(first) and (last.isalnum() or last in ",.:;?!")
+        starts_a_number = first.isdigit() and _has_case(last)
+        needs_space = first != " " and (clean != pair.clean or starts_a_word or starts_a_number)
         return " " + word if needs_space else word
 
     return replace(
         pair, clean=clean, corrupt=corrupt, answer=spaced(pair.answer), distractor=spaced(pair.distractor)
     )
+
+
+def _has_case(character: str) -> bool:
+    return character.lower() != character.upper()

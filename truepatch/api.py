@@ -8,7 +8,6 @@ import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from truepatch.compare.board import Row, board
@@ -23,6 +22,7 @@ from truepatch.pipeline import run_method, score_claim
 from truepatch.storage import json_bytes, write_atomically
 from truepatch.tasks.catalog import find_tasks, is_group
 from truepatch.tasks.task import Task
+from truepatch.userfiles import user_path
 from truepatch.validation import validate_paths
 from truepatch.workspace import Workspace
 
@@ -170,16 +170,16 @@ def score(
     force: bool = False,
 ) -> Any:
     """Score a file, a Claim, or anything that Claim takes as scores; return the record. Needs no model."""
+    workspace = Workspace(model, revision, out)
     if isinstance(scores, str | PathLike):
-        path = Path(scores).expanduser()
-        claim, source, name = read_claim(path), str(path), name or path.stem
+        path = user_path(scores)
+        claim, source, name = read_claim(path, workspace.ref.name), str(path), name or path.stem
     else:
         claim, source, name = (
             scores if isinstance(scores, Claim) else Claim(scores),
             "scores",
             name or "scores",
         )
-    workspace = Workspace(model, revision, out)
     return _for_each(task, lambda one: score_claim(workspace, claim, source, name, one, track, force))
 
 
@@ -191,8 +191,8 @@ def leaderboard(
     out: PathOrName = "results",
 ) -> builtins.list[Row]:
     """Rows from the committed records, those under `out` and those in `folders`."""
-    own = Path(out).expanduser() / "records"
-    rows = board([*([own] if own.is_dir() else []), *(Path(folder).expanduser() for folder in folders)])
+    own = user_path(out) / "records"
+    rows = board([*([own] if own.is_dir() else []), *(user_path(folder) for folder in folders)])
     if task is not None:
         is_recorded = any(row["task"] == task for row in rows)
         wanted = [task] if is_recorded else [one.name for one in find_tasks(task)]
@@ -208,7 +208,7 @@ def leaderboard(
 
 def validate(*paths: PathOrName) -> builtins.list[dict[str, Any]]:
     """Check the records and oracles at or below `paths`: {"path", "valid", "error"} for each."""
-    return validate_paths([Path(path).expanduser() for path in paths])
+    return validate_paths([user_path(path) for path in paths])
 
 
 def _for_each(task: PathOrName, action: Callable[[Task], dict[str, Any]]) -> Any:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import compress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from truepatch import provenance
@@ -37,34 +38,26 @@ def run_method(
 ) -> Record:
     from truepatch.methods._execution import execute
 
+    chosen = file.method.parameters(parameters)
     method = {
         "name": file.method.name,
         "family": file.method.family,
         "citation": file.method.citation,
-        "parameters": file.method.parameters(parameters),
+        "parameters": chosen,
         "source_sha256": file.source_sha256,
     }
     oracle = workspace.find_oracle(task, track) or workspace.build_oracle(task, track)
-    path = workspace.folder("records", task, track) / record_name(
-        method, seed, oracle.manifest["fingerprint"]
-    )
-    if path.exists() and not force and (record := read_record(path))["status"] != "error":
-        log.info(
-            "Nothing has changed since %s was made, so it is reused. --force runs the method again.", path
-        )
+    folder, setting = workspace.folder("records", task, track), _setting(method, seed, "harness", oracle)
+    if not force and (record := _reused(folder, setting)):
         return record
-    require_writable(path.parent)
+    require_writable(folder)
 
     model = workspace.model_of(oracle)
     log.info("Running %s on %s (%s path)", file.method.name, task.name, model.path)
-    outcome = execute(
-        file, file.method.parameters(parameters), model, oracle.splits.explain, oracle.splits.train, seed
-    )
+    outcome = execute(file, chosen, model, oracle.splits.explain, oracle.splits.train, seed)
     if not file.is_built_in:
         workspace.forget_model()  # a user's method may have changed its weights
-    record = write_record(_fields(method, seed, "harness", outcome, oracle), path)
-    log.info("Wrote %s", path)
-    return record
+    return _written(folder, setting, outcome, oracle)
 
 
 def score_claim(
@@ -83,18 +76,14 @@ def score_claim(
         "parameters": {},
         "source_sha256": json_hash(_claim_entry(checked, oracle)),
     }
-    path = workspace.folder("records", task, track) / record_name(method, 0, oracle.manifest["fingerprint"])
-    if path.exists() and not force:
-        log.info("These scores are already recorded in %s", path)
-        return read_record(path)
-    record = write_record(_fields(method, 0, "handed-in", Outcome("ok", claims=[checked]), oracle), path)
-    log.info("Wrote %s", path)
-    return record
+    folder, setting = workspace.folder("records", task, track), _setting(method, 0, "handed-in", oracle)
+    if not force and (record := _reused(folder, setting)):
+        return record
+    return _written(folder, setting, Outcome("ok", claims=[checked]), oracle)
 
 
-def _fields(
-    method: Mapping[str, Any], seed: int, origin: str, outcome: Outcome, oracle: Oracle
-) -> dict[str, Any]:
+def _setting(method: Mapping[str, Any], seed: int, origin: str, oracle: Oracle) -> dict[str, Any]:
+    """The part of a record that is known before the method runs."""
     manifest = oracle.manifest
     return {
         "benchmark_version": BENCHMARK_VERSION,
@@ -104,14 +93,8 @@ def _fields(
         "track": manifest["track"],
         "seed": seed,
         "origin": origin,
-        "status": outcome.status,
-        "reason": outcome.reason,
-        "scores": grade(outcome.claims, oracle) if outcome.claims else None,
-        "diagnostics": outcome.diagnostics,
-        "cost": outcome.cost,
-        "claims": [_claim_entry(claim, oracle) for claim in outcome.claims],
         "oracle": {
-            "sha256": manifest["fingerprint"],
+            "sha256": oracle.sha256,
             "explain_pairs": len(oracle.splits.explain),
             "heldout_pairs": len(oracle.splits.heldout),
             "additivity": manifest["additivity"],
@@ -119,10 +102,34 @@ def _fields(
             "effects": oracle.explain.effects().round(9).tolist(),
             "heldout_effects": oracle.heldout.effects().round(9).tolist(),
         },
+    }
+
+
+def _reused(folder: Path, setting: Mapping[str, Any]) -> Record | None:
+    path = folder / record_name(setting)
+    if not path.exists():
+        return None
+    log.info("Nothing has changed, so %s is reused. --force makes it again.", path)
+    return read_record(path)
+
+
+def _written(folder: Path, setting: Mapping[str, Any], outcome: Outcome, oracle: Oracle) -> Record:
+    fields = {
+        **setting,
+        "status": outcome.status,
+        "reason": outcome.reason,
+        "scores": grade(outcome.claims, oracle) if outcome.claims else None,
+        "diagnostics": outcome.diagnostics,
+        "cost": outcome.cost,
+        "claims": [_claim_entry(claim, oracle) for claim in outcome.claims],
         "commit": provenance.commit(),
         "versions": provenance.versions(),
         "time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
     }
+    path = folder / record_name(fields)
+    record = write_record(fields, path)
+    log.info("Wrote %s", path)
+    return record
 
 
 def _claim_entry(claim: CheckedClaim, oracle: Oracle) -> dict[str, Any]:

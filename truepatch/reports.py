@@ -40,10 +40,15 @@ def handouts(results: Sequence[Json]) -> str:
 def manifests(results: Sequence[Json]) -> str:
     def line(manifest: Json) -> str:
         task = manifest["task"]
+        kept = (
+            f"accuracy {manifest['accuracy']:.0%}"
+            if task["filter"] == "none"
+            else f"{task['dropped']} dropped"
+        )
         return (
-            f"{_title(manifest)}: oracle {manifest['fingerprint'][:8]}, {len(manifest['sites'])} sites, "
+            f"{_title(manifest)}: {len(manifest['sites'])} sites, "
             f"{task['pairs']['explain']} explain and {task['pairs']['heldout']} held-out pairs "
-            f"({task['dropped']} dropped), accuracy {manifest['accuracy']:.0%}, "
+            f"({kept}), "
             f"gap {manifest['clean'] - manifest['corrupt']:.2f}, additivity {manifest['additivity']:.2f}"
         )
 

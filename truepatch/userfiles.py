@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,16 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Path.expanduser would raise for an unknown user; this leaves a missing path."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def is_unicode(text: str) -> bool:
+    """False if JSON's escapes left half of a surrogate pair, which no tokenizer accepts."""
+    return not any("\ud800" <= character <= "\udfff" for character in text)
 
 
 def read_bytes(path: Path) -> bytes:

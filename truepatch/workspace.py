@@ -11,6 +11,7 @@ from truepatch.oracle.models import resolve_model
 from truepatch.oracle.sites import require_track
 from truepatch.oracle.store import COMMITTED, Oracle, load_oracle
 from truepatch.tasks.task import Task
+from truepatch.userfiles import user_path
 
 if TYPE_CHECKING:
     from truepatch.oracle.engine.model import Model
@@ -32,7 +33,7 @@ class Workspace:
     ) -> None:
         """Without `committed`, only the oracles under `out` are seen."""
         self.ref = resolve_model(str(model), revision)
-        self.out = Path(out).expanduser()
+        self.out = user_path(out)
         self._device = device
         self._oracle_roots = [self.out / "oracles", *([COMMITTED] if committed else [])]
 
@@ -60,8 +61,14 @@ class Workspace:
     def find_oracle(self, task: Task, track: str) -> Oracle | None:
         """The user's own oracle comes before a committed one."""
         require_track(track)
-        folders = (root / self.ref.key / task.key / track for root in self._oracle_roots)
-        return next((load_oracle(folder) for folder in folders if folder.is_dir()), None)
+        folders = [root / self.ref.key / task.key / track for root in self._oracle_roots]
+        found = [load_oracle(folder) for folder in folders if folder.is_dir()]
+        if len({oracle.sha256 for oracle in found}) > 1:
+            log.warning(
+                "Using your oracle in %s. It is not the committed one, so its records get their own table.",
+                folders[0],
+            )
+        return found[0] if found else None
 
     def stored_oracle(self, task: Task, track: str) -> Oracle:
         if oracle := self.find_oracle(task, track):

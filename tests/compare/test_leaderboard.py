@@ -69,9 +69,17 @@ def test_records_of_different_oracles_get_different_tables(study, cli):
     assert cli("leaderboard", model="tiny").out.count("tiny / pairs / nodes") == 2
 
 
+def test_another_benchmark_version_is_scored_afresh_and_ranked_apart(cli, monkeypatch):
+    truepatch.score(range(156), "ioi")
+    monkeypatch.setattr("truepatch.pipeline.BENCHMARK_VERSION", 2)
+    assert truepatch.score(range(156), "ioi")["benchmark_version"] == 2
+    assert cli("leaderboard", task="ioi").out.count("gpt2 / ioi / nodes") == 2
+
+
 def test_other_folders_are_read_once_and_a_broken_record_is_named(cli):
     truepatch.score(range(156), "ioi", name="mine", out="elsewhere")
     assert "mine" not in cli("leaderboard").out
+    Path("log.json").write_text("{}\n{}\n")
     assert cli("leaderboard", "elsewhere", "elsewhere", ".").out.count("mine") == 1
     (path,) = Path("elsewhere").rglob("*.json")
     path.write_text(path.read_text().replace('"seed": 0', '"seed": 1'))

@@ -69,6 +69,7 @@ def test_pairs_hands_out_explain_alone_and_overwrites_only_when_asked(cli, ioi_o
         ("run atribution-patching --task ioi", "Did you mean attribution-patching?"),
         ("run random --task capitol", "Did you mean capital?"),
         ("run random --task absent.jsonl", "absent.jsonl: cannot be read"),
+        ("run random --task ~nobody-here/x.jsonl", "x.jsonl: cannot be read"),
         ("run random --task ioi --seed -1", "The seed is -1"),
         ("run random --task ioi --track neurons", "no track 'neurons'"),
         ("run random --task ioi --out file", "cannot write here"),

@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -42,7 +44,11 @@ def test_a_record_is_reused_only_if_nothing_has_changed(study):
     assert runs_so_far() == 6
 
 
-def test_editing_an_imported_neighbour_is_a_change(study):
+@pytest.mark.parametrize("already_imported", [False, True])
+def test_editing_an_imported_neighbour_is_a_change(study, monkeypatch, already_imported):
+    if already_imported:  # as in a notebook
+        stale = SimpleNamespace(__file__=str(Path("settings.py").resolve()), VALUE=0)
+        monkeypatch.setitem(sys.modules, "settings", stale)
     path = write_method("from settings import VALUE; return Claim(subject.gates(VALUE))")
     for value in (1, 2):
         Path("settings.py").write_text(f"VALUE = {value}\n")
@@ -77,6 +83,9 @@ def test_the_method_can_reach_exactly_explain_and_nothing_of_heldout(study):
         ("return Claim()", "neither scores nor a circuit"),
         ("return Claim(torch.zeros(12, 15))", "shape (12, 15)"),
         ("return Claim(subject.gates(1) / 0 * 0)", "NaN or infinite"),
+        ("return Claim(circuit={'m0': True, 'm1': False})", "the circuit is a dict"),
+        ("return Claim(circuit=[0.10])", "0.1: a site must be named in text"),
+        ("return Claim(circuit=[], diagnostics={'top': [1, 2]})", "the diagnostic 'top' is a list"),
         ("return Claim(circuit=['a7.h7'])", "a7.h7: not among"),
         ("return Claim(subject.effect(torch.eye(3)))", "line 7: ValueError: gates have shape (3, 3)"),
     ],
@@ -88,6 +97,18 @@ def test_a_failing_method_gets_one_message_and_an_error_record(study, cli, body,
     (row,) = truepatch.leaderboard(model="tiny")
     assert row["status"] == "error"
     assert reason in row["reason"]
+
+
+def test_a_failure_neither_replaces_a_result_nor_outlives_its_repair(study):
+    truepatch.run(write_method("return 1 / 0"), **study)
+    Path("needed").touch()
+    path = write_method("open('needed').close(); return Claim(subject.gates(1))")
+    result = truepatch.run(path, **study)
+    assert [row["status"] for row in truepatch.leaderboard(model="tiny")] == ["ok"]
+    Path("needed").unlink()
+    assert truepatch.run(path, **study, force=True)["status"] == "error"
+    assert truepatch.run(path, **study) == result
+    assert [row["status"] for row in truepatch.leaderboard(model="tiny")] == ["ok"]
 
 
 def test_a_skip_is_a_record_and_no_failure(study, cli):

@@ -83,6 +83,14 @@ def test_an_edited_oracle_is_refused_until_rebuilt(study, cli, name):
     assert cli("oracle", "--force", **study).code == cli("validate", "results").code == 0
 
 
+def test_rebuilding_at_another_commit_gives_the_same_oracle(study, monkeypatch):
+    truepatch.oracle(**study, force=True)
+    before = load_oracle(oracle_folder())
+    monkeypatch.setattr("truepatch.provenance.commit", lambda: "another")
+    assert truepatch.oracle(**study, force=True)["commit"] == "another"
+    assert load_oracle(oracle_folder()).sha256 == before.sha256
+
+
 def test_a_newer_format_is_refused_by_name(study):
     path = oracle_folder() / "manifest.json"
     path.write_text(json.dumps({**json.loads(path.read_text()), "format_version": 99}))

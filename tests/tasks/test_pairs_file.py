@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import tiny
 
 from truepatch import TruepatchError
 from truepatch.tasks.catalog import find_tasks
+from truepatch.tasks.pair import Pair
 from truepatch.tasks.tokenizer import Tokenizer
 
 ROW = {"clean": "Zoë is", "corrupt": "They are", "answer": " here", "distractor": " there"}
@@ -71,6 +73,25 @@ def test_swapped_pairs_stay_in_one_half():
     splits = halves(pairs + swapped)
     assert len(splits.explain) == len(splits.heldout) == 10
     assert {pair.clean for pair in splits.explain} == {pair.corrupt for pair in splits.explain}
+
+
+def among(words):
+    return [Pair(clean=a, corrupt=b, answer=" fox", distractor=" gum") for a, b in combinations(words, 2)]
+
+
+def test_pairs_that_share_a_prompt_stay_in_one_half():
+    splits = halves([pair for start in range(0, 30, 3) for pair in among(tiny.WORDS[start : start + 3])])
+    explain, heldout = (
+        {w for p in half for w in (p.clean, p.corrupt)} for half in (splits.explain, splits.heldout)
+    )
+    assert len(explain) == len(heldout) == 15
+    assert not explain & heldout
+
+
+def test_a_file_that_cannot_be_split_by_prompt_says_so(caplog):
+    splits = halves(among(tiny.WORDS[:8]))
+    assert len(splits.explain) == len(splits.heldout) == 14
+    assert "held-out prompts occur in explain too" in caplog.text
 
 
 @pytest.mark.parametrize("pairs", [tiny.random_pairs(15), tiny.random_pairs(2) * 10])

@@ -53,7 +53,12 @@ def test_a_missing_leading_space_is_restored_and_reported(caplog, prompts):
     assert "f, line 3: a space now begins the answer" in caplog.text
 
 
-def test_digits_get_no_space():
+def test_a_number_after_a_word_gets_its_space():
+    pair = tokenize(tiny.word_tokenizer([*tiny.WORDS, "45", "12"]), answer="45", distractor="12")
+    assert (pair.answer, pair.distractor) == (" 45", " 12")
+
+
+def test_digits_that_go_on_get_no_space():
     pair = tokenize(
         tiny.word_tokenizer([*tiny.WORDS, "17", "45", "12"]), clean="ban 17", answer="45", distractor="12"
     )

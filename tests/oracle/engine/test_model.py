@@ -45,6 +45,8 @@ def test_a_missing_folder_is_refused():
 def test_names_ids_and_revisions_resolve(study, tmp_path):
     assert resolve_model("GPT2") == resolve_model("openai-community/gpt2")
     assert resolve_model("gpt2").key == "gpt2" != resolve_model("gpt2", "step1").key
+    with pytest.raises(TruepatchError, match="has no revisions"):
+        resolve_model("tiny", "step1")
     before = resolve_model("tiny")
     with (tmp_path / "tiny" / "model.safetensors").open("ab") as weights:
         weights.write(b" ")
