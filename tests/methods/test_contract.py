@@ -17,7 +17,7 @@ NEVER_RUN_THE_MODEL = {"random", "layer-prior", "whole-state"}
 @pytest.mark.parametrize("family", ["gpt2", "neox", "llama", "qwen2"])
 def test_gives_a_finite_repeatable_claim_and_is_charged_for_it(tiny_model, file, family):
     model = tiny_model(family)
-    pairs = model.tokenizer.tokenize_all(tiny.random_pairs(4))
+    pairs = tiny.pairs_with_a_gap(model, 4)
     first, second = (execute(file, file.method.defaults, model, pairs, (), seed=3) for _ in range(2))
     assert first.status == "ok", first.reason
     np.testing.assert_equal([vars(claim) for claim in first.claims], [vars(claim) for claim in second.claims])

@@ -18,7 +18,7 @@ CLOSE = {"atol": 1e-4, "rtol": 1e-3, "check_dtype": False}
 def subject_of(tiny_model):
     def make(family="gpt2", seed=0):
         model = tiny_model(family)
-        pairs = model.tokenizer.tokenize_all(tiny.random_pairs(5))
+        pairs = tiny.pairs_with_a_gap(model, 5)
         return Subject(model, pairs[:3], pairs[3:], np.random.default_rng(seed))
 
     return make

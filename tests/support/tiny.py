@@ -2,12 +2,14 @@
 
 import json
 import random
+from dataclasses import replace
 
 import torch
 import transformers
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
 from truepatch.oracle.engine.model import wrap_bridge
+from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.models import ModelRef
 from truepatch.tasks.pair import Pair
 
@@ -71,6 +73,16 @@ def random_pairs(count, seed=0):
         )
         pairs.append(Pair(clean=clean, corrupt=corrupt, answer=f" {answer}", distractor=f" {distractor}"))
     return pairs
+
+
+def pairs_with_a_gap(model, count):
+    """Tokenised, each turned so that clean beats corrupt: a random model's gaps would cancel."""
+    pairs = random_pairs(count)
+    unpatched = Patcher(model, model.tokenizer.tokenize_all(pairs)).unpatched()
+    return model.tokenizer.tokenize_all(
+        pair if is_right else replace(pair, answer=pair.distractor, distractor=pair.answer)
+        for pair, is_right in zip(pairs, unpatched.clean > unpatched.corrupt, strict=True)
+    )
 
 
 def write_pairs(path, pairs):
