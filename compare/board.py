@@ -51,6 +51,7 @@ def _row(records: Sequence[Record], committed: set[str]) -> Row:
         "model": first["model"]["name"],
         "revision": first["model"]["revision"],
         "task": first["task"]["name"],
+        "task_kind": first["task"]["kind"],
         "track": first["track"],
         "oracle": first["oracle"]["sha256"],
         "explain_pairs": first["oracle"]["explain_pairs"],

@@ -40,7 +40,7 @@ def tables(rows: Sequence[Row]) -> Iterator[Table]:
         own = list(group)
         first = own[0]
         yield Table(
-            title=printable(f"{first['model']} / {first['task']} / {first['track']}"),
+            title=title(first["model"], first["task"], first["task_kind"], first["track"]),
             subtitle=(
                 f"{first['explain_pairs']} explain and {first['heldout_pairs']} held-out pairs, "
                 f"oracle {first['oracle'][:8]}, benchmark version {first['benchmark_version']}"
@@ -49,6 +49,12 @@ def tables(rows: Sequence[Row]) -> Iterator[Table]:
             sections=[list(part) for _, part in groupby(own, key=section)],
             notes=[printable(note) for row in own for note in _notes(row)],
         )
+
+
+def title(model: str, task: str, kind: str, track: str) -> str:
+    """Tasks made from templates share their names, so the title says whose word lists they have."""
+    marked = task if kind in ("built-in", "file") else f"{task} ({kind})"
+    return printable(f"{model} / {marked} / {track}")
 
 
 def printable(text: str) -> str:

@@ -24,7 +24,7 @@ from truepatch.oracle.engine.patcher import Measurement, Patcher
 from truepatch.oracle.models import resolve_model
 from truepatch.repro.measuring import matrix_product_peak, peak_memory_gb, timed
 from truepatch.tasks import ioi
-from truepatch.tasks.catalog import find_tasks
+from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.pair import TokenizedPair
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ def benchmark(task: str | PathLike[str] | None, model_name: str, quick: bool) ->
 
 
 def _pairs(model: Model, task: str | PathLike[str] | None) -> list[TokenizedPair]:
-    given = ioi.sample(model.tokenizer, _PAIRS) if task is None else find_tasks(task)[0].pairs
+    given = ioi.sample(model.tokenizer, _PAIRS) if task is None else Catalog().find(task)[0].pairs
     pairs = model.tokenizer.tokenize_all(given)
     if not pairs or any(len(pair.clean_ids) != len(pair.corrupt_ids) for pair in pairs):
         raise TruepatchError(

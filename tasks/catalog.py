@@ -3,13 +3,13 @@
 import difflib
 from os import PathLike
 
-from truepatch.errors import TruepatchError, shorten
-from truepatch.tasks import capital, ioi
+from truepatch.errors import TruepatchError, name_some, shorten
+from truepatch.tasks import capital, causalgym, ioi
 from truepatch.tasks.pairs_file import task_from_file
 from truepatch.tasks.task import Task
 from truepatch.userfiles import user_path
 
-BUILT_IN = {
+CORE = {
     name: Task(name, name, "built-in", description, draw)
     for name, description, draw in (
         ("ioi", "indirect object identification; the corrupt prompt flips S2", ioi.draw_flipped),
@@ -17,22 +17,38 @@ BUILT_IN = {
         ("capital", "country → capital; the corrupt prompt has another country", capital.draw),
     )
 }
-GROUPS = {"core": ("ioi", "ioi-abc", "capital")}
 
 
-def is_group(task: str | PathLike[str]) -> bool:
-    return task in GROUPS
+class Catalog:
+    """The built-in tasks and their groups; or, given `templates`, only that file's."""
 
+    def __init__(self, templates: str | PathLike[str] | None = None) -> None:
+        self._templates = templates
+        constructions = (
+            causalgym.built_in_tasks() if templates is None else causalgym.template_tasks(templates)
+        )
+        self.tasks = CORE | constructions if templates is None else constructions
+        self.groups = ({"core": tuple(CORE)} if templates is None else {}) | causalgym.groups(constructions)
 
-def find_tasks(task: str | PathLike[str]) -> list[Task]:
-    """A built-in task, the members of a group, or a file. Write `./ioi` for a file of that name."""
-    if isinstance(task, str) and (task in GROUPS or task in BUILT_IN):
-        return [BUILT_IN[name] for name in GROUPS.get(task, (task,))]
-    path = user_path(task)
-    if path.suffix or str(task) != path.name or path.exists():
-        return [task_from_file(path)]
-    close = difflib.get_close_matches(str(task).lower(), [*BUILT_IN, *GROUPS], n=1)
-    raise TruepatchError(
-        f"There is no task or file {shorten(str(task))!r}. "
-        + (f"Did you mean {close[0]}?" if close else "See `truepatch list tasks`.")
-    )
+    def is_group(self, task: str | PathLike[str]) -> bool:
+        return task in self.groups and task not in self.tasks
+
+    def find(self, task: str | PathLike[str]) -> list[Task]:
+        """One task, the members of a group, or a file of pairs. Write `./ioi` for a file of that name."""
+        if task in self.tasks:
+            return [self.tasks[str(task)]]
+        if task in self.groups:
+            return [self.tasks[name] for name in self.groups[str(task)]]
+        if self._templates is not None:
+            raise TruepatchError(
+                f"{self._templates}: has no task {shorten(str(task))!r}. Choose from "
+                f"{name_some([*self.groups, *self.tasks])}, or leave out --templates."
+            )
+        path = user_path(task)
+        if path.suffix or str(task) != path.name or path.exists():
+            return [task_from_file(path)]
+        close = difflib.get_close_matches(str(task).lower(), [*self.tasks, *self.groups], n=1)
+        raise TruepatchError(
+            f"There is no task or file {shorten(str(task))!r}. "
+            + (f"Did you mean {close[0]}?" if close else "See `truepatch list tasks`.")
+        )

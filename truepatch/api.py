@@ -20,7 +20,7 @@ from truepatch.oracle.scores_file import read_claim
 from truepatch.oracle.sites import require_track
 from truepatch.pipeline import run_method, score_claim
 from truepatch.storage import json_bytes, write_atomically
-from truepatch.tasks.catalog import find_tasks, is_group
+from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.task import Task
 from truepatch.userfiles import user_path
 from truepatch.validation import validate_paths
@@ -44,6 +44,7 @@ def patch(
     task: PathOrName,
     *,
     sites: str | Sequence[str] | None = None,
+    templates: PathOrName | None = None,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
@@ -75,12 +76,13 @@ def patch(
             **exact_effects(workspace.model, chosen, sites),
         }
 
-    return _for_each(task, patch_one)
+    return _for_each(task, templates, patch_one)
 
 
 def pairs(
     task: PathOrName,
     *,
+    templates: PathOrName | None = None,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
@@ -101,12 +103,13 @@ def pairs(
         log.info("Wrote %s", path)
         return dict(json.loads(content))
 
-    return _for_each(task, write)
+    return _for_each(task, templates, write)
 
 
 def oracle(
     task: PathOrName,
     *,
+    templates: PathOrName | None = None,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
@@ -123,7 +126,7 @@ def oracle(
             return stored.manifest
         return workspace.build_oracle(one, track).manifest
 
-    return _for_each(task, build)
+    return _for_each(task, templates, build)
 
 
 def run(
@@ -132,6 +135,7 @@ def run(
     *,
     params: Mapping[str, Any] | None = None,
     seed: int = 0,
+    templates: PathOrName | None = None,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str | None = None,
@@ -154,7 +158,9 @@ def run(
         )
     workspace = Workspace(model, revision, out, device)
     return _for_each(
-        task, lambda one: run_method(workspace, file, one, chosen_track, params or {}, int(seed), force)
+        task,
+        templates,
+        lambda one: run_method(workspace, file, one, chosen_track, params or {}, int(seed), force),
     )
 
 
@@ -163,6 +169,7 @@ def score(
     task: PathOrName,
     *,
     name: str | None = None,
+    templates: PathOrName | None = None,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
@@ -180,7 +187,9 @@ def score(
             "scores",
             name or "scores",
         )
-    return _for_each(task, lambda one: score_claim(workspace, claim, source, name, one, track, force))
+    return _for_each(
+        task, templates, lambda one: score_claim(workspace, claim, source, name, one, track, force)
+    )
 
 
 def leaderboard(
@@ -195,7 +204,7 @@ def leaderboard(
     rows = board([*([own] if own.is_dir() else []), *(user_path(folder) for folder in folders)])
     if task is not None:
         is_recorded = any(row["task"] == task for row in rows)
-        wanted = [task] if is_recorded else [one.name for one in find_tasks(task)]
+        wanted = [task] if is_recorded else [one.name for one in Catalog().find(task)]
         rows = [row for row in rows if row["task"] in wanted]
     if model is not None:
         model_name = resolve_model(str(model)).name
@@ -211,6 +220,9 @@ def validate(*paths: PathOrName) -> builtins.list[dict[str, Any]]:
     return validate_paths([user_path(path) for path in paths])
 
 
-def _for_each(task: PathOrName, action: Callable[[Task], dict[str, Any]]) -> Any:
-    results = [action(one) for one in find_tasks(task)]
-    return results if is_group(task) else results[0]
+def _for_each(
+    task: PathOrName, templates: PathOrName | None, action: Callable[[Task], dict[str, Any]]
+) -> Any:
+    catalog = Catalog(templates)
+    results = [action(one) for one in catalog.find(task)]
+    return results if catalog.is_group(task) else results[0]

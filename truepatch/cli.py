@@ -21,6 +21,9 @@ app.add_typer(repro_app, name="repro")
 Task = Annotated[
     str, typer.Option(help="A built-in task, a group such as core, or a JSON Lines file of pairs.")
 ]
+Templates = Annotated[
+    str | None, typer.Option(help="CausalGym templates to take --task from: a JSON file, or official.")
+]
 Model = Annotated[str, typer.Option(help="A short name, a hub id or a folder.")]
 Revision = Annotated[str | None, typer.Option(help="A commit, branch or training checkpoint of the model.")]
 Track = Annotated[str, typer.Option(help="The set of sites.")]
@@ -57,6 +60,7 @@ def list_(
 def patch(
     task: Task,
     sites: Annotated[str | None, typer.Option(help="Only these, alone and together: a9.h9,m0.")] = None,
+    templates: Templates = None,
     model: Model = "gpt2",
     revision: Revision = None,
     track: Track = "nodes",
@@ -66,7 +70,14 @@ def patch(
 ) -> None:
     """Print exact patching effects."""
     result = truepatch.patch(
-        task, sites=sites, model=model, revision=revision, track=track, device=device, out=out
+        task,
+        sites=sites,
+        templates=templates,
+        model=model,
+        revision=revision,
+        track=track,
+        device=device,
+        out=out,
     )
     _show(result, "effects", as_json)
 
@@ -74,6 +85,7 @@ def patch(
 @app.command()
 def pairs(
     task: Task,
+    templates: Templates = None,
     model: Model = "gpt2",
     revision: Revision = None,
     track: Track = "nodes",
@@ -83,7 +95,9 @@ def pairs(
 ) -> None:
     """Write the pairs and sites for a method that runs elsewhere."""
     _show(
-        truepatch.pairs(task, model=model, revision=revision, track=track, out=out, force=force),
+        truepatch.pairs(
+            task, templates=templates, model=model, revision=revision, track=track, out=out, force=force
+        ),
         "handouts",
         as_json,
     )
@@ -92,6 +106,7 @@ def pairs(
 @app.command()
 def oracle(
     task: Task,
+    templates: Templates = None,
     model: Model = "gpt2",
     revision: Revision = None,
     track: Track = "nodes",
@@ -104,7 +119,14 @@ def oracle(
     from truepatch import api
 
     result = api.oracle(
-        task, model=model, revision=revision, track=track, device=device, out=out, force=force
+        task,
+        templates=templates,
+        model=model,
+        revision=revision,
+        track=track,
+        device=device,
+        out=out,
+        force=force,
     )
     _show(result, "manifests", as_json)
 
@@ -117,6 +139,7 @@ def run(
         list[str] | None, typer.Option(help="A parameter as key=value. May be repeated.")
     ] = None,
     seed: Annotated[int, typer.Option(help="Seeds the method, not the task.")] = 0,
+    templates: Templates = None,
     model: Model = "gpt2",
     revision: Revision = None,
     track: Annotated[
@@ -134,6 +157,7 @@ def run(
         task,
         params=params,
         seed=seed,
+        templates=templates,
         model=model,
         revision=revision,
         track=track,
@@ -152,6 +176,7 @@ def score(
     file: Annotated[str, typer.Argument(help='JSON such as {"a9.h9": 0.4, ...}, or CSV site,score.')],
     task: Task,
     name: Annotated[str | None, typer.Option(help="The method's name; by default the file's.")] = None,
+    templates: Templates = None,
     model: Model = "gpt2",
     revision: Revision = None,
     track: Track = "nodes",
@@ -161,7 +186,15 @@ def score(
 ) -> None:
     """Score a file against a stored oracle, with no model."""
     result = truepatch.score(
-        file, task, name=name, model=model, revision=revision, track=track, out=out, force=force
+        file,
+        task,
+        name=name,
+        templates=templates,
+        model=model,
+        revision=revision,
+        track=track,
+        out=out,
+        force=force,
     )
     _show(result, "records", as_json)
 

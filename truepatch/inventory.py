@@ -6,20 +6,22 @@ from typing import Any
 from truepatch.methods._discovery import built_in_methods
 from truepatch.oracle.models import PINNED
 from truepatch.oracle.store import COMMITTED
-from truepatch.tasks.catalog import BUILT_IN, GROUPS
+from truepatch.tasks.catalog import Catalog
 
 Listing = list[dict[str, Any]]
 
 
 def _tasks() -> Listing:
+    catalog = Catalog()
     return [
         {
             "name": task.name,
-            "groups": [group for group, members in GROUPS.items() if task.name in members],
+            "kind": task.kind,
+            "groups": [group for group, members in catalog.groups.items() if task.name in members],
             "oracles": sorted(f"{path.parts[-3]}/{path.name}" for path in COMMITTED.glob(f"*/{task.key}/*")),
             "description": task.description,
         }
-        for task in BUILT_IN.values()
+        for task in catalog.tasks.values()
     ]
 
 

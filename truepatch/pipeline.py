@@ -46,7 +46,7 @@ def run_method(
         "parameters": chosen,
         "source_sha256": file.source_sha256,
     }
-    oracle = workspace.find_oracle(task, track) or workspace.build_oracle(task, track)
+    oracle = workspace.find_or_build_oracle(task, track)
     folder, setting = workspace.folder("records", task, track), _setting(method, seed, "harness", oracle)
     if not force and (record := _reused(folder, setting)):
         return record

@@ -5,6 +5,7 @@ from typing import Any
 
 from truepatch.compare.board import rows_of
 from truepatch.compare.formats import as_terminal
+from truepatch.compare.tables import title
 
 Json = Mapping[str, Any]
 
@@ -92,4 +93,4 @@ def benchmark(results: Sequence[Json]) -> str:
 
 
 def _title(result: Json) -> str:
-    return f"{result['model']['name']} / {result['task']['name']} / {result['track']}"
+    return title(result["model"]["name"], result["task"]["name"], result["task"]["kind"], result["track"])

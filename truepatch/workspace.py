@@ -75,8 +75,11 @@ class Workspace:
             return oracle
         raise TruepatchError(
             f"There is no {track} oracle for {self.ref.name} on {task.name}, committed or in {self.out}. "
-            "Build it with `truepatch oracle`, giving the same --task, --model and --out."
+            "Build it with `truepatch oracle`, giving the same task, model and --out."
         )
+
+    def find_or_build_oracle(self, task: Task, track: str) -> Oracle:
+        return self.find_oracle(task, track) or self.build_oracle(task, track)
 
     def build_oracle(self, task: Task, track: str) -> Oracle:
         require_track(track)

@@ -16,9 +16,7 @@ from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.models import resolve_model
 from truepatch.records.store import COMMITTED, read_records
 from truepatch.repro.rescoring import rescore
-from truepatch.tasks.catalog import BUILT_IN, GROUPS
-
-CORE = GROUPS["core"]
+from truepatch.tasks.catalog import CORE, Catalog
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +53,16 @@ def test_the_controls_are_in_place(task):
     assert rows["whole-state"]["sufficiency"]["value"] == 1
 
 
+@pytest.mark.real_model
+def test_the_causalgym_oracles_are_what_the_code_and_the_model_give():
+    pythia = load_model(resolve_model("pythia-70m"))
+    for task in Catalog().find("causalgym"):
+        oracle = store.load_oracle(store.COMMITTED / "pythia-70m" / task.key / "nodes")
+        assert draw_splits(pythia, task).sha256 == oracle.manifest["task"]["sha256"]
+        measured = Patcher(pythia, oracle.splits.explain[:2]).measure(torch.eye(54)[[8, 30]])
+        np.testing.assert_allclose(measured.patched, oracle.explain.patched[[8, 30], :2], atol=5e-3)
+
+
 def test_capital_has_sixty_countries():
     splits = store.load_oracle(store.COMMITTED / "gpt2/capital/nodes").splits
     assert (
@@ -67,7 +75,7 @@ def test_capital_has_sixty_countries():
 @pytest.mark.parametrize("task", CORE)
 def test_the_oracle_is_what_the_code_and_the_model_give(gpt2, task):
     oracle = store.load_oracle(store.COMMITTED / "gpt2" / task / "nodes")
-    assert draw_splits(gpt2, BUILT_IN[task]).sha256 == oracle.manifest["task"]["sha256"]
+    assert draw_splits(gpt2, CORE[task]).sha256 == oracle.manifest["task"]["sha256"]
     sites, columns = [12, 65, 137], [0, 40]
     gates = torch.vstack([torch.eye(156)[sites], torch.from_numpy(oracle.bank[:2])])
     on_hooks = Patcher(dataclasses.replace(gpt2, weights=None), [oracle.splits.heldout[i] for i in columns])

@@ -8,7 +8,7 @@ import tiny
 
 from truepatch import TruepatchError
 from truepatch.tasks import capital, ioi
-from truepatch.tasks.catalog import BUILT_IN
+from truepatch.tasks.catalog import CORE
 from truepatch.tasks.tokenizer import Tokenizer
 
 TEXT = [*ioi.TEMPLATES, *ioi.NAMES, *ioi.PLACES, *ioi.THINGS, *capital.PHRASINGS, *capital.CAPITALS]
@@ -25,7 +25,7 @@ def draw(name, failing_percent=0, corrupt=-1.0):
     def metrics(pairs):
         return [-1.0 if fails(pair, failing_percent) else 1.0 for pair in pairs], [corrupt] * len(pairs)
 
-    return BUILT_IN[name].draw(TOKENIZER, metrics)
+    return CORE[name].draw(TOKENIZER, metrics)
 
 
 def region_text(pair, name, run):
@@ -33,7 +33,7 @@ def region_text(pair, name, run):
     return "".join(getattr(pair, f"{run}_tokens")[start:end])
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", CORE)
 def test_splits_are_seeded_full_filtered_and_share_no_prompt(name):
     splits = draw(name, failing_percent=15)
     assert splits.sha256 == draw(name, failing_percent=15).sha256 != draw(name).sha256
@@ -45,7 +45,7 @@ def test_splits_are_seeded_full_filtered_and_share_no_prompt(name):
     assert not any(first & second for first, second in combinations(prompts, 2))
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", CORE)
 def test_a_model_at_chance_is_told_that_it_cannot_do_the_task(name):
     with pytest.raises(TruepatchError, match=f"cannot do {name}"):
         draw(name, failing_percent=55)

@@ -7,7 +7,7 @@ import pytest
 import tiny
 
 from truepatch import TruepatchError
-from truepatch.tasks.catalog import find_tasks
+from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.pair import Pair
 from truepatch.tasks.tokenizer import Tokenizer
 
@@ -17,7 +17,7 @@ LINE = json.dumps(ROW, ensure_ascii=False)
 
 def task(content):
     Path("my pairs.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return find_tasks("my pairs.jsonl")[0]
+    return Catalog().find("my pairs.jsonl")[0]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,7 @@ def test_a_bad_file_gets_its_line_and_cause(content, message):
 
 
 def halves(pairs):
-    (from_file,) = find_tasks(tiny.write_pairs(Path("pairs.jsonl"), pairs))
+    (from_file,) = Catalog().find(tiny.write_pairs(Path("pairs.jsonl"), pairs))
     return from_file.draw(Tokenizer(tiny.word_tokenizer(), 64), None)
 
 
