@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
 
-from truepatch.errors import TruepatchError, shorten
+from truepatch.errors import TruepatchError, quote
 from truepatch.oracle.claim import Claim
 
 if TYPE_CHECKING:
@@ -41,13 +41,13 @@ class Method:
             key = spelling.replace("-", "_")
             if key not in chosen:
                 known = f"Choose from: {', '.join(chosen)}." if chosen else "It takes none."
-                raise TruepatchError(f"{self.name} has no parameter {shorten(spelling)!r}. {known}")
+                raise TruepatchError(f"{self.name} has no parameter {quote(spelling)}. {known}")
             kind = type(self.defaults[key])
             try:
                 chosen[key] = _convert(str(value), kind)
             except (KeyError, ValueError):
                 raise TruepatchError(
-                    f"The parameter {key} of {self.name} is {shorten(str(value))!r}. Give {_EXPECTED[kind]}."
+                    f"The parameter {key} of {self.name} is {quote(str(value))}. Give {_EXPECTED[kind]}."
                 ) from None
         return chosen
 
@@ -81,7 +81,7 @@ def method(
 
 def checked_name(name: str) -> str:
     if not name.strip() or len(name) > 80 or not name.isprintable():
-        raise TruepatchError(f"{shorten(name)!r} cannot name a method. Use 1 to 80 printable characters.")
+        raise TruepatchError(f"{quote(name)} cannot name a method. Use 1 to 80 printable characters.")
     return name.strip()
 
 

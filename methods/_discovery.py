@@ -12,7 +12,7 @@ from os import PathLike
 from pathlib import Path
 from types import ModuleType
 
-from truepatch.errors import TruepatchError, shorten
+from truepatch.errors import TruepatchError, quote, shorten
 from truepatch.methods._definition import Method
 from truepatch.storage import json_hash
 from truepatch.userfiles import read_text, user_path
@@ -49,7 +49,7 @@ def find_method(method: str | PathLike[str]) -> MethodFile:
             return file
     close = difflib.get_close_matches(wanted, known, n=1)
     raise TruepatchError(
-        f"There is no method {shorten(wanted)!r}. "
+        f"There is no method {quote(wanted)}. "
         + (f"Did you mean {close[0]}?" if close else "See `truepatch list methods`, or give a .py file.")
     )
 

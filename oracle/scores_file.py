@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from truepatch.errors import TruepatchError, name_some, shorten
+from truepatch.errors import TruepatchError, name_some, quote, shorten
 from truepatch.oracle.claim import Claim
 from truepatch.oracle.models import pinned_name
 from truepatch.oracle.sites import is_site_name
@@ -131,7 +131,7 @@ def _numbers(cells: dict[str, tuple[int, str]], path: Path) -> dict[str, float]:
     for site, (line, text) in cells.items():
         if not _NUMBER.fullmatch(text):
             raise TruepatchError(
-                f"{path}, line {line}: the score of {shorten(site)!r} is {shorten(text)!r}, not a number. "
+                f"{path}, line {line}: the score of {quote(site)} is {quote(text)}, not a number. "
                 "Write it like -0.25 or 1e-3, or remove a row that is not a site's."
             )
     with_comma = [(line, text) for line, text in cells.values() if "," in text]

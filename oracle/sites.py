@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from truepatch.errors import TruepatchError, shorten
+from truepatch.errors import TruepatchError, quote
 
 TRACKS = ("nodes",)
 
@@ -44,4 +44,4 @@ def is_site_name(spelling: str) -> bool:
 
 def require_track(track: str) -> None:
     if track not in TRACKS:
-        raise TruepatchError(f"There is no track {shorten(track)!r}. Choose from: {', '.join(TRACKS)}.")
+        raise TruepatchError(f"There is no track {quote(track)}. Choose from: {', '.join(TRACKS)}.")

@@ -3,7 +3,7 @@
 import difflib
 from os import PathLike
 
-from truepatch.errors import TruepatchError, name_some, shorten
+from truepatch.errors import TruepatchError, name_some, quote
 from truepatch.tasks import capital, causalgym, ioi
 from truepatch.tasks.pairs_file import task_from_file
 from truepatch.tasks.task import Task
@@ -41,7 +41,7 @@ class Catalog:
             return [self.tasks[name] for name in self.groups[str(task)]]
         if self._templates is not None:
             raise TruepatchError(
-                f"{self._templates}: has no task {shorten(str(task))!r}. Choose from "
+                f"{self._templates}: has no task {quote(str(task))}. Choose from "
                 f"{name_some([*self.groups, *self.tasks])}, or leave out --templates."
             )
         path = user_path(task)
@@ -49,6 +49,6 @@ class Catalog:
             return [task_from_file(path)]
         close = difflib.get_close_matches(str(task).lower(), [*self.tasks, *self.groups], n=1)
         raise TruepatchError(
-            f"There is no task or file {shorten(str(task))!r}. "
+            f"There is no task or file {quote(str(task))}. "
             + (f"Did you mean {close[0]}?" if close else "See `truepatch list tasks`.")
         )

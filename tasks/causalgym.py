@@ -61,8 +61,7 @@ def template_tasks(templates: str | PathLike[str]) -> dict[str, Task]:
 
 
 def _digest(name: str, kind: str, construction: Construction) -> str:
-    # The order of the classes decides what is drawn, and json_hash would sort it away.
-    return json_hash([name, kind, list(construction.continuations), asdict(construction) | {"origin": ""}])[
+    return json_hash([name, kind, asdict(construction) | {"origin": ""}])[:8]
         :8
     ]
 

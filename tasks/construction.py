@@ -61,7 +61,7 @@ class Construction:
                 yield pair
 
     def _sample(self, rng: random.Random) -> Pair:
-        classes = rng.sample(list(self.continuations), 2)
+        classes = rng.sample(sorted(self.continuations), 2)
         # Variables with the same name before a dot take the same row of their lists.
         rows = {
             name.partition(".")[0]: rng.randrange(len(words)) for name, words in self.shared_variables.items()

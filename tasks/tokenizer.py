@@ -1,12 +1,13 @@
 """Text to tokens, the same way for every model."""
 
 import logging
+import unicodedata
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
 from typing import Any
 
-from truepatch.errors import TruepatchError, shorten
+from truepatch.errors import TruepatchError, quote
 from truepatch.tasks.alignment import align, shared_prefix
 from truepatch.tasks.pair import Pair, Region, TokenizedPair
 
@@ -38,10 +39,7 @@ class Tokenizer:
         for given in pairs:
             pair = _with_leading_spaces(given)
             tokenized.append(self.tokenize(pair))
-            if pair != given:
-                notices.setdefault("a space now begins the answer and the distractor", []).append(pair.origin)
-            if max(len(self._continuation(pair, word)) for word in (pair.answer, pair.distractor)) > 1:
-                notice = "the answer and the distractor are compared at the first token where they differ"
+            for notice in self._notices(given, pair):
                 notices.setdefault(notice, []).append(pair.origin)
         for notice, origins in notices.items():
             others = f" (and {len(origins) - 1} more)" if len(origins) > 1 else ""
@@ -53,8 +51,8 @@ class Tokenizer:
         common = shared_prefix(answer, distractor)
         if common == min(len(answer), len(distractor)):
             raise TruepatchError(
-                f"{pair.origin}: no token tells the answer {shorten(pair.answer)!r} from the distractor "
-                f"{shorten(pair.distractor)!r}. Neither may be the beginning of the other."
+                f"{pair.origin}: no token tells the answer {quote(pair.answer)} from the distractor "
+                f"{quote(pair.distractor)}. Neither may be the beginning of the other."
             )
         clean, corrupt = (self._encode(prompt) + answer[:common] for prompt in (pair.clean, pair.corrupt))
         if clean == corrupt:
@@ -76,6 +74,19 @@ class Tokenizer:
             token_regions=regions,
             alignment=align(clean, corrupt, regions),
         )
+
+    def _notices(self, given: Pair, pair: Pair) -> Iterator[str]:
+        if pair != given:
+            yield "the space between prompt and answer was put where tokenizers expect it, in the answer"
+        if max(len(self._continuation(pair, word)) for word in (pair.answer, pair.distractor)) > 1:
+            yield "the answer and the distractor are compared at the first token where they differ"
+        text = "\n".join((pair.clean, pair.corrupt, pair.answer, pair.distractor))
+        if odd := next((c for c in text if not c.isprintable() and c not in "\n\t"), None):
+            yield f"the invisible character U+{ord(odd):04X} is kept, and changes the tokens"
+        if not unicodedata.is_normalized("NFC", text):
+            yield "accents are separate characters here (not NFC); they are kept, and change the tokens"
+        if pair.clean.startswith(" ") != pair.corrupt.startswith(" "):
+            yield "only one of the prompts begins with a space; it is kept, and changes the tokens"
 
     def _encode(self, prompt: str) -> list[int]:
         """Token ids that begin with exactly one BOS."""

@@ -11,7 +11,7 @@ from os import PathLike
 from typing import Any
 
 from truepatch.compare.board import Row, board
-from truepatch.errors import TruepatchError, shorten
+from truepatch.errors import TruepatchError, quote
 from truepatch.inventory import LISTINGS
 from truepatch.methods._discovery import find_method
 from truepatch.oracle.claim import Claim
@@ -36,7 +36,7 @@ _MAX_SEED = 2**32 - 1
 def list(what: str = "tasks") -> builtins.list[dict[str, Any]]:
     """The built-in "tasks", "methods" or "models"."""
     if what not in LISTINGS:
-        raise TruepatchError(f"Cannot list {shorten(what)!r}. Choose from: {', '.join(LISTINGS)}.")
+        raise TruepatchError(f"Cannot list {quote(what)}. Choose from: {', '.join(LISTINGS)}.")
     return LISTINGS[what]()
 
 

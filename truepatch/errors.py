@@ -13,7 +13,13 @@ def name_some(names: Sequence[str], most: int = 8) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
+def quote(text: str, most: int = 60) -> str:
+    """A user's text for a message: in quotes, on one line, and cut after `most` characters."""
+    return repr(text if len(text) <= most else text[:most] + "…")
+
+
 def shorten(text: str, most: int = 60) -> str:
-    """A user's text for a message: on one line, and not much longer than `most` characters."""
-    cut = text if len(text) <= most else text[:most] + "…"
-    return cut if cut.isprintable() else repr(cut)
+    """Like `quote`, but with no quotes around text that is plain and short."""
+    if not text.isprintable():
+        return quote(text, most)
+    return text if len(text) <= most else text[:most] + "…"

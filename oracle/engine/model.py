@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from truepatch.errors import TruepatchError, shorten
+from truepatch.errors import TruepatchError, quote, shorten
 from truepatch.oracle.engine.cost import PassCounter
 from truepatch.oracle.engine.hooks import head_hook, mlp_hook
 from truepatch.oracle.engine.tuned import last_logits
@@ -118,6 +118,6 @@ def _require_device(device: str) -> None:
     kind, _, index = device.partition(":")
     counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
     if kind not in counts or not (index or "0").isdecimal():
-        raise TruepatchError(f"There is no device {shorten(device)!r}. Choose cpu, cuda or mps.")
+        raise TruepatchError(f"There is no device {quote(device)}. Choose cpu, cuda or mps.")
     if int(index or 0) >= counts[kind]:
         raise TruepatchError(f"torch finds no {device} device on this machine. Use --device cpu.")

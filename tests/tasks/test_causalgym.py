@@ -92,7 +92,9 @@ def test_the_format_is_read_as_the_reference_defines_it():
 
 
 def test_word_lists_decide_the_oracle_and_layout_does_not():
-    assert own_task().key == own_task(encoding="utf-16", source="a note").key
+    plain = own_task()
+    resaved = own_task(encoding="utf-16", source="a note", labels=dict(reversed(ENTRY["labels"].items())))
+    assert (plain.key, plain.draw(TOKENIZER, None)) == (resaved.key, resaved.draw(TOKENIZER, None))
     assert own_task().key != own_task(labels={"long": ["fox"], "short": ["gum"]}).key
     same_name = Catalog(templates("agr_gender")).find("agr_gender")[0]
     assert same_name.key != Catalog().find("agr_gender")[0].key

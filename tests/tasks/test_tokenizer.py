@@ -50,7 +50,23 @@ def test_eos_stands_in_for_a_missing_bos():
 @pytest.mark.parametrize("prompts", [{}, {"clean": "ban cet ", "corrupt": "ban dip "}])
 def test_a_missing_leading_space_is_restored_and_reported(caplog, prompts):
     assert ids(tokenize(answer="fox", distractor="gum", **prompts)) == ids(tokenize())
-    assert "f, line 3: a space now begins the answer" in caplog.text
+    assert "f, line 3: the space between prompt and answer" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("clean", "notice"),
+    [
+        ("ban\xa0cet", "U+00A0"),
+        ("ban cet\0", "U+0000"),
+        ("ban ce\u0308t", "not NFC"),
+        (" ban cet", "begins with a space"),
+    ],
+)
+def test_what_cannot_be_seen_is_kept_and_reported(caplog, clean, notice):
+    tokenize()
+    assert not caplog.text
+    assert tokenize(clean=clean).clean == clean
+    assert notice in caplog.text
 
 
 def test_a_number_after_a_word_gets_its_space():
