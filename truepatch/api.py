@@ -73,6 +73,8 @@ def patch(
         return {
             "model": workspace.ref.name,
             "task": one.name,
+            "task_kind": one.kind,
+            "track": track,
             **exact_effects(workspace.model, chosen, sites),
         }
 
@@ -182,11 +184,8 @@ def score(
         path = user_path(scores)
         claim, source, name = read_claim(path, workspace.ref.name), str(path), name or path.stem
     else:
-        claim, source, name = (
-            scores if isinstance(scores, Claim) else Claim(scores),
-            "scores",
-            name or "scores",
-        )
+        claim = scores if isinstance(scores, Claim) else Claim(scores)
+        source, name = "scores", name or "scores"
     return _for_each(
         task, templates, lambda one: score_claim(workspace, claim, source, name, one, track, force)
     )

@@ -24,8 +24,9 @@ def listing(entries: Sequence[Json]) -> str:
 def effects(results: Sequence[Json]) -> str:
     lines = []
     for result in results:
+        heading = title(result["model"], result["task"], result["task_kind"], result["track"])
         lines.append(
-            f"{result['model']} / {result['task']}: {result['pairs']} pairs, logit difference "
+            f"{heading}: {result['pairs']} pairs, logit difference "
             f"{result['clean']:.3f} on clean and {result['corrupt']:.3f} on corrupt"
         )
         ranked = sorted(result["effects"].items(), key=lambda item: -abs(item[1]))
