@@ -62,8 +62,6 @@ def template_tasks(templates: str | PathLike[str]) -> dict[str, Task]:
 
 def _digest(name: str, kind: str, construction: Construction) -> str:
     return json_hash([name, kind, asdict(construction) | {"origin": ""}])[:8]
-        :8
-    ]
 
 
 def _official_file() -> Path:
