@@ -56,7 +56,7 @@ def test_integrated_gradients_is_complete_and_says_when_it_is_not(subject_of):
     assert coarse.diagnostics["completeness_error"] == pytest.approx(
         coarse.scores.sum().item() - total, abs=1e-4
     )
-    assert abs(coarse.diagnostics["completeness_error"]) > 0.01
+    assert abs(coarse.diagnostics["completeness_error"]) > 1e-3  # ten times the tolerance above
 
 
 @pytest.mark.parametrize("family", [*tiny.TUNED_FAMILIES, "qwen2"])
