@@ -1,6 +1,7 @@
 """Scoring the committed records again, from their raw claims and with no model."""
 
 import math
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,11 @@ _TOLERANCE = 1e-5
 
 def check_committed() -> list[dict[str, Any]]:
     reports = validate_paths([oracle_store.COMMITTED])
+    load_once = cache(oracle_store.load_oracle)
     for path in record_store.json_files(record_store.COMMITTED):
         folder = oracle_store.COMMITTED / path.parent.relative_to(record_store.COMMITTED)
         try:
-            rescore(path, oracle_store.load_oracle(folder))
+            rescore(path, load_once(folder))
             reports.append({"path": str(path), "valid": True, "error": None})
         except TruepatchError as error:
             reports.append({"path": str(path), "valid": False, "error": str(error)})

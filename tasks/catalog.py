@@ -24,11 +24,13 @@ class Catalog:
 
     def __init__(self, templates: str | PathLike[str] | None = None) -> None:
         self._templates = templates
-        constructions = (
-            causalgym.built_in_tasks() if templates is None else causalgym.template_tasks(templates)
-        )
-        self.tasks = CORE | constructions if templates is None else constructions
-        self.groups = ({"core": tuple(CORE)} if templates is None else {}) | causalgym.groups(constructions)
+        if templates is None:
+            constructions = causalgym.built_in_tasks()
+            self.tasks = CORE | constructions
+            self.groups = {"core": tuple(CORE)} | causalgym.groups(constructions)
+        else:
+            self.tasks = causalgym.template_tasks(templates)
+            self.groups = causalgym.groups(self.tasks)
 
     def is_group(self, task: str | PathLike[str]) -> bool:
         return task in self.groups and task not in self.tasks
