@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint data hashes
+.PHONY: demo test lint data golden hashes
 
 demo: $(INSTALLED)
 	$(BIN)/truepatch run attribution-patching --task ioi --force
@@ -22,6 +22,10 @@ lint: $(INSTALLED)
 data: $(INSTALLED)
 	$(BIN)/python -m truepatch.repro.committing
 	$(MAKE) hashes
+
+# Writes the golden claims of each method that is new or has a new version.
+golden: $(INSTALLED)
+	$(BIN)/python tests/support/golden.py
 
 hashes: $(INSTALLED)
 	$(BIN)/python -m truepatch.repro.hashes

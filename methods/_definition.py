@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from truepatch.methods._subject import Subject
 
 Parameter = bool | int | float | str
+Membership = str | tuple[str, Mapping[str, Sequence[Parameter]]]
+"""A suite's name; or that and, for some parameters, the values to run there in place of the defaults."""
 Function = Callable[..., Claim | Sequence[Claim]]
 
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
@@ -32,6 +34,8 @@ class Method:
     tracks: tuple[str, ...]
     defaults: Mapping[str, Parameter]
     checks: tuple[str, ...] = ()
+    version: int = 1
+    suites: tuple[Membership, ...] = ()
 
     def __call__(self, subject: "Subject", **parameters: Parameter) -> Any:
         return self.function(subject, **parameters)
@@ -64,6 +68,8 @@ def method(
     citation: str = "",
     tracks: Sequence[str] = ("nodes",),
     checks: Sequence[str] = (),
+    version: int = 1,
+    suites: Sequence[Membership] = (),
 ) -> Callable[[Function], Method]: ...
 def method(
     function: Function | None = None,
@@ -74,14 +80,31 @@ def method(
     citation: str = "",
     tracks: Sequence[str] = ("nodes",),
     checks: Sequence[str] = (),
+    version: int = 1,
+    suites: Sequence[Membership] = (),
 ) -> Method | Callable[[Function], Method]:
     """Mark `function(subject, **parameters) -> Claim` as a method. Its defaults are its parameters.
 
-    `checks` are comparisons with the oracle, which the harness adds to the record's diagnostics.
+    Args:
+        function: The method, if the decorator is used with no arguments.
+        name: What tables call it; by default the function's name, with hyphens.
+        family: The kind of method, by which the leaderboard can be filtered.
+        citation: The works that it comes from, with semicolons between them.
+        tracks: The tracks that it runs on. The first is its default.
+        checks: Comparisons with the oracle, which are added to the record's diagnostics: iou, precision,
+            recall, false, missed or no_effect.
+        version: A built-in method's identity, raised whenever its claims change. Any other file is known by
+            the hash of its source.
+        suites: For a built-in method, the suites in which its records are committed.
+
+    Example:
+        @truepatch.method(family="gradient", tracks=("nodes", "edges"))
+        def half_way(subject, at=0.5):
+            return truepatch.Claim(scores=subject.gradient(subject.gates(at)))
     """
 
     def define(function: Function) -> Method:
-        own_name = name or function.__name__.replace("_", "-")
+        own_name = name or default_name(function.__name__)
         own_tracks, own_checks = ((own,) if isinstance(own, str) else tuple(own) for own in (tracks, checks))
         if unknown := [check for check in own_checks if check not in CHECKS]:
             raise TruepatchError(
@@ -95,9 +118,15 @@ def method(
             own_tracks,
             _defaults(function),
             own_checks,
+            version,
+            tuple(suites),
         )
 
     return define if function is None else define(function)
+
+
+def default_name(function_name: str) -> str:
+    return function_name.replace("_", "-")
 
 
 def checked_name(name: str) -> str:

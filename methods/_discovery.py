@@ -5,16 +5,18 @@ import difflib
 import importlib
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cache
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from truepatch.errors import TruepatchError, quote, shorten
-from truepatch.methods._definition import Method
+from truepatch.methods._definition import Method, Parameter, default_name
+from truepatch.records.upgrade import method_identity
 from truepatch.storage import json_hash
 from truepatch.userfiles import read_text, user_path
 
@@ -28,7 +30,10 @@ class MethodFile:
     path: Path
     summary: str
     source_sha256: str
-    """Covers the file, and every module that it imports from its own folder or from `parts`."""
+    """For a built-in method it stands for the version. For a user's it covers the file, and every module that
+    it imports from its own folder or from `parts`."""
+    version: int | None
+    """None for a user's method."""
     neighbours: tuple[str, ...]
 
     @property
@@ -41,29 +46,59 @@ class MethodFile:
         return [self.path, *(path for name in self.neighbours for path in _files_of(name, self.path.parent))]
 
 
-def built_in_methods() -> list[MethodFile]:
-    return [load_method(path) for path in _built_in_paths()]
+@dataclass(frozen=True)
+class BuiltIn:
+    """What a built-in method's file declares. It is read and not run, so torch is not imported."""
+
+    path: Path
+    text: str
+    docstring: str
+    name: str
+    version: int
+    family: str
+    tracks: tuple[str, ...]
+    defaults: Mapping[str, Parameter]
+
+    @property
+    def identity(self) -> str:
+        return method_identity(self.name, self.version)
 
 
-def built_in_sources() -> dict[str, tuple[str, str, str]]:
-    """By source hash, each one's file, docstring and text. None is run, so torch is not imported."""
-    texts = {path.name: read_text(path) for path in _built_in_paths()}
-    return {
-        _source_hash(text, _neighbours(text, _FOLDER, {})): (
-            f"methods/{name}",
-            ast.get_docstring(ast.parse(text)) or "",
-            text,
-        )
-        for name, text in texts.items()
-    }
+@cache
+def built_ins() -> tuple[BuiltIn, ...]:
+    return tuple(map(_declared, sorted(_FOLDER.glob("[!_]*.py"))))
 
 
-def _built_in_paths() -> list[Path]:
-    return sorted(_FOLDER.glob("[!_]*.py"))
+def built_in_methods(track: str | None = None) -> list[MethodFile]:
+    """All of them, or those that have `track`."""
+    return [load_method(entry.path) for entry in built_ins() if track is None or track in entry.tracks]
 
 
-def _source_hash(source: str, neighbours: dict[str, list[str]]) -> str:
-    return json_hash([source, neighbours | _parts(source, {})])
+def _declared(path: Path) -> BuiltIn:
+    module = ast.parse(text := read_text(path))
+    ((function, decorator),) = (
+        (node, call)
+        for node in module.body
+        if isinstance(node, ast.FunctionDef)
+        for call in node.decorator_list
+        if isinstance(call, ast.Call) and ast.unparse(call.func) == "method"
+    )
+    given = {keyword.arg: keyword.value for keyword in decorator.keywords}
+
+    def literal(key: str, default: Any) -> Any:
+        return ast.literal_eval(given[key]) if key in given else default
+
+    parameters = (parameter.arg for parameter in function.args.args[1:])
+    return BuiltIn(
+        path=path,
+        text=text,
+        docstring=ast.get_docstring(module) or "",
+        name=literal("name", default_name(function.name)),
+        version=literal("version", 1),
+        family=literal("family", "custom"),
+        tracks=literal("tracks", ("nodes",)),
+        defaults=dict(zip(parameters, map(ast.literal_eval, function.args.defaults), strict=True)),
+    )
 
 
 def find_method(method: str | PathLike[str]) -> MethodFile:
@@ -71,11 +106,10 @@ def find_method(method: str | PathLike[str]) -> MethodFile:
     if path.suffix or str(method) != path.name:
         return load_method(path)
     wanted = str(method).lower().replace("_", "-")
-    known = {file.method.name: file for file in built_in_methods()}
-    for name, file in known.items():
-        if wanted in (name, file.path.stem.replace("_", "-")):
-            return file
-    close = difflib.get_close_matches(wanted, known, n=1)
+    for entry in built_ins():
+        if wanted in (entry.name, default_name(entry.path.stem)):
+            return load_method(entry.path)
+    close = difflib.get_close_matches(wanted, [entry.name for entry in built_ins()], n=1)
     raise TruepatchError(
         f"There is no method {quote(wanted)}. "
         + (f"Did you mean {close[0]}?" if close else "See `truepatch list methods`, or give a .py file.")
@@ -104,7 +138,13 @@ def load_method(path: Path) -> MethodFile:
             f"{path}: defines {len(found)} methods. Mark exactly one function with @truepatch.method."
         )
     summary = (module.__doc__ or found[0].function.__doc__ or "").strip().partition("\n")[0]
-    return MethodFile(found[0], path, summary, _source_hash(source, neighbours), tuple(neighbours))
+    # An unedited copy, such as a checkout's beside an installed wheel, is still that method.
+    is_a_copy = not neighbours and any(entry.text == source for entry in built_ins())
+    if is_a_copy or path.parent == _FOLDER:
+        identity = method_identity(found[0].name, found[0].version)
+        return MethodFile(found[0], path, summary, identity, found[0].version, ())
+    identity = json_hash([source, neighbours | _parts(source, {})])
+    return MethodFile(found[0], path, summary, identity, None, tuple(neighbours))
 
 
 @contextmanager

@@ -23,7 +23,13 @@ from truepatch.progress import progress_bar
 _LOOKAHEAD = 32
 
 
-@method(family="search", citation="Conmy et al. 2023, arXiv 2304.14997", tracks=("edges", "nodes"))
+@method(
+    family="search",
+    citation="Conmy et al. 2023, arXiv 2304.14997",
+    tracks=("edges", "nodes"),
+    version=1,
+    suites=("nodes-everywhere", "edges", ("edges-pythia", {"threshold": [0.3, 0.1, 0.03, 0.003]})),
+)
 def acdc(subject: Subject, threshold: float = 0.01, metric: str = "kl") -> Claim:
     if metric not in ("kl", "logit-diff"):
         raise ValueError("metric must be kl or logit-diff")

@@ -16,7 +16,12 @@ from truepatch.methods.parts.activity import JONAS_AND_KORDING, recording
 from truepatch.methods.parts.choices import require_positive
 
 
-@method(family="neuroscience", citation=f"Lee and Seung 1999; {JONAS_AND_KORDING}")
+@method(
+    family="neuroscience",
+    citation=f"Lee and Seung 1999; {JONAS_AND_KORDING}",
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def activity_nmf(subject: Subject, components: int = 6) -> Claim:
     require_positive(components=components)
     activity = recording(subject).of_sites

@@ -12,7 +12,12 @@ from truepatch.methods.parts.activity import recording
 from truepatch.methods.parts.choices import require_positive
 
 
-@method(family="neuroscience", citation="Cunningham and Yu 2014, doi 10.1038/nn.3776")
+@method(
+    family="neuroscience",
+    citation="Cunningham and Yu 2014, doi 10.1038/nn.3776",
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def activity_pca(subject: Subject, components: int = 6) -> Claim:
     require_positive(components=components)
     activity = recording(subject).of_sites

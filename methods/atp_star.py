@@ -13,7 +13,7 @@ from truepatch.methods._subject import model_of
 from truepatch.oracle.engine.saturation import corrected_estimates
 
 
-@method(family="gradient", citation="Kramár et al. 2024, arXiv 2403.00745")
+@method(family="gradient", citation="Kramár et al. 2024, arXiv 2403.00745", version=1, suites=("nodes",))
 def atp_star(subject: Subject, qk_fix: bool = True, grad_drop: bool = True) -> Claim:
     model = model_of(subject)
     if model.weights is None:

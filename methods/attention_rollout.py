@@ -14,7 +14,12 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.saliency import Prompts, mean_over_pairs
 
 
-@method(family="saliency", citation="Abnar and Zuidema 2020, arXiv 2005.00928")
+@method(
+    family="saliency",
+    citation="Abnar and Zuidema 2020, arXiv 2005.00928",
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def attention_rollout(subject: Subject) -> Claim:
     names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(subject.bridge.cfg.n_layers)]
 

@@ -62,7 +62,11 @@ class _Evidence:
         return np.asarray((np.mean(self.estimates, axis=0) + corrections) / (np.mean(self.gaps) or 1))
 
 
-@method(family="hybrid")
+@method(
+    family="hybrid",
+    version=1,
+    suites=("nodes", "nodes-ioi", ("nodes", {"budget": [0.05, 0.1, 0.4]}), "nodes-seeds"),
+)
 def budgeted_patching(subject: Subject, budget: float = 0.2) -> Claim:
     require_positive(budget=budget)
     # Work is about proportional to the tokens from the first difference on, and to the layers above a site.

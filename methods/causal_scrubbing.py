@@ -29,7 +29,12 @@ from truepatch.userfiles import user_path
 _BATCH = 16
 
 
-@method(family="hypothesis", citation="Chan et al. 2022, Causal Scrubbing, AI Alignment Forum")
+@method(
+    family="hypothesis",
+    citation="Chan et al. 2022, Causal Scrubbing, AI Alignment Forum",
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def causal_scrubbing(subject: Subject, hypothesis: str = "", samples: int = 1) -> Claim:
     """`hypothesis` is a file; by default that of IOI in GPT-2. Each pair is scrubbed `samples` times."""
     require_positive(samples=samples)

@@ -23,6 +23,8 @@ from truepatch.methods.parts.wiring import by_site, graph_of
     citation="Jonas and Kording 2017, doi 10.1371/journal.pcbi.1005268; Elhage et al. 2021",
     tracks=("nodes", "edges"),
     checks=("precision", "recall"),
+    version=1,
+    suites=("nodes-everywhere", "edges"),
 )
 def connectomics(subject: Subject) -> Claim:
     bridge, graph = subject.bridge, graph_of(subject)

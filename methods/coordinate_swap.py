@@ -26,9 +26,11 @@ from truepatch.tasks.regions import last_difference
     family="lens",
     citation="Gurnee et al. 2026, Verbalizable Representations Form a Global Workspace in Language Models",
     tracks=("residual",),
+    version=1,
+    suites=("residual-capital",),
 )
 def coordinate_swap(subject: Subject, lens: str = "", k: int = 25, alpha: float = 1.0) -> Claim:
-    # Importing TransformerLens takes seconds, and listing the methods loads this file.
+    # Importing TransformerLens takes seconds, and a suite loads this file before it checks the rest.
     from truepatch.methods.parts.jacobian_lens import obtain_lens
 
     if not 1 <= k <= subject.bridge.cfg.d_vocab:

@@ -18,6 +18,8 @@ from truepatch.progress import progress_bar
     family="direction",
     citation="Geiger et al. 2024, arXiv 2303.02536; Arora, Jurafsky and Potts 2024, arXiv 2402.12560",
     tracks=("residual",),
+    version=1,
+    suites=("causalgym",),
 )
 def das(
     subject: Subject, rank: int = 1, steps: int = 100, batch: int = 4, learning_rate: float = 5e-3

@@ -28,7 +28,12 @@ Runs = Mapping[str, tuple[Tensor, Tensor]]
 """At each hook, the clean value and the reference's."""
 
 
-@method(family="saliency", citation="Shrikumar, Greenside and Kundaje 2017, arXiv 1704.02685")
+@method(
+    family="saliency",
+    citation="Shrikumar, Greenside and Kundaje 2017, arXiv 1704.02685",
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def deeplift(subject: Subject) -> Claim:
     means = mean_over_pairs(subject, _contributions)
     return Claim(scores=means[:-2], diagnostics={"completeness_error": float(means[-2] / means[-1])})

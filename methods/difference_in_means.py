@@ -7,7 +7,13 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.classes import supervised
 
 
-@method(family="direction", citation="Marks and Tegmark 2023, arXiv 2310.06824", tracks=("residual",))
+@method(
+    family="direction",
+    citation="Marks and Tegmark 2023, arXiv 2310.06824",
+    tracks=("residual",),
+    version=1,
+    suites=("causalgym",),
+)
 def difference_in_means(subject: Subject) -> Claim:
     return Claim(directions=supervised(subject, lambda x, classes: x[classes].mean(0) - x[~classes].mean(0)))
 

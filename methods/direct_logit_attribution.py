@@ -16,7 +16,10 @@ from truepatch import Activations, Claim, Skip, Subject, method, run_as_script
 
 
 @method(
-    family="decomposition", citation="Elhage et al. 2021, A Mathematical Framework for Transformer Circuits"
+    family="decomposition",
+    citation="Elhage et al. 2021, A Mathematical Framework for Transformer Circuits",
+    version=1,
+    suites=("nodes-everywhere",),
 )
 def direct_logit_attribution(subject: Subject) -> Claim:
     runs = [(*_terms(subject.bridge, run), run.metric) for run in subject.activations("clean")]

@@ -13,7 +13,13 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.choices import require_positive
 
 
-@method(family="gradient", citation="Hanna, Pezzelle and Belinkov 2024, arXiv 2403.17806", tracks=("edges",))
+@method(
+    family="gradient",
+    citation="Hanna, Pezzelle and Belinkov 2024, arXiv 2403.17806",
+    tracks=("edges",),
+    version=1,
+    suites=("edges",),
+)
 def eap_ig_inputs(subject: Subject, steps: int = 5) -> Claim:
     require_positive(steps=steps)
     from_input = torch.tensor([edge.sender == "input" for edge in subject.edges])

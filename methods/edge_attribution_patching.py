@@ -10,7 +10,13 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.choices import as_run
 
 
-@method(family="gradient", citation="Syed, Rager and Conmy 2023, arXiv 2310.10348", tracks=("edges",))
+@method(
+    family="gradient",
+    citation="Syed, Rager and Conmy 2023, arXiv 2310.10348",
+    tracks=("edges",),
+    version=1,
+    suites=("edges",),
+)
 def edge_attribution_patching(subject: Subject, base: str = "corrupt") -> Claim:
     return Claim(scores=subject.attribution(at=subject.gates(0.0), base=as_run(base)))
 

@@ -8,7 +8,13 @@ This is what the edge oracle stores, so it is the positive control: F must be 1.
 from truepatch import Claim, Subject, method, run_as_script
 
 
-@method(family="intervention", citation="Mueller et al. 2025, arXiv 2504.13151", tracks=("edges",))
+@method(
+    family="intervention",
+    citation="Mueller et al. 2025, arXiv 2504.13151",
+    tracks=("edges",),
+    version=1,
+    suites=("edges-gpt2-oracle", "edges-pythia"),
+)
 def exact_edge_patching(subject: Subject) -> Claim:
     return Claim(scores=subject.effects_alone())
 

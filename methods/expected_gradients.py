@@ -15,7 +15,12 @@ from truepatch.methods.parts.conductance import trapezoid
 from truepatch.methods.parts.saliency import Prompts, mean_over_pairs
 
 
-@method(family="saliency", citation="Erion et al. 2021, arXiv 1906.10670")
+@method(
+    family="saliency",
+    citation="Erion et al. 2021, arXiv 1906.10670",
+    version=1,
+    suites=("nodes", "nodes-seeds"),
+)
 def expected_gradients(subject: Subject, samples: int = 12) -> Claim:
     require_positive(samples=samples)
     background = [ids for pair in subject.pairs for ids in (pair.clean_ids, pair.corrupt_ids)]

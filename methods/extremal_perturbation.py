@@ -25,7 +25,13 @@ _ROUNDING = 1e-3
 _TIE = 1e-2
 
 
-@method(family="perturbation", citation="Fong, Patrick and Vedaldi 2019, arXiv 1910.08485", checks=("iou",))
+@method(
+    family="perturbation",
+    citation="Fong, Patrick and Vedaldi 2019, arXiv 1910.08485",
+    checks=("iou",),
+    version=1,
+    suites=("nodes",),
+)
 def extremal_perturbation(subject: Subject, steps: int = 96, learning_rate: float = 0.05) -> Claim:
     require_positive(steps=steps, learning_rate=learning_rate)
     n_sites, n_pairs = len(subject.sites), len(subject.pairs)

@@ -14,7 +14,7 @@ from truepatch.methods.parts.activity import JONAS_AND_KORDING, rates, variance_
 from truepatch.oracle.effects import Floats
 
 
-@method(family="neuroscience", citation=JONAS_AND_KORDING)
+@method(family="neuroscience", citation=JONAS_AND_KORDING, version=1, suites=("nodes-everywhere",))
 def field_potentials(subject: Subject) -> Claim:
     def pooled(run: Activations) -> Floats:
         own = rates(run)[:, 1:-1]

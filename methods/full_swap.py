@@ -6,7 +6,13 @@ This is what the oracle stores, measured afresh, so it is the positive control: 
 from truepatch import Claim, Subject, method, run_as_script
 
 
-@method(family="intervention", citation="Geiger et al. 2021, arXiv 2106.02997", tracks=("residual",))
+@method(
+    family="intervention",
+    citation="Geiger et al. 2021, arXiv 2106.02997",
+    tracks=("residual",),
+    version=1,
+    suites=("residual-gpt2", "causalgym"),
+)
 def full_swap(subject: Subject) -> Claim:
     return Claim(directions="full")
 

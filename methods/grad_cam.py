@@ -14,7 +14,13 @@ from truepatch import Activations, Claim, Subject, method, run_as_script
 from truepatch.tasks.regions import last_tokens
 
 
-@method(family="saliency", citation="Selvaraju et al. 2017, arXiv 1610.02391", tracks=("nodes", "residual"))
+@method(
+    family="saliency",
+    citation="Selvaraju et al. 2017, arXiv 1610.02391",
+    tracks=("nodes", "residual"),
+    version=1,
+    suites=("nodes-everywhere", "residual-gpt2", "causalgym-families"),
+)
 def grad_cam(subject: Subject) -> Claim:
     return Claim(
         scores=torch.stack([_scores(subject, run) for run in subject.activations(gradients=True)]).mean(0)

@@ -11,7 +11,12 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.saliency import Prompts, dot, mean_over_pairs
 
 
-@method(family="saliency", citation="Shrikumar et al. 2016, arXiv 1605.01713")
+@method(
+    family="saliency",
+    citation="Shrikumar et al. 2016, arXiv 1605.01713",
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def gradient_x_input(subject: Subject) -> Claim:
     def explain(prompts: Prompts) -> Tensor:
         trace = prompts.trace()

@@ -27,6 +27,8 @@ _FITTED = 3
     citation="Granger 1969; Jonas and Kording 2017, doi 10.1371/journal.pcbi.1005268",
     tracks=("nodes", "edges"),
     checks=("false", "missed"),
+    version=1,
+    suites=("nodes-everywhere", "edges"),
 )
 def granger(subject: Subject, level: float = 0.05) -> Claim:
     if not 0 < level < 1:

@@ -21,7 +21,12 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.saliency import brightness, mean_over_pairs
 
 
-@method(family="saliency", citation="Springenberg et al. 2015, arXiv 1412.6806")
+@method(
+    family="saliency",
+    citation="Springenberg et al. 2015, arXiv 1412.6806",
+    version=1,
+    suites=("nodes-everywhere", "nodes-seeds"),
+)
 def guided_backprop(subject: Subject) -> Claim:
     blocks = list(subject.bridge.blocks)
     rules = [(f"blocks.{layer}.mlp.hook_pre", _guide) for layer in range(len(blocks))]

@@ -22,7 +22,12 @@ from truepatch.methods.parts.saliency import Embedded, Prompts, mean_over_pairs
 _BASELINES = ("zero", "padding", "blur")
 
 
-@method(family="saliency", citation="Sundararajan, Taly and Yan 2017, arXiv 1703.01365")
+@method(
+    family="saliency",
+    citation="Sundararajan, Taly and Yan 2017, arXiv 1703.01365",
+    version=1,
+    suites=("nodes",),
+)
 def integrated_gradients_sweep(
     subject: Subject, baselines: str = "zero,padding,blur", steps: int = 16
 ) -> Claim:

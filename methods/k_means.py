@@ -10,7 +10,13 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.classes import unsupervised
 
 
-@method(family="direction", citation="Arora, Jurafsky and Potts 2024, arXiv 2402.12560", tracks=("residual",))
+@method(
+    family="direction",
+    citation="Arora, Jurafsky and Potts 2024, arXiv 2402.12560",
+    tracks=("residual",),
+    version=1,
+    suites=("causalgym",),
+)
 def k_means(subject: Subject) -> Claim:
     return Claim(
         directions=unsupervised(subject, lambda x: np.subtract(*KMeans(2, n_init=10).fit(x).cluster_centers_))

@@ -22,7 +22,12 @@ from truepatch.oracle.effects import Flags, Floats
 _PARTS = 8
 
 
-@method(family="perturbation", citation="Lundberg and Lee 2017, arXiv 1705.07874")
+@method(
+    family="perturbation",
+    citation="Lundberg and Lee 2017, arXiv 1705.07874",
+    version=1,
+    suites=("nodes", "nodes-seeds"),
+)
 def kernel_shap(subject: Subject, samples: int = 6144) -> Claim:
     require_positive(samples=samples)
     each = 2 * _PARTS * math.ceil(samples / (2 * _PARTS * len(subject.pairs)))

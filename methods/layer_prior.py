@@ -12,7 +12,12 @@ from scipy.stats import rankdata
 from truepatch import Claim, Subject, method, run_as_script
 
 
-@method(family="control", tracks=("nodes", "edges", "residual"))
+@method(
+    family="control",
+    tracks=("nodes", "edges", "residual"),
+    version=1,
+    suites=("nodes-everywhere", "edges", "residual-gpt2", "causalgym"),
+)
 def layer_prior(subject: Subject) -> Claim:
     last = subject.sites[-1].region
     keys = [

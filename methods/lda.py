@@ -12,7 +12,13 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.classes import Classes, Examples, supervised
 
 
-@method(family="direction", citation="Arora, Jurafsky and Potts 2024, arXiv 2402.12560", tracks=("residual",))
+@method(
+    family="direction",
+    citation="Arora, Jurafsky and Potts 2024, arXiv 2402.12560",
+    tracks=("residual",),
+    version=1,
+    suites=("causalgym",),
+)
 def lda(subject: Subject) -> Claim:
     return Claim(directions=supervised(subject, _discriminant))
 

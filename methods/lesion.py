@@ -14,7 +14,12 @@ from truepatch.oracle.engine.lesions import LesionPatcher
 from truepatch.progress import progress_bar
 
 
-@method(family="neuroscience", citation="Jonas and Kording 2017, doi 10.1371/journal.pcbi.1005268")
+@method(
+    family="neuroscience",
+    citation="Jonas and Kording 2017, doi 10.1371/journal.pcbi.1005268",
+    version=1,
+    suites=("nodes", ("nodes", {"ablation": ["mean"]})),
+)
 def lesion(subject: Subject, ablation: str = "zero") -> Claim:
     if ablation not in ("zero", "mean"):
         raise ValueError("ablation must be zero or mean")

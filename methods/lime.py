@@ -24,7 +24,12 @@ from truepatch.oracle.effects import Flags, Floats
 _TOP = 10
 
 
-@method(family="perturbation", citation="Ribeiro, Singh and Guestrin 2016, arXiv 1602.04938")
+@method(
+    family="perturbation",
+    citation="Ribeiro, Singh and Guestrin 2016, arXiv 1602.04938",
+    version=1,
+    suites=("nodes", "nodes-seeds"),
+)
 def lime(subject: Subject, samples: int = 2048, repeats: int = 3, width: float = 0.25) -> Claim:
     require_positive(samples=samples, width=width)
     if repeats < 2:

@@ -9,7 +9,13 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.lenses import lens_claim
 
 
-@method(family="lens", citation="nostalgebraist 2020, Interpreting GPT: the logit lens", tracks=("residual",))
+@method(
+    family="lens",
+    citation="nostalgebraist 2020, Interpreting GPT: the logit lens",
+    tracks=("residual",),
+    version=1,
+    suites=("residual-gpt2",),
+)
 def logit_lens(subject: Subject) -> Claim:
     return lens_claim(subject, lambda layers: layers)
 

@@ -9,7 +9,12 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.faithful_circuit import find_circuit
 
 
-@method(family="search", citation="Glassbox 2.0, github.com/designer-coderajay/glassbox-mech")
+@method(
+    family="search",
+    citation="Glassbox 2.0, github.com/designer-coderajay/glassbox-mech",
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def minimum_faithful_circuit(
     subject: Subject, sufficiency: float = 0.85, comprehensiveness: float = 0.15
 ) -> Claim:

@@ -17,7 +17,13 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.dictionaries import Dictionary, Values, patch_features, training_values
 
 
-@method(family="dictionary", citation="Lee and Seung 1999, Nature 401", tracks=("residual",))
+@method(
+    family="dictionary",
+    citation="Lee and Seung 1999, Nature 401",
+    tracks=("residual",),
+    version=1,
+    suites=("residual-gpt2",),
+)
 def nmf_dictionary(subject: Subject, features: int = 32, candidates: int = 3) -> Claim:
     with warnings.catch_warnings():
         # The reconstruction error is recorded, and says more than a warning at each site.

@@ -13,7 +13,9 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.choices import require_positive
 
 
-@method(family="perturbation", citation="Zeiler and Fergus 2014, arXiv 1311.2901")
+@method(
+    family="perturbation", citation="Zeiler and Fergus 2014, arXiv 1311.2901", version=1, suites=("nodes",)
+)
 def occlusion(subject: Subject, size: int = 2) -> Claim:
     require_positive(size=size)
     grid = subject.gates(0.0).view(subject.bridge.cfg.n_layers, -1)

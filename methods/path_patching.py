@@ -14,7 +14,13 @@ from truepatch.methods.parts.choices import require_positive
 from truepatch.methods.parts.receivers import receivers
 
 
-@method(family="search", citation="Wang et al. 2022, arXiv 2211.00593", tracks=("edges",))
+@method(
+    family="search",
+    citation="Wang et al. 2022, arXiv 2211.00593",
+    tracks=("edges",),
+    version=1,
+    suites=("edges",),
+)
 def path_patching(subject: Subject, threshold: float = 0.02) -> Claim:
     require_positive(threshold=threshold)
     scores, found, untested, rounds = subject.gates(0.0), {"logits"}, receivers(subject), 0

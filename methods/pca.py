@@ -9,7 +9,13 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.classes import unsupervised
 
 
-@method(family="direction", citation="Arora, Jurafsky and Potts 2024, arXiv 2402.12560", tracks=("residual",))
+@method(
+    family="direction",
+    citation="Arora, Jurafsky and Potts 2024, arXiv 2402.12560",
+    tracks=("residual",),
+    version=1,
+    suites=("causalgym",),
+)
 def pca(subject: Subject) -> Claim:
     return Claim(
         directions=unsupervised(subject, lambda x: PCA(1, svd_solver="arpack").fit(x).components_[0])

@@ -12,7 +12,13 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.dictionaries import Dictionary, Values, patch_features, training_values
 
 
-@method(family="dictionary", citation="Cunningham et al. 2023, arXiv 2309.08600", tracks=("residual",))
+@method(
+    family="dictionary",
+    citation="Cunningham et al. 2023, arXiv 2309.08600",
+    tracks=("residual",),
+    version=1,
+    suites=("residual-gpt2",),
+)
 def pca_dictionary(subject: Subject, features: int = 32, candidates: int = 3) -> Claim:
     dictionaries = {index: _fit(values, features) for index, values in training_values(subject).items()}
     return patch_features(subject, dictionaries, candidates)

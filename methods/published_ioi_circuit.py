@@ -8,7 +8,12 @@ from truepatch.methods.parts.applicability import require_model, require_regions
 from truepatch.tasks.ioi_circuit import MODEL, ROLES
 
 
-@method(family="hypothesis", citation="Wang et al. 2022, arXiv 2211.00593")
+@method(
+    family="hypothesis",
+    citation="Wang et al. 2022, arXiv 2211.00593",
+    version=1,
+    suites=("nodes-everywhere", ("nodes-ioi", {"mlps": [True]})),
+)
 def published_ioi_circuit(subject: Subject, mlps: bool = False) -> Claim:
     require_model(subject, MODEL)
     if subject.pairs[0].regions:  # a file of pairs has none, and is taken to be IOI

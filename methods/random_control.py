@@ -7,7 +7,14 @@ sites are in the thousands, scores are whole numbers below 256, which take a qua
 from truepatch import Claim, Subject, method, run_as_script
 
 
-@method(name="random", family="control", tracks=("nodes", "edges", "residual"))
+@method(
+    name="random",
+    family="control",
+    tracks=("nodes", "edges", "residual"),
+    version=1,
+    # Each draw is stored, and on edges 20 would take too much of the wheel.
+    suites=("nodes-everywhere", ("edges", {"draws": [10]}), "residual-gpt2", "causalgym"),
+)
 def random_control(subject: Subject, draws: int = 20) -> list[Claim]:
     noise = subject.rng.random((draws, len(subject.sites)))
     scores = noise.astype("float32") if len(subject.sites) < 1000 else (256 * noise).astype("uint8")

@@ -7,7 +7,7 @@ that matter most.
 from truepatch import Claim, Subject, method, run_as_script
 
 
-@method(family="control", tracks=("residual",))
+@method(family="control", tracks=("residual",), version=1, suites=("causalgym",))
 def random_direction(subject: Subject) -> Claim:
     return Claim(directions=subject.rng.standard_normal((len(subject.sites), subject.bridge.cfg.d_model)))
 

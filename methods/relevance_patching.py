@@ -19,7 +19,12 @@ from truepatch.methods.parts.saliency import Prompts, as_nodes, dot, mean_over_p
 from truepatch.oracle.engine.hooks import node_hooks
 
 
-@method(family="gradient", citation="Rezaei Jafari et al. 2025, arXiv 2508.21258")
+@method(
+    family="gradient",
+    citation="Rezaei Jafari et al. 2025, arXiv 2508.21258",
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def relevance_patching(subject: Subject) -> Claim:
     return Claim(scores=mean_over_pairs(subject, _relevance, "corrupt"))
 

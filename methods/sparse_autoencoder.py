@@ -20,7 +20,13 @@ from truepatch.methods.parts.saelens import load_autoencoders, top_k
 _BATCH = 64
 
 
-@method(family="dictionary", citation="Cunningham et al. 2023, arXiv 2309.08600", tracks=("residual",))
+@method(
+    family="dictionary",
+    citation="Cunningham et al. 2023, arXiv 2309.08600",
+    tracks=("residual",),
+    version=1,
+    suites=("residual-gpt2",),
+)
 def sparse_autoencoder(
     subject: Subject,
     weights: str = "",

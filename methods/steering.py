@@ -17,6 +17,8 @@ from truepatch.methods.parts.variable import both_runs, indicators
     family="intervention",
     citation="Turner et al. 2023, arXiv 2308.10248; Panickssery et al. 2023, arXiv 2312.06681",
     tracks=("residual",),
+    version=1,
+    suites=("residual-gpt2",),
 )
 def steering(subject: Subject, coefficients: str = "0.5,1,2,4") -> Claim:
     sweep = [float(text) for text in coefficients.split(",")]

@@ -13,7 +13,13 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.lenses import Layers, by_region, divergence, lens_claim, read_out
 
 
-@method(family="lens", citation="Belrose et al. 2023, arXiv 2303.08112", tracks=("residual",))
+@method(
+    family="lens",
+    citation="Belrose et al. 2023, arXiv 2303.08112",
+    tracks=("residual",),
+    version=1,
+    suites=("residual-gpt2",),
+)
 def tuned_lens(subject: Subject, steps: int = 100, batch: int = 32) -> Claim:
     if min(steps, batch) < 1:
         raise ValueError("steps and batch must be at least 1")

@@ -16,7 +16,13 @@ from truepatch import Claim, Skip, Subject, method, run_as_script
 from truepatch.methods.parts.activity import JONAS_AND_KORDING, rates, variance_between
 
 
-@method(family="neuroscience", citation=JONAS_AND_KORDING, checks=("no_effect",))
+@method(
+    family="neuroscience",
+    citation=JONAS_AND_KORDING,
+    checks=("no_effect",),
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def tuning_curves(subject: Subject, bins: int = 3, level: float = 0.05) -> Claim:
     if bins < 2 or not 0 < level < 1:
         raise ValueError("bins must be at least 2, and level between 0 and 1")

@@ -9,7 +9,12 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.saliency import brightness, mean_over_pairs
 
 
-@method(family="saliency", citation="Simonyan, Vedaldi and Zisserman 2014, arXiv 1312.6034")
+@method(
+    family="saliency",
+    citation="Simonyan, Vedaldi and Zisserman 2014, arXiv 1312.6034",
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def vanilla_gradient(subject: Subject) -> Claim:
     return Claim(scores=mean_over_pairs(subject, lambda prompts: brightness(prompts.trace().gradients)))
 

@@ -3,7 +3,12 @@
 from truepatch import Claim, Skip, Subject, method, run_as_script
 
 
-@method(family="surrogate", citation="Bastani, Pu and Solar-Lezama 2018, arXiv 1805.08328")
+@method(
+    family="surrogate",
+    citation="Bastani, Pu and Solar-Lezama 2018, arXiv 1805.08328",
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def viper(subject: Subject) -> Claim:
     raise Skip("it needs a policy, with Q-values and an environment to act in")
 

@@ -3,7 +3,12 @@
 from truepatch import Claim, Subject, method, run_as_script
 
 
-@method(family="control", tracks=("nodes", "edges", "residual"))
+@method(
+    family="control",
+    tracks=("nodes", "edges", "residual"),
+    version=1,
+    suites=("nodes-everywhere", "edges", "residual-gpt2", "causalgym"),
+)
 def whole_state(subject: Subject) -> Claim:
     return Claim(circuit=subject.sites)
 

@@ -83,7 +83,7 @@ def _entries(given: str | dict[str, Any], folder: Path) -> Iterator[Entry]:
     name, track = _listed(table, "name", str, None)[0], _listed(table, "track", str, "")[0]
     if name == "all":
         require_track(track := track or "nodes")
-        files = [file for file in built_in_methods() if track in file.method.tracks]
+        files = built_in_methods(track)
     else:
         files = [find_method(_beside(folder, name) if Path(name).suffix else name)]
     given_parameters = _listed(table, "params", dict, {})[0]

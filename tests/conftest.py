@@ -1,4 +1,3 @@
-import functools
 import gc
 import json
 import shutil
@@ -38,7 +37,7 @@ def checkout():
 @pytest.fixture(scope="session")
 def tiny_model():
     """A function from a family's name to its model."""
-    return functools.cache(lambda family: tiny.wrap(tiny.hf_model(family)))
+    return tiny.model
 
 
 @pytest.fixture(scope="session")

@@ -121,7 +121,7 @@ def run(
         if params:
             raise TruepatchError("Parameters belong to one method. Name it, or leave out --param.")
         require_track(track := track or "nodes")
-        files = [file for file in built_in_methods() if track in file.method.tracks]
+        files = built_in_methods(track)
         workspace, tasks = Workspace(model, revision, out, device), Catalog(templates).find(task)
         return [
             run_method(workspace, file, one, track, {}, int(seed), force) for one in tasks for file in files

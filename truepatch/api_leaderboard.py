@@ -87,11 +87,14 @@ class Board:
         """Only a board that passes the self-check gets one."""
         from truepatch.compare.page.content import Source
         from truepatch.compare.paper import Paper
-        from truepatch.methods._discovery import built_in_sources
+        from truepatch.methods._discovery import built_ins
 
         if found := problems(self._entries, self._shelf.path_of):
             raise TruepatchError("\nerror: ".join(found))
-        sources = {digest: Source(*own) for digest, own in built_in_sources().items()}
+        sources = {
+            entry.identity: Source(f"methods/{entry.path.name}", entry.docstring, entry.text)
+            for entry in built_ins()
+        }
         return Paper(self._entries, self._shows, self.trials, self._shelf.path_of, _senders, sources)
 
     def write(self, out: Path, force: bool) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from truepatch.methods._discovery import built_in_methods
+from truepatch.methods._discovery import built_ins
 from truepatch.oracle.models import PINNED
 from truepatch.oracle.store import COMMITTED
 from truepatch.tasks.catalog import Catalog
@@ -28,13 +28,14 @@ def _tasks() -> Listing:
 def _methods() -> Listing:
     return [
         {
-            "name": file.method.name,
-            "family": file.method.family,
-            "tracks": list(file.method.tracks),
-            "parameters": dict(file.method.defaults),
-            "description": file.summary,
+            "name": entry.name,
+            "family": entry.family,
+            "tracks": list(entry.tracks),
+            "parameters": dict(entry.defaults),
+            "description": entry.docstring.partition("\n")[0],
+            "version": entry.version,
         }
-        for file in built_in_methods()
+        for entry in built_ins()
     ]
 
 

@@ -151,6 +151,7 @@ def _described(file: "MethodFile", parameters: Mapping[str, Any]) -> dict[str, A
         "citation": file.method.citation,
         "parameters": dict(parameters),
         "source_sha256": json_hash([file.source_sha256, inputs]) if inputs else file.source_sha256,
+        "version": file.version,
     } | ({} if file.is_built_in else {"file": file.path.name, "summary": file.summary})
 
 

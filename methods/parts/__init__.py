@@ -1,1 +1,1 @@
-"""What several methods share. A method's source hash covers the parts that it imports."""
+"""What several methods share."""

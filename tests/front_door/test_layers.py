@@ -13,7 +13,7 @@ MAY_IMPORT = {
     "tasks": SHARED,
     "records": SHARED,
     "oracle": SHARED | {"tasks", "records"},
-    "methods": SHARED | {"tasks", "oracle"},
+    "methods": SHARED | {"tasks", "oracle", "records"},
     "compare": {"records"},
 }
 

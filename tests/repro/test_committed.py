@@ -52,7 +52,7 @@ def test_every_job_of_the_suite_has_a_record_of_its_methods_present_source():
         for r in records
     ]
     assert sorted(found) == sorted(
-        (j.model, j.task.name, j.track, j.file.source_sha256, j.seed) for j in jobs()
+        (j.model, j.task.name, j.suite.track, j.file.source_sha256, j.seed) for j in jobs()
     )
     assert {r["method"]["name"] for r in records} == {file.method.name for file in built_in_methods()}
     assert {r["reason"] for r in records} <= {None, *SKIPS}

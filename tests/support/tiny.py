@@ -1,5 +1,6 @@
 """Tiny random-weight models with a word-level tokenizer, and pairs for them."""
 
+import functools
 import json
 import random
 from dataclasses import replace
@@ -65,13 +66,23 @@ def hf_model(family, **overrides):
     return model
 
 
-def wrap(model):
+def wrap(model, device="cpu"):
     from transformer_lens.model_bridge import TransformerBridge
 
     bridge = TransformerBridge.boot_transformers(
-        "tiny", hf_model=model, tokenizer=word_tokenizer(), device="cpu"
+        "tiny", hf_model=model, tokenizer=word_tokenizer(), device=device
     )
     return wrap_bridge(bridge, ModelRef("tiny", "tiny", "0"), "0")
+
+
+def model(family, device="cpu"):
+    """One for all tests, which must leave it as it is."""
+    return _shared_model(family, device)
+
+
+@functools.cache
+def _shared_model(family, device):
+    return wrap(hf_model(family).to(device), device)
 
 
 def random_pairs(count, seed=0):
