@@ -2,15 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint data golden hashes
+.PHONY: demo test test-slow test-gpu lint data manual golden hashes
 
 demo: $(INSTALLED)
 	$(BIN)/truepatch run attribution-patching --task ioi --force
 	$(BIN)/truepatch leaderboard --task ioi
 
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
 test: $(INSTALLED)
-	@command -v chromium >/dev/null || $(BIN)/playwright install --only-shell chromium || echo "The page's tests need Chromium."
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow and not gpu"
+
+# Real models, the committed data made again, the wheel, the page in a browser, Dask and LaTeX.
+test-slow: $(INSTALLED)
+	@command -v chromium >/dev/null || $(BIN)/playwright install --only-shell chromium
+	$(PYTEST) -m slow
+
+test-gpu: $(INSTALLED)
+	$(PYTEST) -m gpu
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -20,15 +29,19 @@ lint: $(INSTALLED)
 # Brings the committed records up to date with the methods. To make an oracle or a record again, delete it
 # first. An interrupted run resumes.
 data: $(INSTALLED)
-	$(BIN)/python -m truepatch.repro.committing
-	$(MAKE) hashes
+	$(BIN)/python -m truepatch.repro.committed.regeneration
+	$(MAKE) hashes manual
+
+# Rewrites the tables of results and the reference in README.md and docs/.
+manual: $(INSTALLED)
+	$(BIN)/python -m truepatch.repro.committed.manual
 
 # Writes the golden claims of each method that is new or has a new version.
 golden: $(INSTALLED)
 	$(BIN)/python tests/support/golden.py
 
 hashes: $(INSTALLED)
-	$(BIN)/python -m truepatch.repro.hashes
+	$(BIN)/python -m truepatch.repro.committed.hashes
 
 $(INSTALLED): pyproject.toml repro/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Needs Python 3.11 or later: make PYTHON=python3.11")'

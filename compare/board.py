@@ -1,57 +1,135 @@
-"""From records to rows: one for each method and oracle."""
+"""From records to ranked rows: one for each method and oracle."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from statistics import fmean
-from typing import Any
+from typing import Any, Generic, NotRequired, TypedDict, TypeGuard, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from truepatch.compare.presence import present_and_unused
-from truepatch.compare.ranks import shared_ranks
-from truepatch.records.intervals import RANGES, SWAP_RANGES, VERIFIED_RANGES, mean_interval
+from truepatch.base.errors import printable
+from truepatch.base.storage import Json
+from truepatch.records.scores import (
+    FAITHFULNESS,
+    FAITHFULNESS_HEADS,
+    LOG_ODDS,
+    SITE_SCORES,
+    SUFFICIENCY,
+    SWAP_SCORES,
+    VERIFIED_SCORES,
+    Score,
+    margin,
+)
 from truepatch.records.store import run_key
-from truepatch.records.validation import Record
-from truepatch.records.verification import Verification
+from truepatch.records.types import (
+    Estimate,
+    Parameter,
+    Record,
+    Resampled,
+    SiteEstimates,
+    SwapEstimates,
+    Verification,
+    VerifiedEstimates,
+)
 
-Row = dict[str, Any]
 
-_HEADLINES = ("log_odds", "faithfulness")
+class RowCost(TypedDict):
+    forward_passes_per_pair: float
+    backward_passes_per_pair: float
+    flops_per_pair: float
+    seconds: float
+    hardware: NotRequired[str]
+
+
+class Verified(VerifiedEstimates):
+    pairs: int
+
+
+class MethodRow(SiteEstimates, SwapEstimates):
+    """What a row has, whether it is of one task or a mean over several."""
+
+    method: str
+    family: str
+    parameters: dict[str, Parameter]
+    source_sha256: str
+    version: int | None
+    track: str
+    benchmark_version: int
+    label: str
+    rank: int | None
+    origin: str
+    handed_in: bool
+    heads_only: bool
+    status: str
+    reason: str | None
+    reasons: dict[str, str]
+    cost: RowCost | None
+    verified: Verified | None
+
+
+class Row(MethodRow):
+    """Of one oracle."""
+
+    model: str
+    revision: str
+    task: str
+    task_kind: str
+    task_family: str | None
+    oracle: str
+    explain_pairs: int
+    heldout_pairs: int
+    seeds: list[int]
+    named: float | None
+    beyond_full_swap: list[str]
+    presence: dict[str, float] | None
+    noise_ceiling: Estimate | None
+
+
+AnyRow = TypeVar("AnyRow", bound=MethodRow)
+
+_HEADLINES = (LOG_ODDS, FAITHFULNESS)
 """A row is ranked by the first of these that it has."""
+_ROUNDING = 1e-4
+"""Replicates have four decimals."""
+ACCURATE = 0.9
+NIL = 0.02
+"""Of the gap."""
 
 
 @dataclass(frozen=True)
-class Entry:
+class Entry(Generic[AnyRow]):
     """A row, and the records that it is the mean of."""
 
-    row: Row
+    row: AnyRow
     records: Sequence[Record]
     verifications: Sequence[Verification]
     """One for each record, or none."""
 
-    def replicates(self, axis: str) -> NDArray[np.float64]:
+    def replicates(self, score: Score) -> NDArray[np.float64]:
         """[resample]. Each task counts equally, however many seeds it has."""
         by_oracle = defaultdict(list)
         for record in self.records:
-            part = record["swaps" if axis in SWAP_RANGES else "scores"]
-            by_oracle[record["oracle"]["sha256"]].append(part["replicates"][axis])
-        return np.asarray(np.mean([np.mean(own, axis=0) for own in by_oracle.values()], axis=0))
+            part = record["swaps"] if score in SWAP_SCORES else record["scores"]
+            assert part is not None
+            by_oracle[record["oracle"]["sha256"]].append(part["replicates"][score.name])
+        return np.asarray(np.mean([np.mean(seeds, axis=0) for seeds in by_oracle.values()], axis=0))
+
+
+TaskEntry = Entry[Row]
 
 
 def entries_of(
     records: Sequence[Record], committed: set[str], verifications: Mapping[str, Verification]
-) -> list[Entry]:
+) -> list[TaskEntry]:
     """Records that differ only in their seed are averaged."""
     seeds, by_table = defaultdict(list), defaultdict(list)
     for record in sorted(records, key=lambda record: record["seed"]):
-        seeds[run_key({**record, "seed": 0}), record["status"]].append(record)
+        seeds[run_key(record)._replace(seed=0).digest, record["status"]].append(record)
     # Not every record of an oracle need give its ceiling.
-    ceilings = {
-        own["sha256"]: own["noise_ceiling"] for r in records if "noise_ceiling" in (own := r["oracle"])
-    }
+    ceilings = {r["oracle"]["sha256"]: ceiling for r in records if (ceiling := r["oracle"]["noise_ceiling"])}
     for group in seeds.values():
         checked = _verifications_of(group, verifications)
         row = _row(group, committed, checked, ceilings.get(group[0]["oracle"]["sha256"]))
@@ -64,20 +142,57 @@ def rows_of(records: Sequence[Record]) -> list[Row]:
     return [entry.row for entry in entries_of(records, set(), {})]
 
 
-def ranked(entries: Iterable[Entry]) -> list[Entry]:
+def ranked(entries: Iterable[Entry[AnyRow]]) -> list[Entry[AnyRow]]:
     """One table's entries, best first, with their rows' `label` and `rank` filled in."""
-    ordered, namesakes = sorted(entries, key=lambda entry: _position(entry.row)), defaultdict(list)
-    for entry in ordered:
-        namesakes[entry.row["method"]].append(entry.row)
-    for row in (entry.row for entry in ordered):
-        row["label"] = label_among(row, namesakes[row["method"]]) + " (heads only)" * row["heads_only"]
-    for number, part in groupby(ordered, key=lambda entry: section(entry.row)):
+    ordered = sorted(entries, key=lambda entry: _position(entry.row))
+    for entry, label in zip(ordered, labels([entry.row for entry in ordered]), strict=True):
+        entry.row["label"] = label + " (heads only)" * entry.row["heads_only"]
+    for number, group in groupby(ordered, key=lambda entry: section(entry.row)):
         if number < len(_HEADLINES):
-            axis, own = _HEADLINES[number], list(part)
-            values = [entry.row[axis]["value"] for entry in own]
-            for entry, rank in zip(own, shared_ranks(values, [e.replicates(axis) for e in own]), strict=True):
+            score, members = _HEADLINES[number], list(group)
+            values = [value_of(score, entry.row) for entry in members]
+            ranks = shared_ranks(values, [entry.replicates(score) for entry in members])
+            for entry, rank in zip(members, ranks, strict=True):
                 entry.row["rank"] = rank
     return ordered
+
+
+def value_of(score: Score, row: MethodRow) -> float:
+    """The row must have that score."""
+    found = score.of(row)
+    assert found is not None
+    return found["value"]
+
+
+def is_of_one_task(row: MethodRow) -> TypeGuard[Row]:
+    return "oracle" in row
+
+
+def title(model: str, task: str, kind: str, track: str) -> str:
+    """Tasks made from templates share their names, so the title says whose word lists they have."""
+    marked = task if kind in ("built-in", "file") else f"{task} ({kind})"
+    return printable(f"{model} / {marked} / {track}")
+
+
+def title_of(row: Mapping[str, Any]) -> str:
+    """Of a row, or of a command's result with the same four keys."""
+    return title(row["model"], row["task"], row["task_kind"], row["track"])
+
+
+def record_title(record: Mapping[str, Any]) -> str:
+    """Of a record, or of a manifest."""
+    return title(record["model"]["name"], record["task"]["name"], record["task"]["kind"], record["track"])
+
+
+def heading_of(row: Row) -> Json:
+    """The keys by which a command's result names the row's oracle."""
+    return {
+        "model": row["model"],
+        "task": row["task"],
+        "task_kind": row["task_kind"],
+        "track": row["track"],
+        "oracle": row["oracle"],
+    }
 
 
 def table_of(row: Row) -> tuple[Any, ...]:
@@ -85,9 +200,9 @@ def table_of(row: Row) -> tuple[Any, ...]:
     return row["model"], row["task"], row["track"], row["oracle"], row["benchmark_version"]
 
 
-def is_own(row: Row) -> bool:
+def is_own(row: MethodRow) -> bool:
     """The user's, and so self-reported."""
-    return bool(row["origin"] != "committed")
+    return row["origin"] != "committed"
 
 
 def variant_of(row: Row) -> tuple[str, str, str]:
@@ -97,31 +212,42 @@ def variant_of(row: Row) -> tuple[str, str, str]:
     return row["method"], str(row["parameters"]), "" if is_a_file else row["source_sha256"]
 
 
-def section(row: Row) -> int:
+def section(row: MethodRow) -> int:
     """Methods with directions, those with scores, those that only name a set, and those with no result."""
     if row["status"] != "ok":
         return 3
     return 0 if row["log_odds"] else 1 if row["faithfulness"] else 2
 
 
-def label_among(row: Row, namesakes: Sequence[Row]) -> str:
-    """The method's name, with just what tells it from others of that name."""
-    differences = [
-        f"{key}={value}"
-        for key, value in row["parameters"].items()
-        if any(other["parameters"].get(key, value) != value for other in namesakes)
-    ]
-    if any(other["source_sha256"] != row["source_sha256"] for other in namesakes):
-        differences.append(row["source_sha256"][:6])
-    return f"{row['method']} ({', '.join(differences)})" if differences else str(row["method"])
+def labels(rows: Sequence[MethodRow]) -> list[str]:
+    """Each method's name, with just what tells it from others of that name."""
+    values, sources = defaultdict(set), defaultdict(set)
+    for row in rows:
+        sources[row["method"]].add(row["source_sha256"])
+        for key, value in row["parameters"].items():
+            values[row["method"], key].add(value)
+
+    def label(row: MethodRow) -> str:
+        name = row["method"]
+        differences = [
+            f"{key}={value}" for key, value in row["parameters"].items() if len(values[name, key]) > 1
+        ]
+        if len(sources[name]) > 1:
+            differences.append(f"version {row['version']}" if row["version"] else row["source_sha256"][:6])
+        return f"{name} ({', '.join(differences)})" if differences else name
+
+    return [*map(label, rows)]
 
 
 def _row(
-    records: Sequence[Record], committed: set[str], verifications: Sequence[Verification], ceiling: Any
+    records: Sequence[Record],
+    committed: set[str],
+    verifications: Sequence[Verification],
+    ceiling: Estimate | None,
 ) -> Row:
     first = records[0]
     scores = [record["scores"] for record in records if record["scores"]]
-    swaps = [record["swaps"] for record in records if "swaps" in record]
+    swaps = [record["swaps"] for record in records if record["swaps"]]
     is_committed = all(record["fingerprint"] in committed for record in records)
     return {
         "model": first["model"]["name"],
@@ -141,58 +267,73 @@ def _row(
         "origin": "committed" if is_committed else {"harness": "local"}.get(first["origin"], first["origin"]),
         "status": first["status"],
         "reason": first["reason"],
-        **{axis: _mean_score(axis, scores) for axis in RANGES},
-        "reasons": {axis: why for own in scores + swaps for axis, why in own["reasons"].items()},
-        "named": fmean(own["named"] for own in scores) if scores else None,
+        **cast(SiteEstimates, _means(SITE_SCORES, scores)),
+        "reasons": {
+            name: why for parts in (scores, swaps) for part in parts for name, why in part["reasons"].items()
+        },
+        "named": fmean(part["named"] for part in scores) if scores else None,
         "cost": _mean_cost(records),
         "label": first["method"]["name"],
-        "heads_only": any(claim.get("heads_only", False) for claim in first["claims"]),
-        "task_family": first["task"].get("family"),
-        **{axis: _mean_score(axis, swaps) for axis in SWAP_RANGES},
-        "beyond_full_swap": list(dict.fromkeys(site for own in swaps for site in own["beyond_full_swap"])),
+        "heads_only": any(claim["heads_only"] for claim in first["claims"]),
+        "task_family": first["task"]["family"],
+        **cast(SwapEstimates, _means(SWAP_SCORES, swaps)),
+        "beyond_full_swap": list(dict.fromkeys(site for part in swaps for site in part["beyond_full_swap"])),
         "presence": _presence(records),
-        "verified": mean_verified([[own] for own in verifications]) if verifications else None,
+        "verified": mean_verified([[verification] for verification in verifications])
+        if verifications
+        else None,
         "noise_ceiling": ceiling,
         "rank": None,
         "handed_in": first["origin"] == "handed-in",
+        "version": first["method"]["version"],
     }
 
 
 def _verifications_of(records: Sequence[Record], found: Mapping[str, Verification]) -> list[Verification]:
     """None unless all of a row's seeds are verified, on the same pairs."""
-    own = [found[key] for record in records if (key := record["fingerprint"]) in found]
-    return own if len(own) == len(records) and len({one["pairs"] for one in own}) == 1 else []
+    matching = [found[key] for record in records if (key := record["fingerprint"]) in found]
+    return matching if len(matching) == len(records) and len({one["pairs"] for one in matching}) == 1 else []
 
 
-def mean_verified(groups: Sequence[Sequence[Verification]]) -> dict[str, Any]:
+def mean_verified(groups: Sequence[Sequence[Verification]]) -> Verified:
     """The mean of the groups' means."""
 
-    def mean(axis: str) -> dict[str, Any] | None:
-        if not all(one["results"][axis] and axis in one["replicates"] for own in groups for one in own):
-            return None
-        values = [{"value": fmean(one["results"][axis]["value"] for one in own)} for own in groups]
-        replicates = [np.mean([one["replicates"][axis] for one in own], axis=0) for own in groups]
-        return mean_interval(values, replicates, VERIFIED_RANGES[axis])
+    def mean(score: Score, group: Sequence[Verification]) -> Estimate | None:
+        return score.mean([score.of(one["results"]) for one in group], replicates(score, group))
 
-    return {"pairs": groups[0][0]["pairs"]} | {axis: mean(axis) for axis in VERIFIED_RANGES}
+    def replicates(score: Score, group: Sequence[Verification]) -> list[list[float]]:
+        return [one["replicates"][score.name] for one in group]
+
+    estimates = {
+        score.name: score.mean(
+            [mean(score, group) for group in groups],
+            [np.mean(replicates(score, group), axis=0) for group in groups],
+        )
+        if all(score.name in one["replicates"] for group in groups for one in group)
+        else None
+        for score in VERIFIED_SCORES
+    }
+    return {"pairs": groups[0][0]["pairs"], **cast(VerifiedEstimates, estimates)}
 
 
-def _mean_score(axis: str, scores: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
-    if not scores or any(own[axis] is None for own in scores):
-        return None
-    replicates = [own["replicates"][axis] for own in scores]
-    return mean_interval([own[axis] for own in scores], replicates, (RANGES | SWAP_RANGES)[axis])
+def _means(scores: Sequence[Score], parts: Sequence[Resampled]) -> dict[str, Estimate | None]:
+    return {
+        score.name: score.mean(
+            [*map(score.of, parts)], [part["replicates"].get(score.name) for part in parts]
+        )
+        for score in scores
+    }
 
 
 def _presence(records: Sequence[Record]) -> dict[str, float] | None:
     """At how many sites a probe is accurate, and how many of those have no effect."""
-    counts = [[flags.sum() for flags in own] for own in map(present_and_unused, records) if own]
+    counts = [[flags.sum() for flags in found] for found in map(present_and_unused, records) if found]
     return dict(zip(("present", "unused"), np.mean(counts, axis=0).tolist(), strict=True)) if counts else None
 
 
-def _mean_cost(records: Sequence[Record]) -> dict[str, Any] | None:
-    costs = [record["cost"] for record in records]
-    if None in costs:
+def _mean_cost(records: Sequence[Record]) -> RowCost | None:
+    costs = [record["cost"] for record in records if record["cost"]]
+    if len(costs) < len(records):
         return None
     return {
         "forward_passes_per_pair": fmean(cost["forward_passes_per_pair"] for cost in costs),
@@ -203,7 +344,31 @@ def _mean_cost(records: Sequence[Record]) -> dict[str, Any] | None:
     }
 
 
-def _position(row: Row) -> tuple[Any, ...]:
-    axes = (*_HEADLINES, "sufficiency", "faithfulness_heads")
-    headline = next((row[axis]["value"] for axis in axes if row[axis]), 0)
+def _position(row: MethodRow) -> tuple[Any, ...]:
+    estimates = (score.of(row) for score in (*_HEADLINES, SUFFICIENCY, FAITHFULNESS_HEADS))
+    headline = next((found["value"] for found in estimates if found), 0)
     return section(row), -headline, row["method"], str(row["parameters"]), row["source_sha256"]
+
+
+def shared_ranks(values: Sequence[float], replicates: Sequence[NDArray[np.float64]]) -> list[int]:
+    """For `values` in falling order, such as 1, 1, 3.
+
+    A value shares the rank of the first of the group above it, unless the 95% interval of their difference
+    leaves out 0. All methods have the same resamples, so a difference's replicates are the replicates'
+    differences.
+    """
+    ranks, leader = [], 0
+    for index, value in enumerate(values):
+        if values[leader] - value > max(_ROUNDING, margin(replicates[leader] - replicates[index])):
+            leader = index
+        ranks.append(leader + 1)
+    return ranks
+
+
+def present_and_unused(record: Record) -> tuple[NDArray[np.bool_], NDArray[np.bool_]] | None:
+    """[site] each. None unless the record has a `probe_accuracy` for its sites."""
+    accuracy = record["site_diagnostics"].get("probe_accuracy")
+    if accuracy is None:
+        return None
+    present = np.array(accuracy, dtype=float) >= ACCURATE
+    return present, present & (np.abs(record["oracle"]["effects"]) < NIL)

@@ -6,22 +6,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from truepatch.compare import formats, latex
-from truepatch.compare.bibliography import bibtex
-from truepatch.compare.board import Entry, Row, table_of
-from truepatch.compare.choices import featured
-from truepatch.compare.families import family_tables
+from truepatch.compare.board import MethodRow, TaskEntry, table_of
+from truepatch.compare.figures.choices import featured
+from truepatch.compare.means import summaries
 from truepatch.compare.page import render
 from truepatch.compare.page.content import Source, leaderboard_content
 from truepatch.compare.studies import EdgeSenders, Study
-from truepatch.compare.summaries import summaries
-from truepatch.compare.tables import Table, summary_table, tables
-from truepatch.compare.trials import trials_table
-from truepatch.records.trials import Trials
-from truepatch.records.validation import Record
+from truepatch.compare.tables import formats, latex
+from truepatch.compare.tables.bibliography import bibtex
+from truepatch.compare.tables.families import family_tables
+from truepatch.compare.tables.table import Table, summary_table, tables
+from truepatch.compare.tables.trials import trials_table
+from truepatch.records.tracks import NODES
+from truepatch.records.types import Trials
 
 if TYPE_CHECKING:
     from truepatch.compare.figures.gallery import Drawn
@@ -32,11 +31,10 @@ _FIGURE_FORMATS = ("pdf", "svg", "png")
 
 @dataclass
 class Paper:
-    entries: Sequence[Entry]
+    entries: Sequence[TaskEntry]
     """Whole tables: ranks, and which tasks are averaged, do not depend on which methods are shown."""
-    shows: Callable[[Row], bool]
+    shows: Callable[[MethodRow], bool]
     trials: Sequence[Trials]
-    path_of: Callable[[Record], Path]
     senders: EdgeSenders
     sources: Mapping[str, Source]
 
@@ -51,13 +49,18 @@ class Paper:
             "leaderboard.tex": latex.document(f"tables/{name}" for name in self._tables),
             "references.bib": bibtex(entry.records[0] for entry in self._shown),
             "figures/captions.md": "\n".join(
-                f"## {own.name}\n\n![]({own.name}.png)\n\n{formats.escaped(own.caption)}\n" for own in figures
+                f"## {drawn.name}\n\n![]({drawn.name}.png)\n\n{formats.escaped(drawn.caption)}\n"
+                for drawn in figures
             ),
         }
         for name, table in self._tables.items():
             texts[f"tables/{name}.tex"] = _latex(name, table)
             texts |= {f"tables/{name}.{suffix}": write(table) for suffix, write in _TEXT_FORMATS.items()}
-        drawn = {f"figures/{own.name}.{suffix}": own.files[suffix] for own in figures for suffix in own.files}
+        drawn = {
+            f"figures/{drawn.name}.{suffix}": drawn.files[suffix]
+            for drawn in figures
+            for suffix in drawn.files
+        }
         return {name: text.encode(errors="backslashreplace") for name, text in texts.items()} | drawn
 
     def latex(self) -> str:
@@ -67,21 +70,21 @@ class Paper:
         return self._page(self._figures(["png"]))
 
     @cached_property
-    def _shown(self) -> list[Entry]:
+    def _shown(self) -> list[TaskEntry]:
         return [entry for entry in self.entries if self.shows(entry.row)]
 
     @cached_property
     def _studies(self) -> list[Study]:
         by_table = groupby(self._shown, key=lambda entry: table_of(entry.row))
-        return [Study(list(own), self.path_of, self.senders) for _, own in by_table]
+        return [Study(list(entries), self.senders) for _, entries in by_table]
 
     @cached_property
-    def _tables(self) -> dict[str, Table]:
+    def _tables(self) -> dict[str, Table[Any]]:
         """By name. Means come first, and nodes before other tracks."""
         rows = [entry.row for entry in self._shown]
-        means = [(own, [*filter(self.shows, own.rows)]) for own in summaries(self.entries)]
-        means.sort(key=lambda own: own[0].tasks[0]["track"] != "nodes")
-        found = [
+        means = [(summary, [*filter(self.shows, summary.rows)]) for summary in summaries(self.entries)]
+        means.sort(key=lambda mean: mean[0].tasks[0]["track"] != NODES.name)
+        found: list[Table[Any]] = [
             *(summary_table(summary, shown) for summary, shown in means if shown),
             *family_tables(rows, marked=True),
             *map(trials_table, self.trials),
@@ -101,11 +104,11 @@ class Paper:
 
     def _page(self, figures: Sequence["Drawn"]) -> str:
         content = leaderboard_content([*self._tables.values()], self._studies, figures, self.sources)
-        first = featured(self._studies).get("nodes", self._studies[0])
+        first = featured(self._studies).get(NODES, self._studies[0])
         return render(content | {"featured": first.title})
 
 
-def _latex(name: str, table: Table) -> str:
+def _latex(name: str, table: Table[Any]) -> str:
     return latex.latex_table(table, name.rpartition("/")[2])
 
 

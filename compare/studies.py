@@ -4,27 +4,27 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from truepatch.compare.board import Entry, Row
-from truepatch.compare.tables import title
-from truepatch.records.arrays import read_arrays
-from truepatch.records.validation import Record
+from truepatch.compare.board import Row, TaskEntry, title_of, value_of
+from truepatch.records.scores import FAITHFULNESS
+from truepatch.records.store import read_arrays
+from truepatch.records.tracks import TRACKS
+from truepatch.records.types import GraphInfo, Record
 
 Values = NDArray[np.float64]
-EdgeSenders = Callable[[Mapping[str, Any]], Sequence[str]]
+EdgeSenders = Callable[[GraphInfo], Sequence[str]]
 """From a record's `oracle.graph` to the name of each edge's sender."""
 
 _NODE = re.compile(r"a(\d+)\.h(\d+)|m(\d+)")
 
 
 @dataclass(frozen=True)
-class Claimed:
-    entry: Entry
+class MethodClaim:
+    entry: TaskEntry
     draws: Values
     """[draw, site], of all seeds."""
     scores: Values
@@ -33,6 +33,10 @@ class Claimed:
     @property
     def row(self) -> Row:
         return self.entry.row
+
+    @property
+    def faithfulness(self) -> float:
+        return value_of(FAITHFULNESS, self.row)
 
 
 @dataclass(frozen=True)
@@ -68,22 +72,22 @@ def place_of(site: str) -> tuple[str, str]:
 class Study:
     """On a map, an edge study shows each sender's Σ|value| over the edges that leave it."""
 
-    def __init__(
-        self, entries: Sequence[Entry], path_of: Callable[[Record], Path], senders: EdgeSenders
-    ) -> None:
+    def __init__(self, entries: Sequence[TaskEntry], senders: EdgeSenders) -> None:
         self.entries, self.row = entries, entries[0].row
-        self._path_of, self._senders, self._oracle = path_of, senders, entries[0].records[0]["oracle"]
-        self.title = title(*(self.row[key] for key in ("model", "task", "task_kind", "track")))
-        self.is_edges = "graph" in self._oracle
+        self._senders, self._oracle = senders, entries[0].records[0]["oracle"]
+        self.title = title_of(self.row)
+        self.track = TRACKS[self.row["track"]]
 
     @cached_property
-    def claims(self) -> list[Claimed]:
+    def claims(self) -> list[MethodClaim]:
         """Those with scores. An edge record that was copied without its .npz has none to show."""
         found = []
         for entry in self.entries:
             if all(self._has_scores(record) for record in entry.records):
                 by_seed = [self._draws(record) for record in entry.records]
-                found.append(Claimed(entry, np.vstack(by_seed), np.mean([own[0] for own in by_seed], axis=0)))
+                found.append(
+                    MethodClaim(entry, np.vstack(by_seed), np.mean([draws[0] for draws in by_seed], axis=0))
+                )
         return found
 
     @cached_property
@@ -91,7 +95,7 @@ class Study:
         """[site]. There must be a claim."""
         record = self.claims[0].entry.records[0]
         return np.asarray(
-            self._arrays(record)["effects"] if self.is_edges else self._oracle["effects"], float
+            self._arrays(record)["effects"] if self.track.has_graph else self._oracle["effects"], float
         )
 
     @cached_property
@@ -100,26 +104,30 @@ class Study:
 
     def mapped(self, values: Values) -> Values:
         """In the order of the grid's cells."""
-        return np.asarray(np.bincount(self._mapped[1], np.abs(values)), float) if self.is_edges else values
+        return (
+            np.asarray(np.bincount(self._mapped[1], np.abs(values)), float)
+            if self.track.has_graph
+            else values
+        )
 
     @cached_property
     def _mapped(self) -> tuple[list[str], NDArray[np.intp]]:
-        names = self._senders(self._oracle["graph"]) if self.is_edges else self._oracle["sites"]
+        names = self._senders(graph) if (graph := self._oracle["graph"]) else self._oracle["sites"]
         index = {name: number for number, name in enumerate(dict.fromkeys(names))}
         return list(index), np.array([index[name] for name in names])
 
     def _has_scores(self, record: Record) -> bool:
-        is_whole = not self.is_edges or self._path_of(record).with_suffix(".npz").exists()
+        is_whole = not self.track.has_graph or record["path"].with_suffix(".npz").exists()
         return bool(is_whole and record["claims"] and all(claim["scores"] for claim in record["claims"]))
 
     def _draws(self, record: Record) -> Values:
         arrays = self._arrays(record)
         return np.array(
-            [arrays[c["scores"]] if self.is_edges else c["scores"] for c in record["claims"]], float
+            [arrays[c["scores"]] if self.track.has_graph else c["scores"] for c in record["claims"]], float
         )
 
     def _arrays(self, record: Record) -> Mapping[str, Any]:
-        return read_arrays(record, self._path_of(record)) if self.is_edges else {}
+        return read_arrays(record) if self.track.has_graph else {}
 
 
 def relative(values: Values) -> Values:

@@ -1,1 +1,1 @@
-"""One file for each method. Files that begin with an underscore are the harness around them."""
+"""One file for each method."""

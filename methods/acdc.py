@@ -16,9 +16,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.receivers import receivers
-from truepatch.oracle.sites import Edge
-from truepatch.progress import progress_bar
+from truepatch.base.progress import progress_bar
+from truepatch.methods.parts.wiring import receivers
+from truepatch.oracle.core.sites import Edge
 
 _LOOKAHEAD = 32
 

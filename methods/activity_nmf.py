@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.activity import JONAS_AND_KORDING, recording
-from truepatch.methods.parts.choices import require_positive
+from truepatch.methods.parts.requirements import require_positive
 
 
 @method(

@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.activity import recording
-from truepatch.methods.parts.choices import require_positive
+from truepatch.methods.parts.requirements import require_positive
 
 
 @method(

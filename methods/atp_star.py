@@ -9,8 +9,8 @@ queries and keys: that part of the estimate becomes  (z(x + Δ) − z(x)) · ∂
 """
 
 from truepatch import Claim, Skip, Subject, method, run_as_script
-from truepatch.methods._subject import model_of
-from truepatch.oracle.engine.saturation import corrected_estimates
+from truepatch.methods.harness.subject import model_of
+from truepatch.methods.parts.saturation import corrected_estimates
 
 
 @method(family="gradient", citation="Kramár et al. 2024, arXiv 2403.00745", version=1, suites=("nodes",))

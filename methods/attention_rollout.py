@@ -28,8 +28,8 @@ def attention_rollout(subject: Subject) -> Claim:
         patterns = torch.stack([seen[name] for name in names], dim=1)
         return torch.stack(
             [
-                _rollout(own[..., : len(ids), : len(ids)])
-                for own, ids in zip(patterns, prompts.ids, strict=True)
+                _rollout(pattern[..., : len(ids), : len(ids)])
+                for pattern, ids in zip(patterns, prompts.ids, strict=True)
             ]
         )
 
@@ -42,8 +42,8 @@ def _rollout(patterns: Tensor) -> Tensor:
     identity = torch.eye(patterns.shape[-1]).to(patterns)
     mixing = (identity + patterns.mean(1)) / 2
     from_below = [1 - identity[0]]
-    for own in mixing[:-1]:
-        from_below.append(own @ from_below[-1])
+    for step in mixing[:-1]:
+        from_below.append(step @ from_below[-1])
     from_above, scores = identity[-1], patterns.new_zeros(len(patterns), patterns.shape[1] + 1)
     for layer in reversed(range(len(patterns))):
         scores[layer, :-1] = patterns[layer] @ from_below[layer] @ from_above / (2 * patterns.shape[1])

@@ -18,9 +18,9 @@ import numpy as np
 import torch
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
-from truepatch.oracle.effects import Flags, Floats
-from truepatch.oracle.engine.cost import FlopCounter
+from truepatch.methods.parts.requirements import require_positive
+from truepatch.oracle.core.effects import Flags, Floats
+from truepatch.oracle.engine.shared.cost import FlopCounter
 
 _ON_GRADIENTS = 0.35
 _DOUBT = 0.1

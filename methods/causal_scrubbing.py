@@ -17,14 +17,12 @@ import numpy as np
 import torch
 
 from truepatch import Claim, Skip, Subject, method, run_as_script
-from truepatch.methods.parts.applicability import require_model, require_regions
-from truepatch.methods.parts.choices import require_positive
+from truepatch.base.progress import progress_bar
+from truepatch.base.user_files import user_path
 from truepatch.methods.parts.hypothesis_file import IOI, as_hypothesis, read_document
-from truepatch.methods.parts.resampling import Prompt, Resampler
-from truepatch.methods.parts.scrubbing import Scrubber
-from truepatch.oracle.effects import checked_gap
-from truepatch.progress import progress_bar
-from truepatch.userfiles import user_path
+from truepatch.methods.parts.requirements import require_model, require_positive, require_regions
+from truepatch.methods.parts.scrubbing import LaidOutPrompt, Resampler, Scrubber
+from truepatch.oracle.core.effects import checked_gap
 
 _BATCH = 16
 
@@ -55,10 +53,12 @@ def causal_scrubbing(subject: Subject, hypothesis: str = "", samples: int = 1) -
     totals = np.zeros((2, len(subject.pairs)))
     with progress_bar("Scrubbing", samples * len(subject.pairs), unit="prompts") as bar:
         for batch in (
-            own[at : at + _BATCH] for own in by_length.values() for at in range(0, len(own), _BATCH)
+            indices[at : at + _BATCH]
+            for indices in by_length.values()
+            for at in range(0, len(indices), _BATCH)
         ):
             pairs, rows = [subject.pairs[index] for index in batch], range(len(batch))
-            logits = torch.stack(scrubber.logits([Prompt.clean(pair) for pair in pairs])).cpu()
+            logits = torch.stack(scrubber.logits([LaidOutPrompt.clean(pair) for pair in pairs])).cpu()
             metrics = (
                 logits[:, rows, [p.answer_id for p in pairs]]
                 - logits[:, rows, [p.distractor_id for p in pairs]]

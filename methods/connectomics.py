@@ -49,7 +49,7 @@ def _gram(left: Tensor, right: Tensor) -> Tensor:
 def _heads(attention: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Keys and values are repeated for each head of their group."""
     repeats = len(attention.W_Q) // len(attention.W_K)
-    keys, values = (own.repeat_interleave(repeats, 0) for own in (attention.W_K, attention.W_V))
+    keys, values = (weights.repeat_interleave(repeats, 0) for weights in (attention.W_K, attention.W_V))
     return attention.W_Q, keys, values, attention.W_O
 
 
@@ -66,8 +66,8 @@ def _received(bridge: Any) -> Iterator[tuple[Any, Tensor]]:
     for block in bridge.blocks:
         queries, keys, values, outputs = _heads(block.attn)
         by_group = [
-            own.unflatten(0, (len(block.attn.W_K), -1)).sum(1)
-            for own in (_gram(keys, queries.mT), _gram(values, outputs))
+            gram.unflatten(0, (len(block.attn.W_K), -1)).sum(1)
+            for gram in (_gram(keys, queries.mT), _gram(values, outputs))
         ]
         yield block.ln1, torch.cat([_gram(queries, keys.mT), *by_group])
         reading = torch.cat([block.mlp.W_in, *([block.mlp.W_gate] if bridge.cfg.gated_mlp else [])], dim=1)

@@ -9,17 +9,15 @@ not among the k, nothing changes, and `active_share` says how often it is. The d
 so the harness applies this rule to the held-out pairs, and the record stores no vectors.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from jaxtyping import Float
-from scipy.optimize import nnls
 from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.oracle.directions import PairwiseSwap
-from truepatch.tasks.regions import last_difference
+from truepatch.methods.parts.pursuit import pursuit
+from truepatch.oracle.claims.directions import PairwiseSwap
+from truepatch.tasks.alignment import last_difference
 
 
 @method(
@@ -45,7 +43,7 @@ def coordinate_swap(subject: Subject, lens: str = "", k: int = 25, alpha: float 
         for index in np.flatnonzero(is_swapped):
             atoms = jacobian.lens_vector_dictionary(subject.bridge, subject.sites[index].layer).cpu()
             jacobian.clear_device_cache()
-            for row, chosen in enumerate(_pursuit(values[:, index], atoms, k)):
+            for row, chosen in enumerate(pursuit(values[:, index], atoms, k)):
                 if sources[row] in chosen and values[row, index].any():
                     result[row, index] = _patch(
                         values[row, index], atoms, chosen, sources[row], targets[row], alpha
@@ -61,22 +59,6 @@ def coordinate_swap(subject: Subject, lens: str = "", k: int = 25, alpha: float 
         diagnostics={**description, "active_share": float(np.nanmean(active))},
         site_diagnostics={"active_share": active},
     )
-
-
-def _pursuit(values: Float[Tensor, "pair d_model"], atoms: Float[Tensor, "vocab d_model"], k: int) -> Any:
-    """The k atoms that non-negative pursuit picks for each value, [pair, k].
-
-    TransformerLens reads the whole dictionary k times for each value; this reads it k times for all.
-    """
-    norms, residuals = atoms.norm(dim=1), values.clone()
-    chosen = torch.empty(len(values), 0, dtype=torch.long)
-    for _ in range(k):
-        correlations = (residuals @ atoms.T / norms).scatter(1, chosen, -torch.inf)
-        chosen = torch.cat([chosen, correlations.argmax(1, keepdim=True)], dim=1)
-        for row, basis in enumerate(atoms[chosen].double()):
-            coordinates, _ = nnls(basis.T.numpy(), values[row].double().numpy())
-            residuals[row] = values[row] - torch.from_numpy(coordinates) @ basis
-    return chosen.tolist()
 
 
 def _patch(value: Tensor, atoms: Tensor, chosen: list[int], source: int, target: int, alpha: float) -> Tensor:

@@ -7,11 +7,11 @@ The settings are CausalGym's: Adam, a tenth of the steps of warm-up and then lin
 Every site has its own A and its own loss, so training them in one batch changes nothing.
 """
 
-import numpy as np
 import torch
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.progress import progress_bar
+from truepatch.base.progress import progress_bar
+from truepatch.tasks.splits import shuffled_epochs
 
 
 @method(
@@ -36,7 +36,7 @@ def das(
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min(step / warm_up, (steps - step) / (steps - warm_up))
     )
-    batches = _shuffled(len(train.pairs), steps * batch, subject.rng).reshape(steps, batch)
+    batches = shuffled_epochs(len(train.pairs), steps * batch, subject.rng).reshape(steps, batch)
     with progress_bar("Training DAS", batches.size * len(subject.sites)) as bar:
         bar.leave = False
         for members in batches:
@@ -49,12 +49,6 @@ def das(
             bar.update(batch * len(subject.sites))
     is_live = change.any(dim=(0, 2))
     return Claim(directions=torch.linalg.qr(weights).Q.mT * is_live[:, None, None])
-
-
-def _shuffled(n_pairs: int, length: int, rng: np.random.Generator) -> np.ndarray:
-    """Epoch after epoch. Neighbours stay together, so that a pair shares a batch with its swapped twin."""
-    keys = rng.random((-(-length // n_pairs), n_pairs)).repeat(2, axis=1)[:, :n_pairs]
-    return keys.argsort(axis=1, kind="stable").flatten()[:length]
 
 
 if __name__ == "__main__":

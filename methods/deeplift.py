@@ -19,7 +19,7 @@ from torch import Tensor
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.backward_rules import Activation, Norm, Step, activations, norms, softmaxes
 from truepatch.methods.parts.saliency import Prompts, as_nodes, difference, dot, mean_over_pairs
-from truepatch.oracle.engine.hooks import node_hooks
+from truepatch.oracle.engine.hooks.runs import node_hooks
 
 _LOGITS = "unembed.hook_out"
 _LEAST = 1e-30
@@ -54,13 +54,13 @@ def _contributions(prompts: Prompts) -> Tensor:
 
     hooks = [
         hook
-        for step, own in rules.items()
-        for hook in step.with_rule(partial(own, runs), _mean(*runs[step.output]))
+        for step, rule in rules.items()
+        for hook in step.with_rule(partial(rule, runs), _mean(*runs[step.output]))
     ]
     trace = prompts.trace(_mean(embedded, blank), hooks)
     changes = difference(*(as_nodes([run[name] for name in nodes]) for run in (clean, reference)))
     logits = (clean[_LOGITS] - reference[_LOGITS])[:, 0]
-    total = torch.stack([pair.contrast(own) for pair, own in zip(prompts.pairs, logits, strict=True)])
+    total = torch.stack([pair.contrast(row) for pair, row in zip(prompts.pairs, logits, strict=True)])
     missed = (trace.embedded_gradient * (embedded - blank)).sum((1, 2)) - total
     return torch.column_stack([dot(changes, trace.gradients), missed.abs(), total.abs()])
 

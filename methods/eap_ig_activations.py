@@ -10,7 +10,7 @@ and for each MLP. The rest of the run is corrupt, as in the oracle.
 import torch
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
+from truepatch.methods.parts.requirements import require_positive
 
 
 @method(
@@ -25,7 +25,7 @@ def eap_ig_activations(subject: Subject, steps: int = 5) -> Claim:
     sublayers = [edge.sender.partition(".")[0] for edge in subject.edges]  # "a3.h7" is in "a3"
     alphas, scores = torch.arange(1, steps + 1) / steps, subject.gates(0.0)
     for sublayer in dict.fromkeys(sublayers):
-        sent = torch.tensor([own == sublayer for own in sublayers])
+        sent = torch.tensor([name == sublayer for name in sublayers])
         scores += subject.attribution(at=alphas[:, None] * sent).mean(0) * sent
     return Claim(scores=scores)
 

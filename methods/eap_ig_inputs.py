@@ -10,7 +10,7 @@ code has k = 0…m − 1.
 import torch
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
+from truepatch.methods.parts.requirements import require_positive
 
 
 @method(

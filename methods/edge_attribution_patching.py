@@ -7,7 +7,7 @@ run, which `base=clean` gives.
 """
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import as_run
+from truepatch.methods.parts.requirements import as_run
 
 
 @method(

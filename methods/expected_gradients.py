@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
-from truepatch.methods.parts.conductance import trapezoid
-from truepatch.methods.parts.saliency import Prompts, mean_over_pairs
+from truepatch.methods.parts.requirements import require_positive
+from truepatch.methods.parts.saliency import Prompts, mean_over_pairs, trapezoid
 
 
 @method(

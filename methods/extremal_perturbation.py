@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
-from truepatch.progress import progress_bar
+from truepatch.base.progress import progress_bar
+from truepatch.methods.parts.requirements import require_positive
 
 _AREAS = (0.05, 0.1, 0.2, 0.4)
 _FIRST_WEIGHT, _LAST_WEIGHT = 0.3, 1000.0
@@ -55,12 +55,12 @@ def extremal_perturbation(subject: Subject, steps: int = 96, learning_rate: floa
             bar.update()
 
     preserved = 1 - subject.effect(~kept, base="clean")
-    extremal = next((index for index, own in enumerate(preserved) if own >= 1 - _ROUNDING), -1)
+    extremal = next((index for index, share in enumerate(preserved) if share >= 1 - _ROUNDING), -1)
     return Claim(
         scores=masks.sum(0),
         circuit=[site for site, is_kept in zip(subject.sites, kept[extremal], strict=True) if is_kept],
         diagnostics={"area": _AREAS[extremal], "off_area": off_area.max().item()}
-        | {f"preserved_at_{area}": own for area, own in zip(_AREAS, preserved.tolist(), strict=True)},
+        | {f"preserved_at_{area}": share for area, share in zip(_AREAS, preserved.tolist(), strict=True)},
     )
 
 

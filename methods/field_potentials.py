@@ -11,21 +11,21 @@ import numpy as np
 
 from truepatch import Activations, Claim, Subject, method, run_as_script
 from truepatch.methods.parts.activity import JONAS_AND_KORDING, rates, variance_between
-from truepatch.oracle.effects import Floats
+from truepatch.oracle.core.effects import Floats
 
 
 @method(family="neuroscience", citation=JONAS_AND_KORDING, version=1, suites=("nodes-everywhere",))
 def field_potentials(subject: Subject) -> Claim:
     def pooled(run: Activations) -> Floats:
-        own = rates(run)[:, 1:-1]
-        return np.asarray(own.reshape(len(own), subject.bridge.cfg.n_layers, -1).sum(-1))
+        site_rates = rates(run)[:, 1:-1]
+        return np.asarray(site_rates.reshape(len(site_rates), subject.bridge.cfg.n_layers, -1).sum(-1))
 
     prompts, responses = [], []
     for clean, corrupt in zip(subject.activations("clean"), subject.activations("corrupt"), strict=True):
         first, second = pooled(clean), pooled(corrupt)
         prompts += [first[1:], second[1:]]  # BOS is the same in every prompt, and far larger than the rest
         responses.append(np.abs(first[clean.matched] - second[corrupt.matched])[1:])
-    potentials, positions = np.vstack(prompts), np.concatenate([np.arange(len(own)) for own in prompts])
+    potentials, positions = np.vstack(prompts), np.concatenate([np.arange(len(prompt)) for prompt in prompts])
     evoked = np.vstack(responses).mean(0) / np.maximum(potentials.std(0), 1e-12)
     return Claim(
         scores=evoked[[site.layer for site in subject.sites]],

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from truepatch import Activations, Claim, Subject, method, run_as_script
-from truepatch.tasks.regions import last_tokens
+from truepatch.tasks.alignment import last_tokens
 
 
 @method(

@@ -16,7 +16,7 @@ from scipy.stats import f
 from truepatch import Claim, Skip, Subject, method, run_as_script
 from truepatch.methods.parts.activity import recording, standardised
 from truepatch.methods.parts.wiring import by_site, graph_of, on_edges, senders
-from truepatch.oracle.effects import Floats
+from truepatch.oracle.core.effects import Floats
 
 _FITTED = 3
 """The intercept, the past and the sender."""
@@ -35,7 +35,7 @@ def granger(subject: Subject, level: float = 0.05) -> Claim:
         raise ValueError("level must be between 0 and 1")
     samples = recording(subject)
     # BOS is so much larger than other tokens that it would be all that the past explains.
-    now, before = (own[samples.positions > 1] for own in (samples.now, samples.before))
+    now, before = (values[samples.positions > 1] for values in (samples.now, samples.before))
     if len(now) <= _FITTED:
         raise Skip("the prompts have too few tokens for a regression")
     graph = graph_of(subject)

@@ -49,7 +49,12 @@ def _guide(before: Tensor, hook: Any) -> None:
 @contextmanager
 def _randomised(blocks: Iterable[torch.nn.Module]) -> Iterator[None]:
     """Each matrix is normal noise of its own size, for a while. The trained values are never written to."""
-    trained = [(own, own.data) for block in blocks for own in block.parameters() if own.ndim > 1]
+    trained = [
+        (parameter, parameter.data)
+        for block in blocks
+        for parameter in block.parameters()
+        if parameter.ndim > 1
+    ]
     try:
         for matrix, values in trained:
             matrix.data = torch.randn(values.shape).to(values) * values.std()

@@ -15,9 +15,8 @@ import torch
 from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
-from truepatch.methods.parts.conductance import trapezoid
-from truepatch.methods.parts.saliency import Embedded, Prompts, mean_over_pairs
+from truepatch.methods.parts.requirements import require_positive
+from truepatch.methods.parts.saliency import Embedded, Prompts, mean_over_pairs, trapezoid
 
 _BASELINES = ("zero", "padding", "blur")
 
@@ -38,8 +37,10 @@ def integrated_gradients_sweep(
     means = {name: mean_over_pairs(subject, partial(_integral, name, steps)) for name in dict.fromkeys(names)}
     return Claim(
         scores=torch.stack(list(means.values())).mean(0)[:-2],
-        diagnostics={f"completeness_error_{name}": float(own[-2] / own[-1]) for name, own in means.items()},
-        site_diagnostics={name: own[:-2] for name, own in means.items()},
+        diagnostics={
+            f"completeness_error_{name}": float(mean[-2] / mean[-1]) for name, mean in means.items()
+        },
+        site_diagnostics={name: mean[:-2] for name, mean in means.items()},
     )
 
 
@@ -56,9 +57,9 @@ def _integral(name: str, steps: int, prompts: Prompts) -> Tensor:
 
 def _baseline(name: str, prompts: Prompts, embedded: Embedded) -> Embedded:
     baseline = embedded.clone()
-    for own, ids in zip(baseline, prompts.ids, strict=True):
-        tokens = own[1 : len(ids)]
-        tokens[:] = {"zero": torch.zeros_like(own[0]), "padding": own[0], "blur": tokens.mean(0)}[name]
+    for prompt, ids in zip(baseline, prompts.ids, strict=True):
+        tokens = prompt[1 : len(ids)]
+        tokens[:] = {"zero": torch.zeros_like(prompt[0]), "padding": prompt[0], "blur": tokens.mean(0)}[name]
     return baseline
 
 

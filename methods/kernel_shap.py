@@ -15,9 +15,9 @@ import math
 import numpy as np
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
 from truepatch.methods.parts.masking import masked_runs
-from truepatch.oracle.effects import Flags, Floats
+from truepatch.methods.parts.requirements import require_positive
+from truepatch.oracle.core.effects import Flags, Floats
 
 _PARTS = 8
 
@@ -36,8 +36,8 @@ def kernel_shap(subject: Subject, samples: int = 6144) -> Claim:
     total = values[:, 1].mean()
 
     def rows(start: int, stop: int) -> tuple[Floats, Floats]:
-        own = slice(2 + start, 2 + stop)
-        return np.vstack(list(kept[:, own])).astype(np.float64), values[:, own].ravel()
+        window = slice(2 + start, 2 + stop)
+        return np.vstack(list(kept[:, window])).astype(np.float64), values[:, window].ravel()
 
     scores = _constrained_fit(*rows(0, each), total)
     diagnostics = {"efficiency_error": np.linalg.lstsq(*rows(0, each))[0].sum() - total}

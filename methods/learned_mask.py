@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
-from truepatch.progress import progress_bar
+from truepatch.base.progress import progress_bar
+from truepatch.methods.parts.requirements import require_positive
 
 # The hard-concrete distribution's temperature and stretch, from its paper.
 _BETA, _LOW, _HIGH = 2 / 3, -0.1, 1.1

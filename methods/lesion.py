@@ -9,9 +9,9 @@ Unlike a patch, a lesion also removes what the site does for every prompt alike.
 import torch
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods._subject import model_of
+from truepatch.base.progress import progress_bar
+from truepatch.methods.harness.subject import model_of
 from truepatch.oracle.engine.lesions import LesionPatcher
-from truepatch.progress import progress_bar
 
 
 @method(

@@ -17,9 +17,9 @@ from scipy.stats import spearmanr
 from sklearn.linear_model import Ridge
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
 from truepatch.methods.parts.masking import masked_runs
-from truepatch.oracle.effects import Flags, Floats
+from truepatch.methods.parts.requirements import require_positive
+from truepatch.oracle.core.effects import Flags, Floats
 
 _TOP = 10
 

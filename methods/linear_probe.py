@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.classes import Classes, Examples, corrupt_classes, site_examples
-from truepatch.tasks.regions import last_tokens
+from truepatch.tasks.alignment import last_tokens
 
 
 @method(
@@ -36,10 +36,10 @@ def linear_probe(subject: Subject, penalty: float = 1000.0) -> Claim:
     task = corrupt_classes(train), corrupt_classes(subject)
     class_of_type = defaultdict[tuple[int, ...], bool](lambda: subject.rng.random() < task[0].mean())
 
-    def control(own: Subject, region: str) -> Classes:
-        ends = [last_tokens(pair, "corrupt").get(region, 0) for pair in own.pairs]
+    def control(source: Subject, region: str) -> Classes:
+        ends = [last_tokens(pair, "corrupt").get(region, 0) for pair in source.pairs]
         return np.array(
-            [class_of_type[p.corrupt_ids[: end + 1]] for p, end in zip(own.pairs, ends, strict=True)]
+            [class_of_type[p.corrupt_ids[: end + 1]] for p, end in zip(source.pairs, ends, strict=True)]
         )
 
     directions = np.zeros(tests.shape[1:])

@@ -18,8 +18,8 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from truepatch import Claim, Skip, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
-from truepatch.progress import progress_bar
+from truepatch.base.progress import progress_bar
+from truepatch.methods.parts.requirements import require_positive
 
 
 @method(family="perturbation", citation="Goyal et al. 2019, arXiv 1904.07451", version=1, suites=("nodes",))

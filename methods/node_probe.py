@@ -16,8 +16,8 @@ from sklearn.preprocessing import StandardScaler
 
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.saliency import as_nodes, batches
-from truepatch.oracle.effects import Floats
-from truepatch.oracle.engine.hooks import node_hooks
+from truepatch.oracle.core.effects import Floats
+from truepatch.oracle.engine.hooks.runs import node_hooks
 
 _PENALTIES = np.logspace(-1, 4, 6)
 
@@ -33,8 +33,8 @@ def node_probe(subject: Subject) -> Claim:
     # Predictions lie in the span of the targets, so fitting in a basis of it loses nothing.
     basis = np.linalg.svd(np.unique(targets, axis=0), full_matrices=False).Vh
     accuracy = np.empty(len(subject.sites))
-    for index, (own, test) in enumerate(zip(inputs, tests, strict=True)):
-        probe = make_pipeline(StandardScaler(), RidgeCV(_PENALTIES)).fit(own, targets @ basis.T)
+    for index, (values, test) in enumerate(zip(inputs, tests, strict=True)):
+        probe = make_pipeline(StandardScaler(), RidgeCV(_PENALTIES)).fit(values, targets @ basis.T)
         read = probe.predict(test).reshape(len(test), -1) @ basis
         accuracy[index] = np.mean(((read - (answers + distractors) / 2) * (answers - distractors)).sum(1) > 0)
     return Claim(scores=np.maximum(2 * accuracy - 1, 0), site_diagnostics={"probe_accuracy": accuracy})
@@ -48,8 +48,8 @@ def _examples(subject: Subject) -> tuple[list[Floats], Floats, Floats]:
         nodes = as_nodes([seen[name] for name in names])
         for row, pair in enumerate(prompts.pairs):
             pairs.append(pair)
-            rows.append([own[row, pair.shared : len(pair.clean_ids)].mean(0).cpu() for own in nodes])
-    sites = [site.double().numpy() for own in zip(*rows, strict=True) for site in torch.stack(own, dim=1)]
+            rows.append([layer[row, pair.shared : len(pair.clean_ids)].mean(0).cpu() for layer in nodes])
+    sites = [site.double().numpy() for batch in zip(*rows, strict=True) for site in torch.stack(batch, dim=1)]
     rows_of = subject.bridge.W_U.T
     answers, distractors = (
         torch.stack([rows_of[getattr(pair, key)].mean(0) for pair in pairs]).double().cpu().numpy()

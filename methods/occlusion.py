@@ -10,7 +10,7 @@ blur that is harmless in an image here gives them its credit; `size=1` is exact 
 from itertools import product
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
+from truepatch.methods.parts.requirements import require_positive
 
 
 @method(

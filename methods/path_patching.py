@@ -10,8 +10,8 @@ of receivers by hand. Here an MLP is a sender and a receiver like any other, and
 """
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
-from truepatch.methods.parts.receivers import receivers
+from truepatch.methods.parts.requirements import require_positive
+from truepatch.methods.parts.wiring import receivers
 
 
 @method(

@@ -4,8 +4,8 @@ The paper leaves every MLP intact and names none. `mlps=true` adds them all to t
 """
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.applicability import require_model, require_regions
-from truepatch.tasks.ioi_circuit import MODEL, ROLES
+from truepatch.methods.parts.requirements import require_model, require_regions
+from truepatch.tasks.builtin.ioi import CIRCUIT_MODEL, ROLES
 
 
 @method(
@@ -15,7 +15,7 @@ from truepatch.tasks.ioi_circuit import MODEL, ROLES
     suites=("nodes-everywhere", ("nodes-ioi", {"mlps": [True]})),
 )
 def published_ioi_circuit(subject: Subject, mlps: bool = False) -> Claim:
-    require_model(subject, MODEL)
+    require_model(subject, CIRCUIT_MODEL)
     if subject.pairs[0].regions:  # a file of pairs has none, and is taken to be IOI
         require_regions(subject, ("IO", "S1", "S2"))
     return Claim(

@@ -18,7 +18,7 @@ from truepatch import Claim, Subject, method, run_as_script
 def random_control(subject: Subject, draws: int = 20) -> list[Claim]:
     noise = subject.rng.random((draws, len(subject.sites)))
     scores = noise.astype("float32") if len(subject.sites) < 1000 else (256 * noise).astype("uint8")
-    return [Claim(scores=own) for own in scores]
+    return [Claim(scores=draw) for draw in scores]
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from torch import Tensor
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.backward_rules import Activation, Norm, activations, norms
 from truepatch.methods.parts.saliency import Prompts, as_nodes, dot, mean_over_pairs
-from truepatch.oracle.engine.hooks import node_hooks
+from truepatch.oracle.engine.hooks.runs import node_hooks
 
 
 @method(
@@ -34,7 +34,7 @@ def _relevance(prompts: Prompts) -> Tensor:
     rules = [hook for norm in norms(bridge) for hook in norm.with_rule(partial(_ln_rule, norm))]
     rules += [hook for step in activations(bridge) for hook in step.with_rule(partial(_mlp_rules, step))]
     trace, seen = prompts.trace(rules=rules), Prompts(bridge, prompts.pairs).record(names)
-    changes = [torch.zeros_like(own) for own in trace.values]
+    changes = [torch.zeros_like(values) for values in trace.values]
     for change, corrupt, clean in zip(changes, trace.values, as_nodes([seen[n] for n in names]), strict=True):
         for row, pair in enumerate(prompts.pairs):
             source, target = map(list, zip(*pair.alignment, strict=True))

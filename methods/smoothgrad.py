@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.choices import require_positive
+from truepatch.methods.parts.requirements import require_positive
 from truepatch.methods.parts.saliency import Prompts, brightness, mean_over_pairs
 
 

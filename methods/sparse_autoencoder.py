@@ -60,7 +60,7 @@ def _train(sites: list[Values], features: int, k: int, steps: int) -> list[Dicti
     scaled = [(values - mean) / scale for values, mean, scale in zip(sites, means, scales, strict=True)]
 
     def sample(count: int) -> Tensor:
-        return torch.stack([own[torch.randint(len(own), (count,))] for own in scaled])
+        return torch.stack([examples[torch.randint(len(examples), (count,))] for examples in scaled])
 
     decoder = normalize(sample(features), dim=-1).requires_grad_()
     encoder = (decoder.detach().mT / k).contiguous().requires_grad_()

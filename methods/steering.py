@@ -10,7 +10,7 @@ prompt's class is its answer. A class that `train` lacks is not steered.
 import torch
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.variable import both_runs, indicators
+from truepatch.methods.parts.classes import both_runs, indicators
 
 
 @method(

@@ -7,17 +7,19 @@ import shutil
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
-from truepatch.errors import TruepatchError
-from truepatch.oracle.effects import Flags, Patches
-from truepatch.storage import fingerprint, json_bytes, json_hash, sha256, write_atomically
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import fingerprint, json_bytes, json_hash, sha256, write_atomically
+from truepatch.base.user_files import read_json
+from truepatch.oracle.core.effects import Flags, Patches
+from truepatch.records.tracks import Track, find_track
+from truepatch.records.types import GraphInfo, ModelInfo
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.pair import TokenizedPair
-from truepatch.tasks.task import SPLITS, Splits
-from truepatch.userfiles import parse_json, read_text
+from truepatch.tasks.splits import SPLITS, Splits
 
 FORMAT_VERSION = 2
 """Only an oracle with options or lists of answers needs 2, so earlier releases can read the rest."""
@@ -29,9 +31,49 @@ _PAIRS, _VALUES = "pairs.json.gz", "values.npz"
 _REMEDY = "Restore it, or rebuild the oracle with `truepatch oracle --force`."
 
 
+class ManifestTask(TypedDict):
+    name: str
+    kind: str
+    sha256: str
+    pairs: dict[str, int]
+    filter: str
+    dropped: int
+
+
+class PlannedManifest(TypedDict):
+    """What is known before anything is patched."""
+
+    benchmark_version: int
+    model: ModelInfo
+    task: ManifestTask
+    track: str
+    seed: int
+    conventions: dict[str, Any]
+    sites: list[str]
+    graph: NotRequired[GraphInfo]
+    engine: dict[str, str]
+    versions: dict[str, str]
+
+
+class Results(TypedDict):
+    clean: float
+    corrupt: float
+    accuracy: float | None
+    additivity: float | None
+    commit: str | None
+
+
+class Manifest(PlannedManifest, Results):
+    """`save_oracle` adds these."""
+
+    format_version: NotRequired[int]
+    files: NotRequired[dict[str, str]]
+    fingerprint: NotRequired[str]
+
+
 @dataclass(frozen=True)
 class Oracle:
-    manifest: dict[str, Any]
+    manifest: Manifest
     splits: Splits
     explain: Patches
     heldout: Patches
@@ -45,9 +87,13 @@ class Oracle:
         return list(self.manifest["sites"])
 
     @property
+    def track(self) -> Track:
+        return find_track(self.manifest["track"])
+
+    @property
     def sha256(self) -> str:
         """The hash by which records name this oracle. It covers what was measured, not the commit."""
-        return json_hash({key: self.manifest[key] for key in _IDENTITY})
+        return json_hash({key: value for key, value in self.manifest.items() if key in _IDENTITY})
 
 
 def save_oracle(oracle: Oracle, folder: Path) -> None:
@@ -59,10 +105,12 @@ def save_oracle(oracle: Oracle, folder: Path) -> None:
     packed = io.BytesIO()
     np.savez_compressed(packed, **arrays)
     files = {_PAIRS: gzip.compress(json.dumps(pairs).encode(), mtime=0), _VALUES: packed.getvalue()}
-    has_lists = any(key.startswith("more_") for own in pairs.values() for pair in own for key in pair)
+    has_lists = any(
+        key.startswith("more_") for stored_pairs in pairs.values() for pair in stored_pairs for key in pair
+    )
     version = 2 if has_lists or "experiment" in oracle.manifest["conventions"] else 1
-    manifest = {"format_version": version, **oracle.manifest}
-    manifest["files"] = {name: sha256(content) for name, content in files.items()}
+    hashes = {name: sha256(content) for name, content in files.items()}
+    manifest: Manifest = {"format_version": version, **oracle.manifest, "files": hashes}
     files[MANIFEST] = json_bytes({**manifest, "fingerprint": fingerprint(manifest)})
 
     fresh, replaced = (folder.with_name(f".{uuid.uuid4().hex}.tmp") for _ in range(2))
@@ -95,8 +143,8 @@ def load_oracle(folder: Path) -> Oracle:
         )
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
-    manifest = parse_json(read_text(path), path)
+def _read_manifest(path: Path) -> Manifest:
+    manifest = read_json(path)
     version = manifest.get("format_version") if isinstance(manifest, dict) else None
     if not isinstance(version, int):
         raise TruepatchError(f"{path}: not an oracle's manifest. {_REMEDY}")
@@ -107,10 +155,10 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         )
     if manifest.get("fingerprint") != fingerprint(manifest):
         raise TruepatchError(f"{path}: edited or damaged, since its fingerprint does not match. {_REMEDY}")
-    return dict(manifest)
+    return cast(Manifest, manifest)
 
 
-def _verified(path: Path, manifest: dict[str, Any]) -> bytes:
+def _verified(path: Path, manifest: Manifest) -> bytes:
     try:
         content = path.read_bytes()
     except OSError as error:

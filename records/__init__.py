@@ -1,1 +1,1 @@
-"""Records: their schema, and reading, writing and validating them. docs/records.md has the format."""
+"""Records: their types, scores and tracks, and reading, writing and checking them. See docs/records.md."""

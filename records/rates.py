@@ -6,39 +6,44 @@ from typing import Any
 import numpy as np
 from scipy.stats import binomtest
 
-RESAMPLES = 10_000
+from truepatch.records.types import LayerRates, Rate
+
+_RESAMPLES = 10_000
 
 
-def success_rates(trials: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+def success_rates(trials: Mapping[str, Sequence[Any]]) -> list[LayerRates]:
     """For each layer, then for all. Only `full_on_all` counts the trials that were skipped."""
     layers, ran = np.array(trials["layer"]), np.array([reason is None for reason in trials["skipped"]])
 
-    def of(arm: str, among: np.ndarray) -> dict[str, Any] | None:
+    def of(arm: str, among: np.ndarray) -> Rate | None:
         successes, ranks = (
             np.array(trials[f"{arm}_{key}"])[among].astype(int) for key in ("success", "rank")
         )
-        return (
-            rate(int(successes.sum()), len(ranks)) | {"median_rank": float(np.median(ranks))}
-            if len(ranks)
-            else None
-        )
+        return rate(int(successes.sum()), len(ranks), float(np.median(ranks))) if len(ranks) else None
 
-    rows = []
-    for layer in [*np.unique(layers).tolist(), None]:
-        own = np.ones_like(ran) if layer is None else layers == layer
-        counts = {"layer": layer, "trials": int(own.sum()), "skipped": int((own & ~ran).sum())}
-        arms = {arm: of(arm, own & ran) for arm in ("real", "control", "full")}
-        rows.append({**counts, **arms, "full_on_all": of("full", own)})
-    return rows
+    def at(layer: int | None) -> LayerRates:
+        here = np.ones_like(ran) if layer is None else layers == layer
+        return {
+            "layer": layer,
+            "trials": int(here.sum()),
+            "skipped": int((here & ~ran).sum()),
+            "real": of("real", here & ran),
+            "control": of("control", here & ran),
+            "full": of("full", here & ran),
+            "full_on_all": of("full", here),
+        }
+
+    return [at(layer) for layer in [*np.unique(layers).tolist(), None]]
 
 
-def rate(successes: int, trials: int) -> dict[str, Any]:
+def rate(successes: int, trials: int, median_rank: float) -> Rate:
     """The percentile bootstrap collapses at a rate of 0 or 1. The Clopper-Pearson interval does not."""
     # Resampling the trials is drawing from a binomial. RandomState's stream is the same in every numpy.
-    resampled = np.random.RandomState(0).binomial(trials, successes / trials, RESAMPLES) / trials
+    resampled = np.random.RandomState(0).binomial(trials, successes / trials, _RESAMPLES) / trials
     return {
         "successes": successes,
         "value": successes / trials,
         "bootstrap": np.percentile(resampled, [2.5, 97.5]).tolist(),
         "clopper_pearson": [float(end) for end in binomtest(successes, trials).proportion_ci(method="exact")],
+        "median_rank": median_rank,
     }

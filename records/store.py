@@ -1,85 +1,108 @@
-"""Where records are kept, and reading and writing them."""
+"""Where records are kept, and reading and writing them with the `.npz` that some have beside them."""
 
+import io
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
+import zipfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from truepatch.errors import TruepatchError
-from truepatch.records.arrays import Arrays, pack
-from truepatch.records.validation import Record, check_record, schema_version
-from truepatch.storage import file_name, fingerprint, json_bytes, json_hash, locked, write_atomically
-from truepatch.userfiles import parse_json, read_text
+import numpy as np
+
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import Json, file_name, json_hash, sha256
+from truepatch.base.user_files import parse_json, read_json, read_text
+from truepatch.records.documents import json_files, other_format
+from truepatch.records.tracks import TRACKS
+from truepatch.records.types import ArraysInfo, Parameter, Record, RecordFields, Status
+from truepatch.records.upgrade import as_stored, upgraded
+from truepatch.records.validation import RECORDS, looks_like_record
 
 log = logging.getLogger(__name__)
 
 COMMITTED = Path(__file__).parent / "data"
 
-_TELLTALE_KEYS = {"schema_version", "method", "claims", "scores", "fingerprint"}
+Arrays = Mapping[str, Any]
+
+_KEEP_ARRAYS = "Keep it beside its record under the same name, or make both again with --force."
 
 
-def run_key(record: Mapping[str, Any]) -> str:
-    """Equal for two runs only if the method's source, its parameters, the seed and the oracle are."""
-    method = [record["method"][key] for key in ("name", "source_sha256", "parameters")]
-    return json_hash([*method, record["seed"], record["oracle"]["sha256"], record["benchmark_version"]])
+class RunKey(NamedTuple):
+    """Equal for two runs only if the method's identity, its parameters, the seed and the oracle are."""
+
+    method: str
+    source_sha256: str
+    parameters: dict[str, Parameter]
+    seed: int
+    oracle: str
+    benchmark_version: int
+
+    @property
+    def digest(self) -> str:
+        return json_hash(self)
+
+    def file_name(self, status: Status = "ok") -> str:
+        """A failure has a name of its own, so that it never replaces a result."""
+        return f"{file_name(self.method)}-{self.digest[:10]}{'.error' * (status == 'error')}.json"
 
 
-def record_name(record: Mapping[str, Any]) -> str:
-    """A failure has a name of its own, so that it never replaces a result."""
-    suffix = ".error.json" if record.get("status") == "error" else ".json"
-    return f"{file_name(record['method']['name'])}-{run_key(record)[:10]}{suffix}"
+def run_key(record: RecordFields) -> RunKey:
+    method = record["method"]
+    return RunKey(
+        method["name"],
+        method["source_sha256"],
+        method["parameters"],
+        record["seed"],
+        record["oracle"]["sha256"],
+        record["benchmark_version"],
+    )
 
 
-def write_record(fields: Mapping[str, Any], path: Path, arrays: Arrays | None = None) -> Record:
-    packed, entry = pack(arrays) if arrays else (None, None)
-    record = {"schema_version": schema_version(fields), **fields, **({"arrays": entry} if entry else {})}
-    return write_document(record, path, check_record, packed)
+def record_name(record: RecordFields) -> str:
+    return run_key(record).file_name(record["status"])
 
 
-def write_document(
-    document: Mapping[str, Any], path: Path, check: Callable[[Any, Path], Record], packed: bytes | None = None
-) -> Record:
-    """With its fingerprint, and only if `check` would let it be read back."""
-    content = json_bytes({**document, "fingerprint": fingerprint(document)})
-    checked = check(parse_json(content.decode(), path), path)
-    with locked(path.parent) if packed else nullcontext():
-        if packed:  # first, so that no record is without its arrays
-            write_atomically(path.with_suffix(".npz"), packed)
-        write_atomically(path, content)
-    return checked
+def write_record(fields: RecordFields, path: Path, arrays: Arrays | None = None) -> Json:
+    """Returns it as it is stored. It holds the SHA-256 of its arrays, so the fingerprint covers both."""
+    stored = {"schema_version": TRACKS[fields["track"]].schema_version, **as_stored(fields)}
+    if not arrays:
+        return RECORDS.write(stored, path)
+    packed = io.BytesIO()
+    np.savez_compressed(packed, **arrays)
+    shapes = {key: list(values.shape) for key, values in arrays.items()}
+    entry: ArraysInfo = {"sha256": sha256(packed.getvalue()), "shapes": shapes}
+    return RECORDS.write({**stored, "arrays": entry}, path, packed.getvalue())
+
+
+def as_record(document: Any, path: Path) -> Record:
+    """Checked, and brought up to date."""
+    return upgraded(RECORDS.checked(document, path), path)
 
 
 def read_record(path: Path) -> Record:
-    return check_record(parse_json(read_text(path), path), path)
+    return as_record(read_json(path), path)
 
 
-def json_files(path: Path) -> list[Path]:
-    """`path` itself if it is a file; else the JSON files below it, hidden ones aside."""
-    if not path.exists():
-        raise TruepatchError(f"{path}: no such file or folder. Check the path.")
-    if not path.is_dir():
-        return [path]
-    found = sorted(path.rglob("*.json"))
-    return [file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts)]
+def read_arrays(record: Record) -> Arrays:
+    """Empty for a record that has none."""
+    if not (entry := record["arrays"]):
+        return {}
+    path = record["path"].with_suffix(".npz")
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise TruepatchError(f"{path}: cannot be read ({error.strerror}). {_KEEP_ARRAYS}") from error
+    if sha256(content) != entry["sha256"]:
+        raise TruepatchError(f"{path}: edited or damaged, since its SHA-256 does not match. {_KEEP_ARRAYS}")
+    try:
+        with np.load(io.BytesIO(content), allow_pickle=False) as stored:
+            return {key: stored[key] for key in entry["shapes"]}
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise TruepatchError(f"{path}: does not hold the record's plain arrays. {_KEEP_ARRAYS}") from error
 
 
-def looks_like_record(document: Any) -> bool:
-    """True of a damaged record too, so that it is reported and not passed over."""
-    return isinstance(document, dict) and len(_TELLTALE_KEYS & document.keys()) >= 2
-
-
-def looks_like_trials(document: Any) -> bool:
-    """True of the coordinate-swap benchmark's record, which `trials` reads."""
-    return isinstance(document, dict) and "trials_version" in document
-
-
-def looks_like_verification(document: Any) -> bool:
-    return isinstance(document, dict) and "verification_version" in document
-
-
-def filed_records(path: Path) -> Iterator[tuple[Path, Record]]:
-    """Every record at or below `path`, with its file. Other JSON files in a folder are passed over."""
+def find_records(path: Path) -> Iterator[Record]:
+    """Every record at or below `path`. Other JSON files in a folder are passed over."""
     for file in json_files(path):
         text = ""
         try:
@@ -89,14 +112,5 @@ def filed_records(path: Path) -> Iterator[tuple[Path, Record]]:
                 raise
             log.warning("Passed over %s", error)
             continue
-        is_other_kind = looks_like_trials(document) or looks_like_verification(document)
-        if (file == path and not is_other_kind) or looks_like_record(document):
-            yield file, check_record(document, file)
-
-
-def committed_records() -> Iterator[tuple[Path, Record]]:
-    """These met the schema when they were written, so a matching fingerprint is enough, and far quicker."""
-    for file in json_files(COMMITTED):
-        if looks_like_record(document := parse_json(read_text(file), file)):
-            is_intact = document.get("fingerprint") == fingerprint(document)
-            yield file, document if is_intact else check_record(document, file)
+        if (file == path and not other_format(document)) or looks_like_record(document):
+            yield as_record(document, file)

@@ -1,14 +1,62 @@
-"""Bringing what earlier releases stored up to date."""
+"""Between a record as any release stored it and the `Record` that the code reads.
+
+A stored record never changes, since its fingerprint names it. It is brought up to date each time it is read.
+"""
 
 import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, cast
 
-from truepatch.storage import json_hash
+from truepatch.base.storage import Json, json_hash
+from truepatch.records.scores import RECORD_PARTS
+from truepatch.records.types import Record, RecordFields
 
 _VERSION_ONE: dict[str, str] = json.loads(Path(__file__).with_name("version_one.json").read_text())
 """The hashes by which methods were known before they had versions. Stored records carry them: never edit."""
 
 
+_OPTIONAL: dict[str, Json] = {
+    "record": {"swaps": None, "site_diagnostics": {}, "arrays": None},
+    "method": {"version": None, "file": None, "summary": None},
+    "task": {"family": None, "experiment": {}},
+    "oracle": {"sites": [], "graph": None},
+    "claim": {"heads_only": False},
+}
+"""For each part, the keys that are stored only if they have another value than this."""
+
+PREDATES = "the record was made before that score existed"
+
+
 def method_identity(name: str, version: int) -> str:
     """The `source_sha256` in the records of a built-in method."""
     return _VERSION_ONE[name] if version == 1 and name in _VERSION_ONE else json_hash([name, version])
+
+
+def upgraded(stored: Mapping[str, Any], path: Path) -> Record:
+    """With every key of today's format. `stored` is left as it is."""
+    record: Json = _each_part(stored, lambda part, optional: optional | part) | {"path": path}
+    record["oracle"].setdefault("noise_ceiling", None)
+    if _VERSION_ONE.get(record["method"]["name"]) == record["method"]["source_sha256"]:
+        record["method"]["version"] = 1
+    for key, scores in RECORD_PARTS.items():
+        if (part := record[key]) and (missing := [score.name for score in scores if score.name not in part]):
+            record[key] = (
+                part
+                | dict.fromkeys(missing)
+                | {"reasons": part["reasons"] | dict.fromkeys(missing, PREDATES)}
+            )
+    return cast(Record, record)
+
+
+def as_stored(fields: RecordFields) -> Json:
+    def without_defaults(part: Json, optional: Json) -> Json:
+        return {key: value for key, value in part.items() if key not in optional or value != optional[key]}
+
+    return _each_part(fields, without_defaults)
+
+
+def _each_part(record: Mapping[str, Any], change: Callable[[Json, Json], Json]) -> Json:
+    changed = change(dict(record), _OPTIONAL["record"])
+    changed |= {key: change(record[key], _OPTIONAL[key]) for key in ("method", "task", "oracle")}
+    return changed | {"claims": [change(claim, _OPTIONAL["claim"]) for claim in record["claims"]]}

@@ -1,83 +1,116 @@
 """Checking, regenerating and timing what the project publishes. Each imports its own work when called."""
 
-from os import PathLike
 from typing import Any
 
-from truepatch.errors import TruepatchError, quote
-from truepatch.userfiles import user_path
+from truepatch.api.arguments import OF_A_RECORD, verb
+from truepatch.base.errors import TruepatchError, quote
+from truepatch.base.user_files import PathOrName, user_path
+from truepatch.tasks.experiment import require_seed
 
 __all__ = ["bench", "check", "replay", "suite"]
 
 
+@verb()
 def check(*, recompute: bool = False, seed: int = 0, device: str = "cpu") -> list[dict[str, Any]]:
-    """Verify the hashes of what is committed, and score each record again from its raw claim.
+    """Check the hashes of the committed data, and score every record again.
 
-    With `recompute`, entries of each oracle, drawn with `seed`, are also measured again on its model.
+    Returns {"path", "valid", "error"} for each file.
+
+    Args:
+        recompute: Also measure a sample of each oracle again, on its model.
+        seed: Draws that sample.
+
+    Example:
+        assert all(report["valid"] for report in truepatch.repro.check())
     """
-    from truepatch.repro.rescoring import check_committed
-    from truepatch.tasks.experiment import require_seed
+    from truepatch.repro.committed.rescore import check_committed
 
     require_seed(seed)
     return check_committed(seed if recompute else None, device)
 
 
+@verb()
 def suite(
-    file: str | PathLike[str] | None = None,
+    file: PathOrName | None = None,
     *,
     workers: int | None = None,
     scheduler: str | None = None,
     device: str = "cpu",
-    out: str | PathLike[str] = "results",
+    out: PathOrName = "results",
 ) -> list[dict[str, Any]]:
-    """Make the oracles and records that a TOML file lists, keeping those already under `out`.
+    """Make the oracles and records of models × tasks × methods × seeds. Resumes.
 
-    The work is done in this process, in `workers` new ones, or on the Dask cluster of `scheduler`. With no
-    file, everything that is committed is made again, in this process.
+    Returns the records. With neither `workers` nor `scheduler`, the work is done in this process.
+
+    Args:
+        file: A TOML file; by default, all that is committed.
+        workers: Run in this many processes.
+        scheduler: Run on the Dask cluster at this address.
+
+    Example:
+        records = truepatch.repro.suite("suite.toml", workers=4)
     """
     if file is not None:
-        from truepatch.repro.scheduling import run_suite
+        from truepatch.repro.suites.scheduling import run_suite
 
         return run_suite(user_path(file), workers, scheduler, device, out)
     if workers is not None or scheduler is not None:
         raise TruepatchError("--workers and --scheduler run a suite's TOML file. Give one.")
-    from truepatch.repro.regeneration import regenerate
+    from truepatch.repro.committed.regeneration import regenerate
 
     return regenerate(device, out)
 
 
+@verb(OF_A_RECORD)
 def replay(
-    record: str | PathLike[str],
+    record: PathOrName,
     *,
     model: str | None = None,
     device: str = "cpu",
-    out: str | PathLike[str] = "results",
+    out: PathOrName = "results",
 ) -> dict[str, Any]:
-    """Swap a record's stored directions again on the held-out pairs, and compare with what it recorded."""
-    from truepatch.repro.replaying import replay_directions
+    """Swap a record's stored directions again, and compare the numbers.
+
+    Args:
+        record: A record whose .npz has directions.
+
+    Example:
+        assert truepatch.repro.replay("das-0123456789.json")["agrees"]
+    """
+    from truepatch.repro.replay_directions import replay_directions
 
     return replay_directions(user_path(record), model, device, user_path(out))
 
 
+@verb()
 def bench(
-    task: str | PathLike[str] | None = None,
+    task: PathOrName | None = None,
     *,
     model: str | None = None,
     quick: bool = False,
     only: str | None = None,
 ) -> dict[str, Any]:
-    """Time sweeps over "heads" and "edges" beside TransformerLens, and "das" beside a plain loop.
+    """Time exact patching and DAS beside TransformerLens, on the CPU.
 
-    Given a task or a model, and no `only`, just the heads are timed. The other two results are under their
-    own keys. `quick` leaves out the memory runs, takes 32 edges, and trains DAS for 10 steps.
+    The results for edges and DAS are under their own keys.
+
+    Args:
+        task: By default 32 built-in IOI pairs, and agr_sv_num_pp for das.
+        model: By default gpt2, and pythia-70m for das.
+        quick: Measure no memory, take 32 edges, and train DAS for 10 steps.
+        only: heads, edges or das. Given a task or a model, the default is heads.
+
+    Example:
+        print(truepatch.repro.bench(only="heads", quick=True)["speedup"])
     """
     if only not in (None, "heads", "edges", "das"):
         raise TruepatchError(f"There is no benchmark {quote(str(only))}. Choose heads, edges or das.")
-    from truepatch.repro import das_loop, edge_sweep, head_sweep
+    from truepatch.repro.benchmarks import das, edges, heads
 
     chosen = [only or "heads"] if only or task or model else ["heads", "edges", "das"]
-    result = head_sweep.benchmark(task, model or "gpt2", quick) if "heads" in chosen else {}
+    result = heads.benchmark(task, model or "gpt2", quick) if "heads" in chosen else {}
     if "edges" in chosen:
-        result["edges"] = edge_sweep.benchmark(task, model or "gpt2", quick)
+        result["edges"] = edges.benchmark(task, model or "gpt2", quick)
     if "das" in chosen:
-        result["das"] = das_loop.benchmark(task or "agr_sv_num_pp", model or "pythia-70m", quick)
+        result["das"] = das.benchmark(task or "agr_sv_num_pp", model or "pythia-70m", quick)
     return result

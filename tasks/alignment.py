@@ -1,9 +1,9 @@
-"""Which token of the clean prompt stands for which token of the corrupt one."""
+"""Which token of the clean prompt stands for which of the corrupt one, and which for a whole region."""
 
 from collections.abc import Sequence
 from itertools import pairwise
 
-from truepatch.tasks.pair import Region
+from truepatch.tasks.pair import Region, Run, TokenizedPair
 
 
 def align(
@@ -29,3 +29,35 @@ def align(
 def shared_prefix(first: Sequence[int], second: Sequence[int]) -> int:
     differing = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))
+
+
+def regions_of(pair: TokenizedPair) -> tuple[Region, ...]:
+    """The task's own. Without any: `changed`, the stretch that differs, and `end`, the last token."""
+    if pair.token_regions:
+        return pair.token_regions
+    start, clean, corrupt = pair.shared, len(pair.clean_ids), len(pair.corrupt_ids)
+    suffix = shared_prefix(pair.clean_ids[start:][::-1], pair.corrupt_ids[start:][::-1])
+    return (
+        Region("changed", (start, clean - suffix), (start, corrupt - suffix)),
+        Region("end", (clean - 1, clean), (corrupt - 1, corrupt)),
+    )
+
+
+def last_tokens(pair: TokenizedPair, run: Run) -> dict[str, int]:
+    """The position of each region's last token in `run`.
+
+    A region is left out if there is nothing to patch: it is empty in either prompt, or it ends before the
+    prompts first differ.
+    """
+    shared = pair.shared
+    return {
+        region.name: getattr(region, run)[1] - 1
+        for region in regions_of(pair)
+        if all(end > max(start, shared) for start, end in (region.clean, region.corrupt))
+    }
+
+
+def last_difference(pair: TokenizedPair) -> tuple[int, int]:
+    """The clean and the corrupt prompt's tokens just before the ending that they share."""
+    suffix = shared_prefix(pair.clean_ids[:0:-1], pair.corrupt_ids[:0:-1])
+    return pair.clean_ids[-1 - suffix], pair.corrupt_ids[-1 - suffix]

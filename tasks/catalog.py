@@ -2,16 +2,15 @@
 
 import difflib
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from truepatch.errors import TruepatchError, name_some, quote
-from truepatch.tasks import capital, causalgym, ioi
-from truepatch.tasks.pairs_file import task_from_file, task_from_frame
-from truepatch.tasks.spec_file import data_hash, is_spec, read_spec
+from truepatch.base.errors import TruepatchError, name_some, quote
+from truepatch.base.user_files import PathOrName, user_path
+from truepatch.tasks.builtin import capital, causalgym, ioi
+from truepatch.tasks.readers.pairs_file import task_from_file, task_from_frame
+from truepatch.tasks.readers.spec_file import data_hash, is_spec, read_spec
 from truepatch.tasks.task import Task
-from truepatch.userfiles import user_path
 
 CORE = {
     name: Task(name, name, "built-in", description, draw)
@@ -26,7 +25,7 @@ CORE = {
 class Catalog:
     """The built-in tasks and their groups; or, given `templates`, only that file's."""
 
-    def __init__(self, templates: str | PathLike[str] | None = None) -> None:
+    def __init__(self, templates: PathOrName | None = None) -> None:
         self._templates = templates
         is_file = templates is not None and templates != "official"
         self._found_at = (

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from truepatch.errors import TruepatchError
-from truepatch.storage import sha256
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import sha256
 from truepatch.tasks.pair import Pair, Region, prompt_group
-from truepatch.tasks.task import SEED, Metrics, Splits
+from truepatch.tasks.splits import SEED, Metrics, Splits
 from truepatch.tasks.tokenizer import Tokenizer
 
 SIZES = {"explain": 64, "heldout": 100, "train": 400}
@@ -69,7 +69,7 @@ class Construction:
         texts, regions, uses = ["", ""], [], Counter[str]()
         for space, slot, literal in PIECE.findall(self.template):
             if slot in self.label_variables:
-                words = [rng.choice(self.label_variables[slot][own]) for own in classes]
+                words = [rng.choice(self.label_variables[slot][label]) for label in classes]
             else:
                 words = [literal or self.shared_variables[slot][rows[slot.partition(".")[0]]]] * 2
             spans = []
@@ -80,7 +80,7 @@ class Construction:
             name = re.sub(r"[^\w.-]+", "_", slot or literal).strip("_") or "text"
             uses[name] += 1
             regions.append(Region(name if uses[name] == 1 else f"{name}-{uses[name]}", *spans))
-        answer, distractor = (rng.choice(self.continuations[own]) for own in classes)
+        answer, distractor = (rng.choice(self.continuations[label]) for label in classes)
         return Pair(
             clean=texts[0],
             corrupt=texts[1],

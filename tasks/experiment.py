@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
-from truepatch.errors import TruepatchError, quote
+from truepatch.base.errors import TruepatchError, quote
 from truepatch.tasks.pair import Run
 
 CHOICES = {
@@ -38,7 +38,7 @@ class Experiment:
     @classmethod
     def checked(cls, **given: Any) -> "Experiment":
         """None leaves an option at its default. An ablation is made on the clean run, and so is noising."""
-        options = {key: own for key, own in given.items() if own is not None}
+        options = {key: value for key, value in given.items() if value is not None}
         if unknown := options.keys() - {field.name for field in fields(cls)}:
             raise TruepatchError(f"There is no option {quote(min(unknown))}. Remove it.")
         for key in options.keys() & CHOICES.keys():
@@ -50,26 +50,26 @@ class Experiment:
             raise TruepatchError("An ablation is made on the clean run. Leave out --direction denoising.")
         if "at" in options and "by" in options:
             raise TruepatchError("--by goes through every place, and --at names one. Give only one of them.")
-        own = cls(**options)
-        if type(own.seed) is not int:
-            raise TruepatchError(f"The seed is {own.seed!r}. Give a whole number.")
-        require_seed(own.seed)
-        at = None if own.at is None else str(own.at).strip()
-        return replace(own, at=at, seed=own.seed if own.ablation == "resample" else 0)
+        experiment = cls(**options)
+        if type(experiment.seed) is not int:
+            raise TruepatchError(f"The seed is {experiment.seed!r}. Give a whole number.")
+        require_seed(experiment.seed)
+        at = None if experiment.at is None else str(experiment.at).strip()
+        return replace(experiment, at=at, seed=experiment.seed if experiment.ablation == "resample" else 0)
 
     @property
     def base(self) -> Run:
         return "corrupt" if self.direction == "denoising" else "clean"
 
     @property
-    def departures(self) -> dict[str, Any]:
+    def options(self) -> dict[str, Any]:
         """The options that are not the benchmark's."""
         usual = asdict(Experiment())
-        return {key: own for key, own in asdict(self).items() if own != usual[key]}
+        return {key: value for key, value in asdict(self).items() if value != usual[key]}
 
     @property
     def label(self) -> str:
         """Such as "zero, kl, at S2"."""
-        shown = {key: own for key, own in self.departures.items() if key != "direction" or not self.ablation}
+        shown = {key: value for key, value in self.options.items() if key != "direction" or not self.ablation}
         prefixes = {"normalise": "per ", "at": "at ", "by": "by ", "seed": "seed "}
-        return ", ".join(f"{prefixes.get(key, '')}{own}" for key, own in shown.items())
+        return ", ".join(f"{prefixes.get(key, '')}{value}" for key, value in shown.items())

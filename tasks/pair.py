@@ -53,7 +53,9 @@ class Pair:
     def to_json(self) -> dict[str, Any]:
         """Empty lists are left out, so that a pair's hash is the same whether or not it could have them."""
         stored = {key: value for key, value in vars(self).items() if key not in _NEVER_STORED}
-        stored |= {key: tuple(dict(vars(own)) for own in stored[key]) for key in _REGIONS if key in stored}
+        stored |= {
+            key: tuple(dict(vars(region)) for region in stored[key]) for key in _REGIONS if key in stored
+        }
         return {key: value for key, value in stored.items() if value or not key.startswith("more_")}
 
 

@@ -1,32 +1,13 @@
 """A task: a named way of drawing disjoint splits of pairs for a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from truepatch.storage import json_hash
+from truepatch.base.storage import json_hash
 from truepatch.tasks.experiment import Experiment
-from truepatch.tasks.pair import Pair, TokenizedPair
+from truepatch.tasks.pair import Pair
+from truepatch.tasks.splits import Metrics, Splits
 from truepatch.tasks.tokenizer import Tokenizer
-
-SEED = 0
-SPLITS = ("explain", "heldout", "train")
-
-Metrics = Callable[[Sequence[TokenizedPair]], tuple[Sequence[float], Sequence[float]]]
-"""The model's metric on each pair's clean and corrupt prompt."""
-
-
-@dataclass(frozen=True)
-class Splits:
-    explain: tuple[TokenizedPair, ...]
-    heldout: tuple[TokenizedPair, ...]
-    train: tuple[TokenizedPair, ...] = ()
-    filter: str = "none"
-    dropped: int = 0
-    """Candidates for `explain` and `heldout` that the filter removed."""
-
-    @property
-    def sha256(self) -> str:
-        return json_hash({name: [pair.to_json() for pair in getattr(self, name)] for name in SPLITS})
 
 
 @dataclass(frozen=True)
@@ -49,9 +30,9 @@ class Task:
 
     def under(self, experiment: Experiment) -> "Task":
         """Patched another way it is another task, with oracles and tables of its own."""
-        if not experiment.departures:
+        if not experiment.options:
             return self
-        key = f"{self.key}-{json_hash(experiment.departures)[:8]}"
+        key = f"{self.key}-{json_hash(experiment.options)[:8]}"
         return replace(
             self,
             name=f"{self.name} ({experiment.label})",

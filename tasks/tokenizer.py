@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
 from typing import Any
 
-from truepatch.errors import TruepatchError, quote
+from truepatch.base.errors import TruepatchError, quote
 from truepatch.tasks.alignment import align, shared_prefix
 from truepatch.tasks.pair import Pair, Region, TokenizedPair
 
@@ -43,9 +43,11 @@ class Tokenizer:
         tokenized, seen = [], set[tuple[Any, ...]]()
         for given in pairs:
             pair = self._spelled_out(given) if given.given_ids else _with_leading_spaces(given)
-            tokenized.append(own := self.tokenize(pair))
+            tokenized.append(encoded := self.tokenize(pair))
             found = list(self._notices(given, pair))
-            if (key := (own.clean_ids, own.corrupt_ids, own.answer_id, own.distractor_id)) in seen:
+            if (
+                key := (encoded.clean_ids, encoded.corrupt_ids, encoded.answer_id, encoded.distractor_id)
+            ) in seen:
                 found.append("this repeats an earlier pair, and counts each time")
             seen.add(key)
             for notice in found:
@@ -89,12 +91,13 @@ class Tokenizer:
             words = [[[token]] for token in pair.given_ids]
         else:
             words = [
-                [self._continuation(pair, word) for word in own] for own in (pair.answers, pair.distractors)
+                [self._continuation(pair, word) for word in listed]
+                for listed in (pair.answers, pair.distractors)
             ]
         every = words[0] + words[1]
-        common = min(shared_prefix(every[0], own) for own in every)
+        common = min(shared_prefix(every[0], tokens) for tokens in every)
         answers, distractors = (
-            list(dict.fromkeys(t for own in side for t in own[common:][:1])) for side in words
+            list(dict.fromkeys(t for tokens in side for t in tokens[common:][:1])) for side in words
         )
         if min(map(len, every)) > common and set(answers).isdisjoint(distractors):
             return every[0][:common], answers, distractors

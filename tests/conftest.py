@@ -19,8 +19,8 @@ gc.set_threshold(20_000)
 
 
 def pytest_collection_modifyitems(items):
-    """Files that use real models take longest, so they start first and the workers finish together."""
-    slow = {item.path for item in items if item.get_closest_marker("real_model")}
+    """Files with slow tests start first and the workers finish together."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
     items.sort(key=lambda item: item.path not in slow)
 
 

@@ -8,29 +8,25 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from truepatch import oracle, repro
-from truepatch.errors import TruepatchError
-from truepatch.version import __version__
+from truepatch import oracle
+from truepatch.base.errors import TruepatchError
+from truepatch.base.version import __version__
 
 if TYPE_CHECKING:
-    from truepatch.api import (
-        coordinate_swaps,
-        heatmap,
-        pairs,
-        path_patch,
-        run,
-        score,
-        validate,
-    )
-    from truepatch.api import list as list
-    from truepatch.api_circuits import align, analyze, export, overlap, verify
-    from truepatch.api_leaderboard import leaderboard, paper
-    from truepatch.api_workbench import check, patch
-    from truepatch.auditing import audit
+    from truepatch import repro
+    from truepatch.api.circuits import align, analyze, overlap
+    from truepatch.api.coordinate_swaps import coordinate_swaps
+    from truepatch.api.export import export
+    from truepatch.api.inventory import list as list
+    from truepatch.api.inventory import validate
+    from truepatch.api.leaderboard import audit, heatmap, leaderboard, paper
+    from truepatch.api.patch import check, patch, path_patch
+    from truepatch.api.run import pairs, run, score
+    from truepatch.api.verify import verify
     from truepatch.cli import run_as_script
-    from truepatch.methods._definition import Skip, method
-    from truepatch.methods._subject import Subject
-    from truepatch.oracle.claim import Claim
+    from truepatch.methods.harness.definition import Skip, method
+    from truepatch.methods.harness.subject import Subject
+    from truepatch.oracle.claims.claim import Claim
     from truepatch.oracle.engine.activations import Activations
 
 # `list` is public too, but `from truepatch import *` must not replace the builtin.
@@ -64,34 +60,28 @@ __all__ = [
     "verify",
 ]
 
-_HOMES = {
-    **dict.fromkeys(
-        (
-            "coordinate_swaps",
-            "heatmap",
-            "list",
-            "pairs",
-            "path_patch",
-            "run",
-            "score",
-            "validate",
-        ),
-        "api",
-    ),
-    **dict.fromkeys(("align", "analyze", "export", "overlap", "verify"), "api_circuits"),
-    **dict.fromkeys(("leaderboard", "paper"), "api_leaderboard"),
-    **dict.fromkeys(("check", "patch"), "api_workbench"),
-    "audit": "auditing",
-    "Activations": "oracle.engine.activations",
-    "Claim": "oracle.claim",
-    "Skip": "methods._definition",
-    "Subject": "methods._subject",
-    "method": "methods._definition",
-    "run_as_script": "cli",
+
+_EXPORTS = {
+    "api.circuits": ("align", "analyze", "overlap"),
+    "api.coordinate_swaps": ("coordinate_swaps",),
+    "api.export": ("export",),
+    "api.inventory": ("list", "validate"),
+    "api.leaderboard": ("audit", "heatmap", "leaderboard", "paper"),
+    "api.patch": ("check", "patch", "path_patch"),
+    "api.run": ("pairs", "run", "score"),
+    "api.verify": ("verify",),
+    "cli": ("run_as_script",),
+    "methods.harness.definition": ("Skip", "method"),
+    "methods.harness.subject": ("Subject",),
+    "oracle.claims.claim": ("Claim",),
+    "oracle.engine.activations": ("Activations",),
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
+    if name == "repro":
+        return importlib.import_module("truepatch.repro")
     if name not in _HOMES:
         raise AttributeError(f"module 'truepatch' has no attribute {name!r}")
     return getattr(importlib.import_module(f"truepatch.{_HOMES[name]}"), name)
@@ -105,7 +95,7 @@ class _OraclePackage(ModuleType):
     """`truepatch.oracle` is both a subpackage and a verb."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return importlib.import_module("truepatch.api_workbench").oracle(*args, **kwargs)
+        return importlib.import_module("truepatch.api.patch").oracle(*args, **kwargs)
 
 
 oracle.__class__ = _OraclePackage

@@ -1,34 +1,40 @@
-"""task → method → score → record."""
+"""A run from end to end: find the oracle, run the method, score its claim, and write the record.
+
+Records are returned as they are stored.
+"""
 
 import logging
 import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from truepatch import provenance
-from truepatch.errors import TruepatchError
-from truepatch.methods._definition import checked_name
-from truepatch.methods._outcome import Outcome
-from truepatch.oracle.checks import run_checks
-from truepatch.oracle.claim import CheckedClaim, Claim, check_claim
-from truepatch.oracle.grading import grade, grade_swaps, names, noise_ceiling
-from truepatch.oracle.recorded import PerSite
+from truepatch.base import provenance
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import Json, file_sha256, json_hash, require_writable, sha256
+from truepatch.base.user_files import user_path
+from truepatch.base.version import BENCHMARK_VERSION
+from truepatch.methods.harness.definition import checked_name
+from truepatch.methods.harness.outcome import Outcome
+from truepatch.oracle.claims.claim import CheckedClaim, Claim, check_claim
+from truepatch.oracle.claims.recorded import SiteWriter
+from truepatch.oracle.scoring.agreement import run_checks
+from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims, sites_named_by
+from truepatch.oracle.scoring.swap_scores import score_swaps
 from truepatch.oracle.store import Oracle
-from truepatch.records.arrays import Arrays, read_arrays
-from truepatch.records.store import read_record, record_name, write_record
-from truepatch.records.validation import Record
-from truepatch.storage import file_sha256, json_hash, require_writable, sha256
+from truepatch.records.store import Arrays, RunKey, read_arrays, record_name, write_record
+from truepatch.records.tracks import Track
+from truepatch.records.types import MethodInfo, RecordFields
+from truepatch.records.upgrade import upgraded
+from truepatch.records.validation import RECORDS
 from truepatch.tasks.task import Task
-from truepatch.userfiles import user_path
-from truepatch.version import BENCHMARK_VERSION
 from truepatch.workspace import Workspace
 
 if TYPE_CHECKING:
-    from truepatch.methods._discovery import MethodFile
+    from truepatch.methods.harness.discovery import MethodFile
     from truepatch.oracle.engine.model import Model
 
 log = logging.getLogger(__name__)
@@ -38,14 +44,14 @@ def run_method(
     workspace: Workspace,
     file: "MethodFile",
     task: Task,
-    track: str,
+    track: Track,
     parameters: Mapping[str, Any],
     seed: int,
     force: bool,
     *,
     keep_directions: bool = True,
-) -> Record:
-    from truepatch.methods._execution import execute_and_swap
+) -> Json:
+    from truepatch.methods.harness.execution import execute_and_swap
 
     chosen = file.method.parameters(parameters)
     run = MethodRun(workspace, file, task, workspace.find_or_build_oracle(task, track), chosen, seed)
@@ -54,7 +60,7 @@ def run_method(
     require_writable(run.folder)
 
     model = workspace.model_of(run.oracle)
-    log.info("Running %s on %s (%s path)", file.method.name, task.name, model.path)
+    log.info("Running %s on %s (%s path)", file.method.name, task.name, "fast" if model.weights else "hooks")
 
     def trusted_model() -> "Model":
         return workspace.model if file.is_built_in else workspace.reloaded_model()
@@ -80,29 +86,31 @@ class MethodRun:
         seed: int,
     ) -> None:
         self.oracle, self._checks = oracle, file.method.checks
-        self.folder = workspace.folder("records", task, oracle.manifest["track"])
-        self._setting = _setting(_described(file, parameters), seed, "harness", task, oracle)
+        self._record = PendingRecord(workspace, _described(file, parameters), seed, "harness", task, oracle)
+        self.folder = self._record.folder
 
-    def reused(self) -> Record | None:
-        return _reused(self.folder, self._setting)
+    def reused(self) -> Json | None:
+        return self._record.reused()
 
-    def written(self, outcome: Outcome, keep_directions: bool = True) -> Record:
+    def written(self, outcome: Outcome, keep_directions: bool = True) -> Json:
         if outcome.claims:
             effects = self.oracle.explain.effects()
-            checked = run_checks(self._checks, names(outcome.claims[0], effects), effects)
+            checked = run_checks(self._checks, sites_named_by(outcome.claims[0], effects), effects)
             outcome = replace(outcome, diagnostics={**outcome.diagnostics, **checked})
         if outcome.swaps is None:
-            return _written(self.folder, self._setting, outcome, self.oracle)
+            return self._record.written(outcome)
         found = {"directions": outcome.directions, "control_directions": outcome.control_directions}
         if np.array_equal(np.asarray(outcome.directions), np.asarray(outcome.control_directions)):
             del found["control_directions"]
-        kept = {key: own for key, own in found.items() if keep_directions and isinstance(own, np.ndarray)}
-        return _written(self.folder, self._setting, outcome, self.oracle, outcome.swaps.arrays() | kept)
+        kept = {
+            key: array for key, array in found.items() if keep_directions and isinstance(array, np.ndarray)
+        }
+        return self._record.written(outcome, outcome.swaps.arrays() | kept)
 
 
 def score_claim(
-    workspace: Workspace, claim: Claim, source: str, name: str, task: Task, track: str, force: bool
-) -> Record:
+    workspace: Workspace, claim: Claim, source: str, name: str, task: Task, track: Track, force: bool
+) -> Json:
     """`source` says where the claim came from, for messages."""
     oracle = workspace.stored_oracle(task, track)
     if claim.directions is not None:
@@ -113,27 +121,101 @@ def score_claim(
         checked = check_claim(claim, oracle.sites)
     except TruepatchError as error:
         raise TruepatchError(f"{source}: {error}") from error
-    method = {
+    method: MethodInfo = {
         "name": checked_name(name),
         "family": "custom",
         "citation": "",
         "parameters": {},
         "source_sha256": _claim_hash(checked, oracle),
+        "version": None,
+        "file": None,
+        "summary": None,
     }
-    folder, setting = workspace.folder("records", task, track), _setting(method, 0, "handed-in", task, oracle)
-    if not force and (record := _reused(folder, setting)):
-        return record
-    return _written(folder, setting, Outcome("ok", claims=[checked]), oracle)
+    pending = PendingRecord(workspace, method, 0, "handed-in", task, oracle)
+    return (None if force else pending.reused()) or pending.written(Outcome("ok", claims=[checked]))
 
 
-def score_oracle(workspace: Workspace, file: "MethodFile", task: Task, track: str) -> Record:
+def score_oracle(workspace: Workspace, file: "MethodFile", task: Task, track: Track) -> Json:
     """The record of a method that would repeat the oracle's own computation, taken from the oracle."""
     oracle = workspace.find_or_build_oracle(task, track)
-    folder = workspace.folder("records", task, track)
-    setting = _setting(_described(file, file.method.defaults), 0, "handed-in", task, oracle)
+    pending = PendingRecord(workspace, _described(file, file.method.defaults), 0, "handed-in", task, oracle)
     claim = check_claim(Claim(oracle.explain.effects().astype(np.float32)), oracle.sites)
     outcome = Outcome("ok", claims=[claim], diagnostics={"source": "the oracle's own computation"})
-    return _reused(folder, setting) or _written(folder, setting, outcome, oracle)
+    return pending.reused() or pending.written(outcome)
+
+
+class PendingRecord:
+    """The part of a record that is known before there is a claim, which is enough to name its file."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        method: MethodInfo,
+        seed: int,
+        origin: Literal["harness", "handed-in"],
+        task: Task,
+        oracle: Oracle,
+    ) -> None:
+        self.folder = workspace.folder("records", task, oracle.track)
+        self._method, self._origin, self._task, self._oracle = method, origin, task, oracle
+        self._key = RunKey(
+            method["name"],
+            method["source_sha256"],
+            method["parameters"],
+            seed,
+            oracle.sha256,
+            BENCHMARK_VERSION,
+        )
+
+    def reused(self) -> Json | None:
+        path = self.folder / self._key.file_name()
+        if not path.exists():
+            return None
+        log.info("This has been done before, so %s is reused. --force makes it again.", path)
+        stored = RECORDS.read(path)
+        read_arrays(upgraded(stored, path))
+        return stored
+
+    def written(self, outcome: Outcome, arrays: Arrays | None = None) -> Json:
+        oracle, manifest, claims = self._oracle, self._oracle.manifest, outcome.claims
+        writer, effects = SiteWriter(oracle), oracle.explain.effects()
+        site_diagnostics = writer.diagnostics(outcome.site_diagnostics)
+        fields: RecordFields = {
+            "benchmark_version": self._key.benchmark_version,
+            "method": self._method,
+            "model": manifest["model"],
+            "task": {
+                "name": manifest["task"]["name"],
+                "kind": manifest["task"]["kind"],
+                "sha256": manifest["task"]["sha256"],
+                "family": self._task.family,
+                "experiment": self._task.experiment.options,
+            },
+            "track": oracle.track.name,
+            "seed": self._key.seed,
+            "origin": self._origin,
+            "oracle": {
+                "sha256": self._key.oracle,
+                "explain_pairs": len(oracle.splits.explain),
+                "heldout_pairs": len(oracle.splits.heldout),
+                "additivity": manifest["additivity"],
+                "noise_ceiling": noise_ceiling(oracle),
+                **writer.oracle_effects(),
+            },
+            "status": outcome.status,
+            "reason": outcome.reason,
+            "scores": score_claims(claims, oracle, outcome.swaps) if claims else None,
+            "swaps": score_swaps(outcome.swaps, oracle) if outcome.swaps else None,
+            "diagnostics": dict(outcome.diagnostics),
+            "site_diagnostics": site_diagnostics,
+            "cost": outcome.cost,
+            "claims": writer.claims(claims, [sites_named_by(claim, effects) for claim in claims]),
+            **provenance.stamp(),
+        }
+        path = self.folder / record_name(fields)
+        stored = write_record(fields, path, {**writer.arrays, **(arrays or {})})
+        log.info("Wrote %s", path)
+        return stored
 
 
 def named_files(parameters: Mapping[str, Any]) -> dict[str, Path]:
@@ -142,7 +224,7 @@ def named_files(parameters: Mapping[str, Any]) -> dict[str, Path]:
     return {key: path for key, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
 
 
-def _described(file: "MethodFile", parameters: Mapping[str, Any]) -> dict[str, Any]:
+def _described(file: "MethodFile", parameters: Mapping[str, Any]) -> MethodInfo:
     """A parameter that names a file counts as source, so that editing the file makes a new record."""
     inputs = {key: file_sha256(path) for key, path in named_files(parameters).items()}
     return {
@@ -152,70 +234,14 @@ def _described(file: "MethodFile", parameters: Mapping[str, Any]) -> dict[str, A
         "parameters": dict(parameters),
         "source_sha256": json_hash([file.source_sha256, inputs]) if inputs else file.source_sha256,
         "version": file.version,
-    } | ({} if file.is_built_in else {"file": file.path.name, "summary": file.summary})
-
-
-def _setting(method: Mapping[str, Any], seed: int, origin: str, task: Task, oracle: Oracle) -> dict[str, Any]:
-    """The part of a record that is known before the method runs."""
-    manifest = oracle.manifest
-    return {
-        "benchmark_version": BENCHMARK_VERSION,
-        "method": method,
-        "model": manifest["model"],
-        "task": {key: manifest["task"][key] for key in ("name", "kind", "sha256")}
-        | ({"family": task.family} if task.family else {})
-        | ({"experiment": task.experiment.departures} if task.experiment.departures else {}),
-        "track": manifest["track"],
-        "seed": seed,
-        "origin": origin,
-        "oracle": {
-            "sha256": oracle.sha256,
-            "explain_pairs": len(oracle.splits.explain),
-            "heldout_pairs": len(oracle.splits.heldout),
-            "additivity": manifest["additivity"],
-        },
+        "file": None if file.is_built_in else file.path.name,
+        "summary": None if file.is_built_in else file.summary,
     }
-
-
-def _reused(folder: Path, setting: Mapping[str, Any]) -> Record | None:
-    path = folder / record_name(setting)
-    if not path.exists():
-        return None
-    log.info("Nothing has changed, so %s is reused. --force makes it again.", path)
-    record = read_record(path)
-    read_arrays(record, path)
-    return record
-
-
-def _written(
-    folder: Path,
-    setting: Mapping[str, Any],
-    outcome: Outcome,
-    oracle: Oracle,
-    arrays: Arrays | None = None,
-) -> Record:
-    per_site, swaps = PerSite(oracle), outcome.swaps
-    site_diagnostics = per_site.diagnostics(outcome.site_diagnostics)
-    fields = {
-        **setting,
-        "oracle": setting["oracle"] | {"noise_ceiling": noise_ceiling(oracle)} | per_site.oracle_fields(),
-        "status": outcome.status,
-        "reason": outcome.reason,
-        "scores": grade(outcome.claims, oracle, swaps) if outcome.claims else None,
-        **({"swaps": grade_swaps(swaps, oracle)} if swaps else {}),
-        "diagnostics": outcome.diagnostics,
-        **({"site_diagnostics": site_diagnostics} if site_diagnostics else {}),
-        "cost": outcome.cost,
-        "claims": per_site.claims(outcome.claims),
-        **provenance.stamp(),
-    }
-    path = folder / record_name(fields)
-    record = write_record(fields, path, {**per_site.arrays, **(arrays or {})})
-    log.info("Wrote %s", path)
-    return record
 
 
 def _claim_hash(claim: CheckedClaim, oracle: Oracle) -> str:
-    per_site = PerSite(oracle)
-    (entry,) = per_site.claims([claim])
-    return json_hash(entry | {key: sha256(values.tobytes()) for key, values in per_site.arrays.items()})
+    """Of the claim as it is stored."""
+    writer = SiteWriter(oracle)
+    (entry,) = writer.claims([claim], [sites_named_by(claim, oracle.explain.effects())])
+    stored = {key: value for key, value in entry.items() if value is not False}
+    return json_hash(stored | {key: sha256(values.tobytes()) for key, values in writer.arrays.items()})

@@ -3,17 +3,16 @@
 import logging
 from dataclasses import replace
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from truepatch.errors import TruepatchError
-from truepatch.oracle.models import resolve_model
-from truepatch.oracle.sites import require_track
+from truepatch.base.errors import TruepatchError
+from truepatch.base.user_files import PathOrName, user_path
+from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.store import COMMITTED, Oracle, load_oracle
+from truepatch.records.tracks import Track
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.task import Task
-from truepatch.userfiles import user_path
 
 if TYPE_CHECKING:
     from truepatch.oracle.engine.model import Model
@@ -26,9 +25,9 @@ class Workspace:
 
     def __init__(
         self,
-        model: str | PathLike[str],
+        model: PathOrName,
         revision: str | None,
-        out: str | PathLike[str],
+        out: PathOrName,
         device: str = "cpu",
         *,
         committed: bool = True,
@@ -61,13 +60,12 @@ class Workspace:
         self.forget_model()
         return self.model
 
-    def folder(self, kind: str, task: Task, track: str) -> Path:
-        return self.out / kind / self.ref.key / task.key / track
+    def folder(self, kind: str, task: Task, track: Track) -> Path:
+        return self.out / kind / self.ref.key / task.key / track.name
 
-    def find_oracle(self, task: Task, track: str) -> Oracle | None:
+    def find_oracle(self, task: Task, track: Track) -> Oracle | None:
         """The user's own oracle comes before a committed one."""
-        require_track(track)
-        folders = [root / self.ref.key / task.key / track for root in self._oracle_roots]
+        folders = [root / self.ref.key / task.key / track.name for root in self._oracle_roots]
         found = [load_oracle(folder) for folder in folders if folder.is_dir()]
         if len({oracle.sha256 for oracle in found}) > 1:
             log.warning(
@@ -76,25 +74,24 @@ class Workspace:
             )
         return found[0] if found else None
 
-    def stored_oracle(self, task: Task, track: str) -> Oracle:
+    def stored_oracle(self, task: Task, track: Track) -> Oracle:
         if oracle := self.find_oracle(task, track):
             return oracle
-        without_columns = task.plain_key and not task.experiment.departures
+        without_columns = task.plain_key and not task.experiment.options
         if without_columns and (oracle := self.find_oracle(replace(task, key=str(task.plain_key)), track)):
             log.warning(
                 "The oracle of %s ignores its optional columns. `truepatch oracle` honours them.", task.name
             )
             return oracle
         raise TruepatchError(
-            f"There is no {track} oracle for {self.ref.name} on {task.name}, committed or in {self.out}. "
-            "Build it with `truepatch oracle`, giving the same task, model and --out."
+            f"There is no {track.name} oracle for {self.ref.name} on {task.name}, committed or in "
+            f"{self.out}. Build it with `truepatch oracle`, giving the same task, model and --out."
         )
 
-    def oracle_by_hash(self, sha256: str, track: str) -> Oracle:
+    def oracle_by_hash(self, sha256: str, track: Track) -> Oracle:
         """The one that a record names, whatever its task's file or templates were called."""
-        require_track(track)
         for root in self._oracle_roots:
-            for folder in sorted(root.glob(f"*/*/{track}")):
+            for folder in sorted(root.glob(f"*/*/{track.name}")):
                 if (oracle := load_oracle(folder)).sha256 == sha256:
                     return oracle
         raise TruepatchError(
@@ -102,20 +99,19 @@ class Workspace:
             "the record was made with."
         )
 
-    def pairs_to_patch(self, task: Task, track: str) -> list[TokenizedPair]:
+    def pairs_to_patch(self, task: Task, track: Track) -> list[TokenizedPair]:
         """All pairs of a file, or a built-in task's `explain` pairs."""
-        from truepatch.oracle.build import track_splits
+        from truepatch.oracle.measure.build import track_splits
 
         if task.pairs:
             return self.model.tokenizer.tokenize_all(task.pairs)
         stored = self.find_oracle(task, track)
         return [*(stored.splits if stored else track_splits(self.model, task, track)).explain]
 
-    def find_or_build_oracle(self, task: Task, track: str) -> Oracle:
+    def find_or_build_oracle(self, task: Task, track: Track) -> Oracle:
         return self.find_oracle(task, track) or self.build_oracle(task, track, False)
 
-    def build_oracle(self, task: Task, track: str, force: bool) -> Oracle:
-        require_track(track)
-        from truepatch.oracle.build import build_oracle
+    def build_oracle(self, task: Task, track: Track, force: bool) -> Oracle:
+        from truepatch.oracle.measure.build import build_oracle
 
         return build_oracle(self.model, task, track, self.folder("oracles", task, track), force)

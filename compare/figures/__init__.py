@@ -1,1 +1,1 @@
-"""Figures, drawn with matplotlib. Nothing else in `compare` waits for it to load."""
+"""Figures: what they show, and drawing it."""

@@ -7,20 +7,19 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from truepatch.compare.board import is_own
-from truepatch.compare.choices import scored, spread
-from truepatch.compare.figures.drawing import plain
-from truepatch.compare.figures.style import COLOURS, COLUMN, MARKERS, Picture, name_of, panel
-from truepatch.compare.studies import Claimed, Study, Values, relative
-from truepatch.records.trials import Trials
+from truepatch.compare.figures.choices import scored, spread
+from truepatch.compare.figures.style import COLOURS, COLUMN, MARKERS, Picture, name_of, panel, plain
+from truepatch.compare.studies import MethodClaim, Study, Values, relative
+from truepatch.records.types import Arm, Trials
 
 _LINEAR_WITHIN = 0.01
 _SAME_SCALE = 3
 _MOST_SITES = 1000
-_ARMS = {"real": "real swap", "control": "control", "full": "full swap"}
+_ARMS: dict[Arm, str] = {"real": "real swap", "control": "control", "full": "full swap"}
 
 
 def estimates(study: Study) -> Picture | None:
-    def is_an_estimate(claim: Claimed) -> bool:
+    def is_an_estimate(claim: MethodClaim) -> bool:
         total, exact = np.abs(claim.scores).clip(max=1e9).sum(), np.abs(study.exact).sum()
         return bool(exact / _SAME_SCALE < total < exact * _SAME_SCALE)
 
@@ -40,7 +39,7 @@ def estimates(study: Study) -> Picture | None:
         ticks, labels = _stretched(np.array([-1, -0.1, 0, 0.1, 1])), ["−1", "−0.1", "0", "0.1", "1"]
         axes.set_xticks(ticks, labels)
         axes.set_yticks(ticks, [] if index else labels)
-        heading = f"{textwrap.fill(name_of(claim.row, 44), 25)}\nF {claim.row['faithfulness']['value']:z.2f}"
+        heading = f"{textwrap.fill(name_of(claim.row, 44), 25)}\nF {claim.faithfulness:z.2f}"
         axes.set_title(heading + ", rescaled" * is_scaled, size=6)
         axes.set(xlabel="exact effect", ylabel="" if index else "estimate")
     return Picture(
@@ -63,9 +62,9 @@ def sizes(study: Study) -> Picture | None:
         look = {"color": "black" if is_own(claim.row) else colour, "marker": marker, "markeredgewidth": 0}
         shares = np.mean([share_held(scores, study.exact)[counts - 1] for scores in claim.draws], axis=0)
         held.plot(counts, shares, label=name_of(claim.row, 28), markevery=0.15, **look)  # type: ignore[arg-type]
-        if curves := [own["curves"] for own in claim.entry.verifications]:
+        if curves := [verification["curves"] for verification in claim.entry.verifications]:
             kept = np.array([int(share * n) for share in curves[0]["shares"]])
-            values = np.mean([own["absolute"] for own in curves], axis=0)
+            values = np.mean([curve["absolute"] for curve in curves], axis=0)
             alone.plot(kept[kept > 0], values[kept > 0], **look)  # type: ignore[arg-type]
     for axes in (alone, held):
         axes.set(xscale="log", xlim=(0.85, 1.2 * n), ylabel="faithfulness, run alone")
@@ -91,10 +90,12 @@ def swaps(trials: Trials) -> Picture | None:
     axes = panel(figure, 0.5, 0.5, COLUMN - 0.6, 1.5)
     for index, (arm, label) in enumerate(_ARMS.items()):
         places = np.array([place + 0.2 * (index - 1) for place, rate in enumerate(rates) if rate[arm]])
-        own = [rate[arm] for rate in rates if rate[arm]]
-        lows, highs = ([one["clopper_pearson"][end] for one in own] for end in (0, 1))
+        layer_rates = [found for rate in rates if (found := rate[arm])]
+        lows, highs = ([one["clopper_pearson"][end] for one in layer_rates] for end in (0, 1))
         axes.vlines(places, lows, highs, color=COLOURS[index], linewidth=0.9)
-        axes.plot(places, [one["value"] for one in own], MARKERS[index], color=COLOURS[index], label=label)
+        axes.plot(
+            places, [one["value"] for one in layer_rates], MARKERS[index], color=COLOURS[index], label=label
+        )
     names = [f"{'all' if r['layer'] is None else r['layer']}\n({r['trials'] - r['skipped']})" for r in rates]
     axes.set_xticks(range(len(rates)), names)
     axes.set(xlabel="layer (trials run)", ylabel="success rate", ylim=(-0.04, 1.04))

@@ -3,15 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from truepatch.base.errors import printable
 from truepatch.compare.board import is_own
-from truepatch.compare.choices import featured
 from truepatch.compare.figures import curves, maps, scatters
-from truepatch.compare.figures.drawing import figure_bytes
-from truepatch.compare.figures.style import Picture, paper_style
-from truepatch.compare.legends import marks_legend
+from truepatch.compare.figures.choices import featured
+from truepatch.compare.figures.style import Picture, figure_bytes, paper_style
 from truepatch.compare.studies import Study
-from truepatch.compare.tables import printable
-from truepatch.records.trials import Trials
+from truepatch.compare.tables.legends import marks_legend
+from truepatch.records.types import Trials
 
 _OF_EACH_TRACK = {
     "cost": scatters.cost,
@@ -42,7 +41,7 @@ def gallery(studies: Sequence[Study], trials: Sequence[Trials], formats: Sequenc
                 name,
                 printable(" ".join([picture.caption, *marks])),
                 picture.figure.get_figwidth(),
-                {own: figure_bytes(picture.figure, own, _DPI) for own in formats},
+                {suffix: figure_bytes(picture.figure, suffix, _DPI) for suffix in formats},
             )
             for name, picture in _pictures(studies, trials)
             if picture
@@ -50,10 +49,10 @@ def gallery(studies: Sequence[Study], trials: Sequence[Trials], formats: Sequenc
 
 
 def _pictures(studies: Sequence[Study], trials: Sequence[Trials]) -> Iterator[tuple[str, Picture | None]]:
-    by_track = dict(sorted(featured(studies).items(), key=lambda item: (item[0] != "nodes", item[0])))
+    by_track = featured(studies)
     yield "headline", next(filter(None, map(maps.headline, by_track.values())), None)
     for track, study in by_track.items():
-        yield from ((f"{name}-{track}", draw(study)) for name, draw in _OF_EACH_TRACK.items())
+        yield from ((f"{name}-{track.name}", draw(study)) for name, draw in _OF_EACH_TRACK.items())
     yield "causalgym-traces", maps.traces(studies)
     if trials:  # the user's latest, if there is one
         yield "coordinate-swaps", curves.swaps(trials[-1])

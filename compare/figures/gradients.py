@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from truepatch.compare.figures.drawing import figure_bytes, plain
-from truepatch.compare.gradient_check import Estimates
+from truepatch.compare.audit.gradients import Estimates
+from truepatch.compare.figures.style import figure_bytes, plain
 
 _STYLES = {"first_order": ("#0072B2", "o"), "integrated": ("#E69F00", "^")}
 _COLUMNS = 6
@@ -21,9 +21,9 @@ def scatter(title: str, oracles: Sequence[Estimates], file_format: str) -> bytes
     rows = math.ceil(len(oracles) / columns)
     figure = Figure(figsize=(max(4.5, 2.7 * columns), 2.7 * rows + 0.9), layout="constrained")
     panels = figure.subplots(rows, columns, squeeze=False, sharex=True, sharey=True).ravel()
-    reach = 1.8 * max(np.abs([own.exact, *own.by_estimator.values()]).max() for own in oracles)
-    for axes, own in zip(panels, oracles, strict=False):
-        _panel(axes, own, max(reach, _LINEAR_WITHIN))
+    reach = 1.8 * max(np.abs([oracle.exact, *oracle.by_estimator.values()]).max() for oracle in oracles)
+    for axes, estimates in zip(panels, oracles, strict=False):
+        _panel(axes, estimates, max(reach, _LINEAR_WITHIN))
     for axes in panels[len(oracles) :]:
         axes.remove()
     figure.suptitle(plain(title, 60))
@@ -33,22 +33,22 @@ def scatter(title: str, oracles: Sequence[Estimates], file_format: str) -> bytes
     return figure_bytes(figure, file_format)
 
 
-def _panel(axes: Axes, own: Estimates, reach: float) -> None:
+def _panel(axes: Axes, estimates: Estimates, reach: float) -> None:
     axes.set_xscale("symlog", linthresh=_LINEAR_WITHIN)
     axes.set_yscale("symlog", linthresh=_LINEAR_WITHIN)
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach))
-    axes.set_title(plain(own.task, 30), fontsize=9)
+    axes.set_title(plain(estimates.task, 30), fontsize=9)
     axes.tick_params(labelsize=7)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter("{x:g}")
     axes.plot([-reach, reach], [-reach, reach], color="0.7", linewidth=0.8, zorder=0)
-    for number, (estimator, estimate) in enumerate(own.by_estimator.items()):
+    for number, (estimator, estimate) in enumerate(estimates.by_estimator.items()):
         colour, marker = _STYLES[estimator]
         label = estimator.replace("_", " ")
         axes.scatter(
-            own.exact, estimate, 9, colour, marker=marker, alpha=0.7, lw=0, label=label, rasterized=True
+            estimates.exact, estimate, 9, colour, marker=marker, alpha=0.7, lw=0, label=label, rasterized=True
         )
-        if (summary := own.summary(estimator)) and summary["disagreements"]:
+        if (summary := estimates.summary(estimator)) and summary["disagreements"]:
             worst = summary["disagreements"][0]
             axes.scatter(worst["exact"], worst["estimate"], 45, "none", edgecolors=colour, lw=0.7)
             name, height = f"○ {plain(worst['site'], 24)}", 0.03 + 0.08 * number

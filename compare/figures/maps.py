@@ -11,10 +11,15 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from truepatch.compare.board import is_own
-from truepatch.compare.choices import CONTRAST_RULE, contrast, scored, spread
-from truepatch.compare.figures.drawing import plain
-from truepatch.compare.figures.style import DIVERGING, PAGE, SMALL, Picture, name_of, panel
-from truepatch.compare.plausibility import DEFINITION, plausibility
+from truepatch.compare.figures.choices import (
+    CONTRAST_RULE,
+    PLAUSIBILITY_RULE,
+    contrast,
+    plausibility,
+    scored,
+    spread,
+)
+from truepatch.compare.figures.style import DIVERGING, PAGE, SMALL, Picture, name_of, panel, plain
 from truepatch.compare.studies import Grid, Study, Values, relative
 
 _COLOURS = ScalarMappable(Normalize(-1, 1), DIVERGING)
@@ -29,10 +34,7 @@ def every_map(study: Study) -> Picture | None:
     if not (claims := spread(scored(study), _MOST_MAPS)):
         return None
     maps = [("oracle", "exact effects", study.exact, True)]
-    maps += [
-        (name_of(c.row, 40), f"F {c.row['faithfulness']['value']:z.2f}", c.scores, is_own(c.row))
-        for c in claims
-    ]
+    maps += [(name_of(c.row, 40), f"F {c.faithfulness:z.2f}", c.scores, is_own(c.row)) for c in claims]
     n_rows, step_x, step_y, side = -(-len(maps) // _ACROSS), PAGE / _ACROSS, 1.24, 0.78
     figure = Figure(figsize=(PAGE, n_rows * step_y + 0.6))
     axes = panel(figure, 0, 0.4, PAGE, n_rows * step_y)
@@ -47,12 +49,13 @@ def every_map(study: Study) -> Picture | None:
         axes.text(left + side / 2, top - 0.02, heading, ha="center", va="bottom", size=SMALL, weight=weight)
     axes.set(xlim=(0, PAGE), ylim=(n_rows * step_y + 0.01, 0))
     axes.set_axis_off()
-    across = "regions" if study.row["track"] == "residual" else "heads, then the MLP,"
+    across = "regions" if study.track.has_regions else "heads, then the MLP,"
     heading = f"{plain(study.title, 60)}: layers run upwards, and {across} to the right"
     figure.text(0.5, 1 - 0.12 / figure.get_figheight(), heading, ha="center")
     _colour_bar(panel(figure, PAGE / 2 - 1.2, 0.18, 2.4, 0.08), "horizontal")
     return Picture(
-        f"Each method's scores beside the exact effects on {study.title}. {_SCALE}" + _EDGES * study.is_edges,
+        f"Each method's scores beside the exact effects on {study.title}. {_SCALE}"
+        + _EDGES * study.track.has_graph,
         figure,
     )
 
@@ -63,7 +66,7 @@ def headline(study: Study) -> Picture | None:
     figure = Figure(figsize=(PAGE, 2.65))
     headings = [
         f"{verdict}\n{name_of(claim.row, 34)}\nplausibility (proxy) {plausibility(claim.draws):.2f}, "
-        f"F {claim.row['faithfulness']['value']:z.2f}"
+        f"F {claim.faithfulness:z.2f}"
         for verdict, claim in zip(("Convincing", "Faithful"), chosen, strict=True)
     ]
     maps = [
@@ -75,12 +78,12 @@ def headline(study: Study) -> Picture | None:
         axes = panel(figure, 0.38 + 2.0 * index, 0.38, 1.75, 1.75)
         _show(axes, study, values, None)
         _ticks(axes, study.grid)
-        axes.set(title=heading, xlabel="region" if study.row["track"] == "residual" else "head")
+        axes.set(title=heading, xlabel=study.track.axes[1])
         axes.set_ylabel("" if index else "layer")
     _colour_bar(panel(figure, 6.25, 0.38, 0.08, 1.75), "vertical")
     return Picture(
         f"A claim that looks convincing, the exact effects, and a faithful claim, on {study.title}. "
-        f"{CONTRAST_RULE} {DEFINITION} {_SCALE}" + _EDGES * study.is_edges,
+        f"{CONTRAST_RULE} {PLAUSIBILITY_RULE} {_SCALE}" + _EDGES * study.track.has_graph,
         figure,
     )
 
@@ -97,7 +100,10 @@ def traces(studies: Sequence[Study]) -> Picture | None:
     figure = Figure(figsize=(PAGE, 1.55 * len(shown)))
     for number, study in enumerate(shown):
         claims = spread([claim for claim in study.claims if claim.row["log_odds"]], 5)
-        odds = [np.mean([r["swaps"]["sites"]["log_odds"] for r in c.entry.records], axis=0) for c in claims]
+        odds = [
+            np.mean([r["swaps"]["sites"]["log_odds"] for r in c.entry.records if r["swaps"]], axis=0)
+            for c in claims
+        ]
         scale = Normalize(0, max(1, np.max(odds)))
         bottom = 1.55 * (len(shown) - number - 1) + 0.6
         for index, (claim, values) in enumerate(zip(claims, odds, strict=True)):
@@ -138,7 +144,7 @@ def _ticks(axes: Axes, grid: Grid) -> None:
         columns = [*range(0, len(grid.columns) - step, step), len(grid.columns) - 1]
         axes.set_xticks(columns, [grid.columns[index] for index in columns])
     else:
-        axes.set_xticks(range(len(grid.columns)), [plain(own, 11) for own in grid.columns], rotation=90)
+        axes.set_xticks(range(len(grid.columns)), [plain(column, 11) for column in grid.columns], rotation=90)
     axes.tick_params(length=0, pad=2)
     axes.spines[:].set(visible=True, color="0.7", linewidth=0.4)
 

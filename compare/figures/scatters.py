@@ -7,9 +7,15 @@ from itertools import cycle
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from truepatch.compare.board import Row, is_own
-from truepatch.compare.choices import contrast, pareto_front, scored
-from truepatch.compare.figures.drawing import plain
+from truepatch.compare.board import Row, is_own, value_of
+from truepatch.compare.figures.choices import (
+    PLAUSIBILITY_RULE,
+    contrast,
+    flops_of,
+    pareto_front,
+    plausibility,
+    scored,
+)
 from truepatch.compare.figures.style import (
     COLOURS,
     COLUMN,
@@ -18,9 +24,10 @@ from truepatch.compare.figures.style import (
     label_points,
     name_of,
     panel,
+    plain,
 )
-from truepatch.compare.plausibility import DEFINITION, plausibility
 from truepatch.compare.studies import Study
+from truepatch.records.scores import FAITHFULNESS
 
 _MOST_OWN_LABELS = 6
 
@@ -30,14 +37,14 @@ def cost(study: Study) -> Picture | None:
     shown = [row for row in rows if row["cost"]]
     if not shown:
         return None
-    costs = [row["cost"]["flops_per_pair"] / 1e9 for row in shown]
+    costs = [flops_of(row) / 1e9 for row in shown]
     figure, axes = _frame(study, "GFLOP per pair")
     decade = 10 ** math.floor(math.log10(min(filter(None, costs), default=1)))
     axes.set_xscale("symlog", linthresh=decade, linscale=0.4)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set_xlim(-0.4 * decade, 2.5 * max(*costs, decade))
     front = pareto_front(shown)
-    steps = [(costs[index], shown[index]["faithfulness"]["value"]) for index in front]
+    steps = [(costs[index], value_of(FAITHFULNESS, shown[index])) for index in front]
     axes.step(*zip(*steps, strict=True), where="post", color="0.55", linewidth=0.8, label="Pareto front")
     costless = [row for row in rows if is_own(row) and not row["cost"]][:_MOST_OWN_LABELS]
     cheapest: dict[str, int] = {}
@@ -61,7 +68,7 @@ def plausible(study: Study) -> Picture | None:
     named = [0, *(rows.index(claim.row) for claim in contrast(study) or ())]
     named += [index for index, row in enumerate(rows) if row["family"] == "control"]
     _points(figure, axes, rows, [plausibility(claim.draws) for claim in claims], named)
-    return Picture(f"F against plausibility on {study.title}. {DEFINITION}", figure)
+    return Picture(f"F against plausibility on {study.title}. {PLAUSIBILITY_RULE}", figure)
 
 
 def _frame(study: Study, measure: str) -> tuple[Figure, Axes]:
@@ -81,23 +88,23 @@ def _points(
     lines: Sequence[Row] = (),
 ) -> None:
     """`lines` have an F and no x."""
-    points = [(x, row["faithfulness"]["value"]) for x, row in zip(xs, rows, strict=True)]
-    lows, highs = zip(*(row["faithfulness"]["ci"] for row in rows), strict=True)
+    points = [(x, value_of(FAITHFULNESS, row)) for x, row in zip(xs, rows, strict=True)]
+    lows, highs = zip(*(row["faithfulness"]["ci"] for row in rows if row["faithfulness"]), strict=True)
     axes.vlines(xs, lows, highs, color="0.6", linewidth=0.5)
     groups = ["self-reported" if is_own(row) else row["family"] for row in rows]
     styles = {"control": ("0.35", "x", 4.0), "self-reported": ("black", "*", 8.0)}
     looks = zip(cycle(COLOURS), cycle(MARKERS), cycle([3.5]))
     styles = dict(zip(sorted(set(groups) - styles.keys()), looks, strict=False)) | styles
     for group, (colour, marker, size) in styles.items():
-        if own := [point for point, its in zip(points, groups, strict=True) if its == group]:
+        if members := [point for point, its in zip(points, groups, strict=True) if its == group]:
             look = {"color": colour, "markersize": size, "markeredgewidth": 0.8 * (marker == "x")}
-            axes.plot(*zip(*own, strict=True), marker, label=plain(group, 16), **look)  # type: ignore[arg-type]
+            axes.plot(*zip(*members, strict=True), marker, label=plain(group, 16), **look)  # type: ignore[arg-type]
     axes.set_ylim(min(-0.1, min(lows) - 0.05), 1.18)
     axes.set_yticks([tick / 4 for tick in range(-4, 5) if tick / 4 >= axes.get_ylim()[0]])
     own_rows = [index for index, row in enumerate(rows) if is_own(row)][:_MOST_OWN_LABELS]
     for row in lines:
-        axes.axhline(row["faithfulness"]["value"], color="black", linestyle=":", linewidth=0.7)
+        axes.axhline(value_of(FAITHFULNESS, row), color="black", linestyle=":", linewidth=0.7)
         own_rows.append(len(points))
-        points.append((0.9 * axes.get_xlim()[1], row["faithfulness"]["value"]))
+        points.append((0.9 * axes.get_xlim()[1], value_of(FAITHFULNESS, row)))
     label_points(axes, points, {index: name_of([*rows, *lines][index]) for index in [*own_rows, *named]})
     figure.legend(loc="lower center", ncols=4, borderaxespad=0.1, handlelength=1.2)

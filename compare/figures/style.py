@@ -1,5 +1,6 @@
-"""The look of a paper's figures: their sizes, their colours, and labels that keep clear of each other."""
+"""What figures share: their sizes and colours, labels that keep clear of each other, and their bytes."""
 
+import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,14 +9,15 @@ from typing import Any
 
 import matplotlib.style
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
+from truepatch.base.errors import printable
 from truepatch.compare.board import Row
-from truepatch.compare.figures.drawing import plain
-from truepatch.compare.legends import marks
+from truepatch.compare.tables.legends import marks
 
 COLUMN, PAGE = 3.3, 6.75
 """Widths in inches. At these sizes no text is under 6 points."""
@@ -75,7 +77,7 @@ def label_points(axes: Axes, points: Sequence[tuple[float, float]], labels: dict
     spots = axes.transData.transform(points) * to_points
     frame = np.array(axes.bbox.extents) * to_points
     obstacles = [np.hstack([spots - 3, spots + 3])]
-    for drawn in (own for own in axes.lines if own.get_linestyle() != "None" and own.get_zorder()):
+    for drawn in (line for line in axes.lines if line.get_linestyle() != "None" and line.get_zorder()):
         corners = drawn.get_transform().transform(drawn.get_path().vertices) * to_points
         ends = np.stack([corners[:-1], corners[1:]])
         obstacles.append(np.hstack([ends.min(0) - 0.5, ends.max(0) + 0.5]))
@@ -106,3 +108,18 @@ def label_points(axes: Axes, points: Sequence[tuple[float, float]], labels: dict
             bbox={"pad": 0, "fill": False, "linewidth": 0},
             arrowprops=line if distance > 4 else None,
         )
+
+
+def figure_bytes(figure: Figure, file_format: str, dpi: int = 130) -> bytes:
+    """The same figure gives the same bytes."""
+    content = io.BytesIO()
+    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(file_format)
+    with rc_context({"svg.hashsalt": "truepatch"}):  # else the ids of its elements are random
+        figure.savefig(content, format=file_format, dpi=dpi, metadata=undated)
+    return content.getvalue()
+
+
+def plain(text: str, most: int) -> str:
+    """matplotlib would read text between dollar signs as a formula."""
+    text = printable(text)
+    return (text if len(text) <= most else text[: most - 1] + "…").replace("$", r"\$")

@@ -5,21 +5,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from truepatch.compare.board import Row, is_own
-from truepatch.compare.legends import marks
+from truepatch.base.errors import printable
+from truepatch.base.storage import Json
+from truepatch.compare.board import MethodRow, Row, is_own
 from truepatch.compare.studies import Grid, Study
-from truepatch.compare.tables import Table, printable
-from truepatch.records.validation import Record
+from truepatch.compare.tables.legends import marks
+from truepatch.compare.tables.table import Table
+from truepatch.records.tracks import RESIDUAL
+from truepatch.records.types import Record
 
 if TYPE_CHECKING:
     from truepatch.compare.figures.gallery import Drawn
 
-Json = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class Source:
-    """A built-in method's file, as it was when it made a record."""
+    """A built-in method's file, at the version that made a record."""
 
     file: str
     docstring: str
@@ -27,7 +28,7 @@ class Source:
 
 
 def leaderboard_content(
-    tables: Sequence[Table],
+    tables: Sequence[Table[Any]],
     studies: Sequence[Study],
     figures: Sequence["Drawn"],
     sources: Mapping[str, Source],
@@ -44,12 +45,12 @@ def leaderboard_content(
         "studies": [_study(study, number) for study in studies if study.claims],
         "figures": [
             {
-                "name": own.name,
-                "caption": own.caption,
-                "inches": own.inches,
-                "png": base64.b64encode(own.files["png"]).decode(),
+                "name": drawn.name,
+                "caption": drawn.caption,
+                "inches": drawn.inches,
+                "png": base64.b64encode(drawn.files["png"]).decode(),
             }
-            for own in figures
+            for drawn in figures
         ],
     }
 
@@ -79,7 +80,7 @@ def claim_content(label: str, scores: Iterable[float], named: Iterable[str]) -> 
     return {"label": printable(label), "scores": _rounded(scores), "named": list(named)}
 
 
-def _key(row: Row) -> tuple[str, bool]:
+def _key(row: MethodRow) -> tuple[str, bool]:
     """A user's scores do not get the page of a built-in method just by taking its name."""
     return row["method"], row["family"] == "custom"
 
@@ -91,22 +92,22 @@ def _method(row: Row, record: Record, sources: Mapping[str, Source]) -> Json:
         "name": printable(row["method"]),
         "family": printable(row["family"]),
         "citation": printable(method["citation"]),
-        "about": source.docstring if source else printable(method.get("summary") or unknown),
-        "file": source.file if source else printable(method.get("file", "")),
+        "about": source.docstring if source else printable(method["summary"] or unknown),
+        "file": source.file if source else printable(method["file"] or ""),
         "source": source and source.text,
         "hash": row["source_sha256"],
     }
 
 
-def _table(table: Table, number: Mapping[tuple[str, bool], int]) -> Json:
-    def line(row: Row) -> Json:
+def _table(table: Table[Any], number: Mapping[tuple[str, bool], int]) -> Json:
+    def line(row: Any) -> Json:
         of_method = {"method": number[_key(row)], "own": is_own(row)} if "method" in row else {}
         return {"cells": table.cells(row)} | of_method
 
     return {
         "title": table.title,
         "subtitle": table.subtitle,
-        "track": table.rows[0].get("track", "residual"),
+        "track": table.rows[0].get("track", RESIDUAL.name),
         "isTask": len(table.name) > 1,
         "columns": [[column.heading, column.numeric] for column in table.columns],
         "rows": [line(row) for row in table.rows],
@@ -118,13 +119,14 @@ def _table(table: Table, number: Mapping[tuple[str, bool], int]) -> Json:
 def _study(study: Study, number: Mapping[tuple[str, bool], int]) -> Json:
     claims = []
     for claim in study.claims:
-        row, named = claim.row, [] if study.is_edges else claim.entry.records[0]["claims"][0]["named"]
+        row, named = claim.row, [] if study.track.has_graph else claim.entry.records[0]["claims"][0]["named"]
         label = f"{row['label']} {marks(row)}".rstrip()
         label += f" (F {row['faithfulness']['value']:z.2f})" if row["faithfulness"] else ""
         claims.append(claim_content(label, study.mapped(claim.scores), named) | {"method": number[_key(row)]})
-    note = "A cell adds up the magnitudes of the edges that leave it." * study.is_edges
-    axes = ("layer", "region" if study.row["track"] == "residual" else "head")
-    return explorer_content(study.title, note, study.grid, study.mapped(study.exact), axes, claims)
+    note = "A cell adds up the magnitudes of the edges that leave it." * study.track.has_graph
+    return explorer_content(
+        study.title, note, study.grid, study.mapped(study.exact), study.track.axes, claims
+    )
 
 
 def _rounded(values: Iterable[float]) -> list[float]:

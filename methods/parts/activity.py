@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from truepatch import Activations, Subject
-from truepatch.oracle.effects import Floats
+from truepatch.oracle.core.effects import Floats
 from truepatch.tasks.pair import Run
 
 JONAS_AND_KORDING = "Jonas and Kording 2017, doi 10.1371/journal.pcbi.1005268"
@@ -40,8 +40,8 @@ def rates(run: Activations) -> Floats:
 def recording(subject: Subject) -> Samples:
     """The tokens after BOS in both prompts of all pairs. A shared beginning counts once."""
     samples = {
-        ids[: position + 1]: (own[position], own[position - 1], position)
-        for ids, own in _prompts(subject)
+        ids[: position + 1]: (prompt_rates[position], prompt_rates[position - 1], position)
+        for ids, prompt_rates in _prompts(subject)
         for position in range(1, len(ids))
     }
     return Samples(*map(np.array, zip(*samples.values(), strict=True)))
@@ -58,9 +58,11 @@ def variance_between(values: Floats, groups: NDArray[np.generic]) -> Floats:
     """η²: the share of each column's variance that the means of the groups explain."""
     scaled = standardised(values)
     members = [groups == group for group in np.unique(groups)]
-    return np.asarray(sum(own.mean() * scaled[own].mean(0) ** 2 for own in members))
+    return np.asarray(sum(member.mean() * scaled[member].mean(0) ** 2 for member in members))
 
 
 def _prompts(subject: Subject) -> Iterator[tuple[tuple[int, ...], Floats]]:
     for run in _RUNS:
-        yield from ((own.pair.ids(run), rates(own)) for own in subject.activations(run))
+        yield from (
+            (activations.pair.ids(run), rates(activations)) for activations in subject.activations(run)
+        )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers.activations import ACT2FN
 
-from truepatch.oracle.engine.hooks import Hook, recording
+from truepatch.oracle.engine.hooks.runs import Hook, recording
 
 Rule = Callable[..., Sequence[Tensor]]
 """(the output's gradient, *inputs) → the inputs' gradients."""
@@ -28,8 +28,8 @@ class Step:
         seen: dict[str, Tensor] = {}
 
         def reroute(output: Tensor, hook: Any) -> Tensor:
-            own = output.detach() if value is None else value
-            rerouted: Tensor = _Rerouted.apply(rule, own, *(seen[name] for name in self.inputs))  # type: ignore[no-untyped-call]
+            replacement = output.detach() if value is None else value
+            rerouted: Tensor = _Rerouted.apply(rule, replacement, *(seen[name] for name in self.inputs))  # type: ignore[no-untyped-call]
             return rerouted
 
         return [*recording(self.inputs, seen), (self.output, reroute)]
@@ -66,7 +66,9 @@ def norms(bridge: Any) -> Iterator[Norm]:
     config, modules = bridge.cfg, {"ln_final": bridge.ln_final}
     for layer, block in enumerate(bridge.blocks):
         modules |= {
-            f"blocks.{layer}.{key}": own for key, own in block.submodules.items() if key.startswith("ln")
+            f"blocks.{layer}.{key}": module
+            for key, module in block.submodules.items()
+            if key.startswith("ln")
         }
     for name, module in modules.items():
         gain = module.weight + bool(config.rmsnorm_uses_offset)
@@ -79,7 +81,7 @@ def activations(bridge: Any) -> Iterator[Activation]:
     inputs = ("hook_pre", "hook_pre_linear") if bridge.cfg.gated_mlp else ("hook_pre",)
     for mlp in (f"blocks.{layer}.mlp" for layer in range(bridge.cfg.n_layers)):
         yield Activation(
-            tuple(f"{mlp}.{own}" for own in inputs), f"{mlp}.hook_post", ACT2FN[bridge.cfg.act_fn]
+            tuple(f"{mlp}.{name}" for name in inputs), f"{mlp}.hook_post", ACT2FN[bridge.cfg.act_fn]
         )
 
 

@@ -1,9 +1,15 @@
-"""Finding a direction at each site from labelled examples, as CausalGym's baselines do."""
+"""A task's classes: as a variable, and as the source of directions, as in CausalGym's baselines.
+
+The variable is a prompt's class label or, where there are none, the token that should follow it.
+"""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import torch
+from jaxtyping import Float
 from numpy.typing import NDArray
+from torch import Tensor
 
 from truepatch import Skip, Subject
 
@@ -47,3 +53,24 @@ def supervised(subject: Subject, fit: Callable[[Examples, Classes], Examples]) -
         if len(set(classes[is_live])) == 2:
             directions[index] = fit(examples, classes[is_live])
     return directions
+
+
+def both_runs(subject: Subject) -> Float[Tensor, "prompt site d_model"]:
+    """The clean prompts' values, then the corrupt prompts'."""
+    return torch.cat([subject.values("clean"), subject.values("corrupt")])
+
+
+def indicators(subject: Subject) -> tuple[Float[Tensor, "prompt level"], Float[Tensor, "prompt level"]]:
+    """The variable on `train` and on `explain`, one-hot over the former's levels, as in `both_runs`."""
+
+    def variable(source: Subject) -> list[str]:
+        return [
+            (pair.labels or (pair.answer, pair.distractor))[run] for run in (0, 1) for pair in source.pairs
+        ]
+
+    levels = sorted(set(variable(subject.train)))
+    train, explain = (
+        torch.tensor([[float(value == level) for level in levels] for value in variable(source)])
+        for source in (subject.train, subject)
+    )
+    return train, explain

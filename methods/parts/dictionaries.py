@@ -14,7 +14,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch import Claim, Subject
-from truepatch.methods.parts.variable import both_runs, indicators
+from truepatch.methods.parts.classes import both_runs, indicators
 
 Values = Float[Tensor, "prompt d_model"]
 Features = Float[Tensor, "prompt feature"]
@@ -54,16 +54,16 @@ def patch_features(
     rows = torch.zeros(candidates, *nothing.shape[1:])
     unexplained, match = torch.full((2, len(subject.sites)), torch.nan)
     train_values, (train_variable, variable) = both_runs(subject.train), indicators(subject)
-    for index, own in dictionaries.items():
+    for index, dictionary in dictionaries.items():
         is_live, was_live = values[:, index].any(-1), train_values[:, index].any(-1)
-        features = own.encode(own.prepare(values[:, index]))
+        features = dictionary.encode(dictionary.prepare(values[:, index]))
         change = torch.sub(*features.chunk(2))
-        estimates = (change * (slopes[:, index] @ own.decoder.T)).sum(0)
+        estimates = (change * (slopes[:, index] @ dictionary.decoder.T)).sum(0)
         shortlist = estimates.abs().topk(min(candidates, len(estimates))).indices
         changes[: len(shortlist), :, index] = change[:, shortlist].T
-        rows[: len(shortlist), index] = own.decoder[shortlist]
-        unexplained[index] = own.unexplained(values[is_live, index])
-        train_features = own.encode(own.prepare(train_values[was_live, index]))
+        rows[: len(shortlist), index] = dictionary.decoder[shortlist]
+        unexplained[index] = dictionary.unexplained(values[is_live, index])
+        train_features = dictionary.encode(dictionary.prepare(train_values[was_live, index]))
         match[index] = _match(train_features, train_variable[was_live], features[is_live], variable[is_live])
 
     log_odds = torch.stack(
@@ -96,5 +96,7 @@ def _match(train_features: Features, train_variable: Tensor, features: Features,
 
 def _correlations(features: Features, variable: Tensor) -> Float[Tensor, "feature level"]:
     """0 for whatever is constant."""
-    first, second = (torch.nn.functional.normalize(own - own.mean(0), dim=0) for own in (features, variable))
+    first, second = (
+        torch.nn.functional.normalize(values - values.mean(0), dim=0) for values in (features, variable)
+    )
     return first.T @ second

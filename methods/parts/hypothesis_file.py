@@ -6,10 +6,10 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from truepatch.errors import TruepatchError, name_some, quote
-from truepatch.oracle.claim import known_names
-from truepatch.oracle.sites import INPUT, Site
-from truepatch.userfiles import parse_json, read_text
+from truepatch.base.errors import TruepatchError, name_some, quote
+from truepatch.base.user_files import read_json
+from truepatch.oracle.claims.claim import known_names
+from truepatch.oracle.core.sites import INPUT, Site
 
 IOI = Path(__file__).with_name("ioi_hypothesis.json")
 PORTS = ("q", "k", "v", "mlp")
@@ -37,7 +37,7 @@ def ports_of(site: Site) -> tuple[str, ...]:
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    document = parse_json(read_text(path), path)
+    document = read_json(path)
     return _fields(document, str(path), ("nodes", "output"), ("model", "description"))
 
 
@@ -50,10 +50,12 @@ def as_hypothesis(document: Mapping[str, Any], sites: Sequence[Site], path: Path
         where = f"{path}, node {quote(name)}"
         entry = _fields(given, where, ("sites", "same"), ("inputs", "description"))
         try:
-            own = known_names(_names(entry["sites"], "sites"), list(by_name))
+            members = known_names(_names(entry["sites"], "sites"), list(by_name))
             ports = _fields(entry.get("inputs", {}), "inputs", (), PORTS)
             inputs = {port: _names(parents, port, known) for port, parents in ports.items()}
-            nodes[name] = Node(tuple(by_name[site] for site in own), _names(entry["same"], "same"), inputs)
+            nodes[name] = Node(
+                tuple(by_name[site] for site in members), _names(entry["same"], "same"), inputs
+            )
         except TruepatchError as error:
             raise TruepatchError(f"{where}: {error}") from error
         if idle := sorted(inputs.keys() - {port for site in nodes[name].sites for port in ports_of(site)}):
@@ -70,7 +72,7 @@ def as_hypothesis(document: Mapping[str, Any], sites: Sequence[Site], path: Path
 
 def _require_tree(hypothesis: Hypothesis, path: Path) -> None:
     parents = {
-        name: [p for own in node.inputs.values() for p in own] for name, node in hypothesis.nodes.items()
+        name: [p for names in node.inputs.values() for p in names] for name, node in hypothesis.nodes.items()
     }
     try:
         order = list(TopologicalSorter(parents).static_order())

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from transformer_lens.tools.analysis.jacobian_lens import JacobianLens
 
-from truepatch.errors import TruepatchError, shorten
+from truepatch.base.errors import TruepatchError, shorten
+from truepatch.base.progress import progress_bar
+from truepatch.base.storage import cache_folder, write_atomically
+from truepatch.base.user_files import user_path
 from truepatch.methods.parts.lens_prompts import PROMPTS
-from truepatch.progress import progress_bar
-from truepatch.storage import cache_folder, write_atomically
-from truepatch.userfiles import user_path
 
 log = logging.getLogger(__name__)
 

@@ -40,7 +40,9 @@ def lens_claim(subject: Subject, translate: Callable[[Layers], Layers]) -> Claim
     runs = (by_region(subject, subject.values(run)) for run in ("clean", "corrupt"))
     for pair, clean, corrupt in zip(subject.pairs, *runs, strict=True):
         is_live = clean.any(dim=(1, 2))
-        on_clean, on_corrupt = (read_out(subject.bridge, translate(own[is_live])) for own in (clean, corrupt))
+        on_clean, on_corrupt = (
+            read_out(subject.bridge, translate(values[is_live])) for values in (clean, corrupt)
+        )
         change, final = on_clean - on_corrupt, on_clean[:, -1:]
         row = torch.full((3, *clean.shape[:2]), torch.nan, device=clean.device)
         row[0, is_live] = change[..., pair.answer_id] - change[..., pair.distractor_id]

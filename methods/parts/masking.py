@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from truepatch import Subject
-from truepatch.oracle.effects import Flags, Floats
-from truepatch.progress import progress_bar
+from truepatch.base.progress import progress_bar
+from truepatch.oracle.core.effects import Flags, Floats
 
 
 def masked_runs(subject: Subject, draw: Callable[[], Flags]) -> tuple[Flags, Floats]:
@@ -18,7 +18,7 @@ def masked_runs(subject: Subject, draw: Callable[[], Flags]) -> tuple[Flags, Flo
     kept = np.stack([draw() for _ in subject.pairs])
     metrics = []
     with progress_bar("Masking", len(kept), unit="pairs") as bar:
-        for index, own in enumerate(kept):
-            metrics.append(subject.subset([index]).metric(torch.from_numpy(~own), base="clean")[:, 0])
+        for index, masks in enumerate(kept):
+            metrics.append(subject.subset([index]).metric(torch.from_numpy(~masks), base="clean")[:, 0])
             bar.update()
     return kept, torch.stack(metrics).double().numpy() / subject.gap

@@ -12,10 +12,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from truepatch.errors import TruepatchError, quote
+from truepatch.base.errors import TruepatchError, quote
+from truepatch.base.storage import json_hash
+from truepatch.base.user_files import read_json, user_path
 from truepatch.methods.parts.dictionaries import Dictionary
-from truepatch.storage import json_hash
-from truepatch.userfiles import parse_json, read_text, user_path
 
 _CONFIG, _WEIGHTS = "cfg.json", "sae_weights.safetensors"
 _HOOK = re.compile(r"blocks\.(\d{1,4})\.hook_(resid_pre|in|resid_post|out)")
@@ -61,7 +61,7 @@ def load_autoencoders(path: str, n_layers: int, d_model: int) -> tuple[dict[int,
 
 def _read_config(file: Path) -> dict[str, Any]:
     """SAELens 6 keeps the hook under `metadata`. Earlier versions name TopK as an activation function."""
-    config = parse_json(read_text(file), file)
+    config = read_json(file)
     if not isinstance(config, dict):
         raise TruepatchError(f"{file}: not an SAELens configuration. Give the file as SAELens saved it.")
     for nested in ("metadata", "activation_fn_kwargs"):

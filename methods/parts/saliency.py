@@ -12,7 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch import Subject
-from truepatch.oracle.engine.hooks import Hook, hooked_logits, hooked_metric, node_hooks, recording
+from truepatch.oracle.engine.hooks.runs import Hook, hooked_logits, hooked_metric, node_hooks, recording
 from truepatch.tasks.pair import Run, TokenizedPair
 
 Embedded = Float[Tensor, "pair position d_model"]
@@ -24,7 +24,7 @@ _TOKENS_PER_BATCH = 256
 
 
 @dataclass(frozen=True)
-class Trace:
+class SiteGradients:
     metric: Float[Tensor, "pair"]
     values: Nodes
     gradients: Nodes
@@ -55,22 +55,22 @@ class Prompts:
     @torch.no_grad()
     def record(self, names: Sequence[str], embedded: Embedded | None = None) -> dict[str, Tensor]:
         seen: dict[str, Tensor] = {}
-        given: Hook = (EMBEDDING, lambda own, hook: embedded)
+        given: Hook = (EMBEDDING, lambda value, hook: embedded)
         hooked_logits(self.bridge, self.ids, [given, *recording(names, seen)])
         return seen
 
     @torch.enable_grad()
-    def trace(self, embedded: Embedded | None = None, rules: Sequence[Hook] = ()) -> Trace:
+    def trace(self, embedded: Embedded | None = None, rules: Sequence[Hook] = ()) -> SiteGradients:
         """By default on the prompts themselves. `rules` may change the backward pass."""
         leaf = (self.embed(self.ids) if embedded is None else embedded).detach().requires_grad_()
         names, seen = node_hooks(self.bridge.cfg.n_layers), dict[str, Tensor]()
         # hook_z is given a reshaped view, which is part of the graph only if the hook returns it.
-        keeping = [(name, lambda own, hook, name=name: seen.setdefault(name, own)) for name in names]
-        hooks = [(EMBEDDING, lambda own, hook: leaf), *rules, *keeping]
+        keeping = [(name, lambda value, hook, name=name: seen.setdefault(name, value)) for name in names]
+        hooks = [(EMBEDDING, lambda value, hook: leaf), *rules, *keeping]
         metric = hooked_metric(self.bridge, self.pairs, self.run, hooks)
         values = [seen[name] for name in names]
         first, *gradients = torch.autograd.grad(metric.sum(), [leaf, *values])
-        return Trace(metric.detach(), as_nodes(values), as_nodes(gradients), leaf.detach(), first)
+        return SiteGradients(metric.detach(), as_nodes(values), as_nodes(gradients), leaf.detach(), first)
 
 
 def batches(subject: Subject, run: Run = "clean") -> Iterator[Prompts]:
@@ -88,7 +88,7 @@ def mean_over_pairs(
 
 
 def as_nodes(tensors: Sequence[Tensor]) -> Nodes:
-    return [own.detach() if own.ndim == 4 else own.detach()[:, :, None] for own in tensors]
+    return [values.detach() if values.ndim == 4 else values.detach()[:, :, None] for values in tensors]
 
 
 def dot(first: Nodes, second: Nodes) -> Float[Tensor, "pair site"]:
@@ -102,4 +102,19 @@ def difference(first: Nodes, second: Nodes) -> Nodes:
 
 def brightness(gradients: Nodes) -> Float[Tensor, "pair site"]:
     """Σ over positions of the largest |gradient| among a site's channels, as for a pixel's colours."""
-    return torch.cat([own.abs().amax(3).sum(1) for own in gradients], dim=1)
+    return torch.cat([gradient.abs().amax(3).sum(1) for gradient in gradients], dim=1)
+
+
+def trapezoid(
+    start: SiteGradients, end: SiteGradients
+) -> tuple[Float[Tensor, "pair site"], Float[Tensor, "pair"]]:
+    """One step of the integral of conductance: for each site, and for the whole input.
+
+        conductance(site) = ∫ ∂metric/∂a · da,  along the straight path of the input from a baseline
+
+    It is the part of the input's integrated gradients that flows through the site (Dhamdhere, Sundararajan
+    and Yan 2019, arXiv 1805.12233).
+    """
+    step = difference(end.values, start.values)
+    whole = (start.embedded_gradient + end.embedded_gradient) * (end.embedded - start.embedded)
+    return (dot(start.gradients, step) + dot(end.gradients, step)) / 2, whole.sum((1, 2)) / 2

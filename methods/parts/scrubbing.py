@@ -1,17 +1,78 @@
-"""Running a model as the tree that a hypothesis makes of it, with each branch on a prompt of its own."""
+"""Running a model as the tree that a hypothesis makes of it, with each branch on a prompt of its own.
 
+That prompt is drawn from an equivalence class: those with the same tokens in some regions.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.methods.parts.hypothesis_file import Hypothesis, Node, ports_of
-from truepatch.methods.parts.resampling import Prompt, Resampler
-from truepatch.oracle.engine.hooked_edges import INPUT_HOOK, LOGITS_HOOK, receiver_hook, separate_inputs
-from truepatch.oracle.engine.hooks import Hook, head_hook, hooked_logits, mlp_hook, recording
-from truepatch.oracle.sites import INPUT, Site
+from truepatch.oracle.core.sites import INPUT, Site
+from truepatch.oracle.engine.hooks.edges import INPUT_HOOK, LOGITS_HOOK, receiver_hook, separate_inputs
+from truepatch.oracle.engine.hooks.runs import Hook, head_hook, hooked_logits, mlp_hook, recording
+from truepatch.tasks.pair import TokenizedPair
+
+_TRIES = 100
+
+Spans = dict[str, tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class LaidOutPrompt:
+    ids: tuple[int, ...]
+    spans: Spans
+
+    @classmethod
+    def clean(cls, pair: TokenizedPair) -> "LaidOutPrompt":
+        return cls(pair.clean_ids, {region.name: region.clean for region in pair.token_regions})
+
+    @property
+    def layout(self) -> tuple[object, ...]:
+        """Prompts of one layout can lend each other activations, token for token."""
+        return len(self.ids), *sorted(self.spans.values())
+
+    def tokens(self, region: str) -> tuple[int, ...]:
+        return self.ids[slice(*self.spans[region])]
+
+    @property
+    def repeats(self) -> set[tuple[str, str]]:
+        """Which regions hold the same tokens as which."""
+        return {(a, b) for a in self.spans for b in self.spans if self.tokens(a) == self.tokens(b)}
+
+
+class Resampler:
+    """Few prompts of a task share their names, so a class is sampled by writing them into other prompts."""
+
+    def __init__(self, pairs: Sequence[TokenizedPair], rng: np.random.Generator) -> None:
+        self._rng, self._by_layout = rng, defaultdict(list)
+        for prompt in map(LaidOutPrompt.clean, pairs):
+            self._by_layout[prompt.layout].append(prompt)
+
+    def draw(self, prompt: LaidOutPrompt, same: Sequence[str] = ()) -> LaidOutPrompt:
+        """A prompt of the same layout, with the same tokens at the same places in the regions `same`."""
+        donors = [
+            donor
+            for donor in self._by_layout[prompt.layout]
+            if all(donor.spans[region] == prompt.spans[region] for region in same)
+        ]
+        for _ in range(_TRIES):
+            donor = donors[self._rng.integers(len(donors))]
+            ids = list(donor.ids)
+            for region, twin in donor.repeats:  # a name that the donor repeats stays repeated
+                if region in same and (twin == region or twin not in same):
+                    ids[slice(*donor.spans[twin])] = prompt.tokens(region)
+            drawn = LaidOutPrompt(tuple(ids), donor.spans)
+            if drawn.repeats == donor.repeats:
+                return drawn
+        return prompt
+
 
 Stream = Float[Tensor, "prompt position d_model"]
 Written = dict[Site | None, Stream]
@@ -25,7 +86,7 @@ class Scrubber:
 
     @torch.no_grad()
     def logits(
-        self, prompts: Sequence[Prompt]
+        self, prompts: Sequence[LaidOutPrompt]
     ) -> tuple[Float[Tensor, "prompt vocab"], Float[Tensor, "prompt vocab"]]:
         """Scrubbed, and with nothing kept. The prompts have one length."""
         unrelated = [self._resampler.draw(prompt) for prompt in prompts]
@@ -40,7 +101,7 @@ class Scrubber:
         scrubbed = self._bridge.ln_final(self._unrelated[LOGITS_HOOK] + change)[:, -1:]
         return self._bridge.unembed(scrubbed)[:, 0], baseline
 
-    def _changes(self, parents: Sequence[str], prompts: Sequence[Prompt]) -> Written:
+    def _changes(self, parents: Sequence[str], prompts: Sequence[LaidOutPrompt]) -> Written:
         """What each parent writes on a prompt from its class, less what it writes on the unrelated one."""
         changes: Written = {}
         for name in parents:
@@ -49,10 +110,10 @@ class Scrubber:
                 continue
             node = self._hypothesis.nodes[name]
             outputs = self._outputs(node, [self._resampler.draw(prompt, node.same) for prompt in prompts])
-            changes |= {site: own - self._written(site, self._unrelated) for site, own in outputs.items()}
+            changes |= {site: value - self._written(site, self._unrelated) for site, value in outputs.items()}
         return changes
 
-    def _outputs(self, node: Node, prompts: Sequence[Prompt]) -> dict[Site, Stream]:
+    def _outputs(self, node: Node, prompts: Sequence[LaidOutPrompt]) -> dict[Site, Stream]:
         """A scrubbed port reads the unrelated prompt's stream, but for its parents. Others read `prompts`."""
         changes = {port: self._changes(parents, prompts) for port, parents in node.inputs.items()}
         # Without this, a scrubbed site would reach the node's later sites through their other ports.
@@ -62,7 +123,9 @@ class Scrubber:
             name = receiver_hook(layer, port)
             value = plain[name]
             if port in changes:
-                earlier = [own for site, own in changes[port].items() if self._precedes(site, layer, port)]
+                earlier = [
+                    value for site, value in changes[port].items() if self._precedes(site, layer, port)
+                ]
                 change = sum(earlier, torch.zeros_like(self._unrelated[INPUT_HOOK]))
                 value = self._unrelated[name] + (change if port == "mlp" else change[:, :, None])
             hooks.append((name, lambda _, hook, value=value: value))
@@ -70,7 +133,7 @@ class Scrubber:
         return {site: self._written(site, seen) for site in node.sites}
 
     def _run(
-        self, prompts: Sequence[Prompt], hooks: Sequence[Hook], names: Sequence[str]
+        self, prompts: Sequence[LaidOutPrompt], hooks: Sequence[Hook], names: Sequence[str]
     ) -> dict[str, Tensor]:
         """As far as the last of the hooks `names`."""
         seen: dict[str, Tensor] = {}

@@ -1,12 +1,16 @@
-"""From a strength for each edge to a claim on either track."""
+"""The graph for methods: its edges by receiver, and a claim on either track from their strengths."""
+
+from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
 from truepatch import Subject
-from truepatch.methods._subject import model_of
-from truepatch.oracle.edges import Graph
-from truepatch.oracle.effects import Floats
+from truepatch.methods.harness.subject import model_of
+from truepatch.oracle.core.effects import Floats
+from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.core.sites import Site
 
 
 def graph_of(subject: Subject) -> Graph:
@@ -29,3 +33,25 @@ def by_site(subject: Subject, strengths: Floats) -> Floats:
         if on_edges(subject)
         else np.bincount(senders(graph_of(subject)), strengths)[1:].astype(float)
     )
+
+
+@dataclass(frozen=True)
+class Receiver:
+    edges: list[int]
+    """Indices among the sites, from the earliest sender on."""
+    nodes: frozenset[str]
+    """What it feeds: one node or "logits", or all the heads that share a key or a value."""
+
+
+def receivers(subject: Subject) -> list[Receiver]:
+    """In the order of computation."""
+    config, edges, found = subject.bridge.cfg, subject.edges, []
+    group_size = config.n_heads // (config.n_key_value_heads or config.n_heads)
+    for _, group in groupby(range(len(edges)), key=lambda index: edges[index].receiver):
+        indices = list(group)
+        edge = edges[indices[0]]
+        nodes = {edge.node}
+        if edge.head is not None and edge.port != "q":
+            nodes = {Site(edge.layer, edge.head + offset).name for offset in range(group_size)}
+        found.append(Receiver(indices, frozenset(nodes)))
+    return found

@@ -1,1 +1,1 @@
-"""Exact interventions. This is the only part of `oracle` that imports torch."""
+"""Models, and a patcher for each track, which batches interventions and runs them on one of two paths."""

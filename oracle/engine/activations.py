@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from truepatch.oracle.engine.hooks import Hook, block_hook, head_hook, hooked_metric, mlp_hook, recording
+from truepatch.oracle.engine.hooks.runs import Hook, block_hook, head_hook, hooked_metric, mlp_hook, recording
 from truepatch.oracle.engine.model import Model
 from truepatch.tasks.pair import Run, TokenizedPair
 
@@ -16,18 +16,26 @@ _TOKENS_PER_BATCH = 256
 
 @dataclass(frozen=True)
 class Activations:
-    """One unpatched run of one prompt, on the model's device. Position 0 is BOS."""
+    """One unpatched run of one prompt, on the model's device. Position 0 is BOS.
+
+    Args:
+        pair: The pair that the prompt is of.
+        metric: The run's logit difference.
+        outputs: [site, position, d_model]. What each head and MLP adds to the stream: z·W_O for a head.
+        gradients: ∂metric/∂outputs, if they were asked for.
+        stream: [depth, position, d_model]. The embedding, then each block's output.
+        matched: The positions that have a partner, in the same order in both of the pair's runs.
+
+    Example:
+        sizes = [run.outputs[:, -1].norm(dim=-1) for run in subject.activations("clean")]
+    """
 
     pair: TokenizedPair
     metric: float
     outputs: Float[Tensor, "site position d_model"]
-    """What each site adds to the residual stream: z·W_O for a head."""
     gradients: Float[Tensor, "site position d_model"] | None
-    """∂metric/∂outputs, if they were asked for."""
     stream: Float[Tensor, "depth position d_model"]
-    """The embedding, then each block's output."""
     matched: list[int]
-    """The positions that have a partner, in the same order in both of the pair's runs."""
 
 
 def read_activations(
@@ -52,18 +60,18 @@ def read_activations(
 
         for row, pair in enumerate(batch):
             length = len(pair.ids(run))
-            own = {name: value.detach()[row, :length] for name, value in seen.items()}
+            of_prompt = {name: value.detach()[row, :length] for name, value in seen.items()}
             outputs = []
             for layer in layers:
                 outputs.append(
-                    torch.bmm(own[head_hook(layer)].transpose(0, 1), bridge.blocks[layer].attn.W_O)
+                    torch.bmm(of_prompt[head_hook(layer)].transpose(0, 1), bridge.blocks[layer].attn.W_O)
                 )
-                outputs.append(own[mlp_hook(layer)][None])
+                outputs.append(of_prompt[mlp_hook(layer)][None])
             yield Activations(
                 pair=pair,
                 metric=metric[row].item(),
                 outputs=torch.cat(outputs),
                 gradients=torch.stack([slope_of[name][row, :length] for name in sums]) if gradients else None,
-                stream=torch.stack([own[name] for name in streams]),
+                stream=torch.stack([of_prompt[name] for name in streams]),
                 matched=list(pair.partners(run)),
             )

@@ -8,15 +8,15 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from truepatch.oracle.engine.hooked_edges import HookedEdges
-from truepatch.oracle.engine.paired import PairedRuns
+from truepatch.oracle.engine.fast.edges import FastEdges
+from truepatch.oracle.engine.fast.runs import PairedRuns
+from truepatch.oracle.engine.fast.single_edges import run_alone
+from truepatch.oracle.engine.hooks.edges import HookedEdges
 from truepatch.oracle.engine.patcher import BatchedPatcher, Measurement
-from truepatch.oracle.engine.prediction import Prediction
-from truepatch.oracle.engine.single_edges import run_alone
-from truepatch.oracle.engine.tuned_edges import TunedEdges
+from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.tasks.pair import TokenizedPair
 
-EdgeBatch = TunedEdges | HookedEdges
+EdgeBatch = FastEdges | HookedEdges
 
 
 class EdgePatcher(BatchedPatcher[EdgeBatch]):
@@ -40,15 +40,19 @@ class EdgePatcher(BatchedPatcher[EdgeBatch]):
     ) -> Measurement:
         """Its `gradient` is each sender's unpatched difference · ∂metric/∂(the receiver's input)."""
 
-        def read(batch: EdgeBatch, pairs: Sequence[TokenizedPair], own: Tensor) -> tuple[Tensor, Tensor]:
-            probes = own.new_zeros(len(own), len(pairs), own.shape[-1]).requires_grad_()
-            return self._read(batch.run(own, probes), batch, pairs), probes
+        def read(
+            batch: EdgeBatch, pairs: Sequence[TokenizedPair], chunk_gates: Tensor
+        ) -> tuple[Tensor, Tensor]:
+            probes = chunk_gates.new_zeros(
+                len(chunk_gates), len(pairs), chunk_gates.shape[-1]
+            ).requires_grad_()
+            return self._read(batch.run(chunk_gates, probes), batch, pairs), probes
 
         return self._measured(gates, read, True, advance)
 
     def _run_alone(self, batch: EdgeBatch, pair: TokenizedPair, edges: np.ndarray) -> Iterator[Prediction]:
         length = len(pair.ids(self._base))
-        if isinstance(batch, TunedEdges):
+        if isinstance(batch, FastEdges):
             yield from run_alone(batch, edges, self._budget.interventions(length - pair.shared))
             return
         graph = batch.graph
@@ -59,17 +63,17 @@ class EdgePatcher(BatchedPatcher[EdgeBatch]):
         self, batch: EdgeBatch, gates: Tensor, order: Tensor, tokens: int, gradient: bool
     ) -> Sequence[Tensor]:
         nodes = len(batch.graph.senders)
-        if isinstance(batch, TunedEdges) and len(gates) > 1 and not gradient:
+        if isinstance(batch, FastEdges) and len(gates) > 1 and not gradient:
             nodes = int(batch.nodes_to_run(gates).sum())
         return self._budget.split_on_edges(order, tokens, nodes, gradient)
 
     def _split_pairs(self, members: Tensor, longest: int, window: int) -> Sequence[Tensor]:
         nodes = len(self._model.graph.senders)
         parts = self._budget.split_pairs(members, longest)
-        return [own for part in parts for own in self._budget.split_on_edges(part, window, nodes, True)]
+        return [batch for part in parts for batch in self._budget.split_on_edges(part, window, nodes, True)]
 
     def _new_batch(self, pairs: Sequence[TokenizedPair]) -> EdgeBatch:
         model = self._model
         if model.weights is None:
             return HookedEdges(model.bridge, pairs, self._base, model.graph)
-        return TunedEdges(PairedRuns(model.weights, pairs, self._base, model.passes), model.graph)
+        return FastEdges(PairedRuns(model.weights, pairs, self._base, model.passes), model.graph)

@@ -6,20 +6,13 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from truepatch.oracle.engine.ablation import Ablation, slots
 from truepatch.oracle.engine.budget import Budget
-from truepatch.oracle.engine.gates import Batch
-from truepatch.oracle.engine.hooks import (
-    HookedBatch,
-    head_hook,
-    hooked_logits,
-    mlp_hook,
-    node_hooks,
-    recording,
-)
+from truepatch.oracle.engine.fast.nodes import FastNodes
+from truepatch.oracle.engine.hooks.nodes import HookedNodes
+from truepatch.oracle.engine.hooks.runs import head_hook, hooked_logits, mlp_hook, node_hooks, recording
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
-from truepatch.oracle.engine.tuned import TunedBatch
+from truepatch.oracle.engine.shared.interventions import Ablation, Batch, slots
 from truepatch.tasks.pair import TokenizedPair
 
 Lesion = Literal["zero", "mean"]
@@ -44,8 +37,8 @@ class LesionPatcher(Patcher):
     def _new_batch(self, pairs: Sequence[TokenizedPair]) -> Batch:
         model = self._model
         if model.weights is None:
-            return HookedBatch(model.bridge, pairs, self._base, self._ablation)
-        return TunedBatch(model.weights, pairs, self._base, model.passes, self._ablation)
+            return HookedNodes(model.bridge, pairs, self._base, self._ablation)
+        return FastNodes(model.weights, pairs, self._base, model.passes, self._ablation)
 
 
 def ablation_of(model: Model, pairs: Sequence[TokenizedPair], lesion: Lesion) -> Ablation:
@@ -68,9 +61,9 @@ def _means(model: Model, prompts: Sequence[Sequence[int]]) -> Ablation:
     sums, n_layers = _zeros(model, prompts), model.bridge.cfg.n_layers
     counts = torch.zeros_like(sums.mlps[0, :, 0])
     for batch in Budget(model).split_pairs(torch.arange(len(prompts)), len(counts)):
-        own, seen = [prompts[index] for index in batch.tolist()], dict[str, Tensor]()
-        hooked_logits(model.bridge, own, recording(node_hooks(n_layers), seen))
-        for row, ids in enumerate(own):
+        members, seen = [prompts[index] for index in batch.tolist()], dict[str, Tensor]()
+        hooked_logits(model.bridge, members, recording(node_hooks(n_layers), seen))
+        for row, ids in enumerate(members):
             positions = torch.arange(len(ids), device=model.device)
             where = slots(positions, positions[-1])
             counts[where] += 1

@@ -8,15 +8,16 @@ from typing import Any
 
 import torch
 
-from truepatch.errors import TruepatchError, quote, shorten
-from truepatch.oracle.edges import Graph
-from truepatch.oracle.engine.cost import PassCounter
-from truepatch.oracle.engine.hooks import node_hooks
-from truepatch.oracle.engine.unpatched import last_logits
-from truepatch.oracle.engine.weights import Weights, read_weights
-from truepatch.oracle.models import PINNED, ModelRef
-from truepatch.oracle.sites import Site, node_sites
-from truepatch.provenance import processor
+from truepatch.base.errors import TruepatchError, quote, shorten
+from truepatch.base.provenance import processor
+from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.core.models import PINNED, ModelRef
+from truepatch.oracle.core.sites import Site, node_sites
+from truepatch.oracle.engine.fast.runs import last_logits
+from truepatch.oracle.engine.fast.weights import Weights, read_weights
+from truepatch.oracle.engine.hooks.runs import node_hooks
+from truepatch.oracle.engine.shared.cost import PassCounter
+from truepatch.records.types import ModelInfo
 from truepatch.tasks.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class Model:
         return _graph_of(self.bridge.cfg)
 
     @property
-    def identity(self) -> dict[str, str | None]:
+    def identity(self) -> ModelInfo:
         """How oracles and records name it. A folder's path means nothing to anyone else."""
         return {
             "name": self.ref.name,
@@ -64,6 +65,7 @@ class Model:
 
     @property
     def path(self) -> str:
+        """As records name it: the fast path is "tuned"."""
         return "hooks" if self.weights is None else "tuned"
 
     @property
@@ -125,7 +127,7 @@ def wrap_bridge(bridge: Any, ref: ModelRef, commit: str) -> Model:
     weights = read_weights(bridge)
     if weights is not None and not _agrees(weights, bridge):
         log.warning(
-            "The tuned path's logits differ from %s's own, so the slower hooks path is used.", ref.name
+            "The fast path's logits differ from %s's own, so the slower hooks path is used.", ref.name
         )
         weights = None
     return Model(ref, commit, bridge, weights, tokenizer)

@@ -1,4 +1,4 @@
-"""The one function that everything rests on, metric(pairs, gates, base), within a memory budget."""
+"""metric(pairs, gates, base) within a memory budget: the batching of nodes and edges; the nodes' patcher."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -10,14 +10,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from truepatch.oracle.effects import Patches
+from truepatch.oracle.core.effects import Patches
 from truepatch.oracle.engine.budget import Budget
-from truepatch.oracle.engine.gates import Batch
-from truepatch.oracle.engine.hooks import HookedBatch
-from truepatch.oracle.engine.metrics import METRICS
+from truepatch.oracle.engine.fast.nodes import FastNodes
+from truepatch.oracle.engine.hooks.nodes import HookedNodes
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.prediction import Prediction
-from truepatch.oracle.engine.tuned import TunedBatch
+from truepatch.oracle.engine.shared.interventions import Batch
+from truepatch.oracle.engine.shared.prediction import METRICS, Prediction
 from truepatch.tasks.pair import Run, TokenizedPair
 
 B = TypeVar("B", bound=Batch)
@@ -70,12 +69,12 @@ class BatchedPatcher(ABC, Generic[B]):
         With `divergence`, `patched` is KL(base run ‖ patched run) in place of the metric.
         """
 
-        def read(batch: B, pairs: Sequence[TokenizedPair], own: Tensor) -> tuple[Tensor, Tensor]:
-            own = own.expand(-1, len(pairs), -1).requires_grad_() if gradient else own
-            prediction = batch.run(own)
+        def read(batch: B, pairs: Sequence[TokenizedPair], chunk_gates: Tensor) -> tuple[Tensor, Tensor]:
+            chunk_gates = chunk_gates.expand(-1, len(pairs), -1).requires_grad_() if gradient else chunk_gates
+            prediction = batch.run(chunk_gates)
             if divergence:
-                return batch.base.divergence(prediction), own
-            return self._read(prediction, batch, pairs), own
+                return batch.base.divergence(prediction), chunk_gates
+            return self._read(prediction, batch, pairs), chunk_gates
 
         return self._measured(gates, read, gradient, advance)
 
@@ -159,5 +158,5 @@ class Patcher(BatchedPatcher[Batch]):
     def _new_batch(self, pairs: Sequence[TokenizedPair]) -> Batch:
         model = self._model
         if model.weights is None:
-            return HookedBatch(model.bridge, pairs, self._base)
-        return TunedBatch(model.weights, pairs, self._base, model.passes)
+            return HookedNodes(model.bridge, pairs, self._base)
+        return FastNodes(model.weights, pairs, self._base, model.passes)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 
 from truepatch.oracle.engine.budget import Budget
-from truepatch.oracle.engine.edits import Trace
-from truepatch.oracle.engine.hooked_edits import trace_hooked
+from truepatch.oracle.engine.fast.residual import trace_fast
+from truepatch.oracle.engine.hooks.residual import trace_hooked
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.tuned_edits import trace_tuned
+from truepatch.oracle.engine.shared.interventions import Trace
 
 Prompt = tuple[int, ...]
 
@@ -32,7 +32,7 @@ class Traces:
             fresh = (
                 trace_hooked(model.bridge, missing)
                 if model.weights is None
-                else trace_tuned(model.weights, missing, model.passes)
+                else trace_fast(model.weights, missing, model.passes)
             )
             found |= zip(missing, fresh, strict=True)
             self._room -= sum(map(_size, fresh))

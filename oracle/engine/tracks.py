@@ -1,4 +1,4 @@
-"""Each track's sites, and the patcher that runs them."""
+"""The table from each track to its sites and its patcher."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,27 +6,23 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from truepatch.errors import TruepatchError
-from truepatch.oracle.edges import MAX_EDGES
-from truepatch.oracle.effects import Flags
+from truepatch.base.errors import TruepatchError
+from truepatch.oracle.core.effects import Flags
+from truepatch.oracle.core.graph import MAX_EDGES
+from truepatch.oracle.core.sites import Site, residual_sites
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement, Patcher
-from truepatch.oracle.engine.residual import ResidualPatcher
+from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.traces import Traces
-from truepatch.oracle.sites import Edge, Site, residual_sites
+from truepatch.records.tracks import EDGES, NODES, RESIDUAL, Track
+from truepatch.tasks.alignment import regions_of
 from truepatch.tasks.pair import Run, TokenizedPair
-from truepatch.tasks.regions import regions_of
 
 AnyPatcher = Patcher | EdgePatcher | ResidualPatcher
 
 
-def track_sites(model: Model, track: str, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
-    """Regions are in the order in which the first pair has them."""
-    if track == "nodes":
-        return model.sites
-    if track == "residual":
-        return residual_sites(model.bridge.cfg.n_layers, [region.name for region in regions_of(explain[0])])
+def _edges(model: Model, _explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
     if model.graph.n_edges > MAX_EDGES:
         raise TruepatchError(
             f"{model.ref.name} has {model.graph.n_edges:,} edges, and the limit is {MAX_EDGES:,}. "
@@ -35,8 +31,27 @@ def track_sites(model: Model, track: str, explain: Sequence[TokenizedPair]) -> t
     return model.graph.edges
 
 
+def _regions(model: Model, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
+    """Regions are in the order in which the first pair has them."""
+    return residual_sites(model.bridge.cfg.n_layers, [region.name for region in regions_of(explain[0])])
+
+
+SitesOf = Callable[[Model, Sequence[TokenizedPair]], tuple[Site, ...]]
+
+_ENGINES: dict[Track, tuple[SitesOf, type[AnyPatcher]]] = {
+    NODES: (lambda model, _: model.sites, Patcher),
+    EDGES: (_edges, EdgePatcher),
+    RESIDUAL: (_regions, ResidualPatcher),
+}
+
+
+def track_sites(model: Model, track: Track, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
+    return _ENGINES[track][0](model, explain)
+
+
 def patcher_for(
     model: Model,
+    track: Track,
     pairs: Sequence[TokenizedPair],
     sites: Sequence[Site],
     base: Run = "corrupt",
@@ -45,9 +60,9 @@ def patcher_for(
     metric: str = "logit-difference",
 ) -> AnyPatcher:
     """Nodes and edges keep their unpatched runs as `kept_batches` batches, and residual sites in `traces`."""
-    if sites[0].region is not None:
-        return ResidualPatcher(model, pairs, sites, base, traces=traces, metric=metric)
-    kind = EdgePatcher if isinstance(sites[0], Edge) else Patcher
+    kind = _ENGINES[track][1]
+    if issubclass(kind, ResidualPatcher):
+        return kind(model, pairs, sites, base, traces=traces, metric=metric)
     return kind(model, pairs, base, kept_batches=kept_batches, metric=metric)
 
 

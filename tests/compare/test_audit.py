@@ -7,9 +7,9 @@ import pytest
 from scipy.stats import spearmanr
 
 import truepatch
-from truepatch.compare.gradient_check import Estimates
-from truepatch.compare.validity import correlations
-from truepatch.oracle.checks import CHECKS, run_checks
+from truepatch.compare.audit.gradients import Estimates
+from truepatch.compare.audit.validity import correlations
+from truepatch.oracle.scoring.agreement import CHECKS, run_checks
 from truepatch.oracle.store import COMMITTED
 
 

@@ -15,12 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import truepatch
-from truepatch.compare import latex
-from truepatch.compare.bibliography import bibtex
-from truepatch.compare.shelf import Shelf
-from truepatch.generated import write_generated
+from truepatch.base.generated import write_generated
+from truepatch.base.storage import fingerprint, json_bytes
+from truepatch.compare.index import RecordIndex
+from truepatch.compare.tables import latex
+from truepatch.compare.tables.bibliography import bibtex
 from truepatch.records.store import COMMITTED
-from truepatch.storage import fingerprint, json_bytes
 
 HOSTILE = r"[x] \input{a} 5% $^_&#~ ../é α 漢"
 
@@ -97,7 +97,7 @@ def test_text_gives_latex_no_command_of_its_own(text):
 
 
 def test_every_committed_citation_is_a_full_entry_and_a_users_is_kept_as_text():
-    assert "@misc{cited-" not in bibtex(Shelf().records)
+    assert "@misc{cited-" not in bibtex(RecordIndex().records)
     entry = bibtex([{"method": {"name": "mine", "citation": "Me} & you 2026"}}])
     assert r"note = {Me) \& you 2026}," in entry
 

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import truepatch
+from truepatch.api.leaderboard import heatmap
 from truepatch.compare.board import rows_of
-from truepatch.compare.families import family_tables
-from truepatch.compare.figures.heatmap import heatmap, panels
-from truepatch.compare.formats import as_markdown, as_terminal
-from truepatch.compare.shelf import Shelf
+from truepatch.compare.figures.heatmaps import panels
+from truepatch.compare.index import RecordIndex
+from truepatch.compare.tables.families import family_tables
+from truepatch.compare.tables.formats import as_markdown, as_terminal
 
 AGREEMENT = ("agr_gender", "agr_sv_num_obj-relc", "agr_sv_num_pp", "agr_sv_num_subj-relc")
 
@@ -22,7 +23,7 @@ def records():
     """Pythia-70m's, on the agreement family."""
     found = [
         r
-        for r in Shelf().records
+        for r in RecordIndex().records
         if (r["model"]["name"], r["track"]) == ("pythia-70m", "residual") and r["task"]["name"] in AGREEMENT
     ]
     return copy.deepcopy(found)

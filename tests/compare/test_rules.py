@@ -8,14 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truepatch.compare.board import entries_of
-from truepatch.compare.choices import contrast, pareto_front
+from truepatch.compare.board import entries_of, shared_ranks
+from truepatch.compare.figures.choices import contrast, pareto_front, plausibility
 from truepatch.compare.figures.curves import share_held
-from truepatch.compare.plausibility import plausibility
-from truepatch.compare.ranks import shared_ranks
-from truepatch.compare.shelf import Shelf
+from truepatch.compare.index import RecordIndex
+from truepatch.compare.means import summaries
 from truepatch.compare.studies import Study
-from truepatch.compare.summaries import summaries
 
 SCORES = st.lists(st.integers(-20, 20), min_size=2, max_size=25).filter(any).map(np.array)
 
@@ -37,8 +35,8 @@ def records():
     names = ("attribution-patching", "acdc", "layer-prior")
     return [
         copy.deepcopy(record)
-        for record in Shelf().records
-        if record["task"]["name"] in ("ioi", "capital")
+        for entry in RecordIndex().entries(["ioi", "capital"])
+        for record in entry.records
         if record["track"] == "nodes" and record["method"]["name"] in names
     ]
 
@@ -100,9 +98,8 @@ def test_the_curve_is_the_mean_over_the_orders_of_tied_sites(sites):
 
 
 def test_the_headline_follows_its_rule():
-    shelf = Shelf()
-    entries = [e for e in shelf.entries if (e.row["task"], e.row["track"]) == ("ioi", "nodes")]
-    study = Study(entries, shelf.path_of, None)
+    entries = [e for e in RecordIndex().entries(["ioi"]) if e.row["track"] == "nodes"]
+    study = Study(entries, None)
     convincing, faithful = contrast(study)
     assert convincing.row["faithfulness"]["value"] < 0.5 < 0.9 <= faithful.row["faithfulness"]["value"]
     for claim in (claim for claim in study.claims if claim.row["family"] != "control"):

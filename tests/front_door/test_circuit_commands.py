@@ -12,9 +12,9 @@ from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 import truepatch
 from truepatch import Claim, TruepatchError
-from truepatch.tasks.corruption import corrupted
-from truepatch.tasks.ioi_circuit import ROLES
+from truepatch.tasks.builtin.ioi import ROLES
 from truepatch.tasks.pair import Pair
+from truepatch.tasks.readers.pairs_file import corrupted
 
 
 @pytest.mark.parametrize("base", ["corrupt", "clean"])

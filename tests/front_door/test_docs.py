@@ -9,8 +9,8 @@ import result_tables
 
 import truepatch
 from truepatch.methods.parts.hypothesis_file import as_hypothesis, read_document
-from truepatch.oracle.sites import node_sites
-from truepatch.repro.suite_file import read_suite
+from truepatch.oracle.core.sites import node_sites
+from truepatch.repro.suites.suite_file import read_suite
 from truepatch.tasks.catalog import Catalog
 
 

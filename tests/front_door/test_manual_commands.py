@@ -11,7 +11,7 @@ import pytest
 import tiny
 import typer
 
-from truepatch.cli import app
+from truepatch.cli.command import app
 
 NEEDS_A_MODEL = {"run", "check", "patch", "path-patch"}
 RUN_ELSEWHERE = {"make test", "truepatch repro check"}  # test_check.py runs the second
@@ -38,7 +38,7 @@ def small_head(head):
     return f"{head[1]}{1 + (int(head[2]) > 8)}.{head[3]}{int(head[4]) % 4}"
 
 
-@pytest.mark.real_model
+@pytest.mark.slow
 def test_every_block_of_commands_runs(checkout, pages, gym, cli):
     Path("scores.json").write_text(str(list(range(156))))
     with Path("pairs.csv").open("w", newline="") as stream:

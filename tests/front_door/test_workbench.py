@@ -15,11 +15,11 @@ from numpy.testing import assert_allclose
 
 import truepatch
 from truepatch import TruepatchError
-from truepatch.oracle.engine.apparatus import Apparatus
+from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.engine.model import load_model
-from truepatch.oracle.models import resolve_model
+from truepatch.oracle.measure.runner import ExperimentRunner
+from truepatch.oracle.measure.sweep import Sweep
 from truepatch.oracle.store import load_oracle
-from truepatch.oracle.sweeping import Sweep
 from truepatch.tasks.experiment import Experiment
 
 EYE, NONE = torch.eye(15), torch.zeros(15)
@@ -28,7 +28,7 @@ SOME = [1, 4, 7]
 
 @pytest.fixture(params=["gpt2", "qwen2"])
 def models(request, tiny_model):
-    """On the tuned path and on hooks."""
+    """On the fast path and on hooks."""
     return tiny_model(request.param), tiny.hf_model(request.param).double()
 
 
@@ -77,7 +77,9 @@ def with_lists(pairs):
 @pytest.mark.parametrize("metric", ["logit-difference", "probability", "kl"])
 @pytest.mark.parametrize("direction", ["denoising", "noising"])
 def test_each_direction_and_metric_with_lists_of_answers(models, monkeypatch, direction, metric):
-    monkeypatch.setattr("truepatch.oracle.effects.MIN_GAP", 1e-4)  # a random model's probabilities are small
+    monkeypatch.setattr(
+        "truepatch.oracle.core.effects.MIN_GAP", 1e-4
+    )  # a random model's probabilities are small
     pairs = tiny.pairs_with_a_gap(models[0], 3)
     pairs[1:] = with_lists(pairs[1:])
     expected = ratio_of_means(
@@ -226,7 +228,7 @@ def test_a_bad_option_gets_one_message(study, cli, flags, message):
 
 
 def test_ctrl_c_keeps_the_finished_pairs_marked_as_partial(study, cli, monkeypatch):
-    measure, calls = Apparatus.measure, iter(range(1))
+    measure, calls = ExperimentRunner.measure, iter(range(1))
 
     def once(*arguments):
         if next(calls, None) is None:
@@ -234,7 +236,7 @@ def test_ctrl_c_keeps_the_finished_pairs_marked_as_partial(study, cli, monkeypat
         return measure(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Apparatus, "measure", once)
+        patch.setattr(ExperimentRunner, "measure", once)
         assert cli("patch", **study).code == 130
     (path,) = Path("results/patches").rglob("*.partial.json")
     kept = json.loads(path.read_text())

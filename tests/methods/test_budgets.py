@@ -8,8 +8,8 @@ import torch
 from numpy.testing import assert_allclose
 
 from truepatch import Subject
-from truepatch.methods._discovery import find_method
-from truepatch.methods._execution import execute
+from truepatch.methods.harness.discovery import find_method
+from truepatch.methods.harness.execution import execute
 
 
 @pytest.mark.parametrize("family", ["gpt2", "neox", "qwen2"])

@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from truepatch import Skip, Subject
-from truepatch.methods._discovery import find_method
+from truepatch.methods.harness.discovery import find_method
 from truepatch.tasks.pair import Pair
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-3, "check_dtype": False}

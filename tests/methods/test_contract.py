@@ -11,10 +11,11 @@ import pytest
 import tiny
 
 import truepatch
-from truepatch.methods._discovery import built_in_methods, built_ins, find_method
-from truepatch.oracle.engine import layers
+from truepatch.methods.harness.discovery import built_in_methods, built_ins, find_method
+from truepatch.oracle.engine.fast import layers
 from truepatch.oracle.engine.tracks import track_sites
 from truepatch.records.store import COMMITTED, read_record
+from truepatch.records.tracks import TRACKS
 
 FILES = {file.method.name: file for file in built_in_methods()}
 CASES = [(name, *case) for name, file in FILES.items() for case in golden.cases(file)]
@@ -38,7 +39,7 @@ def test_gives_a_finite_claim_and_is_charged_for_it(name, track, family):
         assert (outcome.status, outcome.reason[: len(reason)]) == ("skipped", reason)
         return
     assert outcome.status == "ok", outcome.reason
-    sites = track_sites(tiny.model(family), track, golden.splits_of(name, track, family).explain)
+    sites = track_sites(tiny.model(family), TRACKS[track], golden.splits_of(name, track, family).explain)
     for claim in outcome.claims:
         values = claim.circuit if claim.scores is None else claim.scores
         assert len(values) == len(sites)
@@ -127,6 +128,6 @@ def test_a_built_in_file_is_known_by_its_version_and_an_edited_copy_by_its_text(
 
     assert identity(text) == original.source_sha256
     assert len({original.source_sha256, identity(text + "# one\n"), identity(text + "# two\n")}) == 3
-    monkeypatch.setattr("truepatch.methods._discovery._FOLDER", tmp_path.resolve())
+    monkeypatch.setattr("truepatch.methods.harness.discovery._FOLDER", tmp_path.resolve())
     assert identity(text + "# one\n") == original.source_sha256
     assert identity(text.replace(f"version={version}", f"version={version + 1}")) != original.source_sha256

@@ -15,13 +15,13 @@ from scipy.stats import beta, bootstrap
 
 import truepatch
 from truepatch import TruepatchError
-from truepatch.methods._coordinate_trials import matched_control, standing
 from truepatch.methods.parts import jacobian_lens
+from truepatch.methods.parts.coordinate_trials import matched_control, standing
 from truepatch.methods.parts.lens_prompts import PROMPTS
-from truepatch.oracle.engine.prediction import Prediction
+from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.records.rates import rate
-from truepatch.repro.rescoring import recount
-from truepatch.tasks import countries
+from truepatch.repro.committed.rescore import recount
+from truepatch.tasks.builtin import countries
 
 
 @pytest.fixture

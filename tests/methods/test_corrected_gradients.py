@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from truepatch import Skip
-from truepatch.methods._discovery import find_method
+from truepatch.methods.harness.discovery import find_method
 
 CLOSE = {"atol": 3e-4, "rtol": 2e-3, "check_dtype": False}
 
@@ -38,7 +38,7 @@ def first_order(model, pair):
     return torch.stack([(a * g).sum() for a, g in zip(changes(model, pair), gradients, strict=True)])
 
 
-@pytest.mark.parametrize("family", tiny.TUNED_FAMILIES)
+@pytest.mark.parametrize("family", tiny.FAST_FAMILIES)
 def test_atp_star_without_its_corrections_is_the_size_of_each_pairs_estimate(subject_of, family):
     subject, model = subject_of(family), tiny.hf_model(family).double()
     expected = torch.stack([first_order(model, pair) for pair in subject.pairs]).abs().mean(0)

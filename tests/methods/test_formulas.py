@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from truepatch import Skip
-from truepatch.methods._discovery import find_method
+from truepatch.methods.harness.discovery import find_method
 
 EYE = torch.eye(15, dtype=torch.float64)
 CLOSE = {"atol": 1e-4, "rtol": 1e-3, "check_dtype": False}
@@ -49,7 +49,7 @@ def test_integrated_gradients_is_complete_and_says_when_it_is_not(subject_of):
     assert abs(coarse.diagnostics["completeness_error"]) > 1e-3  # ten times the tolerance above
 
 
-@pytest.mark.parametrize("family", [*tiny.TUNED_FAMILIES, "qwen2"])
+@pytest.mark.parametrize("family", [*tiny.FAST_FAMILIES, "qwen2"])
 def test_direct_logit_attribution_sums_to_the_logit_difference(subject_of, family):
     subject = subject_of(family)
     claim = claim_of("direct-logit-attribution", subject)

@@ -15,7 +15,7 @@ from sklearn.linear_model import RidgeClassifierCV
 from sklearn.preprocessing import StandardScaler
 
 from truepatch import Skip, Subject
-from truepatch.methods._discovery import find_method
+from truepatch.methods.harness.discovery import find_method
 from truepatch.methods.parts.activity import Samples
 
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import truepatch
 from truepatch import Subject
-from truepatch.methods._discovery import find_method
+from truepatch.methods.harness.discovery import find_method
 from truepatch.oracle.store import load_oracle
 
 CHAIN = ("m0", "a1.h2", "m2")

@@ -8,12 +8,12 @@ import torch
 from scipy.optimize import minimize
 
 from truepatch import Skip, Subject
-from truepatch.methods._discovery import find_method
+from truepatch.methods.harness.discovery import find_method
 from truepatch.methods.parts.dictionaries import Dictionary, patch_features
 from truepatch.methods.parts.jacobian_lens import obtain_lens
-from truepatch.repro.das_loop import compare
-from truepatch.tasks.regions import last_tokens
-from truepatch.tasks.task import Splits
+from truepatch.repro.benchmarks.das import compare
+from truepatch.tasks.alignment import last_tokens
+from truepatch.tasks.splits import Splits
 
 SITE = 6  # r1.middle
 IDLE = 0  # r0.opening, which comes before the prompts differ

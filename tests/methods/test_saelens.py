@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 from truepatch import Subject, TruepatchError
-from truepatch.methods._discovery import find_method
+from truepatch.methods.harness.discovery import find_method
 from truepatch.methods.parts.saelens import load_autoencoders
 
 VERSION_6 = {"architecture": "standard", "metadata": {"hook_name": "blocks.1.hook_resid_post"}}

@@ -11,8 +11,8 @@ import torch
 from torch.testing import assert_close
 
 from truepatch import Subject
-from truepatch.methods._discovery import find_method
-from truepatch.tasks.regions import last_tokens
+from truepatch.methods.harness.discovery import find_method
+from truepatch.tasks.alignment import last_tokens
 
 CLOSE = {"atol": 2e-4, "rtol": 2e-3, "check_dtype": False}
 FAMILIES = ("gpt2", "neox", "llama")

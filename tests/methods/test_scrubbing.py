@@ -11,8 +11,7 @@ from torch.testing import assert_close
 
 import truepatch
 from truepatch.methods.parts.hypothesis_file import as_hypothesis
-from truepatch.methods.parts.resampling import Prompt, Resampler
-from truepatch.methods.parts.scrubbing import Scrubber
+from truepatch.methods.parts.scrubbing import LaidOutPrompt, Resampler, Scrubber
 from truepatch.tasks.pair import Pair
 
 HEADS = [f"a{layer}.h{head}" for layer in range(3) for head in range(4)]
@@ -40,8 +39,8 @@ def test_a_tree_on_two_prompts_is_the_edge_patch_that_it_spells(tiny_model, fami
         "mlp": {"sites": ["m1"], "same": ["all"], "inputs": {"mlp": ["early"]}},
     }
     hypothesis = as_hypothesis({"nodes": nodes, "output": ["mover", "mlp"]}, model.sites, Path("h.json"))
-    scrubber = Scrubber(model.bridge, hypothesis, Fixed(Prompt(pair.corrupt_ids, {})))
-    scrubbed, _ = scrubber.logits([Prompt(pair.clean_ids, {})])
+    scrubber = Scrubber(model.bridge, hypothesis, Fixed(LaidOutPrompt(pair.corrupt_ids, {})))
+    scrubbed, _ = scrubber.logits([LaidOutPrompt(pair.clean_ids, {})])
 
     reference = tiny.hf_model(family).double()
     clean, corrupt = (brute_edges.run(reference, ids)[1] for ids in (pair.clean_ids, pair.corrupt_ids))
@@ -68,7 +67,7 @@ def test_a_tree_on_two_prompts_is_the_edge_patch_that_it_spells(tiny_model, fami
     seed=st.integers(0, 999), same=st.sampled_from([(), ("S1",), ("S1", "S2"), ("IO",), ("IO", "S1", "S2")])
 )
 def test_a_drawn_prompt_is_in_its_class_and_still_a_prompt_of_the_task(ioi_oracle, seed, same):
-    prompt = Prompt.clean(ioi_oracle.splits.explain[seed % 64])
+    prompt = LaidOutPrompt.clean(ioi_oracle.splits.explain[seed % 64])
     drawn = Resampler(ioi_oracle.splits.explain, np.random.default_rng(seed)).draw(prompt, same)
     assert len(drawn.ids) == len(prompt.ids)
     assert all((drawn.spans[r], drawn.tokens(r)) == (prompt.spans[r], prompt.tokens(r)) for r in same)
@@ -77,7 +76,7 @@ def test_a_drawn_prompt_is_in_its_class_and_still_a_prompt_of_the_task(ioi_oracl
 
 def test_what_a_class_leaves_free_varies(ioi_oracle):
     resampler = Resampler(ioi_oracle.splits.train, np.random.default_rng(0))
-    prompt = Prompt.clean(ioi_oracle.splits.train[0])
+    prompt = LaidOutPrompt.clean(ioi_oracle.splits.train[0])
     assert len({resampler.draw(prompt, ("S1", "S2")).tokens("IO") for _ in range(30)}) > 5
 
 

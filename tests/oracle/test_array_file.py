@@ -7,7 +7,7 @@ import pytest
 import truepatch
 from truepatch import TruepatchError
 from truepatch.records.store import COMMITTED
-from truepatch.repro.rescoring import rescore
+from truepatch.repro.committed.rescore import rescore
 
 
 @pytest.fixture

@@ -87,7 +87,7 @@ def test_an_edited_oracle_is_refused_until_rebuilt(study, cli, name):
 def test_rebuilding_at_another_commit_gives_the_same_oracle(study, monkeypatch):
     truepatch.oracle(**study, force=True)
     before = load_oracle(oracle_folder())
-    monkeypatch.setattr("truepatch.provenance.commit", lambda: "another")
+    monkeypatch.setattr("truepatch.base.provenance.commit", lambda: "another")
     assert truepatch.oracle(**study, force=True)["commit"] == "another"
     assert load_oracle(oracle_folder()).sha256 == before.sha256
 

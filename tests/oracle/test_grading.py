@@ -5,13 +5,13 @@ import pytest
 
 from truepatch import Claim
 from truepatch.oracle import scoring
-from truepatch.oracle.claim import check_claim
-from truepatch.oracle.grading import grade, resamples
+from truepatch.oracle.claims.claim import check_claim
+from truepatch.oracle.scoring.estimates import resamples, score_claims
 from truepatch.tasks.pair import Pair
 
 
 def graded(oracle, *claims):
-    return grade([check_claim(claim, oracle.sites) for claim in claims], oracle)
+    return score_claims([check_claim(claim, oracle.sites) for claim in claims], oracle)
 
 
 def test_the_true_effects_score_one_inside_their_interval(ioi_oracle):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import truepatch
-from truepatch.opening import open_record
+from truepatch.api.record_file import open_record
 from truepatch.oracle.store import load_oracle
 
 CFG = {"n_layers": 3, "n_heads": 4, "parallel_attn_mlp": False, "d_model": 32}

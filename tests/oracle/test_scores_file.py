@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from truepatch import TruepatchError
-from truepatch.oracle.claim import check_claim
-from truepatch.oracle.scores_file import read_claim
+from truepatch.oracle.claims.claim import check_claim
+from truepatch.oracle.claims.scores_file import read_claim
 
 SITES = ["a0.h0", "a0.h1", "m0"]
 SCORES = [0.5, -0.25, 0.001]

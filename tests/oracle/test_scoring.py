@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from truepatch.oracle import scoring
-from truepatch.oracle.agreement import agreement
-from truepatch.oracle.bank import draw_bank
+from truepatch.oracle.core.effects import draw_bank
+from truepatch.oracle.scoring.agreement import agreement
 
 EFFECTS = np.array([0.6, -0.25, 0.1, 0.05])
 SCORES = np.array([4, 0.2, -3, 0.2])

@@ -14,11 +14,11 @@ from hypothesis.extra.numpy import arrays
 
 import truepatch
 from truepatch import Claim, TruepatchError
-from truepatch.oracle.directions import check_directions, orthonormal
-from truepatch.oracle.scoring import residual_sufficiency
+from truepatch.oracle.claims.directions import check_directions, orthonormal
+from truepatch.oracle.scoring.site_scores import residual_sufficiency
 from truepatch.oracle.store import load_oracle
-from truepatch.repro.rescoring import rescore
-from truepatch.tasks.regions import last_tokens
+from truepatch.repro.committed.rescore import rescore
+from truepatch.tasks.alignment import last_tokens
 
 DOG, GIVE = 61, 63
 BY_ANSWER = """

@@ -10,10 +10,10 @@ import torch
 
 import truepatch
 from truepatch import Claim
-from truepatch.oracle.claim import CheckedClaim
-from truepatch.oracle.effects import Patches
+from truepatch.oracle.claims.claim import CheckedClaim
+from truepatch.oracle.core.effects import Patches
+from truepatch.oracle.measure.verification import verify_claim
 from truepatch.oracle.store import load_oracle
-from truepatch.oracle.verifying import verify_claim
 from truepatch.tasks.pair import Pair
 
 GRID = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]

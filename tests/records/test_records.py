@@ -8,9 +8,9 @@ import pytest
 
 import truepatch
 from truepatch import TruepatchError
+from truepatch.base.storage import write_atomically
 from truepatch.records.store import read_record
-from truepatch.records.validation import SCHEMA_PATH
-from truepatch.storage import write_atomically
+from truepatch.records.validation import RECORDS
 
 
 @pytest.fixture
@@ -29,12 +29,12 @@ def saved(record, **options):
 
 
 def test_a_record_meets_the_published_schema_and_fingerprint(record):
-    jsonschema.validate(record, json.loads(SCHEMA_PATH.read_text()))
+    jsonschema.validate(record, RECORDS.schema.content)
     assert record["fingerprint"] == documented_fingerprint(record)
 
 
 def test_saving_it_again_in_another_layout_is_no_edit(record):
-    assert read_record(saved(dict(reversed(record.items())), encoding="utf-16", newline="\r\n")) == record
+    assert RECORDS.read(saved(dict(reversed(record.items())), encoding="utf-16", newline="\r\n")) == record
 
 
 def test_an_edited_score_is_refused(record):

@@ -8,7 +8,7 @@ import pytest
 
 import truepatch
 from truepatch.oracle.store import load_oracle
-from truepatch.repro.rescoring import recount, rescore
+from truepatch.repro.committed.rescore import recount, rescore
 
 RELEASED = Path(__file__).with_name("released")
 

@@ -31,7 +31,7 @@ def test_pairs_that_the_peer_cannot_patch_are_refused(study, cli):
 
 
 def test_das_is_timed_beside_a_loop_that_finds_the_same_directions(gym, cli, monkeypatch):
-    monkeypatch.setattr("truepatch.repro.das_loop.Catalog", lambda: Catalog(gym["templates"]))
+    monkeypatch.setattr("truepatch.repro.benchmarks.das.Catalog", lambda: Catalog(gym["templates"]))
     printed = cli("repro", "bench", "--quick", only="das", task=gym["task"], model=gym["model"]).out
     assert "DAS at 7 sites of tiny on agr_gender, 10 steps" in printed
     assert printed.endswith("directions: 1.0000\n")

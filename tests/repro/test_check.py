@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pytest
 
-from truepatch.oracle import models
+from truepatch.base.storage import fingerprint, json_bytes
 from truepatch.oracle import store as oracle_store
+from truepatch.oracle.core import models
 from truepatch.records import store as record_store
-from truepatch.repro import committing, hashes, recomputing
-from truepatch.storage import fingerprint, json_bytes
+from truepatch.repro.committed import hashes, recompute, regeneration
 
 FOLDER = "pythia-70m/gss_subord/nodes"
 SOURCE = record_store.COMMITTED
 
 
-@pytest.mark.real_model
+@pytest.mark.slow
 def test_all_that_is_committed_reproduces(cli):
     finished = cli("repro", "check", "--recompute", "--json")
     assert [report["error"] for report in finished.json if not report["valid"]] == []
@@ -90,7 +90,7 @@ def test_a_score_that_its_claim_does_not_give_is_found_though_all_hashes_match(c
     assert f"{record}: its claim now gets other scores" in cli("repro", "check").err
 
 
-@pytest.mark.real_model
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["explain", "heldout", "joint"])
 def test_values_that_the_model_does_not_give_are_found(record, part):
     def shifted(oracle):
@@ -98,7 +98,7 @@ def test_values_that_the_model_does_not_give_are_found(record, part):
         return {part: dataclasses.replace(own, patched=own.patched + 0.02)}
 
     rewrite_oracle(shifted)
-    (report,) = recomputing.recompute([oracle_store.COMMITTED / FOLDER], 0, "cpu")
+    (report,) = recompute.recompute([oracle_store.COMMITTED / FOLDER], 0, "cpu")
     assert not report["valid"]
     assert report["largest_difference"] == pytest.approx(0.02, abs=5e-3)
 
@@ -116,11 +116,11 @@ def test_make_data_keeps_the_suites_records_and_drops_the_rest(record, monkeypat
         assert record_store.read_record(out / "records" / FOLDER / record.name) == stale
         return [kept]
 
-    monkeypatch.setattr(committing, "regenerate", regenerate)
-    committing.update(Path("work"))
+    monkeypatch.setattr(regeneration, "regenerate", regenerate)
+    regeneration.update(Path("work"))
     left = sorted(path.name for path in record_store.COMMITTED.rglob("*.json"))
     assert [name.split("-")[0] for name in left] == ["acdc", "coordinate", "verification"]
     assert (left[0], left[2].split("-")[1]) == (source.name, kept["fingerprint"][:10])
     record.write_bytes(json_bytes(stale))
-    committing.update(Path("work"))
+    regeneration.update(Path("work"))
     assert asked == [True, False]  # the trials, once there, are not looked for again

@@ -10,21 +10,22 @@ import torch
 
 import truepatch
 from truepatch import TruepatchError
-from truepatch.methods._discovery import built_in_methods
+from truepatch.methods.harness.discovery import built_in_methods
 from truepatch.oracle import store
-from truepatch.oracle.build import draw_splits
+from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.model import load_model
 from truepatch.oracle.engine.patcher import Patcher
-from truepatch.oracle.engine.residual import ResidualPatcher
+from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.tracks import measure_alone, track_sites
-from truepatch.oracle.models import resolve_model
-from truepatch.records.store import COMMITTED, committed_records
-from truepatch.records.verification import find_verifications
-from truepatch.repro.regeneration import is_verified, jobs
-from truepatch.repro.rescoring import rescore
+from truepatch.oracle.measure.build import draw_splits
+from truepatch.records.documents import VERIFICATIONS, json_files
+from truepatch.records.store import COMMITTED, find_records
+from truepatch.records.tracks import RESIDUAL
+from truepatch.repro.committed.regeneration import is_verified, jobs
+from truepatch.repro.committed.rescore import rescore
 from truepatch.tasks.catalog import CORE, Catalog
-from truepatch.tasks.thinning import thinned
+from truepatch.tasks.splits import subsample
 
 SKIPS = (
     "the task has no class labels",
@@ -46,25 +47,25 @@ def test_rescoring_notices_other_effects(ioi_oracle):
 
 
 def test_every_job_of_the_suite_has_a_record_of_its_methods_present_source():
-    records = [record for _, record in committed_records()]
+    records = list(find_records(COMMITTED))
     found = [
         (r["model"]["name"], r["task"]["name"], r["track"], r["method"]["source_sha256"], r["seed"])
         for r in records
     ]
     assert sorted(found) == sorted(
-        (j.model, j.task.name, j.suite.track, j.file.source_sha256, j.seed) for j in jobs()
+        (j.model, j.task.name, j.suite.track.name, j.file.source_sha256, j.seed) for j in jobs()
     )
     assert {r["method"]["name"] for r in records} == {file.method.name for file in built_in_methods()}
     assert {r["reason"] for r in records} <= {None, *SKIPS}
     assert not any(record["commit"].endswith("dirty") for record in records)
-    with_directions = [r for r in records if "directions" in r.get("arrays", {}).get("shapes", ())]
+    with_directions = [r for r in records if "directions" in (r["arrays"] or {"shapes": ()})["shapes"]]
     assert len({r["task"]["family"] for r in with_directions if r["model"]["name"] == "pythia-70m"}) == 5
 
 
 def test_exactly_the_records_of_gpt2_are_verified():
-    verified = sorted(own["record"]["fingerprint"] for own in find_verifications(COMMITTED))
+    verified = sorted(own["record"]["fingerprint"] for own in VERIFICATIONS.among(json_files(COMMITTED)))
     assert verified == sorted(
-        record["fingerprint"] for _, record in committed_records() if is_verified(record)
+        record["fingerprint"] for record in find_records(COMMITTED) if is_verified(record)
     )
 
 
@@ -81,10 +82,10 @@ def test_the_edge_tracks_controls_are_in_place():
     )
 
 
-@pytest.mark.real_model
+@pytest.mark.slow
 def test_gpt2s_edge_oracle_is_what_hooks_give(gpt2, ioi_oracle):
     oracle = store.load_oracle(store.COMMITTED / "gpt2/ioi/edges")
-    assert oracle.splits.heldout == thinned(ioi_oracle.splits.heldout, 16)
+    assert oracle.splits.heldout == subsample(ioi_oracle.splits.heldout, 16)
     edges = np.argsort(-np.abs(oracle.heldout.effects()))[[0, 3, 10, 30, 100, 300]]
     on_hooks = EdgePatcher(dataclasses.replace(gpt2, weights=None), oracle.splits.heldout[5:6])
     measured = measure_alone(on_hooks, edges, oracle.bank[:2], lambda _: None).patched[:, 0]
@@ -92,7 +93,7 @@ def test_gpt2s_edge_oracle_is_what_hooks_give(gpt2, ioi_oracle):
     np.testing.assert_allclose(measured, stored, atol=1e-3)
 
 
-@pytest.mark.real_model
+@pytest.mark.slow
 def test_a_committed_verification_is_what_the_model_gives():
     (path,) = COMMITTED.glob("gpt2/ioi/nodes/minimum-faithful-circuit-*.json")
     again = truepatch.verify(path)
@@ -122,7 +123,7 @@ def test_the_residual_tracks_controls_are_in_place():
     assert values("random-direction", "log_odds").max() < 0.1
 
 
-@pytest.mark.real_model
+@pytest.mark.slow
 def test_committed_directions_give_their_numbers_again():
     (path,) = COMMITTED.glob("pythia-70m/gss_subord/residual/das-*.json")
     replayed = truepatch.repro.replay(path)
@@ -130,7 +131,7 @@ def test_committed_directions_give_their_numbers_again():
     assert replayed["replayed"] == pytest.approx(replayed["stored"], abs=5e-3)
 
 
-@pytest.mark.real_model
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["ioi", "capital", "agr_sv_num_pp"])
 def test_gpt2s_residual_oracles_are_what_hooks_give(gpt2, task):
     oracle, nodes = (
@@ -141,13 +142,13 @@ def test_gpt2s_residual_oracles_are_what_hooks_give(gpt2, task):
     on_hooks = ResidualPatcher(
         dataclasses.replace(gpt2, weights=None),
         [oracle.splits.heldout[i] for i in columns],
-        track_sites(gpt2, "residual", oracle.splits.explain),
+        track_sites(gpt2, RESIDUAL, oracle.splits.explain),
     )
     measured = on_hooks.measure(torch.eye(len(oracle.sites))[sites])
     np.testing.assert_allclose(measured.patched, oracle.heldout.patched[sites][:, columns], atol=1e-3)
 
 
-@pytest.mark.real_model
+@pytest.mark.slow
 def test_the_causalgym_pairs_are_what_the_code_and_the_model_give():
     pythia = load_model(resolve_model("pythia-70m"))
     for task in Catalog().find("causalgym"):
@@ -165,7 +166,7 @@ def test_capital_has_sixty_countries():
     )
 
 
-@pytest.mark.real_model
+@pytest.mark.slow
 @pytest.mark.parametrize("task", CORE)
 def test_the_oracle_is_what_the_code_and_the_model_give(gpt2, task):
     oracle = store.load_oracle(store.COMMITTED / "gpt2" / task / "nodes")

@@ -16,12 +16,13 @@ from distributed import Client
 
 import truepatch
 from truepatch import TruepatchError
-from truepatch.oracle.build import Build, plan_oracle
-from truepatch.oracle.models import model_files, resolve_model
+from truepatch.oracle.core.models import model_files, resolve_model
+from truepatch.oracle.measure.build import Build, plan_oracle
 from truepatch.oracle.store import load_oracle
-from truepatch.repro import worker
-from truepatch.repro.parcels import Parcel
-from truepatch.repro.suite_file import read_suite
+from truepatch.records.tracks import NODES
+from truepatch.repro.suites import worker
+from truepatch.repro.suites.bundle import FileBundle
+from truepatch.repro.suites.suite_file import read_suite
 from truepatch.tasks.catalog import Catalog
 
 SUITE = """
@@ -45,8 +46,8 @@ BROKEN = "import truepatch\n\n@truepatch.method\ndef broken(subject):\n    retur
 PRELOAD = """
 import os, signal
 from pathlib import Path
-from truepatch.oracle.build import Plan
-from truepatch.repro import worker
+from truepatch.oracle.measure.build import Plan
+from truepatch.repro.suites import worker
 
 load, measure, shards = worker.load_model, Plan.measure, []
 def noted(*arguments):
@@ -137,8 +138,8 @@ def test_a_cluster_gives_the_serial_result_though_a_worker_is_killed(suite):
 def test_a_worker_without_the_clients_disk_is_sent_what_it_needs(suite, study):
     ref, (_, _, entry, _) = resolve_model("tiny"), read_suite(Path(suite)).methods
     model, source = (
-        Parcel.of(Path(ref.source), model_files(Path(ref.source))),
-        Parcel.of(Path.cwd(), entry.file.paths),
+        FileBundle.of(Path(ref.source), model_files(Path(ref.source))),
+        FileBundle.of(Path.cwd(), entry.file.paths),
     )
     expected = truepatch.run("./mine.py", **study)["claims"][0]["scores"]
     (folder,) = Path("results/oracles").glob("*/*/nodes")
@@ -146,19 +147,21 @@ def test_a_worker_without_the_clients_disk_is_sent_what_it_needs(suite, study):
     for path in source.files:
         Path(path).unlink()
     arguments = (
-        worker.MethodCall("mine.py", source, entry.file.source_sha256, {}, {}, 0, "nodes"),
+        worker.MethodCall("mine.py", source, entry.file.source_sha256, {}, {}, 0, NODES),
         load_oracle(folder).splits,
         ref.revision,
     )
-    assert isinstance(worker.call(worker.run, worker.Order(ref, "cpu"), *arguments)[0], worker.ModelMissing)
-    outcome, _ = worker.call(worker.run, worker.Order(ref, "cpu", files=model), *arguments)
+    assert isinstance(
+        worker.call(worker.run, worker.ModelRequest(ref, "cpu"), *arguments)[0], worker.ModelMissing
+    )
+    outcome, _ = worker.call(worker.run, worker.ModelRequest(ref, "cpu", files=model), *arguments)
     np.testing.assert_allclose(outcome.claims[0].scores, expected, atol=1e-6)
 
 
 def test_builds_that_share_a_folder_agree_on_one_oracle(study, tiny_model):
-    plan = plan_oracle(tiny_model("gpt2"), Catalog().find("pairs.jsonl")[0], "nodes")
+    plan = plan_oracle(tiny_model("gpt2"), Catalog().find("pairs.jsonl")[0], NODES)
     values = {
-        own: plan.measure(plan.apparatus(tiny_model("gpt2"), own.split), own, lambda _: None)
+        own: plan.measure(plan.runner(tiny_model("gpt2"), own.split), own, lambda _: None)
         for own in plan.shards
     }
 

@@ -13,12 +13,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import tiny
 
-from truepatch.methods._discovery import built_in_methods
-from truepatch.methods._execution import execute_and_swap
+from truepatch.base.storage import json_bytes
+from truepatch.methods.harness.discovery import built_in_methods
+from truepatch.methods.harness.execution import execute_and_swap
 from truepatch.methods.parts.jacobian_lens import obtain_lens
 from truepatch.oracle.engine.patcher import Patcher
-from truepatch.storage import json_bytes
-from truepatch.tasks.task import Splits
+from truepatch.records.tracks import TRACKS
+from truepatch.tasks.splits import Splits
 
 FOLDER = Path(__file__).parents[1] / "methods" / "golden"
 SHORT = {"steps": 3, "samples": 2, "masks": 8, "draws": 2, "features": 4, "k": 3}
@@ -73,7 +74,7 @@ def run(file, track, family, device="cpu"):
             parameters["hypothesis"] = f"{folder}/hypothesis.json"
             Path(parameters["hypothesis"]).write_text(json.dumps(HYPOTHESIS))
         splits = splits_of(file.method.name, track, family)
-        return execute_and_swap(file, parameters, model, lambda: model, splits, 3, track)
+        return execute_and_swap(file, parameters, model, lambda: model, splits, 3, TRACKS[track])
 
 
 def output_of(outcome):

@@ -7,10 +7,10 @@ from statistics import fmean
 import numpy as np
 
 import truepatch
-from truepatch.auditing import gradient_checks
-from truepatch.compare.shelf import Shelf
-from truepatch.compare.validity import PAIRS, correlations
-from truepatch.oracle.scoring import faithfulness
+from truepatch.api.leaderboard import gradient_checks
+from truepatch.compare.audit.validity import PAIRS, correlations
+from truepatch.compare.index import RecordIndex
+from truepatch.oracle.scoring.site_scores import faithfulness
 from truepatch.oracle.store import COMMITTED as ORACLES
 from truepatch.oracle.store import load_oracle
 from truepatch.records.store import COMMITTED
@@ -215,7 +215,7 @@ def _on_fewer_pairs(task, share):
 
 @cache
 def _gradient_checks():
-    return gradient_checks(truepatch.leaderboard(), Shelf())[0]
+    return gradient_checks(truepatch.leaderboard(), RecordIndex())[0]
 
 
 def gradients():

@@ -9,14 +9,14 @@ import torch
 import transformers
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
+from truepatch.oracle.core.models import ModelRef
 from truepatch.oracle.engine.model import wrap_bridge
 from truepatch.oracle.engine.patcher import Patcher
-from truepatch.oracle.models import ModelRef
+from truepatch.tasks.builtin.templates import fill
 from truepatch.tasks.pair import Pair
-from truepatch.tasks.template import fill
 
 WORDS = [a + b for a in "bcdfg" for b in ("an", "et", "ip", "ox", "um", "al")]
-TUNED_FAMILIES = ("gpt2", "neox", "neox-sequential", "llama")
+FAST_FAMILIES = ("gpt2", "neox", "neox-sequential", "llama")
 CONSTRUCTION = {
     "templates": ["{opening} {subject} {middle} {verb}"],
     "label": "subject",

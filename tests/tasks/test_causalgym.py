@@ -7,8 +7,8 @@ import tiny
 
 import truepatch
 from truepatch import TruepatchError
-from truepatch.storage import sha256
-from truepatch.tasks import causalgym
+from truepatch.base.storage import sha256
+from truepatch.tasks.builtin import causalgym
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.tokenizer import Tokenizer
 

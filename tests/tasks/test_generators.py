@@ -7,7 +7,7 @@ import pytest
 import tiny
 
 from truepatch import TruepatchError
-from truepatch.tasks import capital, ioi
+from truepatch.tasks.builtin import capital, ioi
 from truepatch.tasks.catalog import CORE
 from truepatch.tasks.tokenizer import Tokenizer
 

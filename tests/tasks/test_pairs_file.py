@@ -94,7 +94,7 @@ def test_a_bad_file_gets_its_line_and_cause(content, message):
         task(content)
 
 
-def halves(pairs):
+def split(pairs):
     (from_file,) = Catalog().find(tiny.write_pairs(Path("pairs.jsonl"), pairs))
     return from_file.draw(Tokenizer(tiny.word_tokenizer(), 64), None)
 
@@ -104,7 +104,7 @@ def test_swapped_pairs_stay_in_one_half():
     swapped = [
         replace(p, clean=p.corrupt, corrupt=p.clean, answer=p.distractor, distractor=p.answer) for p in pairs
     ]
-    splits = halves(pairs + swapped)
+    splits = split(pairs + swapped)
     assert len(splits.explain) == len(splits.heldout) == 10
     assert {pair.clean for pair in splits.explain} == {pair.corrupt for pair in splits.explain}
 
@@ -114,7 +114,7 @@ def among(words):
 
 
 def test_pairs_that_share_a_prompt_stay_in_one_half():
-    splits = halves([pair for start in range(0, 30, 3) for pair in among(tiny.WORDS[start : start + 3])])
+    splits = split([pair for start in range(0, 30, 3) for pair in among(tiny.WORDS[start : start + 3])])
     explain, heldout = (
         {w for p in half for w in (p.clean, p.corrupt)} for half in (splits.explain, splits.heldout)
     )
@@ -123,7 +123,7 @@ def test_pairs_that_share_a_prompt_stay_in_one_half():
 
 
 def test_a_file_that_cannot_be_split_by_prompt_says_so(caplog):
-    splits = halves(among(tiny.WORDS[:8]))
+    splits = split(among(tiny.WORDS[:8]))
     assert len(splits.explain) == len(splits.heldout) == 14
     assert "held-out prompts occur in explain too" in caplog.text
 
@@ -131,7 +131,7 @@ def test_a_file_that_cannot_be_split_by_prompt_says_so(caplog):
 @pytest.mark.parametrize("pairs", [tiny.random_pairs(15), tiny.random_pairs(2) * 10])
 def test_too_few_pairs_for_an_oracle(pairs):
     with pytest.raises(TruepatchError, match="an oracle needs 16 pairs"):
-        halves(pairs)
+        split(pairs)
 
 
 def test_a_dataframe_is_the_same_task_as_its_file():

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from truepatch.tasks.pair import Pair
-from truepatch.tasks.thinning import thinned
+from truepatch.tasks.splits import subsample
 
 
 @given(groups=st.lists(st.integers(0, 40), min_size=1, max_size=80), at_least=st.integers(1, 40))
@@ -12,13 +12,13 @@ def test_it_keeps_enough_pairs_in_whole_groups(groups, at_least):
     pairs = [
         Pair(clean=str(i), corrupt="", answer="", distractor="", group=str(g)) for i, g in enumerate(groups)
     ]
-    kept = thinned(pairs, at_least)
+    kept = subsample(pairs, at_least)
     assert len(set(kept)) == len(kept) >= min(at_least, len(pairs))
     assert set(kept) == {pair for pair in pairs if pair.group in {own.group for own in kept}}
 
 
 def test_ioi_keeps_every_template_and_both_patterns_equally(ioi_oracle):
     pairs = ioi_oracle.splits.explain
-    kept = thinned(pairs, 16)
+    kept = subsample(pairs, 16)
     assert [pairs.index(pair) // 4 for pair in kept] == list(range(16))
     assert list(Counter(pair.labels for pair in kept).values()) == [8, 8]

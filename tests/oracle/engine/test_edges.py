@@ -8,19 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from truepatch.errors import TruepatchError
-from truepatch.oracle.edges import Graph
-from truepatch.oracle.engine.cost import FlopCounter
+from truepatch.base.errors import TruepatchError
+from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.core.sites import canonical_name
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.patcher import Patcher
-from truepatch.oracle.sites import canonical_name
+from truepatch.oracle.engine.shared.cost import FlopCounter
 from truepatch.tasks.pair import Pair
 
 CLOSE = {"atol": 3e-5, "rtol": 1e-4, "check_dtype": False}
 EQUAL = Pair(clean="ban cet dip fan fox", corrupt="ban gum dip fan fox", answer=" fox", distractor=" gum")
 UNEQUAL = Pair(clean="ban cet dip fox", corrupt="ban gum fan cip fox", answer=" fox", distractor=" gum")
 PATHS = [
-    *((family, True) for family in tiny.TUNED_FAMILIES),
+    *((family, True) for family in tiny.FAST_FAMILIES),
     ("gpt2", False),
     ("neox", False),
     ("qwen2", False),
@@ -80,7 +80,7 @@ def test_each_edge_alone_matches_its_gate_and_brute_force(tiny_model, family, tu
     assert_close(patcher.alone(sample).patched, expected, **CLOSE)
 
 
-@pytest.mark.parametrize("family", tiny.TUNED_FAMILIES)
+@pytest.mark.parametrize("family", tiny.FAST_FAMILIES)
 def test_all_edges_out_of_a_node_equal_that_nodes_patch(tiny_model, family):
     model = tiny_model(family)
     pairs = model.tokenizer.tokenize_all(tiny.random_pairs(6))
@@ -123,7 +123,7 @@ def test_divergence_is_kl_from_the_base_run(tiny_model, tuned):
 
 
 @settings(max_examples=25)
-@given(family=st.sampled_from(tiny.TUNED_FAMILIES), seed=st.integers(0, 999), share=st.floats(0, 1))
+@given(family=st.sampled_from(tiny.FAST_FAMILIES), seed=st.integers(0, 999), share=st.floats(0, 1))
 def test_skipping_nodes_never_changes_a_result(tiny_model, family, seed, share):
     model = tiny_model(family)
     gates = torch.rand(1, model.graph.n_edges, generator=torch.Generator().manual_seed(seed)) < share

@@ -5,10 +5,10 @@ import torch
 from torch.testing import assert_close
 
 from truepatch import TruepatchError
+from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.engine.activations import read_activations
 from truepatch.oracle.engine.model import load_model
 from truepatch.oracle.engine.patcher import Patcher
-from truepatch.oracle.models import resolve_model
 
 
 def test_a_variant_that_the_tuned_path_gets_wrong_falls_back(caplog):
@@ -53,7 +53,7 @@ def test_names_ids_and_revisions_resolve(study, tmp_path):
     assert resolve_model("tiny").key != before.key
 
 
-@pytest.mark.parametrize("family", tiny.TUNED_FAMILIES)
+@pytest.mark.parametrize("family", tiny.FAST_FAMILIES)
 def test_activations_times_their_gradients_are_the_gradient_in_the_gates(tiny_model, family):
     model = tiny_model(family)
     pairs = model.tokenizer.tokenize_all(tiny.random_pairs(5))

@@ -48,10 +48,10 @@ def on_hooks(model):
 
 
 @pytest.mark.parametrize("base", ["corrupt", "clean"])
-@pytest.mark.parametrize("family", [*tiny.TUNED_FAMILIES, "qwen2", "gemma2"])
+@pytest.mark.parametrize("family", [*tiny.FAST_FAMILIES, "qwen2", "gemma2"])
 def test_metric_matches_brute_force(tiny_model, family, base):
     model = tiny_model(family)
-    assert model.path == ("tuned" if family in tiny.TUNED_FAMILIES else "hooks")
+    assert model.path == ("tuned" if family in tiny.FAST_FAMILIES else "hooks")
     pairs, gates, reference = pairs_for(model), some_gates(), tiny.hf_model(family).double()
     measured = Patcher(model, pairs, base).measure(gates)
     assert_close(measured.patched, brute_force.metrics(reference, pairs, gates, base), **CLOSE)
@@ -61,7 +61,7 @@ def test_metric_matches_brute_force(tiny_model, family, base):
         )
 
 
-@pytest.mark.parametrize("family", tiny.TUNED_FAMILIES)
+@pytest.mark.parametrize("family", tiny.FAST_FAMILIES)
 @settings(max_examples=5)
 @given(seed=st.integers(0, 10_000), base=st.sampled_from(["clean", "corrupt"]), gradient=st.booleans())
 def test_tuned_path_matches_transformer_lens_hooks(tiny_model, family, seed, base, gradient):
@@ -73,7 +73,7 @@ def test_tuned_path_matches_transformer_lens_hooks(tiny_model, family, seed, bas
     assert_close(vars(tuned), vars(hooked), **CLOSE)
 
 
-@pytest.mark.parametrize("family", tiny.TUNED_FAMILIES)
+@pytest.mark.parametrize("family", tiny.FAST_FAMILIES)
 def test_gradient_matches_autograd_through_brute_force(tiny_model, family):
     model, reference = tiny_model(family), tiny.hf_model(family).double()
     pairs, gates = pairs_for(model), some_gates()[[0, 17]]

@@ -12,15 +12,16 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from truepatch.oracle.engine import traces
-from truepatch.oracle.engine.cost import FlopCounter
-from truepatch.oracle.engine.prediction import Prediction, log_likelihood, logit_difference
-from truepatch.oracle.engine.residual import ResidualPatcher
+from truepatch.oracle.engine.residual_patcher import ResidualPatcher
+from truepatch.oracle.engine.shared.cost import FlopCounter
+from truepatch.oracle.engine.shared.prediction import Prediction, log_likelihood, logit_difference
 from truepatch.oracle.engine.tracks import track_sites
+from truepatch.records.tracks import RESIDUAL
+from truepatch.tasks.alignment import last_tokens
 from truepatch.tasks.pair import Pair, Region, other_run
-from truepatch.tasks.regions import last_tokens
 
 REGIONS = ("before", "first", "middle", "second", "end")
-CASES = [*((family, "tuned") for family in tiny.TUNED_FAMILIES), ("gpt2", "hooks"), ("gemma2", "hooks")]
+CASES = [*((family, "tuned") for family in tiny.FAST_FAMILIES), ("gpt2", "hooks"), ("gemma2", "hooks")]
 
 
 def pair_and_ends(rng):
@@ -49,7 +50,7 @@ def case(request, tiny_model):
     pairs, ends = zip(*(pair_and_ends(rng) for _ in range(4)), strict=True)
     pairs = model.tokenizer.tokenize_all(pairs)
     exact = tiny.hf_model(family).double().requires_grad_(False)
-    return model, pairs, track_sites(model, "residual", pairs), ends, exact
+    return model, pairs, track_sites(model, RESIDUAL, pairs), ends, exact
 
 
 def gated_metric(exact, pair, ends, sites, gates, base):
@@ -156,9 +157,7 @@ def test_pairs_without_regions_get_changed_and_end(tiny_model, clean, corrupt, e
     in_clean, in_corrupt = last_tokens(pair, "clean"), last_tokens(pair, "corrupt")
     assert {name: (in_clean[name], in_corrupt[name]) for name in in_clean} == expected
     # Two sites on one token must not patch it twice.
-    measured = ResidualPatcher(model, [pair], track_sites(model, "residual", [pair])).measure(
-        torch.ones(1, 6)
-    )
+    measured = ResidualPatcher(model, [pair], track_sites(model, RESIDUAL, [pair])).measure(torch.ones(1, 6))
     torch.testing.assert_close(measured.patched[0], measured.clean)
 
 
@@ -175,9 +174,9 @@ def test_the_likelihood_summed_over_tiles_is_the_softmaxs():
 def test_prompts_that_are_not_kept_give_the_same_values(tiny_model, monkeypatch):
     model = tiny_model("llama")
     pairs = tiny.labelled_pairs(model, 8)
-    kept = ResidualPatcher(model, pairs, track_sites(model, "residual", pairs))
+    kept = ResidualPatcher(model, pairs, track_sites(model, RESIDUAL, pairs))
     monkeypatch.setattr(traces, "_KEPT_BUDGETS", 0)
-    forgetful, passes = ResidualPatcher(model, pairs, track_sites(model, "residual", pairs)), []
+    forgetful, passes = ResidualPatcher(model, pairs, track_sites(model, RESIDUAL, pairs)), []
     for patcher in (kept, forgetful):
         model.passes.forward = 0
         patcher.values("clean"), patcher.values("corrupt")
@@ -194,6 +193,6 @@ def test_flops_are_counted_as_torch_counts_them(tiny_model, family, mode):
     ours, theirs = FlopCounter(), FlopCounterMode(display=False)
     for counter in (ours, theirs):
         with counter, mode():
-            patcher = ResidualPatcher(model, pairs, track_sites(model, "residual", pairs))
+            patcher = ResidualPatcher(model, pairs, track_sites(model, RESIDUAL, pairs))
             patcher.measure(torch.eye(12), gradient=mode is torch.enable_grad)
     assert ours.flops == theirs.get_total_flops() > 0

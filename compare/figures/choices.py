@@ -1,0 +1,106 @@
+"""The rules by which figures choose their tasks and methods, so that nothing in them is picked by hand."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from truepatch.compare.board import Row, is_own, value_of
+from truepatch.compare.studies import MethodClaim, Study, Values, relative
+from truepatch.records.scores import FAITHFULNESS
+from truepatch.records.tracks import TRACKS, Track
+
+_UNFAITHFUL, _FAITHFUL = 0.5, 0.9
+CONTRAST_RULE = (
+    f"The first is the most plausible method with an F under {_UNFAITHFUL}, and the second the cheapest with "
+    f"an F of {_FAITHFUL} or more. Controls are left out."
+)
+
+
+PLAUSIBILITY_RULE = (
+    "Plausibility is a proxy, computed from the claim alone: the mean of its sparsity (the Gini coefficient "
+    "of its scores) and its stability (how often a site of its top tenth is over twice one of the rest)."
+)
+
+
+def featured(studies: Sequence[Study]) -> dict[Track, Study]:
+    """For each track, the task with most of the user's rows; then with most results; then the first."""
+
+    def size(study: Study) -> tuple[int, int]:
+        rows = [entry.row for entry in study.entries if entry.row["status"] == "ok"]
+        return sum(map(is_own, rows)), len(rows)
+
+    tracks = [track for track in TRACKS.values() if any(study.track == track for study in studies)]
+    return {track: max((s for s in studies if s.track == track), key=size) for track in tracks}
+
+
+def scored(study: Study) -> list[MethodClaim]:
+    """Those that have an F, best first."""
+    claims = [claim for claim in study.claims if claim.row["faithfulness"]]
+    return sorted(claims, key=lambda claim: -claim.faithfulness)
+
+
+def contrast(study: Study) -> tuple[MethodClaim, MethodClaim] | None:
+    """A method that looks convincing and is not, and a faithful one."""
+    methods = [claim for claim in scored(study) if claim.row["family"] != "control"]
+    unfaithful = [claim for claim in methods if claim.faithfulness < _UNFAITHFUL]
+    faithful = [claim for claim in methods if claim.faithfulness >= _FAITHFUL and claim.row["cost"]]
+    if not (unfaithful and faithful):
+        return None
+    return (
+        max(unfaithful, key=lambda claim: plausibility(claim.draws)),
+        min(faithful, key=lambda claim: flops_of(claim.row)),
+    )
+
+
+def spread(claims: Sequence[MethodClaim], count: int) -> list[MethodClaim]:
+    """The user's, up to half of `count`; and of the rest, some at even steps from the first to the last."""
+    users = [index for index, claim in enumerate(claims) if is_own(claim.row)][: count // 2]
+    rest = [index for index in range(len(claims)) if index not in users]
+    steps = np.linspace(0, len(rest) - 1, min(len(rest), count - len(users))).round().astype(int)
+    return [claims[index] for index in sorted([*users, *(rest[step] for step in steps)])]
+
+
+def pareto_front(rows: Sequence[Row]) -> list[int]:
+    """The indices of those that no other beats in both FLOPs and F, cheapest first."""
+    front: list[int] = []
+    for index in sorted(range(len(rows)), key=lambda i: (flops_of(rows[i]), -_f(rows[i]))):
+        if not front or _f(rows[index]) > _f(rows[front[-1]]):
+            front.append(index)
+    return front
+
+
+def flops_of(row: Row) -> float:
+    """Per pair. The row must have a cost."""
+    assert row["cost"] is not None
+    return row["cost"]["flops_per_pair"]
+
+
+def _f(row: Row) -> float:
+    return value_of(FAITHFULNESS, row)
+
+
+def plausibility(draws: Values) -> float:
+    """A proxy for how convincing a claim looks, as the mean over `draws` [draw, site]. No reader was asked.
+
+        plausibility = (sparsity + stability) / 2
+
+    Sparsity is the Gini coefficient of |score|. Stability is the share of pairs, of one site in the top tenth
+    and one outside it, whose order would survive halving the first.
+    """
+    magnitudes = [np.sort(np.abs(relative(scores))) for scores in draws]
+    return float(
+        np.mean([(_sparsity(sizes) + _stability(sizes)) / 2 if sizes.any() else 0 for sizes in magnitudes])
+    )
+
+
+def _sparsity(rising: Values) -> float:
+    n = len(rising)
+    return float((2 * np.arange(1, n + 1) - n - 1) @ rising / (n * rising.sum()))
+
+
+def _stability(rising: Values) -> float:
+    """A site with no score is never in the top."""
+    top = min(math.ceil(len(rising) / 10), int(np.count_nonzero(rising)))
+    rest = rising[:-top]
+    return float(np.searchsorted(rest, rising[-top:] / 2).mean() / max(1, len(rest)))

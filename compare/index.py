@@ -1,0 +1,81 @@
+"""The records that a leaderboard is made from: the committed ones, and those in the user's folders."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache, cached_property
+from pathlib import Path
+
+from truepatch.compare.board import TaskEntry, entries_of
+from truepatch.records.documents import TRIALS, VERIFICATIONS, json_files, trials_name
+from truepatch.records.store import COMMITTED, find_records, run_key
+from truepatch.records.tracks import TRACKS
+from truepatch.records.types import Record, Trials, Verification
+
+
+class RecordIndex:
+    """The user's records are all read at once. Of the committed ones, only the tasks that are asked for."""
+
+    def __init__(self, folders: Iterable[Path] = ()) -> None:
+        self._folders = list(folders)
+        self._users = [record for folder in self._folders for record in find_records(folder)]
+
+    @property
+    def tasks(self) -> set[str]:
+        return {folder.name for folder in _task_folders()} | {
+            record["task"]["name"] for record in self._users
+        }
+
+    def entries(self, tasks: Collection[str] | None = None, model: str | None = None) -> list[TaskEntry]:
+        """Those of one oracle are adjacent, best first."""
+
+        def is_wanted(its_model: str, task: str) -> bool:
+            return model in (None, its_model) and (tasks is None or task in tasks)
+
+        folders = [folder for folder in _task_folders() if is_wanted(folder.parent.name, folder.name)]
+        committed = [record for folder in folders for record in _committed_records(folder)]
+        users = [
+            record for record in self._users if is_wanted(record["model"]["name"], record["task"]["name"])
+        ]
+        fingerprints = {record["fingerprint"] for record in committed}
+        return entries_of(_current(committed, users), fingerprints, self._verifications(folders))
+
+    @cached_property
+    def trials(self) -> list[Trials]:
+        files = [file for folder in self._folders for file in json_files(folder)]
+        users = sorted(TRIALS.among(files), key=lambda trials: trials["time"])
+        committed = TRIALS.among(sorted(COMMITTED.glob("*/*/*.json")))
+        return list({trials_name(trials): trials for trials in [*committed, *users]}.values())
+
+    def _verifications(self, committed: Sequence[Path]) -> dict[str, Verification]:
+        """For each record's fingerprint, its verification on the most pairs, and of those the latest."""
+        found = [verification for folder in committed for verification in _committed_verifications(folder)]
+        for path in self._folders:  # a record that is given as a file has its verifications beside it
+            found += VERIFICATIONS.among(
+                json_files(path) if path.is_dir() else sorted(path.parent.glob("*.json"))
+            )
+        found.sort(key=lambda verification: (verification["pairs"], verification["time"]))
+        return {verification["record"]["fingerprint"]: verification for verification in found}
+
+
+def _current(committed: Sequence[Record], users: Sequence[Record]) -> list[Record]:
+    """The same run made again stands in for the committed one, and the latest for earlier ones."""
+    by_time = [*committed, *sorted(users, key=lambda record: (record["time"], record["status"] != "error"))]
+    results = {run_key(record).digest: record for record in by_time if record["status"] != "error"}
+    # A failure is shown only while it is the last word on its method.
+    last = {(record["oracle"]["sha256"], record["method"]["name"]): record for record in by_time}
+    failures = [r for r in last.values() if r["status"] == "error" and run_key(r).digest not in results]
+    return [*results.values(), *failures]
+
+
+def _task_folders() -> list[Path]:
+    """Committed records lie in model/task/track."""
+    return sorted({track.parent for track in COMMITTED.glob("*/*/*") if track.name in TRACKS})
+
+
+@cache
+def _committed_records(folder: Path) -> tuple[Record, ...]:
+    return tuple(find_records(folder))
+
+
+@cache
+def _committed_verifications(folder: Path) -> tuple[Verification, ...]:
+    return tuple(VERIFICATIONS.among(json_files(folder)))

@@ -1,0 +1,138 @@
+"""Means over tasks: for each model and track, and for each track overall."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import cast
+
+from truepatch.compare.board import (
+    Entry,
+    MethodRow,
+    Row,
+    RowCost,
+    TaskEntry,
+    is_own,
+    mean_verified,
+    ranked,
+    variant_of,
+)
+from truepatch.records.scores import SITE_SCORES, SWAP_SCORES, Score
+from truepatch.records.types import Estimate, SiteEstimates, SwapEstimates
+
+FULL = 0.9
+"""The overall table takes the tasks that have this share of the methods of the track's fullest task."""
+
+
+Tasks = dict[str, list[TaskEntry]]
+"""Each oracle's entries."""
+
+
+class MeanRow(MethodRow):
+    tasks: int
+    """On how many it has a result."""
+    of_tasks: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    model: str | None
+    """None for the overall one."""
+    of_user: bool
+    """Whether its tasks are the user's. They are never averaged with the benchmark's."""
+    tasks: Sequence[Row]
+    """A row of each."""
+    rows: Sequence[MeanRow]
+
+
+def summaries(entries: Sequence[TaskEntry]) -> Iterator[Summary]:
+    benchmarks = {entry.row["oracle"] for entry in entries if not is_own(entry.row)}
+    tracks = defaultdict[tuple[bool, str, int], Tasks](lambda: defaultdict(list))
+    for entry in entries:
+        row = entry.row
+        key = row["oracle"] not in benchmarks, row["track"], row["benchmark_version"]
+        tracks[key][row["oracle"]].append(entry)
+    for (of_user, *_), tasks in sorted(tracks.items()):
+        # A user's records must not change which tasks the benchmark averages.
+        sizes = {
+            oracle: len({e.row["method"] for e in entries if of_user or not is_own(e.row)})
+            for oracle, entries in tasks.items()
+        }
+        groups: dict[tuple[str | None, str], Tasks] = defaultdict(dict)
+        for oracle, members in tasks.items():
+            if sizes[oracle] >= FULL * max(sizes.values()):
+                groups[None, ""][oracle] = members
+        for oracle, members in tasks.items():
+            groups[members[0].row["model"], members[0].row["revision"]][oracle] = members
+        yield from (_summary(model, of_user, group) for (model, _), group in groups.items() if len(group) > 1)
+
+
+def _summary(model: str | None, of_user: bool, tasks: Tasks) -> Summary:
+    variants = defaultdict(list)
+    for entry in (entry for entries in tasks.values() for entry in entries):
+        variants[variant_of(entry.row)].append(entry)
+    means = ranked(_mean(entries, len(tasks)) for entries in variants.values())
+    return Summary(
+        model, of_user, [entries[0].row for entries in tasks.values()], [entry.row for entry in means]
+    )
+
+
+def _mean(entries: Sequence[TaskEntry], n_tasks: int) -> Entry[MeanRow]:
+    """A method that lacks a task has no mean: the tasks that it has may be the easy ones."""
+    done = [entry for entry in entries if entry.row["status"] == "ok"]
+    covered, reason = len({entry.row["oracle"] for entry in done}), None
+    if not done:
+        reason = entries[0].row["reason"]
+    elif covered < n_tasks:
+        reason = f"it has results on only {covered} of the {n_tasks} tasks"
+    elif len(done) > n_tasks:
+        reason = "several sets of scores were handed in under its name for one task"
+    whole = [] if reason else done
+    first, origins = entries[0].row, {entry.row["origin"] for entry in entries}
+
+    def means(scores: Sequence[Score]) -> dict[str, Estimate | None]:
+        return {
+            score.name: score.mean(estimates, [entry.replicates(score) for entry in whole])
+            if all(estimates := [score.of(entry.row) for entry in whole])
+            else None
+            for score in scores
+        }
+
+    row: MeanRow = {
+        "method": first["method"],
+        "family": first["family"],
+        "parameters": first["parameters"],
+        "source_sha256": first["source_sha256"],
+        "track": first["track"],
+        "benchmark_version": first["benchmark_version"],
+        "label": first["method"],
+        "rank": None,
+        "origin": min(origins - {"committed"}, default="committed"),
+        "handed_in": any(entry.row["handed_in"] for entry in entries),
+        "heads_only": any(entry.row["heads_only"] for entry in entries),
+        "status": "no mean" if reason else "ok",
+        "reason": reason,
+        "tasks": covered,
+        "of_tasks": n_tasks,
+        "reasons": {name: why for entry in whole for name, why in entry.row["reasons"].items()},
+        "cost": _mean_cost([entry.row["cost"] for entry in whole]),
+        "verified": mean_verified([entry.verifications for entry in whole])
+        if whole and all(entry.verifications for entry in whole)
+        else None,
+        **cast(SiteEstimates, means(SITE_SCORES)),
+        **cast(SwapEstimates, means(SWAP_SCORES)),
+        "version": first["version"],
+    }
+    return Entry(row, [record for entry in whole for record in entry.records], ())
+
+
+def _mean_cost(by_task: Sequence[RowCost | None]) -> RowCost | None:
+    costs = [cost for cost in by_task if cost]
+    if not costs or len(costs) < len(by_task):
+        return None
+    return {
+        "forward_passes_per_pair": fmean(cost["forward_passes_per_pair"] for cost in costs),
+        "backward_passes_per_pair": fmean(cost["backward_passes_per_pair"] for cost in costs),
+        "flops_per_pair": fmean(cost["flops_per_pair"] for cost in costs),
+        "seconds": fmean(cost["seconds"] for cost in costs),
+    }

@@ -1,0 +1,163 @@
+"""The `@method` decorator, and a method's parameters."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+from truepatch.base.errors import TruepatchError, quote
+from truepatch.oracle.claims.claim import Claim
+from truepatch.oracle.scoring.agreement import CHECKS
+from truepatch.records.tracks import Track, find_track
+from truepatch.records.types import Parameter
+
+Membership = str | tuple[str, Mapping[str, Sequence[Parameter]]]
+"""A suite's name; or that and, for some parameters, the values to run there in place of the defaults."""
+Function = Callable[..., Claim | Sequence[Claim]]
+
+_EXPECTED = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+
+
+class Skip(Exception):
+    """Raised by a method that does not apply. The message becomes the record's reason.
+
+    Example:
+        raise truepatch.Skip("it needs class labels")
+    """
+
+
+@dataclass(frozen=True)
+class Method:
+    function: Function
+    name: str
+    family: str
+    citation: str
+    tracks: tuple[str, ...]
+    defaults: Mapping[str, Parameter]
+    checks: tuple[str, ...] = ()
+    version: int = 1
+    suites: tuple[Membership, ...] = ()
+
+    def __call__(self, subject: Any, **parameters: Parameter) -> Any:
+        return self.function(subject, **parameters)
+
+    def track(self, name: str | None) -> Track:
+        """The one of that name, or with none its first."""
+        track = find_track(name or self.tracks[0])
+        if track.name not in self.tracks:
+            raise TruepatchError(f"{self.name} has no {name} track. Choose from: {', '.join(self.tracks)}.")
+        return track
+
+    def parameters(self, given: Mapping[str, Any]) -> dict[str, Parameter]:
+        """The defaults, overridden by `given`. Text is converted to each default's type."""
+        chosen = dict(self.defaults)
+        for spelling, value in given.items():
+            key = spelling.replace("-", "_")
+            if key not in chosen:
+                known = f"Choose from: {', '.join(chosen)}." if chosen else "It takes none."
+                raise TruepatchError(f"{self.name} has no parameter {quote(spelling)}. {known}")
+            kind = type(self.defaults[key])
+            try:
+                chosen[key] = _convert(str(value), kind)
+            except (KeyError, ValueError):
+                raise TruepatchError(
+                    f"The parameter {key} of {self.name} is {quote(str(value))}. Give {_EXPECTED[kind]}."
+                ) from None
+        return chosen
+
+
+@overload
+def method(function: Function, /) -> Method: ...
+@overload
+def method(
+    *,
+    name: str | None = None,
+    family: str = "custom",
+    citation: str = "",
+    tracks: Sequence[str] = ("nodes",),
+    checks: Sequence[str] = (),
+    version: int = 1,
+    suites: Sequence[Membership] = (),
+) -> Callable[[Function], Method]: ...
+def method(
+    function: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    family: str = "custom",
+    citation: str = "",
+    tracks: Sequence[str] = ("nodes",),
+    checks: Sequence[str] = (),
+    version: int = 1,
+    suites: Sequence[Membership] = (),
+) -> Method | Callable[[Function], Method]:
+    """Mark `function(subject, **parameters) -> Claim` as a method. Its defaults are its parameters.
+
+    Args:
+        function: The method, if the decorator is used with no arguments.
+        name: What tables call it; by default the function's name, with hyphens.
+        family: The kind of method, by which the leaderboard can be filtered.
+        citation: The works that it comes from, with semicolons between them.
+        tracks: The tracks that it runs on. The first is its default.
+        checks: Comparisons with the oracle, which are added to the record's diagnostics: iou, precision,
+            recall, false, missed or no_effect.
+        version: A built-in method's identity, raised whenever its claims change. Any other file is known by
+            the hash of its source.
+        suites: For a built-in method, the suites in which its records are committed.
+
+    Example:
+        @truepatch.method(family="gradient", tracks=("nodes", "edges"))
+        def half_way(subject, at=0.5):
+            return truepatch.Claim(scores=subject.gradient(subject.gates(at)))
+    """
+
+    def define(function: Function) -> Method:
+        method_name = name or default_name(function.__name__)
+        track_names, check_names = (
+            (given,) if isinstance(given, str) else tuple(given) for given in (tracks, checks)
+        )
+        if unknown := [check for check in check_names if check not in CHECKS]:
+            raise TruepatchError(
+                f"there is no check {quote(str(unknown[0]))}. Choose from: {', '.join(CHECKS)}"
+            )
+        return Method(
+            function,
+            checked_name(method_name),
+            str(family),
+            str(citation),
+            track_names,
+            _defaults(function),
+            check_names,
+            version,
+            tuple(suites),
+        )
+
+    return define if function is None else define(function)
+
+
+def default_name(function_name: str) -> str:
+    return function_name.replace("_", "-")
+
+
+def checked_name(name: str) -> str:
+    if not name.strip() or len(name) > 80 or not name.isprintable():
+        raise TruepatchError(f"{quote(name)} cannot name a method. Use 1 to 80 printable characters.")
+    return name.strip()
+
+
+def _defaults(function: Function) -> dict[str, Parameter]:
+    defaults = {p.name: p.default for p in list(inspect.signature(function).parameters.values())[1:]}
+    for name, default in defaults.items():
+        if type(default) not in _EXPECTED or (isinstance(default, float) and not math.isfinite(default)):
+            raise TypeError(f"the parameter {name} needs a default: a bool, an int, a finite float or a str")
+    return defaults
+
+
+def _convert(text: str, kind: type[Parameter]) -> Parameter:
+    if kind is bool:
+        return {"true": True, "1": True, "false": False, "0": False}[text.strip().lower()]
+    value = kind(text)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(text)
+    return value

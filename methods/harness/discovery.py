@@ -1,0 +1,226 @@
+"""Finding and loading method files, built in or a user's."""
+
+import ast
+import difflib
+import importlib
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from truepatch.base.errors import TruepatchError, quote, shorten
+from truepatch.base.storage import json_hash
+from truepatch.base.user_files import PathOrName, read_text, user_path
+from truepatch.methods.harness.definition import Method, default_name
+from truepatch.records.tracks import Track
+from truepatch.records.types import Parameter
+from truepatch.records.upgrade import method_identity
+
+_FOLDER = Path(__file__).resolve().parents[1]
+_PARTS = "truepatch.methods.parts."
+
+
+@dataclass(frozen=True)
+class MethodFile:
+    method: Method
+    path: Path
+    summary: str
+    source_sha256: str
+    """For a built-in method it stands for the version. For a user's it covers the file, and every module that
+    it imports from its own folder or from `parts`."""
+    version: int | None
+    """None for a user's method."""
+    neighbours: tuple[str, ...]
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.path.parent == _FOLDER
+
+    @property
+    def paths(self) -> list[Path]:
+        """The file, and its neighbours'."""
+        return [self.path, *(path for name in self.neighbours for path in _files_of(name, self.path.parent))]
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """What a built-in method's file declares. It is read and not run, so torch is not imported."""
+
+    path: Path
+    text: str
+    docstring: str
+    name: str
+    version: int
+    family: str
+    tracks: tuple[str, ...]
+    defaults: Mapping[str, Parameter]
+
+    @property
+    def identity(self) -> str:
+        return method_identity(self.name, self.version)
+
+
+@cache
+def built_ins() -> tuple[BuiltIn, ...]:
+    return tuple(map(_declared, sorted(_FOLDER.glob("[!_]*.py"))))
+
+
+def built_in_methods(track: Track | None = None) -> list[MethodFile]:
+    """All of them, or those that have `track`."""
+    return [load_method(entry.path) for entry in built_ins() if track is None or track.name in entry.tracks]
+
+
+def _declared(path: Path) -> BuiltIn:
+    module = ast.parse(text := read_text(path))
+    ((function, decorator),) = (
+        (node, call)
+        for node in module.body
+        if isinstance(node, ast.FunctionDef)
+        for call in node.decorator_list
+        if isinstance(call, ast.Call) and ast.unparse(call.func) == "method"
+    )
+    given = {keyword.arg: keyword.value for keyword in decorator.keywords}
+
+    def literal(key: str, default: Any) -> Any:
+        return ast.literal_eval(given[key]) if key in given else default
+
+    parameters = (parameter.arg for parameter in function.args.args[1:])
+    return BuiltIn(
+        path=path,
+        text=text,
+        docstring=ast.get_docstring(module) or "",
+        name=literal("name", default_name(function.name)),
+        version=literal("version", 1),
+        family=literal("family", "custom"),
+        tracks=literal("tracks", ("nodes",)),
+        defaults=dict(zip(parameters, map(ast.literal_eval, function.args.defaults), strict=True)),
+    )
+
+
+def find_method(method: PathOrName) -> MethodFile:
+    path = user_path(method)
+    if path.suffix or str(method) != path.name:
+        return load_method(path)
+    wanted = str(method).lower().replace("_", "-")
+    for entry in built_ins():
+        if wanted in (entry.name, default_name(entry.path.stem)):
+            return load_method(entry.path)
+    close = difflib.get_close_matches(wanted, [entry.name for entry in built_ins()], n=1)
+    raise TruepatchError(
+        f"There is no method {quote(wanted)}. "
+        + (f"Did you mean {close[0]}?" if close else "See `truepatch list methods`, or give a .py file.")
+    )
+
+
+def load_method(path: Path) -> MethodFile:
+    source = read_text(path)
+    path = path.resolve()
+    module = ModuleType(f"truepatch_method_{json_hash(str(path))[:12]}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses look their module up here
+    try:
+        # Compiled from the text that is hashed, so that no cached bytecode can stand in for it.
+        code = compile(source, str(path), "exec")
+        neighbours = _neighbours(source, path.parent, {})
+        with running_as_script(path, tuple(neighbours)):
+            exec(code, vars(module))
+    except (Exception, SystemExit) as error:
+        raise TruepatchError(f"{describe_failure(error, path)}. Fix the method's file.") from error
+    found = [
+        m for m in vars(module).values() if isinstance(m, Method) and m.function.__module__ == module.__name__
+    ]
+    if len(found) != 1:
+        raise TruepatchError(
+            f"{path}: defines {len(found)} methods. Mark exactly one function with @truepatch.method."
+        )
+    summary = (module.__doc__ or found[0].function.__doc__ or "").strip().partition("\n")[0]
+    # An unedited copy, such as a checkout's beside an installed wheel, is still that method.
+    is_a_copy = not neighbours and any(entry.text == source for entry in built_ins())
+    if is_a_copy or path.parent == _FOLDER:
+        identity = method_identity(found[0].name, found[0].version)
+        return MethodFile(found[0], path, summary, identity, found[0].version, ())
+    identity = json_hash([source, neighbours | _parts(source, {})])
+    return MethodFile(found[0], path, summary, identity, None, tuple(neighbours))
+
+
+@contextmanager
+def running_as_script(path: Path, neighbours: tuple[str, ...]) -> Iterator[None]:
+    """The file can import its neighbours, afresh each time, and what it prints goes to standard error."""
+
+    def take_out_neighbours() -> dict[str, ModuleType]:
+        return {
+            name: sys.modules.pop(name)
+            for name, module in list(sys.modules.items())
+            if name.partition(".")[0] in neighbours
+            and Path(getattr(module, "__file__", None) or "/").resolve().is_relative_to(path.parent)
+        }
+
+    callers_modules, wrote_bytecode = take_out_neighbours(), sys.dont_write_bytecode
+    sys.path.insert(0, str(path.parent))
+    sys.dont_write_bytecode = True
+    importlib.invalidate_caches()
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.dont_write_bytecode = wrote_bytecode
+        sys.path.remove(str(path.parent))
+        take_out_neighbours()
+        sys.modules.update(callers_modules)
+
+
+def describe_failure(error: BaseException, path: Path) -> str:
+    """The file's name, its last line on the stack, and the error."""
+    lines = [
+        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+    ]
+    message = str(error).strip().partition("\n")[0]
+    if isinstance(error, SyntaxError) and error.filename == str(path):
+        lines, message = [error.lineno], error.msg
+    where = f"{path.name}, line {lines[-1]}" if lines else path.name
+    kind = "" if isinstance(error, TruepatchError) else f"{type(error).__name__}: "
+    return f"{where}: {kind}{shorten(message, 400).rstrip('.')}"
+
+
+def _neighbours(source: str, folder: Path, found: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The text of each module or package in `folder` that `source` imports, directly or not."""
+    for name in sorted({name.partition(".")[0] for name in _imported(source)} - {"truepatch"}):
+        if (files := _files_of(name, folder)) and name not in found:
+            found[name] = [read_text(file) for file in files]
+            for text in found[name]:
+                _neighbours(text, folder, found)
+    return found
+
+
+def _files_of(module: str, folder: Path) -> list[Path]:
+    return [*folder.glob(f"{module}.py"), *sorted(folder.glob(f"{module}/**/*.py"))]
+
+
+def _parts(source: str, found: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The same for the code that built-in methods share, and the data that it names."""
+    for name in sorted(_imported(source)):
+        file = _FOLDER / "parts" / f"{name.removeprefix(_PARTS)}.py"
+        if name.startswith(_PARTS) and name not in found and file.is_file():
+            text = read_text(file)
+            data = [
+                data_file for data_file in sorted(file.parent.glob("*.json")) if f'"{data_file.name}"' in text
+            ]
+            found[name] = [text, *map(read_text, data)]
+            _parts(found[name][0], found)
+    return found
+
+
+@cache
+def _imported(source: str) -> frozenset[str]:
+    imported: set[str] = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            imported |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            imported |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+    return frozenset(imported)

@@ -1,0 +1,178 @@
+"""Running a method: seeded, metered, and unable to harm the next one."""
+
+import math
+import random
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from truepatch.base.errors import TruepatchError
+from truepatch.base.progress import progress_bar
+from truepatch.methods.harness.definition import Skip
+from truepatch.methods.harness.discovery import MethodFile, describe_failure, running_as_script
+from truepatch.methods.harness.outcome import Outcome
+from truepatch.methods.harness.subject import Subject
+from truepatch.oracle.claims.claim import Claim, check_claim, check_site_diagnostics
+from truepatch.oracle.claims.directions import Directions, check_directions
+from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.shared.cost import FlopCounter
+from truepatch.oracle.measure.interchange import Control, ControlTask, run_swaps, swap_shifts
+from truepatch.records.tracks import NODES, Track
+from truepatch.records.types import Cost, Parameter
+from truepatch.tasks.pair import TokenizedPair
+from truepatch.tasks.splits import Splits
+
+MAX_DRAWS = 100
+
+
+def execute_and_swap(
+    file: MethodFile,
+    parameters: Mapping[str, Parameter],
+    model: Model,
+    trusted_model: Callable[[], Model],
+    splits: Splits,
+    seed: int,
+    track: Track,
+) -> Outcome:
+    """All of a run that needs a model. Directions are swapped on one that the method cannot have changed."""
+    outcome = execute(file, parameters, model, splits.explain, splits.train, seed, track)
+    if outcome.directions is None or outcome.control is None:
+        return outcome
+    swaps = run_swaps(trusted_model(), splits, outcome.directions, outcome.control)
+    return replace(
+        outcome, control=None, control_directions=getattr(outcome.control, "directions", None), swaps=swaps
+    )
+
+
+def execute(
+    file: MethodFile,
+    parameters: Mapping[str, Parameter],
+    model: Model,
+    explain: Sequence[TokenizedPair],
+    train: Sequence[TokenizedPair],
+    seed: int,
+    track: Track = NODES,
+) -> Outcome:
+    subject = Subject(model, explain, train, np.random.default_rng(seed), track.name)
+    sites = [site.name for site in subject.sites]
+    model.passes.forward = model.passes.backward = 0
+    flops = FlopCounter()
+    try:
+        with _counting_aloud(model, file.method.name), flops:
+            started = time.perf_counter()
+            claims, directions = _call(file, parameters, subject, seed)
+            if directions is not None and claims[0].scores is None:
+                claims = [replace(claims[0], scores=_swap_effects(subject, directions))]
+            seconds = time.perf_counter() - started
+        checked = [check_claim(claim, sites) for claim in claims]
+        diagnostics = {str(key): _plain(key, value) for key, value in claims[0].diagnostics.items()}
+        site_diagnostics = check_site_diagnostics(claims[0], sites)
+    except Skip as skip:
+        return Outcome("skipped", str(skip) or "the method does not apply")
+    except (Exception, SystemExit) as error:
+        return Outcome("error", describe_failure(error, file.path))
+    cost: Cost = {
+        "flops": flops.flops,
+        "forward_passes_per_pair": model.passes.forward / len(explain),
+        "backward_passes_per_pair": model.passes.backward / len(explain),
+        "seconds": round(seconds, 3),
+        "hardware": model.hardware,
+        "path": model.path,
+    }
+    control = None if directions is None else _on_control_task(file, parameters, subject, seed)
+    return Outcome("ok", None, checked, diagnostics, cost, site_diagnostics, directions, control)
+
+
+def _on_control_task(
+    file: MethodFile, parameters: Mapping[str, Parameter], subject: Subject, seed: int
+) -> Control | str:
+    """The method run again, with the same seed and at no charge; or why that cannot be done."""
+    try:
+        task = ControlTask(subject._model, [*subject.pairs, *subject._train])
+    except TruepatchError as error:
+        return str(error)
+    relabelled = subject._on(
+        task.relabel(subject.pairs), task.relabel(subject._train), np.random.default_rng(seed)
+    )
+    try:
+        _, directions = _call(file, parameters, relabelled, seed)
+    except (Exception, SystemExit) as error:
+        return f"the method stopped on the control task ({describe_failure(error, file.path)})"
+    return (
+        "the method gave no directions on the control task"
+        if directions is None
+        else Control(task, directions)
+    )
+
+
+def _call(
+    file: MethodFile, parameters: Mapping[str, Parameter], subject: Subject, seed: int
+) -> tuple[Sequence[Claim], Directions | None]:
+    try:
+        with _seeded(seed), running_as_script(file.path, file.neighbours):
+            claims = _as_claims(file.method(subject, **parameters))
+    finally:
+        subject.bridge.reset_hooks()
+    if all(claim.directions is None for claim in claims):
+        return claims, None
+    if not subject._track.has_regions:
+        raise TruepatchError('directions belong to the residual track. Use @method(tracks=("residual",))')
+    if len(claims) > 1:
+        raise TruepatchError("only a single claim may have directions. Run each draw with its own --seed")
+    return claims, check_directions(claims[0].directions, len(subject.sites), subject.bridge.cfg.d_model)
+
+
+def _swap_effects(subject: Subject, directions: Directions) -> torch.Tensor:
+    return subject.log_odds(swap_shifts(directions, subject.pairs, subject.values)).mean(1) / subject.gap
+
+
+@contextmanager
+def _counting_aloud(model: Model, name: str) -> Iterator[None]:
+    """A search makes many calls, each too short for a bar of its own, and cannot know how many."""
+    with progress_bar(name, None) as bar:
+        bar.leave, model.passes.listener = False, bar.update
+        try:
+            yield
+        finally:
+            model.passes.listener = None
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators, which users' methods reach for, and give them back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        with torch.random.fork_rng(devices=[]):
+            random.seed(seed)
+            np.random.seed(seed)  # noqa: NPY002
+            torch.manual_seed(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+def _as_claims(returned: object) -> Sequence[Claim]:
+    claims: Sequence[Any] = returned if isinstance(returned, list | tuple) else [returned]
+    if not 0 < len(claims) <= MAX_DRAWS or not all(isinstance(claim, Claim) for claim in claims):
+        raise TruepatchError(
+            f"the method returned a {type(returned).__name__}. Return Claim(scores=…), or a list of up to "
+            f"{MAX_DRAWS} claims."
+        )
+    return claims
+
+
+def _plain(key: object, value: Any) -> float | str | None:
+    if value is None or isinstance(value, str):
+        return value
+    try:
+        return float(value) if math.isfinite(value) else None
+    except (TypeError, ValueError, RuntimeError):
+        raise TruepatchError(
+            f"the diagnostic {key!r} is a {type(value).__name__}. Give one number or text"
+        ) from None

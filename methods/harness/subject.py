@@ -1,0 +1,330 @@
+"""What a method is given: a model and pairs, but never the oracle or the held-out pairs."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from truepatch.base.progress import progress_bar
+from truepatch.methods.harness.definition import Skip
+from truepatch.oracle.core.effects import checked_gap
+from truepatch.oracle.core.sites import Edge, Site
+from truepatch.oracle.engine.activations import Activations, read_activations
+from truepatch.oracle.engine.edge_patcher import EdgePatcher
+from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.patcher import Measurement
+from truepatch.oracle.engine.residual_patcher import Readout, ResidualPatcher, Vectors
+from truepatch.oracle.engine.shared.prediction import log_likelihood, logit_difference
+from truepatch.oracle.engine.traces import Traces
+from truepatch.oracle.engine.tracks import AnyPatcher, measure_alone, patcher_for, track_sites
+from truepatch.records.tracks import find_track
+from truepatch.tasks.pair import Run, TokenizedPair, other_run
+
+_KEPT_BATCHES = 16
+
+
+class Subject:
+    """The model and pairs under study. The harness makes one; all work done through it is counted.
+
+    Gates and results are CPU tensors whatever the device. A gate of 0 leaves a site alone, and 1
+    replaces it with its value in the other run.
+
+    Attributes:
+        sites: The track's sites, in the order of gates and scores. Each has a `name`, `layer`, `head` and
+            `region`.
+        pairs: The `explain` pairs, as text and tokens.
+        rng: A numpy generator, seeded with the run's seed.
+
+    Example:
+        every_site_alone = subject.effect(torch.eye(len(subject.sites)))
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        pairs: Sequence[TokenizedPair],
+        train: Sequence[TokenizedPair],
+        rng: np.random.Generator,
+        track: str = "nodes",
+    ) -> None:
+        self._track = find_track(track)
+        self.sites: tuple[Site, ...] = track_sites(model, self._track, pairs)
+        self.pairs = tuple(pairs)
+        self.rng = rng
+        self._model, self._train = model, train
+        self._patchers: dict[Run, AnyPatcher] = {}
+        self._traces = Traces(model)
+        self._values: dict[object, Vectors] = {}
+
+    @property
+    def bridge(self) -> Any:
+        """The TransformerLens bridge, with its weights frozen."""
+        return self._model.bridge
+
+    @cached_property
+    def edges(self) -> tuple[Edge, ...]:
+        """`sites`, on the edge track."""
+        self._edge_patcher("corrupt")
+        return self._model.graph.edges
+
+    @cached_property
+    def train(self) -> "Subject":
+        """The same model on other pairs, to fit things on. Skips the method if the task has none."""
+        if not self._train:
+            raise Skip("the task has no train split")
+        return self._on(self._train, (), self.rng)
+
+    @cached_property
+    def gap(self) -> float:
+        """The mean clean metric less the mean corrupt one, by which every effect is divided."""
+        unpatched = self._patcher("corrupt").measure(torch.empty(0, len(self.sites)))
+        return (unpatched.clean.double() - unpatched.corrupt).mean().item()
+
+    def subset(self, indices: Iterable[int]) -> "Subject":
+        """The same model on some of the pairs, such as a minibatch.
+
+        Args:
+            indices: Positions in `pairs`.
+        """
+        return self._on([self.pairs[index] for index in indices], self._train, self.rng)
+
+    def gates(self, value: float = 0.0) -> Float[Tensor, "site"]:
+        """One gate for each site.
+
+        Args:
+            value: The gate that all of them get.
+        """
+        return torch.full((len(self.sites),), float(value))
+
+    def metric(
+        self, gates: Float[Tensor, "*batch site"], base: Run = "corrupt"
+    ) -> Float[Tensor, "*batch pair"]:
+        """logit(answer) − logit(distractor) of the `base` prompts under `gates`. Differentiable once.
+
+        Args:
+            gates: [..., site]. Leading axes are separate interventions.
+            base: The run that is patched: "corrupt" is denoising, and "clean" is noising.
+        """
+        return self._metric(gates, base)[0]
+
+    def effect(self, gates: Float[Tensor, "*batch site"], base: Run = "corrupt") -> Float[Tensor, "*batch"]:
+        """How far `gates` move the mean metric from the `base` run (0) to the other (1).
+
+        Args:
+            gates: [..., site]. Leading axes are separate interventions.
+            base: The run that is patched: "corrupt" is denoising, and "clean" is noising.
+        """
+        metric, measured = self._metric(gates, base)
+        return _as_effects(metric, measured, base)
+
+    def effects_alone(
+        self, indices: Iterable[int] | None = None, base: Run = "corrupt"
+    ) -> Float[Tensor, "index"]:
+        """The effect of each of these sites (by default all) alone. On edges it is far cheaper than gates.
+
+        Args:
+            indices: Positions in `sites`.
+            base: The run that is patched: "corrupt" is denoising, and "clean" is noising.
+        """
+        every = range(len(self.sites))
+        chosen = every if indices is None else [every[index] for index in indices]
+        with self._progress(len(chosen)) as advance:
+            measured = measure_alone(self._patcher(base), chosen, np.zeros((0, len(every)), bool), advance)
+        return _as_effects(measured.patched, measured, base)
+
+    def divergence(
+        self, gates: Float[Tensor, "*batch site"], base: Run = "corrupt"
+    ) -> Float[Tensor, "*batch pair"]:
+        """KL(`base` run ‖ gated run) of the next token, on nodes and edges. Differentiable once.
+
+        Args:
+            gates: [..., site]. Leading axes are separate interventions.
+            base: The run that is patched: "corrupt" is denoising, and "clean" is noising.
+        """
+        if isinstance(patcher := self._patcher(base), ResidualPatcher):
+            raise ValueError("the residual track has no divergence. Use metric or log_likelihood")
+        return self._measured(gates, partial(patcher.measure, divergence=True))[0]
+
+    def gradient(
+        self, at: Float[Tensor, "*batch site"], base: Run = "corrupt"
+    ) -> Float[Tensor, "*batch site"]:
+        """∂effect/∂gates.
+
+        Args:
+            at: [..., site]. The gates at which it is taken.
+            base: The run that is patched: "corrupt" is denoising, and "clean" is noising.
+        """
+        with torch.enable_grad():
+            gates = _as_floats(at).detach().requires_grad_()
+            return torch.autograd.grad(self.effect(gates, base).sum(), gates)[0]
+
+    def attribution(
+        self, at: Float[Tensor, "*batch site"], base: Run = "corrupt"
+    ) -> Float[Tensor, "*batch site"]:
+        """For each edge, its sender's unpatched difference · ∂effect/∂(its receiver's input) under `at`.
+
+        `gradient` has the sender's distance from its live value instead. They are equal at 0.
+
+        Args:
+            at: [..., site]. The gates at which it is taken.
+            base: The run that is patched: "corrupt" is denoising, and "clean" is noising.
+        """
+        flat = self._flat(at)
+        with self._progress(len(flat)) as advance:
+            measured = self._edge_patcher(base).attribution(flat, advance)
+        assert measured.gradient is not None
+        return (measured.gradient.mean(1) / _ends(measured, base)[1]).reshape(_as_floats(at).shape)
+
+    def activations(self, run: Run = "clean", *, gradients: bool = False) -> Iterator[Activations]:
+        """The unpatched `run` of each pair in turn.
+
+        Args:
+            run: "clean" or "corrupt".
+            gradients: Also take the metric's gradient at each site.
+        """
+        return read_activations(self._model, self.pairs, _checked_run(run), gradients)
+
+    def values(self, run: Run = "clean") -> Vectors:
+        """Each residual site's vector in the unpatched `run`; zero where it cannot be patched.
+
+        Args:
+            run: "clean" or "corrupt".
+        """
+        key = (_checked_run(run), *((pair.clean_ids, pair.corrupt_ids) for pair in self.pairs))
+        if key not in self._values:
+            self._values[key] = self._residual_patcher().values(run)
+        return self._values[key].clone()
+
+    def log_odds(self, shifts: Vectors) -> Float[Tensor, "site pair"]:
+        """The change in the corrupt metric when each site alone has its shift added. Differentiable once.
+
+        Args:
+            shifts: [pair, site, d_model]. What to add to each site of the corrupt run.
+        """
+        shifted, unpatched = self._shifted(shifts, logit_difference)
+        return shifted - unpatched
+
+    def log_likelihood(self, shifts: Vectors) -> Float[Tensor, "site pair"]:
+        """log p(answer) under the same interventions. Differentiable once.
+
+        Args:
+            shifts: [pair, site, d_model]. What to add to each site of the corrupt run.
+        """
+        return self._shifted(shifts, log_likelihood)[0]
+
+    def _on(
+        self, pairs: Sequence[TokenizedPair], train: Sequence[TokenizedPair], rng: np.random.Generator
+    ) -> "Subject":
+        """The same sites on other pairs. A prompt that either has run is not run again."""
+        other = Subject(self._model, pairs, train, rng)
+        other._track, other.sites, other._traces, other._values = (
+            self._track,
+            self.sites,
+            self._traces,
+            self._values,
+        )
+        return other
+
+    def _shifted(self, shifts: Vectors, readout: Readout) -> tuple[Tensor, Tensor]:
+        patcher, shifts = self._residual_patcher(), _as_floats(shifts)
+        if shifts.shape != (shape := (len(self.pairs), len(self.sites), self.bridge.cfg.d_model)):
+            raise ValueError(f"shifts have shape {tuple(shifts.shape)}; it must be {shape}")
+        result = patcher.shift(shifts, readout, gradient=shifts.requires_grad and torch.is_grad_enabled())
+        if result.gradient is None:
+            return result.shifted, result.unpatched
+        # Zero, but with the measured gradient, so that no batch's graph has to be kept.
+        return result.shifted + ((shifts - shifts.detach()) * result.gradient).sum(-1).T, result.unpatched
+
+    def _patcher(self, base: Run) -> AnyPatcher:
+        if _checked_run(base) not in self._patchers:
+            self._patchers[base] = patcher_for(
+                self._model, self._track, self.pairs, self.sites, base, _KEPT_BATCHES, self._traces
+            )
+        return self._patchers[base]
+
+    def _edge_patcher(self, base: Run) -> EdgePatcher:
+        if not isinstance(patcher := self._patcher(base), EdgePatcher):
+            raise ValueError('only the edge track has edges. Use @method(tracks=("edges",))')
+        return patcher
+
+    def _residual_patcher(self) -> ResidualPatcher:
+        if not isinstance(patcher := self._patcher("corrupt"), ResidualPatcher):
+            raise ValueError('only residual sites have values and shifts. Use @method(tracks=("residual",))')
+        return patcher
+
+    def _metric(self, gates: Tensor, base: Run) -> tuple[Tensor, Measurement]:
+        return self._measured(gates, self._patcher(base).measure)
+
+    def _measured(self, gates: Tensor, measure: Callable[..., Measurement]) -> tuple[Tensor, Measurement]:
+        gates = _as_floats(gates)
+        flat = self._flat(gates)
+        with self._progress(len(flat)) as advance:
+            measured = measure(flat, gradient=flat.requires_grad and torch.is_grad_enabled(), advance=advance)
+        result = measured.patched
+        if measured.gradient is not None:
+            result = _WithGradient.apply(flat, measured)  # type: ignore[no-untyped-call]
+        return result.reshape(*gates.shape[:-1], len(self.pairs)), measured
+
+    def _flat(self, gates: Tensor) -> Float[Tensor, "intervention site"]:
+        gates = _as_floats(gates)
+        if gates.shape[-1:] != (len(self.sites),):
+            raise ValueError(
+                f"gates have shape {tuple(gates.shape)}; the last axis must be {len(self.sites)}"
+            )
+        return gates.reshape(-1, len(self.sites))
+
+    @contextmanager
+    def _progress(self, interventions: int) -> Iterator[Callable[[int], object]]:
+        with progress_bar("Patching", interventions * len(self.pairs)) as bar:
+            bar.leave = False
+            yield bar.update
+
+
+def model_of(subject: Subject) -> Model:
+    """For built-in methods that need more of the engine than is public."""
+    return subject._model
+
+
+class _WithGradient(torch.autograd.Function):
+    """Joins a finished measurement to the caller's graph, so that no batch's graph has to be kept."""
+
+    @staticmethod
+    def forward(ctx: Any, gates: Tensor, measured: Measurement) -> Tensor:
+        ctx.gradient = measured.gradient
+        return measured.patched.clone()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Float[Tensor, "intervention pair"]) -> tuple[Tensor, None]:
+        return (upstream[..., None] * ctx.gradient).sum(1), None
+
+
+def _ends(measured: Measurement, base: Run) -> tuple[float, float]:
+    """The `base` run's mean metric, and the way from there to the other run's."""
+    checked_gap(measured.clean.mean().item(), measured.corrupt.mean().item())
+    start, end = (getattr(measured, run).mean().item() for run in (base, other_run(base)))
+    return start, end - start
+
+
+def _as_effects(
+    metric: Float[Tensor, "*batch pair"], measured: Measurement, base: Run
+) -> Float[Tensor, "*batch"]:
+    start, gap = _ends(measured, base)
+    return ((metric.double().mean(-1) - start) / gap).to(metric.dtype)
+
+
+def _as_floats(values: Any) -> Tensor:
+    tensor = torch.as_tensor(values).cpu()
+    return tensor if tensor.is_floating_point() else tensor.float()
+
+
+def _checked_run(run: Run) -> Run:
+    if run not in ("clean", "corrupt"):
+        raise ValueError(f'a run is "clean" or "corrupt", not {run!r}')
+    return run

@@ -1,0 +1,31 @@
+"""What a method requires: of its parameters, of the model, and of the task."""
+
+from collections.abc import Iterable
+
+from truepatch import Skip, Subject
+from truepatch.oracle.core.models import pinned_name
+from truepatch.tasks.pair import Run
+
+
+def as_run(base: str) -> Run:
+    if base not in ("clean", "corrupt"):
+        raise ValueError("base must be clean or corrupt")
+    return "clean" if base == "clean" else "corrupt"
+
+
+def require_positive(**parameters: float) -> None:
+    for name, value in parameters.items():
+        if value <= 0:
+            raise ValueError(f"{name} must be above 0")
+
+
+def require_model(subject: Subject, model: str) -> None:
+    """Models of one shape share their site names, so only the name tells them apart."""
+    loaded = str(subject.bridge.cfg.model_name)
+    if (pinned_name(loaded) or loaded) != (pinned_name(model) or model):
+        raise Skip(f"it is about {model}")
+
+
+def require_regions(subject: Subject, names: Iterable[str]) -> None:
+    if missing := sorted(set(names) - {region.name for region in subject.pairs[0].token_regions}):
+        raise Skip(f"the task has no region {', '.join(missing)}")

@@ -1,0 +1,1 @@
+"""What a method says about a model, and reading that from users' files and from records."""

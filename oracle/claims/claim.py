@@ -1,0 +1,158 @@
+"""What a method says about a model."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from truepatch.base.errors import TruepatchError, name_some
+from truepatch.oracle.core.effects import Flags, Floats
+from truepatch.oracle.core.sites import Site, canonical_name, is_edge_name, parse_node
+from truepatch.records.tracks import EDGES, NODES, Track
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a method returns: a score for every site, the sites that form a circuit, or both.
+
+    Args:
+        scores: A tensor, array or list in the order of the sites, or a mapping from their names. On nodes, a
+            layers × heads array is scored on the heads alone.
+        circuit: Sites, or their names.
+        diagnostics: The method's own checks, each a number or text. They are copied to its record.
+        directions: On the residual track: [site, d_model], [site, rank, d_model], or "full" for the whole
+            vector. Unless `scores` are given, a site's score is the effect of swapping its direction on
+            `explain`.
+        site_diagnostics: Checks with a number for every site, each given as `scores` are. NaN marks a site
+            that has none.
+
+    Example:
+        truepatch.Claim(circuit=["a9.h9", "a8.h6", "m0"])
+    """
+
+    scores: Any = None
+    circuit: Collection[str | Site] | None = None
+    diagnostics: Mapping[str, float | str] = field(default_factory=dict)
+    directions: Any = None
+    site_diagnostics: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CheckedClaim:
+    """A claim in the order of an oracle's sites."""
+
+    scores: Floats | None
+    circuit: Flags | None
+    heads_only: bool = False
+    """The scores were a layers × heads array, and the MLPs' zeros say nothing."""
+
+
+def check_claim(claim: Claim, sites: Sequence[str]) -> CheckedClaim:
+    if claim.scores is None and claim.circuit is None:
+        raise TruepatchError("the claim has neither scores nor a circuit. Give one or both.")
+    circuit = None
+    if claim.circuit is not None:
+        if isinstance(claim.circuit, str | Mapping):
+            raise TruepatchError(
+                f"the circuit is a {type(claim.circuit).__name__}. Give a list of site names."
+            )
+        members = set(known_names(list(claim.circuit), sites))
+        circuit = np.array([site in members for site in sites])
+    if claim.scores is None:
+        return CheckedClaim(None, circuit)
+    given = _as_array(claim.scores, sites)
+    if heads_only := given.shape == head_grid(sites):
+        given = np.pad(given, ((0, 0), (0, 1))).ravel()
+    return CheckedClaim(_scores(given, sites), circuit, heads_only)
+
+
+def head_grid(sites: Sequence[str]) -> tuple[int, int]:
+    """(layers, heads) on the node track. No array has the shape that other tracks give."""
+    last = parse_node(sites[-1])
+    return (-1, -1) if last is None else (last.layer + 1, len(sites) // (last.layer + 1) - 1)
+
+
+def implied_track(claim: Claim) -> Track:
+    """Edges if the claim names any, and otherwise nodes."""
+    parts = (
+        claim.scores if isinstance(claim.scores, Mapping) else (),
+        claim.circuit if isinstance(claim.circuit, Collection) else (),
+    )
+    named = (site.name if isinstance(site, Site) else str(site) for part in parts for site in part)
+    return EDGES if any(map(is_edge_name, named)) else NODES
+
+
+def check_site_diagnostics(claim: Claim, sites: Sequence[str]) -> dict[str, list[float | None]]:
+    """NaN marks a site where a check does not apply, and becomes None."""
+    checked = {}
+    for key, given in claim.site_diagnostics.items():
+        try:
+            values = _numbers(given, sites)
+        except TruepatchError as error:
+            raise TruepatchError(f"in the site diagnostic {key!r}, {error}") from error
+        checked[str(key)] = [round(value, 6) if np.isfinite(value) else None for value in values.tolist()]
+    return checked
+
+
+def _scores(given: Any, sites: Sequence[str]) -> Floats:
+    scores = _numbers(given, sites)
+    if bad := [site for site, score in zip(sites, scores, strict=True) if not np.isfinite(score)]:
+        raise TruepatchError(f"the score of {name_some(bad)} is NaN or infinite. Use 0 for no effect.")
+    return scores
+
+
+def _as_array(given: Any, sites: Sequence[str]) -> Floats:
+    if isinstance(given, Mapping):
+        given = _in_site_order(given, sites)
+    if hasattr(given, "detach"):  # a tensor; torch itself must not be imported here
+        given = given.detach().cpu().double()
+    try:
+        return np.asarray(given, dtype=np.float64)
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        raise TruepatchError(f"the scores are not numbers. Give one for each of {_span(sites)}.") from error
+
+
+def _numbers(given: Any, sites: Sequence[str]) -> Floats:
+    scores = _as_array(given, sites)
+    if scores.shape != (len(sites),):
+        raise TruepatchError(
+            f"the scores have shape {scores.shape}. Give one number for each of {_span(sites)}, "
+            "and check that --model is the model they are for."
+        )
+    return scores
+
+
+def _in_site_order(given: Mapping[Any, Any], sites: Sequence[str]) -> list[Any]:
+    names = known_names(given, sites)
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise TruepatchError(f"{name_some(repeated)} is scored twice. Keep one score for each site.")
+    by_name = dict(zip(names, given.values(), strict=True))
+    if missing := [site for site in sites if site not in by_name]:
+        raise TruepatchError(
+            f"there is no score for {len(missing)} of {_span(sites)}: {name_some(missing)}. Use 0 for sites "
+            "that the method leaves out, and check that --model is the model the scores are for."
+        )
+    return [by_name[site].item() if hasattr(by_name[site], "item") else by_name[site] for site in sites]
+
+
+def known_names(given: Collection[Any], sites: Sequence[str]) -> list[str]:
+    if numbers := [str(site) for site in given if not isinstance(site, str | Site)]:
+        raise TruepatchError(f'{name_some(numbers)}: a site must be named in text, such as "a9.h9".')
+    known = set(sites)
+    names = [s.name if isinstance(s, Site) else s if s in known else canonical_name(s) for s in given]
+    # A region's case may be changed, as long as that leaves one site.
+    by_case = Counter(site.lower() for site in sites)
+    unique = {site.lower(): site for site in sites if by_case[site.lower()] == 1}
+    names = [unique.get(name.lower(), name) for name in names]
+    if unknown := [name for name in names if name not in known]:
+        raise TruepatchError(
+            f"{name_some(unknown)}: not among {_span(sites)}. Check the spelling, and that --model and "
+            "--track are those meant."
+        )
+    return names
+
+
+def _span(sites: Sequence[str]) -> str:
+    return f"the model's {len(sites)} sites ({sites[0]} … {', '.join(sites[-2:])})"

@@ -1,0 +1,123 @@
+"""What a record says about each site, and how that is stored.
+
+Nodes and residual sites are few, and go in the JSON. Edges go in the `.npz`: the JSON then names an array
+wherever it would have had a list, and gives the graph in place of the sites.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from truepatch.base.errors import TruepatchError
+from truepatch.oracle.claims.claim import CheckedClaim
+from truepatch.oracle.core.effects import Flags, Floats, Patches
+from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.store import Oracle
+from truepatch.records.store import read_arrays
+from truepatch.records.types import ClaimInfo, OracleEffects, PerSite, Record
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A record's values, in the order of its sites."""
+
+    sites: list[str]
+    graph: Graph | None
+    effects: Floats
+    claims: list[CheckedClaim]
+    named: list[Flags]
+
+
+class SiteWriter:
+    """Turns one record's values into its fields, and collects those that go in the `.npz`."""
+
+    def __init__(self, oracle: Oracle) -> None:
+        self._oracle, self._graph = oracle, oracle.manifest.get("graph")
+        self.arrays: dict[str, Any] = {}
+
+    def oracle_effects(self) -> OracleEffects:
+        def stored(key: str, patches: Patches) -> PerSite:
+            if not self._graph:
+                return patches.effects().round(9).tolist()
+            # Below float32's error in the metric, and it halves the file.
+            return self._kept(key, patches.effects().round(7).astype(np.float32))
+
+        return {
+            "sites": [] if self._graph else self._oracle.sites,
+            "graph": self._graph,
+            "effects": stored("effects", self._oracle.explain),
+            "heldout_effects": stored("heldout_effects", self._oracle.heldout),
+        }
+
+    def claims(self, claims: Sequence[CheckedClaim], named: Sequence[Flags]) -> list[ClaimInfo]:
+        return [
+            {
+                "scores": None if claim.scores is None else self._numbers(f"scores_{number}", claim.scores),
+                "circuit": None if claim.circuit is None else self._set(f"circuit_{number}", claim.circuit),
+                "named": self._set(f"named_{number}", named[number]),
+                "heads_only": claim.heads_only,
+            }
+            for number, claim in enumerate(claims)
+        ]
+
+    def diagnostics(self, by_name: Mapping[str, list[float | None]]) -> dict[str, Any]:
+        return {
+            name: self._numbers(f"diagnostic_{number}", np.array(values, dtype=float))
+            if self._graph
+            else values
+            for number, (name, values) in enumerate(by_name.items())
+        }
+
+    def _numbers(self, key: str, values: Floats) -> Any:
+        if not self._graph:
+            return values.tolist()
+        with np.errstate(over="ignore", invalid="ignore"):
+            narrow = (values.astype(kind) for kind in (np.uint8, np.float32))
+            return self._kept(
+                key, next((narrowed for narrowed in narrow if np.array_equal(narrowed, values)), values)
+            )
+
+    def _set(self, key: str, members: Flags) -> Any:
+        return self._kept(key, members) if self._graph else list(compress(self._oracle.sites, members))
+
+    def _kept(self, key: str, values: Any) -> str:
+        self.arrays[key] = values
+        return key
+
+
+def require_claim(record: Record) -> None:
+    if record["status"] != "ok":
+        raise TruepatchError(
+            f"{record['path']}: is {record['status']!r}, so it has no claim. Give another record."
+        )
+
+
+def read_recorded(record: Record) -> Recorded:
+    oracle = record["oracle"]
+    graph = Graph(**oracle["graph"]) if oracle["graph"] else None
+    arrays = read_arrays(record) if graph else {}
+    if graph and arrays["effects"].shape != (graph.n_edges,):
+        raise TruepatchError(
+            f"{record['path']}: its arrays are not of its graph. Make it again with --force."
+        )
+    sites = [edge.name for edge in graph.edges] if graph else oracle["sites"]
+
+    def numbers(entry: Any) -> Any:
+        return None if entry is None else np.asarray(arrays[entry] if graph else entry, dtype=np.float64)
+
+    def members(entry: Any) -> Any:
+        return None if entry is None else arrays[entry].astype(bool) if graph else np.isin(sites, entry)
+
+    return Recorded(
+        sites,
+        graph,
+        numbers(oracle["effects"]),
+        [
+            CheckedClaim(numbers(claim["scores"]), members(claim["circuit"]), claim["heads_only"])
+            for claim in record["claims"]
+        ],
+        [members(claim["named"]) for claim in record["claims"]],
+    )

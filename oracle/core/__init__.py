@@ -1,0 +1,1 @@
+"""Sites, the graph of edges, effects and the names of models."""

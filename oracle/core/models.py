@@ -1,0 +1,71 @@
+"""What `--model` and `--revision` refer to. Nothing here loads a model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import file_name, file_sha256, json_hash
+from truepatch.base.user_files import user_path
+
+PINNED = {
+    "gpt2": ("openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e"),
+    "distilgpt2": ("distilbert/distilgpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa"),
+    "pythia-14m": ("EleutherAI/pythia-14m", "cf967c0a9a04383db6f7b1108d86b2962634b4ac"),
+    "pythia-70m": ("EleutherAI/pythia-70m", "a39f36b100fe8a5377810d56c3f4789b9c53ac42"),
+    "pythia-160m": ("EleutherAI/pythia-160m", "50f5173d932e8e61f858120bcb800b97af589f46"),
+    "smollm2-135m-instruct": (
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    ),
+}
+
+_MODEL_FILE_SUFFIXES = (".bin", ".json", ".model", ".safetensors", ".txt")
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    name: str
+    """What tables call it."""
+    source: str
+    """A hub id or a folder."""
+    revision: str
+    """A commit, branch or tag; for a folder, the hash of its files."""
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.source).is_absolute()
+
+    @property
+    def key(self) -> str:
+        """The folder name under which this model's oracles and records are kept."""
+        if PINNED.get(self.name) == (self.source, self.revision):
+            return self.name
+        return f"{file_name(self.name)}-{json_hash([self.name, self.revision])[:8]}"
+
+
+def pinned_name(model: str) -> str | None:
+    """The short name of a pinned model, given that name or its hub id."""
+    return next(
+        (name for name, (hub_id, _) in PINNED.items() if model.lower() in (name, hub_id.lower())), None
+    )
+
+
+def resolve_model(model: str, revision: str | None = None) -> ModelRef:
+    """A pinned name wins over a folder of the same name; write `./gpt2` for the folder."""
+    if name := pinned_name(model):
+        hub_id, pinned_revision = PINNED[name]
+        return ModelRef(name, hub_id, revision or pinned_revision)
+    folder = user_path(model).resolve()
+    if (folder / "config.json").is_file():
+        if revision:
+            raise TruepatchError(f"{model} is a folder, which has no revisions. Leave out --revision.")
+        return ModelRef(folder.name, str(folder), _folder_hash(folder))
+    return ModelRef(model, model, revision or "main")
+
+
+def model_files(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.suffix in _MODEL_FILE_SUFFIXES and path.is_file()]
+
+
+def _folder_hash(folder: Path) -> str:
+    return json_hash({path.name: file_sha256(path) for path in model_files(folder)})

@@ -1,0 +1,1 @@
+"""The fast path: the arithmetic of the architectures that it knows, scheduled to repeat no work."""

@@ -1,0 +1,142 @@
+"""The fast path for gated edges.
+
+With D a sender's unpatched difference (other run − base run) and C its change from the base run so far,
+a receiver's input is
+
+    base stream + Σ gate × D + Σ (1 − gate) × C
+
+So a node that no gate has reached is not run (its C is 0), and nor is one whose every path to the logits
+crosses a gate of 1. A sparse circuit costs what its own nodes do.
+"""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from truepatch.oracle.core.effects import Flags
+from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.engine.fast.layers import HeadValues, KeysValues, Stream, mix, mlp
+from truepatch.oracle.engine.fast.runs import PairedRuns
+from truepatch.oracle.engine.fast.weights import Linear
+from truepatch.oracle.engine.shared.prediction import Prediction
+
+EdgeGates = Float[Tensor, "intervention pair edge"]
+ByNode = Float[Tensor, "intervention node pair position d_model"]
+
+
+class FastEdges:
+    def __init__(self, runs: PairedRuns, graph: Graph) -> None:
+        self.runs, self.graph = runs, graph
+        self.base, self.other = runs.base, runs.other
+
+    @cached_property
+    def differences(self) -> Float[Tensor, "sender pair position d_model"]:
+        runs = self.runs
+        parts = [_by_node(runs.embedding_change)]
+        for layer, cache in enumerate(runs.layers):
+            parts += [_written(cache.z_change, runs.weights.w_o(layer)), _by_node(cache.mlp_change)]
+        return torch.cat(parts, dim=1)[0]
+
+    def nodes_to_run(self, gates: Float[Tensor, "... edge"]) -> Flags:
+        """[sender]. The heads of a group are run together."""
+        graph, flat = self.graph, gates.flatten(0, -2)
+        is_open = flat.ne(1).any(0).cpu().numpy() | (not self.runs.all_have_partners)
+        needed, is_gated = graph.reaching_logits(is_open), flat.ne(0).any(0).cpu().numpy()
+        run = np.zeros_like(needed)
+        for layer in range(graph.n_layers):
+            start, end = graph.first_sender(layer), graph.first_sender(layer + 1) - 1
+            attention, to_mlp = graph.stages[2 * layer : 2 * layer + 2]
+            gated = is_gated[attention.span].reshape(attention.shape).any(1) | run.any()
+            queries, keys, values = np.split(gated, [graph.n_heads, graph.n_heads + graph.n_groups])
+            groups = queries.reshape(graph.n_groups, -1).any(1) | keys | values
+            groups &= needed[start:end].reshape(graph.n_groups, -1).any(1)
+            run[start:end] = groups.repeat(graph.n_heads // graph.n_groups)
+            run[end] = needed[end] and (is_gated[to_mlp.span].any() or run[: to_mlp.n_senders].any())
+        return run
+
+    def run(self, gates: EdgeGates, probes: EdgeGates | None = None) -> Prediction:
+        """`probes` add that multiple of each edge's D to its receiver's input."""
+        graph, runs, weights = self.graph, self.runs, self.runs.weights
+        everything = gates.requires_grad or probes is not None
+        run = np.arange(len(graph.senders)) > 0 if everything else self.nodes_to_run(gates)
+        on_differences = gates if probes is None else gates + probes
+        changes: ByNode = self.differences.new_empty(len(gates), 0, *self.differences.shape[1:])
+
+        def inputs(number: int, stream: Stream) -> ByNode:
+            stage, length = graph.stages[number], changes.shape[3]
+            rows = np.flatnonzero(graph.inputs_of(run, number))
+            direct, gated = (
+                g[..., stage.span].unflatten(-1, stage.shape)[:, :, rows] for g in (on_differences, gates)
+            )
+            differences = self.differences[: stage.n_senders, :, -length:]
+            result = torch.einsum("iprs,sptm->irptm", direct, differences) + _by_node(stream[-length:])
+            senders = np.flatnonzero(run[: stage.n_senders])
+            return self._with_changes(result, gated[..., senders], changes[:, : len(senders)])
+
+        for layer, (block, cache) in enumerate(zip(weights.blocks, runs.layers, strict=True)):
+            start, end = graph.first_sender(layer), graph.first_sender(layer + 1) - 1
+            length = 1 if layer == graph.n_layers - 1 else changes.shape[3]
+            added = []
+            if len(heads := np.flatnonzero(run[start:end])):
+                z = self._attend(layer, heads, inputs(2 * layer, runs.block_input(layer)), length)
+                added = [_written(z - cache.z[-length:, :, :, heads], _picked(weights.w_o(layer), heads))]
+            changes = changes[:, :, :, -length:]
+            if added and not graph.parallel:
+                changes, added = torch.cat([changes, *added], dim=1), []
+            if run[end]:
+                stream = runs.mlp_input(layer)
+                added.append(
+                    mlp(weights, block, inputs(2 * layer + 1, stream)) - _by_node(cache.mlp[-length:])
+                )
+            changes = torch.cat([changes, *added], dim=1) if added else changes
+        return runs.predict(inputs(2 * graph.n_layers, runs.layers[-1].after_block)[:, 0, :, -1])
+
+    def _with_changes(
+        self, inputs: ByNode, gates: Float[Tensor, "intervention pair receiver sender"], changes: ByNode
+    ) -> ByNode:
+        if not changes.shape[1]:
+            return inputs
+        if not gates.requires_grad and not gates.any():
+            return inputs + changes.sum(1, keepdim=True)
+        passed = torch.einsum("iprs,isptm->irptm", 1 - gates, changes)
+        if not self.runs.all_have_partners:
+            has_partner = _by_node(self.runs.has_partner[-changes.shape[3] :]) > 0
+            passed = passed.where(has_partner, changes.sum(1, keepdim=True))
+        return inputs + passed
+
+    def _attend(self, layer: int, heads: np.ndarray, inputs: ByNode, queries: int) -> HeadValues:
+        """z of `heads`, from their query inputs and their groups' key and value inputs."""
+        weights, window, past = self.runs.weights, self.runs.window, self.runs.layers[layer].past
+        block, groups = weights.blocks[layer], np.unique(heads * self.graph.n_groups // self.graph.n_heads)
+        for_query, for_key, for_value = block.attention_norm(inputs).split_with_sizes(
+            [len(heads), len(groups), len(groups)], dim=1
+        )
+        past = KeysValues(past.keys[:, :, groups], past.values[:, :, groups], past.origin[:, groups])
+        query = window.rotate(_projected(block.query, heads, weights.d_head, for_query[:, :, :, -queries:]))
+        keys = window.rotate(_projected(block.key, groups, weights.d_head, for_key)) - past.origin
+        return mix(
+            weights, query, keys, _projected(block.value, groups, weights.d_head, for_value), window, past
+        )
+
+
+def _by_node(stream: Stream) -> ByNode:
+    return stream.permute(1, 2, 0, 3)[:, None]
+
+
+def _written(z: HeadValues, w_o: Float[Tensor, "head d_head d_model"]) -> ByNode:
+    return torch.einsum("tiphd,hdm->ihptm", z, w_o)
+
+
+def _projected(linear: Linear, heads: np.ndarray, d_head: int, inputs: ByNode) -> HeadValues:
+    """Each of `heads` from its own input."""
+    result = torch.einsum(
+        "ihptm,hdm->tiphd", inputs, _picked(linear.weight.unflatten(0, (-1, d_head)), heads)
+    )
+    return result if linear.bias is None else result + linear.bias.view(-1, d_head)[heads]
+
+
+def _picked(by_head: Tensor, heads: np.ndarray) -> Tensor:
+    return by_head if len(heads) == len(by_head) else by_head[heads]  # indexing copies

@@ -1,0 +1,84 @@
+"""The fast path for nodes, which repeats no work.
+
+An intervention joins the batch after its first gate, as the cached stream plus gate × the cached
+difference. The last block runs at the last position only, and an MLP that is wholly replaced is not run.
+"""
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from truepatch.oracle.engine.fast.layers import Stream, attend, mlp
+from truepatch.oracle.engine.fast.runs import PairedRuns
+from truepatch.oracle.engine.shared.interventions import Gates
+from truepatch.oracle.engine.shared.prediction import Prediction
+
+
+class FastNodes(PairedRuns):
+    def run(self, flat: Float[Tensor, "intervention pair site"]) -> Prediction:
+        weights, gates = self.weights, Gates.of_nodes(flat, len(self.layers))
+        entry, order = _entry_stages(gates, weights.parallel).sort(stable=True)
+        # At stage s the first joined[s] interventions are in the batch.
+        joined = torch.bincount(entry, minlength=2 * len(self.layers)).cumsum(0).tolist()
+        head_gates, mlp_gates = gates.heads[order], gates.mlps[order, ..., None]
+        stream = self.layers[0].after_block[:, :0]
+
+        for index, (block, cache) in enumerate(zip(weights.blocks, self.layers, strict=True)):
+            running, after_heads, after_mlp = stream.shape[1], joined[2 * index], joined[2 * index + 1]
+            heads, mlps = head_gates[:, :, index], mlp_gates[:, :, index]
+            length = 1 if block is weights.blocks[-1] else len(stream)
+            block_input = stream[-length:]
+            if running:
+                z, _ = attend(weights, block, stream, self.window, cache.past, length)
+                z = self._gated(z, cache.other_z, heads[:running, ..., None])
+                stream = block.output(z.flatten(-2)).add_(block_input)
+            stream = stream[-length:]
+            if after_heads > running:
+                change = self._head_change(index, heads[running:after_heads], length)
+                stream = torch.cat([stream, cache.after_attention[-length:] + change], dim=1)
+            if after_heads:
+                mlp_input = block_input if weights.parallel else stream
+                stream = self._gated_mlp(index, mlp_input, mlps[:after_heads]).add_(stream)
+            if after_mlp > after_heads:
+                change = mlps[after_heads:after_mlp] * cache.mlp_change[-length:]
+                if weights.parallel:
+                    change = change + self._head_change(index, heads[after_heads:after_mlp], length)
+                stream = torch.cat([stream, cache.after_block[-length:] + change], dim=1)
+        return self.predict(stream[-1, order.argsort()])
+
+    def _gated(self, live: Tensor, other: Tensor, gate: Tensor) -> Tensor:
+        if not gate.requires_grad and not gate.any():
+            return live
+        has_partner = self.has_partner if live.ndim == 4 else self.has_partner[..., None]
+        return torch.lerp(live, other[-len(live) :], gate * has_partner[-len(live) :])
+
+    def _head_change(self, layer: int, gates: Float[Tensor, "intervention pair head"], length: int) -> Stream:
+        """Σ gate × Δz·W_O. Each head is projected once, however many interventions use it."""
+        by_head = torch.einsum(
+            "sphd,hdm->sphm", self.layers[layer].z_change[-length:, 0], self.weights.w_o(layer)
+        )
+        return torch.einsum("iph,sphm->sipm", gates.expand(-1, by_head.shape[1], -1), by_head)
+
+    def _gated_mlp(self, layer: int, stream: Stream, gates: Float[Tensor, "intervention pair 1"]) -> Stream:
+        block, other = self.weights.blocks[layer], self.layers[layer].other_mlp
+        is_live = gates.ne(1).any(dim=(1, 2))
+        if gates.requires_grad or not self.all_have_partners or is_live.all():
+            return self._gated(mlp(self.weights, block, stream), other, gates)
+        output = other[-len(stream) :].repeat(1, len(gates), 1, 1)
+        output[:, is_live] = self._gated(mlp(self.weights, block, stream[:, is_live]), other, gates[is_live])
+        return output
+
+
+def _entry_stages(gates: Gates, parallel: bool) -> Int[Tensor, "intervention"]:
+    """The stage of each intervention's first gate: 2l for layer l's heads, 2l + 1 for its MLP.
+
+    In a parallel block the MLP cannot see the heads, so both enter at the later stage. A gradient
+    needs every gate, and an intervention with no gate enters last.
+    """
+    if gates.heads.requires_grad:
+        return torch.full((len(gates.heads),), int(parallel), device=gates.heads.device)
+    heads, mlps = gates.heads.ne(0).any(dim=(1, 3)), gates.mlps.ne(0).any(dim=1)
+    stages = (torch.zeros_like(heads), heads | mlps) if parallel else (heads, mlps)
+    gated = torch.stack(stages, dim=-1).flatten(1)
+    gated[:, -1] = True
+    return gated.int().argmax(dim=1)

@@ -1,0 +1,174 @@
+"""Runs with nothing patched, keeping what each layer computed for interventions to resume from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from truepatch.oracle.engine.fast.layers import HeadValues, KeysValues, Stream, Window, attend, embed, mlp
+from truepatch.oracle.engine.fast.weights import Weights
+from truepatch.oracle.engine.shared.cost import PassCounter
+from truepatch.oracle.engine.shared.interventions import Ablation
+from truepatch.oracle.engine.shared.prediction import Prediction
+from truepatch.tasks.pair import Run, TokenizedPair, other_run
+
+
+@dataclass(frozen=True)
+class Layer:
+    keys_values: KeysValues
+    z: HeadValues
+    mlp: Stream
+    after_attention: Stream
+    after_block: Stream
+
+
+def run_unpatched(
+    weights: Weights, tokens: Int[Tensor, "position pair"], window: Window, past: list[KeysValues] | None
+) -> list[Layer]:
+    stream, layers = embed(weights, tokens, window), []
+    for index, block in enumerate(weights.blocks):
+        z, keys_values = attend(weights, block, stream, window, past[index] if past else None, len(stream))
+        after_attention = stream + block.output(z.flatten(-2))
+        output = mlp(weights, block, stream if weights.parallel else after_attention)
+        stream = after_attention + output
+        layers.append(Layer(keys_values, z, output, after_attention, stream))
+    return layers
+
+
+def run_whole(
+    weights: Weights, prompts: Sequence[Sequence[int]]
+) -> tuple[list[Layer], Int[Tensor, "position pair"]]:
+    """The prompts from their first token on, and their positions."""
+    tokens, positions = left_padded(prompts, [0] * len(prompts), weights.embedding.device)
+    return run_unpatched(weights, tokens, Window(weights, positions, positions[:0] > 0), None), positions
+
+
+def last_logits(weights: Weights, ids: Sequence[int]) -> Float[Tensor, "vocab"]:
+    """All logits after one prompt, for comparison with the bridge's."""
+    layers, _ = run_whole(weights, [ids])
+    return weights.unembedding @ weights.final_norm(layers[-1].after_block[-1, 0, 0])
+
+
+def left_padded(
+    prompts: Sequence[Sequence[int]], starts: Sequence[int], device: torch.device
+) -> tuple[Int[Tensor, "position pair"], Int[Tensor, "position pair"]]:
+    """Tokens and positions of each prompt from its start on. Padding has position −1."""
+    length = max(len(prompt) - start for prompt, start in zip(prompts, starts, strict=True))
+    tokens, positions = [], []
+    for prompt, start in zip(prompts, starts, strict=True):
+        padding = length - (len(prompt) - start)
+        tokens.append([prompt[0]] * padding + list(prompt[start:]))
+        positions.append([-1] * padding + list(range(start, len(prompt))))
+    return torch.tensor(tokens, device=device).T.contiguous(), torch.tensor(
+        positions, device=device
+    ).T.contiguous()
+
+
+@dataclass(frozen=True)
+class LayerCache:
+    """One layer of the base run, in the window. The other run's values are aligned to it."""
+
+    past: KeysValues
+    z: HeadValues
+    mlp: Stream
+    other_z: HeadValues
+    other_mlp: Stream
+    z_change: HeadValues
+    mlp_change: Stream
+    after_attention: Stream
+    after_block: Stream
+
+
+class PairedRuns:
+    """Tokens before a pair's first difference are computed once; the rest are the window.
+
+    Prompts are padded on the left, so that all end together. An ablation takes the other run's place as
+    what a gate moves a site toward, and the window is then the whole prompt.
+    """
+
+    def __init__(
+        self,
+        weights: Weights,
+        pairs: Sequence[TokenizedPair],
+        base: Run,
+        passes: PassCounter,
+        ablation: Ablation | None = None,
+    ) -> None:
+        self.weights, self._passes = weights, passes
+        device = weights.embedding.device
+        base_layers, positions = run_whole(weights, [pair.ids(base) for pair in pairs])
+
+        shared = [pair.shared for pair in pairs]
+        tokens, other_positions = left_padded([pair.ids(other_run(base)) for pair in pairs], shared, device)
+        in_prefix = (positions >= 0) & (positions < torch.tensor(shared, device=device))
+        other_window = Window(weights, other_positions, in_prefix)
+        prefix = [layer.keys_values for layer in base_layers]
+        other_layers = run_unpatched(weights, tokens, other_window, prefix)
+
+        self.base = self.predict(base_layers[-1].after_block[-1, 0])
+        self.other = self.predict(other_layers[-1].after_block[-1, 0])
+
+        length = len(positions) if ablation else max(len(pair.ids(base)) - pair.shared for pair in pairs)
+        self.window = Window(weights, positions[-length:], positions[:-length] >= 0)
+        self._partners = _partner_rows(pairs, base, length, len(tokens)).to(device)
+        is_patched = ablation.covers(pairs, positions) if ablation else self._partners >= 0
+        self.has_partner = is_patched.to(weights.embedding.dtype)[:, None, :, None]
+        self.all_have_partners = bool(self.has_partner.all())
+        self.layers = []
+        for index, (layer, other) in enumerate(zip(base_layers, other_layers, strict=True)):
+            if ablation:
+                z, mlp = ablation.at(index, self.window.positions[:, None], positions[-1])
+            else:
+                z, mlp = self._aligned(other.z), self._aligned(other.mlp)
+            self.layers.append(self._cache(layer, z, mlp))
+
+        base_tokens, _ = left_padded([pair.ids(base) for pair in pairs], [0] * len(pairs), device)
+        self.embedded = embed(weights, base_tokens[-length:], self.window)
+        other_embedded = self._aligned(embed(weights, tokens, other_window))
+        self.embedding_change = (other_embedded - self.embedded) * self.has_partner
+
+    def block_input(self, layer: int) -> Stream:
+        return self.layers[layer - 1].after_block if layer else self.embedded
+
+    def mlp_input(self, layer: int) -> Stream:
+        return self.block_input(layer) if self.weights.parallel else self.layers[layer].after_attention
+
+    def predict(self, last: Float[Tensor, "*intervention pair d_model"]) -> Prediction:
+        """From the final stream at the last token."""
+        features = self._passes.count(self.weights.final_norm(last), prompts=last[..., 0].numel())
+        return Prediction(features, self.weights.unembedding)
+
+    def _aligned(self, other: Tensor) -> Tensor:
+        columns = torch.arange(self._partners.shape[1], device=other.device)
+        return other[:, 0][self._partners, columns][:, None]
+
+    def _cache(self, base: Layer, other_z: HeadValues, other_mlp: Stream) -> LayerCache:
+        length = len(self._partners)
+        z, mlp = base.z[-length:].clone(), base.mlp[-length:].clone()
+        return LayerCache(
+            past=base.keys_values.first(len(base.z) - length),
+            z=z,
+            mlp=mlp,
+            other_z=other_z,
+            other_mlp=other_mlp,
+            z_change=(other_z - z) * self.has_partner[..., None],
+            mlp_change=(other_mlp - mlp) * self.has_partner,
+            after_attention=base.after_attention[-length:].clone(),
+            after_block=base.after_block[-length:].clone(),
+        )
+
+
+def _partner_rows(
+    pairs: Sequence[TokenizedPair], base: Run, length: int, other_length: int
+) -> Int[Tensor, "position pair"]:
+    """For each row of the base run's window, its partner's row in the other run's, or −1."""
+    rows = torch.full((length, len(pairs)), -1)
+    for column, pair in enumerate(pairs):
+        shift, other_shift = length - len(pair.ids(base)), other_length - len(pair.ids(other_run(base)))
+        shared = pair.shared
+        for position, partner in pair.partners(base).items():
+            if position >= shared:
+                rows[position + shift, column] = partner + other_shift
+    return rows

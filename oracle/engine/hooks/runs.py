@@ -1,0 +1,81 @@
+"""The names of TransformerLens's hooks, and runs under them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from truepatch.oracle.engine.shared.prediction import Prediction, logit_difference
+from truepatch.tasks.pair import Run, TokenizedPair, other_run
+
+Hook = tuple[str, Callable[..., Tensor | None]]
+
+
+def head_hook(layer: int) -> str:
+    return f"blocks.{layer}.attn.hook_z"
+
+
+def mlp_hook(layer: int) -> str:
+    return f"blocks.{layer}.mlp.hook_out"
+
+
+def block_hook(layer: int) -> str:
+    return f"blocks.{layer}.hook_out"
+
+
+def node_hooks(n_layers: int) -> list[str]:
+    return [hook(layer) for layer in range(n_layers) for hook in (head_hook, mlp_hook)]
+
+
+def hooked_logits(
+    bridge: Any, prompts: Sequence[Sequence[int]], hooks: Sequence[Hook]
+) -> Float[Tensor, "prompt vocab"]:
+    """At the last token. Prompts are padded on the right, where no real token can see the padding."""
+    length = max(map(len, prompts))
+    padded = [[*ids, *[ids[0]] * (length - len(ids))] for ids in prompts]
+    rows, last = list(range(len(prompts))), [len(ids) - 1 for ids in prompts]
+    last_only: Hook = ("unembed.hook_in", lambda normed, hook: normed[rows, last][:, None])
+    tokens = torch.tensor(padded, device=bridge.cfg.device)
+    logits: Tensor = bridge.run_with_hooks(tokens, fwd_hooks=[*hooks, last_only])[:, 0]
+    return logits
+
+
+def hooked_metric(
+    bridge: Any, pairs: Sequence[TokenizedPair], run: Run, hooks: Sequence[Hook]
+) -> Float[Tensor, "pair"]:
+    return logit_difference(
+        Prediction(hooked_logits(bridge, [pair.ids(run) for pair in pairs], hooks), None), pairs
+    )
+
+
+def recording(names: Sequence[str], into: dict[str, Tensor]) -> list[Hook]:
+    def recorder(name: str) -> Callable[..., None]:
+        return lambda value, hook: into.update({name: value})
+
+    return [(name, recorder(name)) for name in names]
+
+
+class HookedRuns:
+    """Two unpatched runs of some pairs. The other run's values at `names` are aligned to the base run."""
+
+    def __init__(self, bridge: Any, pairs: Sequence[TokenizedPair], base: Run, names: Sequence[str]) -> None:
+        self._bridge, self._prompts = bridge, [pair.ids(base) for pair in pairs]
+        other: dict[str, Tensor] = {}
+        other_prompts = [pair.ids(other_run(base)) for pair in pairs]
+        self.base = Prediction(hooked_logits(bridge, self._prompts, []), None)
+        self.other = Prediction(hooked_logits(bridge, other_prompts, recording(names, other)), None)
+
+        partners = torch.full((len(pairs), max(map(len, self._prompts))), -1)
+        for row, pair in enumerate(pairs):
+            for position, partner in pair.partners(base).items():
+                partners[row, position] = partner
+        partners = partners.to(self.base.features.device)
+        rows = torch.arange(len(pairs), device=partners.device)[:, None]
+        self._has_partner = partners >= 0
+        self._other = {name: value[rows, partners] for name, value in other.items()}
+
+    def _predict(self, count: int, hooks: Iterable[Hook]) -> Prediction:
+        logits = hooked_logits(self._bridge, self._prompts * count, list(hooks))
+        return Prediction(logits.unflatten(0, (count, -1)), None)

@@ -1,0 +1,1 @@
+"""What both paths take and give: interventions, predictions, and counts of their cost."""

@@ -1,0 +1,90 @@
+"""The interventions that both paths run: gates, the ablations that a gate can move toward, and edits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from truepatch.oracle.engine.shared.prediction import Prediction
+from truepatch.tasks.pair import TokenizedPair
+
+
+@dataclass(frozen=True)
+class Gates:
+    """Flat gates, arranged by the place in the model where they act."""
+
+    heads: Float[Tensor, "intervention pair layer head"]
+    mlps: Float[Tensor, "intervention pair layer"]
+
+    @classmethod
+    def of_nodes(cls, flat: Float[Tensor, "intervention pair site"], n_layers: int) -> Self:
+        by_layer = flat.unflatten(-1, (n_layers, -1))
+        return cls(heads=by_layer[..., :-1], mlps=by_layer[..., -1])
+
+
+class Batch(Protocol):
+    """Some pairs whose two unpatched runs are done and cached. Each path has its own."""
+
+    base: Prediction
+    other: Prediction
+
+    def run(self, gates: Float[Tensor, "intervention pair site"], /) -> Prediction:
+        """The base run under `gates`, whose pair axis may have size 1."""
+
+
+@dataclass(frozen=True)
+class Ablation:
+    """Slot 0 is BOS, slot 1 a prompt's last token, slot 2 the one before, and so on."""
+
+    heads: Float[Tensor, "layer slot head d_head"]
+    mlps: Float[Tensor, "layer slot d_model"]
+    where: Callable[[TokenizedPair], range] | None = None
+    """The positions of a pair's clean prompt that it applies to; by default all."""
+
+    def covers(
+        self, pairs: Sequence[TokenizedPair], positions: Int[Tensor, "position pair"]
+    ) -> Bool[Tensor, "position pair"]:
+        spans = [self.where(pair) if self.where else range(len(pair.clean_ids)) for pair in pairs]
+        starts, stops = positions.new_tensor([(span.start, span.stop) for span in spans]).T
+        return positions.ge(starts) & positions.lt(stops)
+
+    def at(
+        self, layer: int, positions: Int[Tensor, "..."], last: Int[Tensor, "..."]
+    ) -> tuple[Float[Tensor, "... head d_head"], Float[Tensor, "... d_model"]]:
+        """For tokens at `positions` of prompts that end at `last`."""
+        slot = slots(positions, last)
+        return self.heads[layer, slot], self.mlps[layer, slot]
+
+
+def slots(positions: Int[Tensor, "..."], last: Int[Tensor, "..."]) -> Int[Tensor, "..."]:
+    return (last - positions + 1) * (positions > 0)
+
+
+Cells = Bool[Tensor, "intervention pair layer region"]
+"""Which sites each intervention edits in each prompt."""
+
+Edit = Callable[
+    [int, Int[Tensor, "cell"], Int[Tensor, "cell"], Float[Tensor, "cell d_model"]],
+    Float[Tensor, "cell d_model"],
+]
+"""(a site's index, the interventions and pairs that edit it, its live values) → what to add to them."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One prompt's unpatched run: each block's output, and whatever else its path needs to resume it."""
+
+    stream: Float[Tensor, "position layer d_model"]
+    by_token: Float[Tensor, "position layer width"]
+    by_prompt: Tensor
+
+
+class EditableRun(Protocol):
+    """Some traced prompts. Each has a token for each region, or −1 for none."""
+
+    prediction: Prediction
+
+    def edited(self, cells: Cells, edit: Edit) -> Prediction:
+        """The run again under each intervention. Some cell is set, and only cells that have a token."""

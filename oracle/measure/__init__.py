@@ -1,0 +1,1 @@
+"""Experiments on the model: building oracles, sweeps, swaps and verification."""

@@ -1,0 +1,241 @@
+"""Building an oracle: every site alone on both splits, and on `heldout` the bank, if its track has one.
+
+A plan cuts the work into shards of a few pairs. Any process can measure one, and each is kept on disk.
+"""
+
+import io
+import logging
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from truepatch.base import provenance
+from truepatch.base.errors import TruepatchError
+from truepatch.base.progress import progress_bar
+from truepatch.base.storage import json_hash, locked, require_writable, write_atomically
+from truepatch.base.version import BENCHMARK_VERSION
+from truepatch.oracle.core.effects import Flags, Floats, Patches, draw_bank
+from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.measure.runner import ExperimentRunner
+from truepatch.oracle.scoring.site_scores import additivity
+from truepatch.oracle.store import Manifest, Oracle, PlannedManifest, Results, load_oracle, save_oracle
+from truepatch.records.tracks import TRACKS, Track
+from truepatch.records.types import GraphInfo
+from truepatch.tasks.experiment import Experiment
+from truepatch.tasks.pair import TokenizedPair
+from truepatch.tasks.splits import SEED, SPLITS, Splits, subsample
+from truepatch.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+CONVENTIONS = {
+    "metric": "logit(answer) - logit(distractor) at the last token",
+    "effect": "(mean patched - mean corrupt) / (mean clean - mean corrupt)",
+    "direction": "denoising",
+    "bos": "prepended once",
+    "alignment": "from the right within each region; tokens without a partner are not patched",
+    "dtype": "float32",
+}
+
+_MEASURED = ("explain", "heldout")
+
+
+@dataclass(frozen=True)
+class Shard:
+    split: str
+    start: int
+    members: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    manifest: PlannedManifest
+    splits: Splits
+    bank: Flags
+    experiment: Experiment
+
+    @property
+    def track(self) -> Track:
+        return TRACKS[self.manifest["track"]]
+
+    @property
+    def shards(self) -> list[Shard]:
+        """Pairs that recompute equally many tokens batch together."""
+        step, found = self.track.shard_pairs, []
+        for split in _MEASURED:
+            windows = [len(pair.corrupt_ids) - pair.shared for pair in getattr(self.splits, split)]
+            order = sorted(range(len(windows)), key=windows.__getitem__)
+            found += [Shard(split, at, tuple(order[at : at + step])) for at in range(0, len(order), step)]
+        return found
+
+    def sets(self, split: str) -> Flags:
+        return self.bank if split == "heldout" else self.bank[:0]
+
+    def passes(self, shard: Shard) -> int:
+        return (len(self.manifest["sites"]) + len(self.sets(shard.split))) * len(shard.members)
+
+    def runner(self, model: Model, split: str) -> ExperimentRunner:
+        pairs = getattr(self.splits, split)
+        return ExperimentRunner(model, pairs, self.track, self.experiment, like=self.splits.explain[0])
+
+    def just(self, shard: Shard) -> tuple["Plan", Shard]:
+        """As little as is needed to measure one shard. Only options, such as a mean, need all pairs."""
+        if self.experiment.options:
+            return self, shard
+        first, pairs = self.splits.explain[0], getattr(self.splits, shard.split)
+        kept = (first, *(pairs[index] for index in shard.members))
+        return replace(self, splits=Splits(kept, kept)), replace(shard, members=tuple(range(1, len(kept))))
+
+    def measure(self, runner: ExperimentRunner, shard: Shard, advance: Callable[[int], object]) -> Floats:
+        """[clean, corrupt, each site, each joint intervention] × the shard's pairs."""
+        every = range(len(runner.sites))
+        measured = runner.measure(shard.members, every, self.sets(shard.split), self.experiment.at, advance)
+        return np.vstack([measured.clean, measured.corrupt, measured.patched])
+
+
+class Build:
+    """A plan's progress. Finished shards are kept beside `folder`, for a later build to go on from."""
+
+    def __init__(self, plan: Plan, folder: Path) -> None:
+        self.plan, self._folder = plan, folder
+        self._partial = folder.with_name(f"{folder.name}.partial")
+        # Work done under other settings or versions is never mixed in. A new commit alone does not matter.
+        self._checkpoints = self._partial / json_hash(plan.manifest)[:16]
+        self._values: dict[Shard, Floats] = {}
+        for shard in plan.shards:
+            with suppress(OSError, ValueError, EOFError):
+                self._values[shard] = np.load(self._path(shard), allow_pickle=False)
+
+    @property
+    def left(self) -> list[Shard]:
+        return [shard for shard in self.plan.shards if shard not in self._values]
+
+    def keep(self, shard: Shard, values: Floats) -> None:
+        self._values[shard] = values
+        packed = io.BytesIO()
+        np.save(packed, values.astype(np.float32))
+        with locked(self._folder.parent):  # another build may be clearing up
+            write_atomically(self._path(shard), packed.getvalue())
+
+    def finish(self, force: bool) -> Oracle:
+        """Of two builds at once the first to finish stands, so that all records name one oracle."""
+        with locked(self._folder.parent):
+            if force or not self._folder.exists():
+                save_oracle(self._assembled(), self._folder)
+            shutil.rmtree(self._partial, ignore_errors=True)
+            log.info("Wrote %s", self._folder)
+            return load_oracle(self._folder)
+
+    def _path(self, shard: Shard) -> Path:
+        return self._checkpoints / shard.split / f"{shard.start}.npy"
+
+    def _assembled(self) -> Oracle:
+        plan, n_sites = self.plan, len(self.plan.manifest["sites"])
+        first, second = map(self._whole, _MEASURED)
+        explain = Patches(first[0], first[1], first[2:])
+        heldout, joint = (
+            Patches(second[0], second[1], patched) for patched in np.split(second[2:], [n_sites])
+        )
+        alone, together = (patches.under(plan.experiment).effects() for patches in (heldout, joint))
+        is_signed = plan.experiment.metric == "logit-difference"
+        results: Results = {
+            "clean": explain.clean.mean(),
+            "corrupt": explain.corrupt.mean(),
+            "accuracy": float(np.mean(np.concatenate([explain.clean, heldout.clean]) > 0))
+            if is_signed
+            else None,
+            "additivity": float(additivity(alone, plan.bank, together)) if len(plan.bank) else None,
+            "commit": provenance.commit(),
+        }
+        return Oracle(
+            cast(Manifest, {**plan.manifest, **results}), plan.splits, explain, heldout, plan.bank, joint
+        )
+
+    def _whole(self, split: str) -> Floats:
+        shards = [shard for shard in self.plan.shards if shard.split == split]
+        order = np.argsort([index for shard in shards for index in shard.members])
+        return np.hstack([self._values[shard] for shard in shards], dtype=np.float64)[:, order]
+
+
+def build_oracle(model: Model, task: Task, track: Track, folder: Path, force: bool) -> Oracle:
+    require_writable(folder.parent)
+    plan = plan_oracle(model, task, track)
+    build, runner = Build(plan, folder), {split: plan.runner(model, split) for split in _MEASURED}
+    with progress_bar(f"Oracle for {task.name}", sum(map(plan.passes, build.left))) as bar:
+        for shard in build.left:
+            build.keep(shard, plan.measure(runner[shard.split], shard, bar.update))
+    return build.finish(force)
+
+
+def plan_oracle(model: Model, task: Task, track: Track) -> Plan:
+    if task.experiment.by:
+        raise TruepatchError(
+            "An oracle is of one place, or of all at once. Use --at, or `truepatch patch --by`."
+        )
+    if task.experiment.options and not track.oracle_takes_options:
+        raise TruepatchError(f"A {track.name} oracle takes none of patch's options. Use `truepatch patch`.")
+    splits = track_splits(model, task, track)
+    explain, heldout = (
+        ExperimentRunner(model, getattr(splits, split), track, task.experiment) for split in _MEASURED
+    )
+    for runner in (explain, heldout):
+        _require_gap(runner)
+    n_sites = len(explain.sites)
+    bank = draw_bank(n_sites, SEED) if track.adds_up else np.zeros((0, n_sites), dtype=bool)
+    return Plan(_describe(model, task, track, explain.names, splits), splits, bank, task.experiment)
+
+
+def draw_splits(model: Model, task: Task) -> Splits:
+    def metrics(pairs: Sequence[TokenizedPair]) -> tuple[list[float], list[float]]:
+        unpatched = Patcher(model, pairs).unpatched()
+        return unpatched.clean.tolist(), unpatched.corrupt.tolist()
+
+    log.info("Drawing the pairs of %s", task.name)
+    return task.draw(model.tokenizer, metrics)
+
+
+def track_splits(model: Model, task: Task, track: Track) -> Splits:
+    splits, count = draw_splits(model, task), track.oracle_pairs
+    if count is None:
+        return splits
+    return replace(splits, explain=subsample(splits.explain, count), heldout=subsample(splits.heldout, count))
+
+
+def _require_gap(runner: ExperimentRunner) -> None:
+    gap, gaps = runner.require_gap(), runner.unpatched.clean - runner.unpatched.corrupt
+    if abs(gap) < (margin := 2 * gaps.std(ddof=1) / len(gaps) ** 0.5):
+        log.warning("The gap of a split is %.3f ± %.3f, so its effects are mostly noise.", gap, margin)
+
+
+def _describe(model: Model, task: Task, track: Track, sites: list[str], splits: Splits) -> PlannedManifest:
+    conventions: dict[str, Any] = CONVENTIONS
+    if task.experiment.options:
+        kept = {key: CONVENTIONS[key] for key in ("bos", "alignment", "dtype")}
+        conventions = kept | {"experiment": asdict(task.experiment)}
+    manifest: PlannedManifest = {
+        "benchmark_version": BENCHMARK_VERSION,
+        "model": model.identity,
+        "task": {
+            "name": task.name,
+            "kind": task.kind,
+            "sha256": splits.sha256,
+            "pairs": {name: len(getattr(splits, name)) for name in SPLITS},
+            "filter": splits.filter,
+            "dropped": splits.dropped,
+        },
+        "track": track.name,
+        "seed": SEED,
+        "conventions": conventions,
+        "sites": sites,
+        "engine": {"path": model.path, "device": model.device.type},
+        "versions": provenance.versions(),
+    }
+    if track.has_graph:
+        manifest["graph"] = cast(GraphInfo, asdict(model.graph))
+    return manifest

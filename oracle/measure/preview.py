@@ -1,0 +1,85 @@
+"""What a model makes of a task's pairs, and what its oracle would cost, before any long run."""
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import Json
+from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.measure.build import Plan, plan_oracle
+from truepatch.records.tracks import Track
+from truepatch.tasks.pair import TokenizedPair
+from truepatch.tasks.task import Task
+
+_TIMED_SETS = 8
+
+
+def preview(model: Model, task: Task, track: Track, pairs: Sequence[TokenizedPair]) -> Json:
+    unpatched = Patcher(model, pairs).unpatched().as_patches()
+    clean, corrupt = unpatched.clean, unpatched.corrupt
+    return {
+        "pairs": [
+            _described(model, *row) for row in zip(pairs, clean.tolist(), corrupt.tolist(), strict=True)
+        ],
+        "accuracy": float(np.mean(clean > 0)),
+        "clean": float(clean.mean()),
+        "corrupt": float(corrupt.mean()),
+        "gap": float(np.mean(clean - corrupt)),
+        "oracle": _oracle(model, task, track),
+    }
+
+
+def _described(model: Model, pair: TokenizedPair, clean: float, corrupt: float) -> dict[str, Any]:
+    decode = model.bridge.tokenizer.decode
+    return {
+        "origin": pair.origin,
+        "clean_tokens": list(pair.clean_tokens),
+        "corrupt_tokens": list(pair.corrupt_tokens),
+        "alignment": list(map(list, pair.alignment)),
+        "answer_tokens": [decode([token]) for token in pair.answer_ids],
+        "distractor_tokens": [decode([token]) for token in pair.distractor_ids],
+        "clean": clean,
+        "corrupt": corrupt,
+    }
+
+
+def _oracle(model: Model, task: Task, track: Track) -> dict[str, Any]:
+    """Its size and about how long it will take; or the `problem` that would stop it."""
+    notices = logging.getLogger("truepatch.tasks.tokenizer")
+    notices.disabled = True  # they have just been given
+    try:
+        plan = plan_oracle(model, task, track)
+    except TruepatchError as error:
+        return {"problem": str(error), "pairs": None, "sites": None, "seconds": None}
+    finally:
+        notices.disabled = False
+    size = {"pairs": plan.manifest["task"]["pairs"], "sites": len(plan.manifest["sites"])}
+    return {"problem": None, **size, "seconds": round(_seconds(model, plan), 1)}
+
+
+def _seconds(model: Model, plan: Plan) -> float:
+    """A sample of the work on a middling shard, timed and scaled by the tokens to be computed."""
+    shards = [shard for shard in plan.shards if shard.split == "heldout"]
+    shard, runner = shards[(len(shards) - 1) // 2], plan.runner(model, "heldout")
+    n_sites = len(runner.sites)
+    count = min(n_sites, plan.track.timed_sites)
+    sample, sets = np.linspace(0, n_sites - 1, count).round().astype(int).tolist(), plan.bank[:_TIMED_SETS]
+
+    def timed(indices: Sequence[int], joint: Any) -> float:
+        started = time.perf_counter()
+        runner.measure(shard.members, indices, joint, plan.experiment.at, lambda _: None)
+        return time.perf_counter() - started
+
+    def tokens(pairs: Sequence[TokenizedPair]) -> int:
+        return sum(len(pair.corrupt_ids) - (0 if model.weights is None else pair.shared) for pair in pairs)
+
+    fixed = timed([], sets[:0])
+    alone = fixed + max(0, timed(sample, sets[:0]) - fixed) * n_sites / count
+    bank = max(0, timed([], sets) - fixed) * len(plan.bank) / max(1, len(sets))
+    explain, heldout = tokens(plan.splits.explain), tokens(plan.splits.heldout)
+    return (alone * (explain + heldout) + bank * heldout) / tokens([runner.pairs[i] for i in shard.members])

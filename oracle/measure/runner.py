@@ -1,0 +1,157 @@
+"""Some pairs under an experiment's options: which run is patched, with what, where, and what is read."""
+
+import random
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+from truepatch.base.errors import TruepatchError, name_some, quote
+from truepatch.oracle.core.effects import MIN_GAP, Flags, Patches, checked_gap
+from truepatch.oracle.core.sites import residual_sites
+from truepatch.oracle.engine.lesions import LesionPatcher, ablation_of
+from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.engine.shared.interventions import Ablation
+from truepatch.oracle.engine.tracks import measure_alone, patcher_for, track_sites
+from truepatch.records.tracks import Track
+from truepatch.tasks.alignment import align, regions_of
+from truepatch.tasks.experiment import Experiment
+from truepatch.tasks.pair import Region, TokenizedPair
+
+_POSITION = re.compile(r"[-+]?[0-9]{1,9}")
+_DONOR_DRAWS = 1000
+
+
+class ExperimentRunner:
+    """A *place* is a region's name or a position of the base prompt, or None for everywhere."""
+
+    def __init__(
+        self,
+        model: Model,
+        pairs: Sequence[TokenizedPair],
+        track: Track,
+        experiment: Experiment,
+        like: TokenizedPair | None = None,
+    ) -> None:
+        """Residual sites are in the order in which `like`, or else the first pair, has its regions."""
+        self.pairs, self._model, self._track, self._experiment = pairs, model, track, experiment
+        self._is_lesion = experiment.ablation in ("zero", "mean")
+        if self._is_lesion and not track.takes_lesions:
+            raise TruepatchError(f"{experiment.ablation} ablation is of heads and MLPs. Use --track nodes.")
+        self._patched = _with_donors(pairs, experiment.seed) if experiment.ablation == "resample" else pairs
+        self.places = self._places()
+        self._by_layer = track.has_regions and self.places != [None]
+        if self._by_layer:  # the place takes the regions' part
+            self.sites = residual_sites(model.bridge.cfg.n_layers, ["place"])
+        else:
+            self.sites = track_sites(model, track, [like or pairs[0]])
+        self.names = [f"r{site.layer}" if self._by_layer else site.name for site in self.sites]
+
+    @cached_property
+    def unpatched(self) -> Patches:
+        return Patcher(self._model, self.pairs, metric=self._experiment.metric).unpatched().as_patches()
+
+    def require_gap(self) -> float:
+        clean, corrupt = self.unpatched.clean, self.unpatched.corrupt
+        if self._experiment.normalise == "dataset":
+            return checked_gap(float(clean.mean()), float(corrupt.mean()))
+        for pair, gap in zip(self.pairs, clean - corrupt, strict=True):
+            if not abs(gap) >= MIN_GAP:
+                raise TruepatchError(
+                    f"{pair.origin or quote(pair.clean)}: its gap is {gap:.4f}, too small to divide by. "
+                    "Remove the pair, or use --normalise dataset."
+                )
+        return float((clean - corrupt).mean())
+
+    def measure(
+        self,
+        members: Sequence[int],
+        indices: Sequence[int],
+        sets: Flags,
+        place: str | None,
+        advance: Callable[[int], object],
+    ) -> Patches:
+        """Raw metrics of the pairs `members`: the sites `indices` alone, and then each of `sets` together."""
+        pairs, options = [self._patched[index] for index in members], self._experiment
+        if self._is_lesion:
+            ablation = replace(self._ablation, where=partial(self._positions, place))
+            lesions = LesionPatcher(self._model, pairs, ablation, options.metric)
+            return measure_alone(lesions, indices, sets, advance).as_patches()
+        if place is not None:
+            pairs = [self._limited(pair, place) for pair in pairs]
+        patcher = patcher_for(
+            self._model, self._track, pairs, self.sites, options.base, metric=options.metric
+        )
+        measured = measure_alone(patcher, indices, sets, advance).as_patches()
+        if options.ablation == "resample":  # its other run was the donor's
+            return replace(measured, corrupt=self.unpatched.corrupt[list(members)])
+        return measured
+
+    @cached_property
+    def _ablation(self) -> Ablation:
+        return ablation_of(self._model, self.pairs, "zero" if self._experiment.ablation == "zero" else "mean")
+
+    def _places(self) -> list[str | None]:
+        """Prompts of unequal length have their positions counted from the end."""
+        at, by = self._experiment.at, self._experiment.by
+        lengths = {len(pair.ids(self._experiment.base)) for pair in self.pairs}
+        regions: list[str] = [region.name for region in regions_of(self.pairs[0])]
+        if by == "region":
+            return [*regions]
+        if by == "position":
+            longest = max(lengths)
+            return [
+                str(position) for position in (range(longest) if len(lengths) == 1 else range(-longest, 0))
+            ]
+        if at is not None and not any(self._positions(at, pair) for pair in self._patched):
+            raise TruepatchError(
+                f"No prompt has a token at {quote(at)}. Give a position from 0 to {max(lengths) - 1}, one "
+                f"counted from the end such as -1, or a region: {name_some(regions)}."
+            )
+        return [at]
+
+    def _positions(self, place: str | None, pair: TokenizedPair) -> range:
+        base = self._experiment.base
+        every = range(len(pair.ids(base)))
+        if place is None:
+            return every
+        if _POSITION.fullmatch(place):
+            return every[int(place) :][:1] if int(place) >= -len(every) else range(0)
+        return next(
+            (range(*getattr(region, base)) for region in regions_of(pair) if region.name == place), range(0)
+        )
+
+    def _limited(self, pair: TokenizedPair, place: str) -> TokenizedPair:
+        """Only tokens with a partner are patched, so those elsewhere lose theirs."""
+        positions, side, shared = (
+            self._positions(place, pair),
+            self._experiment.base == "corrupt",
+            pair.shared,
+        )
+        kept = [match for match in pair.alignment[shared:] if match[side] in positions]
+        if not self._by_layer:
+            return replace(pair, alignment=(*pair.alignment[:shared], *kept))
+        spans = [(position, position + 1) for position in kept[-1]] if kept else [(0, 0), (0, 0)]
+        return replace(pair, token_regions=(Region("place", *spans),))
+
+
+def _with_donors(pairs: Sequence[TokenizedPair], seed: int) -> list[TokenizedPair]:
+    """Each pair with another's corrupt prompt, drawn from those that are neither of its own."""
+    rng, found = random.Random(seed), []
+    for pair in pairs:
+        draws = (rng.choice(pairs) for _ in range(_DONOR_DRAWS))
+        donor = next(
+            (drawn for drawn in draws if drawn.corrupt_ids not in (pair.clean_ids, pair.corrupt_ids)), None
+        )
+        if donor is None:
+            raise TruepatchError(
+                "A resample ablation draws from other pairs' corrupt prompts. Add some pairs."
+            )
+        regions = tuple(
+            Region(region.name, region.clean, other.corrupt)
+            for region, other in zip(pair.token_regions, donor.token_regions, strict=False)
+        )
+        alignment = align(pair.clean_ids, donor.corrupt_ids, regions)
+        found.append(replace(pair, corrupt_ids=donor.corrupt_ids, token_regions=regions, alignment=alignment))
+    return found

@@ -1,0 +1,1 @@
+"""From a claim and an oracle to scores, with numpy alone."""

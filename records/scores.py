@@ -1,0 +1,78 @@
+"""The table of scores, and how a score's interval comes from its bootstrap replicates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import inf
+from statistics import fmean
+from typing import Any, Literal, cast
+
+import numpy as np
+
+from truepatch.records.types import Estimate
+
+RESAMPLES = 200
+UNBOUNDED = (-inf, inf)
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str
+    """Its key in records and rows."""
+    label: str | None
+    """Its heading in tables, or None if they leave it out."""
+    bounds: tuple[float, float] = UNBOUNDED
+
+    def of(self, holder: Mapping[str, object]) -> Estimate | None:
+        """Its estimate in a row, or in the part of a record that has it."""
+        return cast(Estimate | None, holder[self.name])
+
+    def estimate(self, value: float, replicates: Any) -> Estimate:
+        return estimate(value, replicates, self.bounds)
+
+    def mean(self, estimates: Sequence[Estimate | None], replicates: Sequence[Any]) -> Estimate | None:
+        """None if any is. Every seed has the same resamples, so the mean's replicates are their means."""
+        values = [found["value"] for found in estimates if found]
+        if not estimates or len(values) < len(estimates):
+            return None
+        return self.estimate(fmean(values), np.mean(replicates, axis=0))
+
+
+SITE_SCORES = (
+    FAITHFULNESS := Score("faithfulness", "F", (-1.0, 1.0)),
+    FAITHFULNESS_HEADS := Score("faithfulness_heads", "F heads", (-1.0, 1.0)),
+    SUFFICIENCY := Score("sufficiency", "S", (-1.0, 1.0)),
+    MINIMALITY := Score("minimality", "M", (0.0, 1.0)),
+)
+SWAP_SCORES = (
+    LOG_ODDS := Score("log_odds", "log odds"),
+    SELECTIVITY := Score("selectivity", "selectivity"),
+    ACCURACY := Score("accuracy", "IIA", (0.0, 1.0)),
+)
+VERIFIED_SCORES = (
+    Score("sufficiency", "alone"),
+    Score("comprehensiveness", "comp."),
+    Score("f1", "F1", (0.0, 1.0)),
+    Score("insertion_auc", None),
+    Score("deletion_auc", None),
+    Score("cpr", "CPR"),
+    Score("cmd", "CMD", (0.0, inf)),
+)
+
+RECORD_PARTS: dict[Literal["scores", "swaps"], Sequence[Score]] = {
+    "scores": SITE_SCORES,
+    "swaps": SWAP_SCORES,
+}
+"""Where a record keeps each score."""
+
+
+def estimate(value: float, replicates: Any, bounds: tuple[float, float] = UNBOUNDED) -> Estimate:
+    """value ± 1.96 standard errors, clipped to the score's range.
+
+    Percentiles would put an exact method's 1.0 outside its own interval.
+    """
+    reach, (low, high) = margin(replicates), bounds
+    return {"value": value, "ci": [max(min(low, value), value - reach), min(high, value + reach)]}
+
+
+def margin(replicates: Any) -> float:
+    return 1.96 * float(np.std(replicates, ddof=1))

@@ -1,0 +1,157 @@
+"""Which oracles and records are committed, and making them. A method names the suites that it is in.
+
+Run as a module, by `make data`, it brings a checkout's committed data up to date.
+"""
+
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from truepatch.api.coordinate_swaps import run_coordinate_benchmark
+from truepatch.api.record_file import open_record
+from truepatch.api.verify import VERIFIED_PAIRS, verify_record
+from truepatch.base.errors import TruepatchError, quote
+from truepatch.base.storage import Json
+from truepatch.base.user_files import PathOrName, read_json
+from truepatch.methods.harness.definition import Method
+from truepatch.methods.harness.discovery import MethodFile, built_in_methods
+from truepatch.oracle import store as oracle_store
+from truepatch.pipeline import run_method, score_oracle
+from truepatch.records import store as record_store
+from truepatch.records.documents import TRIALS, VERIFICATIONS, json_files
+from truepatch.records.tracks import EDGES, NODES, RESIDUAL, Track
+from truepatch.records.types import Parameter
+from truepatch.tasks.catalog import Catalog
+from truepatch.tasks.task import Task
+from truepatch.workspace import Workspace
+
+_FAMILIES = ("agr_sv_num_pp", "npi_any_subj-relc", "garden_npz_v-trans", "gss_subord", "filler_gap_subj")
+"""One task of each of CausalGym's families. All 29 would not fit in the wheel with edges or directions."""
+
+
+@dataclass(frozen=True)
+class CommittedSuite:
+    track: Track
+    tasks: Mapping[str, Sequence[str]]
+    """By model. A group stands for its tasks."""
+    seeds: Sequence[int] = (0,)
+    from_oracle: bool = False
+    """The method would repeat the oracle's own computation, so its claim is taken from there."""
+
+
+SUITES = {
+    "nodes": CommittedSuite(NODES, {"gpt2": ["ioi", "capital"], "pythia-70m": _FAMILIES}),
+    # For methods of under ten passes a pair.
+    "nodes-everywhere": CommittedSuite(
+        NODES,
+        {
+            "gpt2": ["core", "agr_sv_num_pp"],
+            "distilgpt2": ["agr_sv_num_pp"],
+            "pythia-70m": ["causalgym"],
+            "pythia-160m": ["agr_sv_num_pp"],
+        },
+    ),
+    "nodes-ioi": CommittedSuite(NODES, {"gpt2": ["ioi", "ioi-abc"]}),
+    "nodes-seeds": CommittedSuite(NODES, {"pythia-70m": ["agr_sv_num_pp"]}, seeds=(1, 2)),
+    "edges": CommittedSuite(EDGES, {"gpt2": ["ioi"], "pythia-70m": _FAMILIES}),
+    "edges-gpt2": CommittedSuite(EDGES, {"gpt2": ["ioi"]}),
+    "edges-gpt2-oracle": CommittedSuite(EDGES, {"gpt2": ["ioi"]}, from_oracle=True),
+    "edges-pythia": CommittedSuite(EDGES, {"pythia-70m": _FAMILIES}),
+    "residual-gpt2": CommittedSuite(RESIDUAL, {"gpt2": ["ioi", "capital", "agr_sv_num_pp"]}),
+    "residual-capital": CommittedSuite(RESIDUAL, {"gpt2": ["capital"]}),
+    "causalgym": CommittedSuite(RESIDUAL, {"pythia-70m": ["causalgym"]}),
+    "causalgym-families": CommittedSuite(RESIDUAL, {"pythia-70m": _FAMILIES}),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    task: Task
+    suite: CommittedSuite
+    file: MethodFile
+    parameters: Mapping[str, Parameter]
+    seed: int
+
+    def run(self, workspace: Workspace) -> Json:
+        run = (workspace, self.file, self.task, self.suite.track)
+        if self.suite.from_oracle:
+            return score_oracle(*run)
+        keep = self.model == "gpt2" or self.task.name in _FAMILIES
+        return run_method(*run, self.parameters, self.seed, False, keep_directions=keep)
+
+
+def jobs() -> list[Job]:
+    """One for each record. Those of one oracle are adjacent."""
+    catalog, found = Catalog(), {}
+    for file in built_in_methods():
+        for suite, parameters in _runs(file.method):
+            tasks = [
+                (model, task)
+                for model in suite.tasks
+                for name in suite.tasks[model]
+                for task in catalog.find(name)
+            ]
+            for (model, task), seed in product(tasks, suite.seeds):
+                key = (model, task.name, suite.track.name, file.method.name, str(parameters), seed)
+                found[key] = Job(model, task, suite, file, parameters, seed)
+    return [found[key] for key in sorted(found)]
+
+
+def _runs(method: Method) -> Iterator[tuple[CommittedSuite, dict[str, Parameter]]]:
+    for membership in method.suites:
+        name, sweep = (membership, {}) if isinstance(membership, str) else membership
+        if name not in SUITES or SUITES[name].track.name not in method.tracks:
+            fitting = ", ".join(key for key, suite in SUITES.items() if suite.track.name in method.tracks)
+            raise TruepatchError(f"{method.name} cannot be in {quote(name)}. Choose a suite from: {fitting}.")
+        for values in product(*sweep.values()):
+            yield SUITES[name], method.parameters(dict(zip(sweep, values, strict=True)))
+
+
+def regenerate(device: str, out: PathOrName, with_trials: bool = True) -> list[Json]:
+    workspace = cache(lambda model: Workspace(model, None, out, device, committed=False))
+    if with_trials:
+        run_coordinate_benchmark(workspace("gpt2"), "", 0, False)
+    records = [job.run(workspace(job.model)) for job in jobs()]
+    for record in filter(is_verified, records):
+        verify_record(open_record(record, out), workspace("gpt2"), VERIFIED_PAIRS, False)
+    return records
+
+
+def is_verified(record: Mapping[str, Any]) -> bool:
+    return bool(record["model"]["name"] == "gpt2" and record["status"] == "ok")
+
+
+_WORK = Path("results/suite")
+"""Outside what git tracks, since a record made in a changed checkout names its commit as dirty."""
+
+
+def update(work: Path) -> None:
+    committed = {"oracles": oracle_store.COMMITTED, "records": record_store.COMMITTED}
+    for name, folder in committed.items():
+        shutil.copytree(folder, work / name, dirs_exist_ok=True)
+    # The trials are named by their lens, so just looking for them would fit it, which is slow.
+    records = regenerate("cpu", work, with_trials=not any(TRIALS.among(json_files(work / "records"))))
+    for name, folder in committed.items():
+        shutil.copytree(work / name, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
+    drop_all_but(records, record_store.COMMITTED)
+    shutil.rmtree(work)
+
+
+def drop_all_but(records: Iterable[Json], folder: Path) -> None:
+    """Their verifications stay, and so do the coordinate swaps' trials."""
+    kept = {record["fingerprint"] for record in records}
+    for path in json_files(folder):
+        document = read_json(path)
+        record = document["record"] if VERIFICATIONS.matches(document) else document
+        if record["fingerprint"] not in kept and not TRIALS.matches(document):
+            path.unlink()
+            path.with_suffix(".npz").unlink(missing_ok=True)
+
+
+if __name__ == "__main__":
+    update(_WORK)

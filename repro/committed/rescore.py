@@ -1,0 +1,105 @@
+"""Scoring the committed records again, from their raw claims and with no model."""
+
+import math
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from truepatch.api.inventory import validate
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import Json
+from truepatch.base.user_files import read_json
+from truepatch.oracle import store as oracle_store
+from truepatch.oracle.claims.directions import Swaps
+from truepatch.oracle.claims.recorded import read_recorded
+from truepatch.oracle.scoring.agreement import CHECKS, PREFIX, run_checks
+from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims
+from truepatch.oracle.scoring.swap_scores import score_swaps
+from truepatch.records import store as record_store
+from truepatch.records.documents import TRIALS, json_files, other_format
+from truepatch.records.rates import success_rates
+from truepatch.records.store import read_arrays
+from truepatch.records.types import Resampled
+from truepatch.records.upgrade import PREDATES
+from truepatch.repro.committed import hashes
+
+_TOLERANCE = 2e-4
+"""Replicates have four decimals."""
+
+
+def check_committed(seed: int | None, device: str) -> list[dict[str, Any]]:
+    """A report for each file. Given a seed, the oracles that are whole are also sampled on their models."""
+    oracles, problems = validate(oracle_store.COMMITTED), list(hashes.differences())
+    table = {"path": str(hashes.TABLE), "valid": not problems, "error": "\nerror: ".join(problems) or None}
+    reports = [table, *oracles, *_rescored()]
+    if seed is None:
+        return reports
+    from truepatch.repro.committed.recompute import recompute
+
+    return reports + recompute(
+        [Path(report["path"]).parent for report in oracles if report["valid"]], seed, device
+    )
+
+
+def _rescored() -> list[dict[str, Any]]:
+    reports = []
+    load_once = cache(oracle_store.load_oracle)
+    for path in json_files(record_store.COMMITTED):
+        folder = oracle_store.COMMITTED / path.parent.relative_to(record_store.COMMITTED)
+        try:
+            document = read_json(path)
+            if TRIALS.matches(document):
+                recount(path)
+            elif file_format := other_format(document):
+                file_format.checked(document, path)
+            else:
+                rescore(path, load_once(folder))
+            reports.append({"path": str(path), "valid": True, "error": None})
+        except TruepatchError as error:
+            reports.append({"path": str(path), "valid": False, "error": str(error)})
+    return reports
+
+
+def rescore(path: Path, oracle: oracle_store.Oracle) -> None:
+    record = record_store.read_record(path)
+    if record["oracle"]["sha256"] != oracle.sha256:
+        raise TruepatchError(f"{path}: was scored against another oracle. Run `truepatch repro suite`.")
+    values, diagnostics = read_recorded(record), record["diagnostics"]
+    swaps = Swaps.stored(record["swaps"], read_arrays(record)) if record["swaps"] else None
+    checks = [name for name in CHECKS if PREFIX + name in diagnostics]
+    again = [
+        _as_of(record["scores"], score_claims(values.claims, oracle, swaps) if values.claims else None),
+        _as_of(record["swaps"], score_swaps(swaps, oracle) if swaps else None),
+        diagnostics | run_checks(checks, values.named[0], oracle.explain.effects())
+        if checks
+        else diagnostics,
+        record["oracle"]["noise_ceiling"] and noise_ceiling(oracle),
+    ]
+    stored = [record["scores"], record["swaps"], diagnostics, record["oracle"]["noise_ceiling"]]
+    if not _close(again, stored):
+        raise TruepatchError(f"{path}: its claim now gets other scores. Run `truepatch repro suite`.")
+
+
+def recount(path: Path) -> None:
+    trials = TRIALS.read(path)
+    if not _close(success_rates(trials["trials"]), trials["rates"]):
+        raise TruepatchError(f"{path}: its trials now give other rates. Run `truepatch repro suite`.")
+
+
+def _as_of(stored: Resampled | None, fresh: Resampled | None) -> Json | None:
+    """`fresh`, without the scores that did not exist when `stored` was made."""
+    if stored is None or fresh is None:
+        return None if fresh is None else dict(fresh)
+    later = {name: why for name, why in stored["reasons"].items() if why == PREDATES}
+    replicates = {name: values for name, values in fresh["replicates"].items() if name not in later}
+    return {**fresh, **dict.fromkeys(later), "reasons": fresh["reasons"] | later, "replicates": replicates}
+
+
+def _close(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_close(first[key], second[key]) for key in first)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_close, first, second))
+    if isinstance(first, float) and isinstance(second, float):
+        return math.isclose(first, second, abs_tol=_TOLERANCE)
+    return bool(first == second)

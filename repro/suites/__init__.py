@@ -1,0 +1,1 @@
+"""A user's suite, in this process or on Dask."""

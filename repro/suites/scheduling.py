@@ -1,0 +1,117 @@
+"""Running a user's suite. This process finds what is missing and writes the results; workers compute them."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from truepatch.base.errors import TruepatchError
+from truepatch.base.progress import progress_bar
+from truepatch.base.storage import Json, require_writable
+from truepatch.base.user_files import PathOrName, user_path
+from truepatch.methods.harness.outcome import Outcome
+from truepatch.oracle.measure.build import Build
+from truepatch.oracle.store import Oracle
+from truepatch.pipeline import MethodRun, named_files
+from truepatch.records.tracks import Track
+from truepatch.repro.suites import worker
+from truepatch.repro.suites.bundle import FileBundle
+from truepatch.repro.suites.cluster import Dispatch, dispatcher
+from truepatch.repro.suites.suite_file import Suite, SuiteMethod, read_suite
+from truepatch.tasks.task import Task
+from truepatch.workspace import Workspace
+
+
+def run_suite(
+    path: Path, workers: int | None, scheduler: str | None, device: str, out: PathOrName
+) -> list[Json]:
+    """One model after another, so that no worker loads one twice. A failure stops only what depends on it."""
+    suite, records, problems = read_suite(path), list[Json](), list[str]()
+    require_writable(user_path(out))
+    with dispatcher(workers, scheduler) as run:
+        for ref in suite.models:
+            workspace = Workspace(ref.source, None if ref.is_local else ref.revision, out)
+            part = _OneModel(suite, workspace, worker.ModelRequest(ref, device), run)
+            records += part.records()
+            problems += part.problems
+    if problems:
+        raise TruepatchError("\n".join([*dict.fromkeys(problems), "The rest of the suite is done."]))
+    return records
+
+
+class _OneModel:
+    def __init__(
+        self, suite: Suite, workspace: Workspace, request: worker.ModelRequest, run: Dispatch
+    ) -> None:
+        self._suite, self._workspace, self._request, self._run = suite, workspace, request, run
+        self.problems: list[str] = []
+
+    def records(self) -> list[Json]:
+        tracks = dict.fromkeys(entry.track for entry in self._suite.methods)
+        wanted = [(task, track) for task in self._suite.tasks for track in tracks]
+        self._build([oracle for oracle in wanted if not self._workspace.find_oracle(*oracle)])
+        runs = [
+            run
+            for task, track in wanted
+            if (oracle := self._workspace.find_oracle(task, track))
+            for run in self._runs(task, oracle)
+        ]
+        records = {index: record for index, (run, _) in enumerate(runs) if (record := run.reused())}
+        # A user's method costs its worker the model, so those go last.
+        left = sorted(
+            set(range(len(runs))) - records.keys(), key=lambda index: (bool(runs[index][1].source), index)
+        )
+        calls = [
+            (worker.run, call, run.oracle.splits, run.oracle.manifest["model"]["revision"])
+            for run, call in map(runs.__getitem__, left)
+        ]
+        with progress_bar(f"Methods on {self._request.ref.name}", len(calls), unit="runs") as bar:
+            for number, result in self._run(self._request, calls):
+                outcome = result if isinstance(result, Outcome) else Outcome("error", str(result).rstrip("."))
+                records[left[number]] = runs[left[number]][0].written(outcome)
+                bar.update()
+        return [records[index] for index in sorted(records)]
+
+    def _build(self, wanted: Sequence[tuple[Task, Track]]) -> None:
+        builds = []
+        for index, plan in self._run(self._request, [(worker.plan, *oracle) for oracle in wanted]):
+            if isinstance(plan, TruepatchError):
+                self._failed(wanted[index][0].name, plan)
+            else:
+                builds.append(Build(plan, self._workspace.folder("oracles", *wanted[index])))
+        shards = [(build, shard) for build in builds for shard in build.left]
+        calls = [(worker.measure, *build.plan.just(shard)) for build, shard in shards]
+        passes = [build.plan.passes(shard) for build, shard in shards]
+        with progress_bar(f"Oracles of {self._request.ref.name}", sum(passes)) as bar:
+            for index, values in self._run(self._request, calls):
+                build, shard = shards[index]
+                if isinstance(values, TruepatchError):
+                    self._failed(build.plan.manifest["task"]["name"], values)
+                else:
+                    build.keep(shard, values)
+                bar.update(passes[index])
+        for build in builds:
+            if not build.left:
+                build.finish(force=False)
+
+    def _runs(self, task: Task, oracle: Oracle) -> Iterator[tuple[MethodRun, worker.MethodCall]]:
+        for entry in self._suite.methods:
+            for seed in self._suite.seeds if entry.track == oracle.track else ():
+                yield (
+                    MethodRun(self._workspace, entry.file, task, oracle, entry.parameters, seed),
+                    _call(entry, seed),
+                )
+
+    def _failed(self, task: str, error: TruepatchError) -> None:
+        self.problems.append(f"{self._request.ref.name} on {task}: {error}")
+
+
+def _call(entry: SuiteMethod, seed: int) -> worker.MethodCall:
+    file, paths = entry.file, {key: path.resolve() for key, path in named_files(entry.parameters).items()}
+    return worker.MethodCall(
+        file.method.name if file.is_built_in else file.path.name,
+        None if file.is_built_in else FileBundle.of(file.path.parent, file.paths),
+        file.source_sha256,
+        entry.parameters,
+        {key: FileBundle.of(path.parent, [path]) for key, path in paths.items()},
+        seed,
+        entry.track,
+    )

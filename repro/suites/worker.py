@@ -1,0 +1,149 @@
+"""The calls that need a model. A process keeps the last one that it loaded, and touches no results."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any
+
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import json_hash
+from truepatch.base.version import __version__
+from truepatch.methods.harness.discovery import find_method
+from truepatch.methods.harness.execution import execute_and_swap
+from truepatch.methods.harness.outcome import Outcome
+from truepatch.oracle.core.effects import Floats
+from truepatch.oracle.core.models import ModelRef, resolve_model
+from truepatch.oracle.engine.model import Model, load_model
+from truepatch.oracle.measure.build import Plan, Shard, plan_oracle
+from truepatch.oracle.measure.runner import ExperimentRunner
+from truepatch.records.tracks import Track
+from truepatch.records.types import Parameter
+from truepatch.repro.suites.bundle import FileBundle
+from truepatch.tasks.splits import Splits
+from truepatch.tasks.task import Task
+
+# Seeds, hooks and the FLOP counter belong to the whole process, so its threads take turns.
+_TURN = threading.Lock()
+_loaded: dict[tuple[ModelRef, str], Model] = {}
+_runner: dict[str, ExperimentRunner] = {}
+
+
+class ModelMissing(Exception):
+    """The model is a folder that this machine does not have. The call can be made again with its files."""
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    """What every call is made on."""
+
+    ref: ModelRef
+    device: str
+    version: str = __version__
+    files: FileBundle | None = None
+
+
+@dataclass(frozen=True)
+class MethodCall:
+    method: str
+    """A built-in method's name, or the name of a file in `source`."""
+    source: FileBundle | None
+    source_sha256: str
+    parameters: Mapping[str, Parameter]
+    inputs: Mapping[str, FileBundle]
+    """The file that each of some parameters names."""
+    seed: int
+    track: Track
+
+
+def call(function: Callable[..., Any], request: ModelRequest, *arguments: Any) -> tuple[Any, list[str]]:
+    """function(model, *arguments), and the warnings that it logged.
+
+    An expected failure is returned, since Dask would log the traceback of one that is raised.
+    """
+    if request.version != __version__:
+        return TruepatchError(f"A worker has truepatch {__version__}. Install {request.version} on all."), []
+    logger, notices = logging.getLogger("truepatch"), BufferingHandler(1000)
+    notices.setLevel(logging.WARNING)
+    with _TURN:
+        logger.addHandler(notices)
+        try:
+            result = function(lambda: _model(request), *arguments)
+        except (TruepatchError, ModelMissing) as error:
+            result = type(error)(*error.args)
+        finally:
+            logger.removeHandler(notices)
+    return result, [record.getMessage() for record in notices.buffer]
+
+
+def plan(model: Callable[[], Model], task: Task, track: Track) -> Plan:
+    return plan_oracle(model(), task, track)
+
+
+def measure(model: Callable[[], Model], plan: Plan, shard: Shard) -> Floats:
+    _require_revision(model(), plan.manifest["model"]["revision"])
+    # A mean ablation's values are worked out once for all of a split's shards.
+    if (key := json_hash([plan.manifest, shard.split])) not in _runner or not plan.experiment.options:
+        _runner.clear()
+        _runner[key] = plan.runner(model(), shard.split)
+    return plan.measure(_runner[key], shard, lambda _: None)
+
+
+def run(model: Callable[[], Model], method_call: MethodCall, splits: Splits, revision: str) -> Outcome:
+    _require_revision(model(), revision)
+    file = find_method(
+        method_call.source.unpacked() / method_call.method if method_call.source else method_call.method
+    )
+    if file.source_sha256 != method_call.source_sha256:
+        raise TruepatchError(
+            f"A worker has another version of {method_call.method}. Install the same truepatch on all."
+        )
+    inputs = {
+        key: str(bundle.unpacked() / next(iter(bundle.files))) for key, bundle in method_call.inputs.items()
+    }
+
+    def trusted_model() -> Model:
+        if method_call.source:  # a user's method may have changed the weights
+            forget()
+        return model()
+
+    try:
+        return execute_and_swap(
+            file,
+            {**method_call.parameters, **inputs},
+            model(),
+            trusted_model,
+            splits,
+            method_call.seed,
+            method_call.track,
+        )
+    finally:
+        if method_call.source:
+            forget()
+
+
+def forget() -> None:
+    _loaded.clear()
+    _runner.clear()
+
+
+def _model(request: ModelRequest) -> Model:
+    if (key := (request.ref, request.device)) not in _loaded:
+        ref = request.ref
+        if request.files:
+            ref = replace(ref, source=str(request.files.unpacked()))
+        elif ref.is_local and (not Path(ref.source).is_dir() or resolve_model(ref.source) != ref):
+            raise ModelMissing
+        forget()
+        _loaded[key] = load_model(ref, request.device)
+    return _loaded[key]
+
+
+def _require_revision(model: Model, revision: str) -> None:
+    if model.commit != revision:
+        raise TruepatchError(
+            f"The oracle is of {model.ref.name} at {revision}, and {model.ref.revision} is here "
+            f"{model.commit}. Give the commit as the revision."
+        )

@@ -1,0 +1,1 @@
+"""The built-in tasks, and their model-written word lists."""

@@ -1,0 +1,92 @@
+"""Filling balanced splits with pairs that the model can do."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from truepatch.base.errors import TruepatchError
+from truepatch.tasks.pair import Pair, TokenizedPair
+from truepatch.tasks.splits import SPLITS, Metrics, Splits
+from truepatch.tasks.tokenizer import Tokenizer
+
+MIN_KEPT_SHARE = 0.6
+"""Guessing passes a filter at most half of the time."""
+
+
+@dataclass(frozen=True)
+class Filter:
+    description: str
+    keeps: Callable[[float, float], bool]
+    """Given the clean and the corrupt metric."""
+
+
+PREFERS_BOTH = Filter(
+    "the model prefers the answer on clean and the distractor on corrupt",
+    lambda clean, corrupt: clean > 0 > corrupt,
+)
+PREFERS_ANSWER = Filter("the model prefers the answer on clean", lambda clean, _: clean > 0)
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """One template or pattern of one split. A dropped pair is replaced from its own stratum."""
+
+    split: str
+    quota: int
+    candidates: Iterable[Pair]
+
+
+def select(
+    task: str, strata: Sequence[Stratum], keep: Filter, tokenizer: Tokenizer, metrics: Metrics
+) -> Splits:
+    """No prompt occurs in two splits. `train` may fall short of its quota; the others may not."""
+    chosen: dict[str, tuple[TokenizedPair, ...]] = {}
+    taken: set[str] = set()
+    dropped = 0
+    for split in SPLITS:
+        members = [stratum for stratum in strata if stratum.split == split]
+        kept, tried = _fill(members, frozenset(taken), keep, tokenizer, metrics)
+        if split != "train":
+            wanted = sum(stratum.quota for stratum in members)
+            if len(kept) < max(wanted, MIN_KEPT_SHARE * tried):
+                raise TruepatchError(
+                    f"This model cannot do {task}. A pair is kept if {keep.description}: that held for "
+                    f"{len(kept)} of {tried} pairs, and a split needs {wanted} and {MIN_KEPT_SHARE:.0%}. "
+                    "Choose a larger model or another task."
+                )
+            dropped += tried - len(kept)
+        chosen[split] = tuple(kept)
+        taken |= {prompt for pair in kept for prompt in (pair.clean, pair.corrupt)}
+    return Splits(chosen["explain"], chosen["heldout"], chosen["train"], keep.description, dropped)
+
+
+def _fill(
+    strata: Sequence[Stratum], taken: frozenset[str], keep: Filter, tokenizer: Tokenizer, metrics: Metrics
+) -> tuple[list[TokenizedPair], int]:
+    """The pairs kept, and how many were tried. Each round is one batch for the model."""
+    sources = [_fresh(stratum.candidates, taken) for stratum in strata]
+    kept: list[list[TokenizedPair]] = [[] for _ in strata]
+    tried, most = 0, sum(stratum.quota for stratum in strata) / MIN_KEPT_SHARE
+    while tried <= most:
+        offered = [
+            (held, tokenizer.tokenize(pair))
+            for stratum, source, held in zip(strata, sources, kept, strict=True)
+            for pair in islice(source, stratum.quota - len(held))
+        ]
+        if not offered:
+            break
+        tried += len(offered)
+        for (held, pair), clean, corrupt in zip(
+            offered, *metrics([pair for _, pair in offered]), strict=True
+        ):
+            if keep.keeps(clean, corrupt):
+                held.append(pair)
+    return [pair for held in kept for pair in held], tried
+
+
+def _fresh(candidates: Iterable[Pair], taken: frozenset[str]) -> Iterator[Pair]:
+    seen = set()
+    for pair in candidates:
+        if pair not in seen and pair.clean not in taken and pair.corrupt not in taken:
+            seen.add(pair)
+            yield pair

@@ -1,0 +1,1 @@
+"""Users' files of pairs, templates and specs."""

@@ -1,0 +1,77 @@
+"""The arguments that verbs share, and reading a verb's docstring, which is also its command's help."""
+
+import inspect
+import re
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import Json
+from truepatch.base.user_files import PathOrName
+from truepatch.records.tracks import TRACKS
+from truepatch.tasks.catalog import Catalog
+from truepatch.tasks.task import Task
+
+SHARED = {
+    "task": "A built-in task, a group such as core, a file of pairs or a spec. In Python, a DataFrame too.",
+    "templates": "CausalGym templates to take the task from: a JSON file, or official.",
+    "model": "A short name, a hub id or a folder.",
+    "revision": "A commit, branch or training checkpoint of the model.",
+    "track": f"The set of sites: {', '.join(TRACKS)}.",
+    "device": "cpu, cuda or mps.",
+    "out": "The folder for your oracles and records.",
+    "force": "Do it again, and replace the result.",
+    "folders": "More records to include.",
+    "html": "Write a page that explores the effects to this file.",
+}
+OF_A_RECORD = {
+    "record": "A record's JSON file. In Python, also what `run` or `score` returned.",
+    "model": "The model's folder, if it was a local one.",
+}
+FILTERS = {"task": "Only this task or group.", "model": "Only this model."}
+
+_ARGS = re.compile(r"\n\nArgs:\n((?: {4}.*\n?)+?)(?=\n\n|\Z)")
+_ARGUMENT = re.compile(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def documented_arguments(documented: object) -> dict[str, str]:
+    """What its docstring says under `Args:`."""
+    section = _ARGS.search(inspect.getdoc(documented) or "")
+    return {name: " ".join(text.split()) for name, text in _ARGUMENT.findall(section[1] if section else "")}
+
+
+def verb(*tables: Mapping[str, str]) -> Callable[[Function], Function]:
+    """Complete a docstring's `Args:` from `tables`, and then from SHARED."""
+
+    def complete(function: Function) -> Function:
+        texts = ChainMap(documented_arguments(function), *map(dict, tables), SHARED)
+        lines = "".join(
+            f"\n    {name}: {texts.get(name, '')}" for name in inspect.signature(function).parameters
+        )
+        about, heading, example = _ARGS.sub("", inspect.getdoc(function) or "").partition("\n\nExample:")
+        function.__doc__ = f"{about}\n\nArgs:{lines}{heading}{example}"
+        return function
+
+    return complete
+
+
+def names_in(given: str | Sequence[str], what: str, example: str) -> Sequence[str]:
+    names = re.sub(r"\s*->\s*", "->", given).replace(",", " ").split() if isinstance(given, str) else given
+    if not names:
+        raise TruepatchError(f"The list of {what} is empty. Name some, as in {example}.")
+    return names
+
+
+def for_each_task(task: PathOrName, templates: PathOrName | None, action: Callable[[Task], Json]) -> Any:
+    """A group such as "core" gives a list, with one result for each of its tasks."""
+    catalog = Catalog(templates)
+    results = [action(one) for one in catalog.find(task)]
+    return results if catalog.is_group(task) else results[0]
+
+
+def require_count(count: int, flag: str) -> None:
+    if count < 1:
+        raise TruepatchError(f"{flag} is {count}. Give 1 or more.")

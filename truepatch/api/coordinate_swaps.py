@@ -1,0 +1,80 @@
+"""The Jacobian lens's benchmark: from a lens to trials, their success rates, and their record."""
+
+import logging
+from typing import Any
+
+from truepatch.api.arguments import verb
+from truepatch.base import provenance
+from truepatch.base.storage import require_writable
+from truepatch.base.user_files import PathOrName
+from truepatch.records.documents import TRIALS, trials_name
+from truepatch.records.types import Trials, TrialsFields, TrialsSetting
+from truepatch.tasks.builtin import countries
+from truepatch.tasks.experiment import require_seed
+from truepatch.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+@verb()
+def coordinate_swaps(
+    *,
+    lens: PathOrName | None = None,
+    seed: int = 0,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    device: str = "cpu",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> dict[str, Any]:
+    """Test whether swapping a Jacobian-lens coordinate changes the model's answer.
+
+    Returns the record of the trials.
+
+    Args:
+        lens: A lens file; by default the published lens, or one fitted here.
+        seed: Seeds the control tokens.
+
+    Example:
+        overall = truepatch.coordinate_swaps(model="gpt2")["rates"][-1]
+    """
+    require_seed(seed)
+
+    return dict(
+        run_coordinate_benchmark(Workspace(model, revision, out, device), str(lens or ""), int(seed), force)
+    )
+
+
+def run_coordinate_benchmark(workspace: Workspace, lens_path: str, seed: int, force: bool) -> Trials:
+    from truepatch.methods.parts.coordinate_trials import ALPHA, NORM_TOLERANCE, K, run_trials, screen
+    from truepatch.methods.parts.jacobian_lens import obtain_lens
+    from truepatch.records.rates import success_rates
+
+    folder = workspace.out / "records" / workspace.ref.key / "countries"
+    require_writable(folder)
+    model, facts = workspace.model, list(countries.facts())
+    lens, description = obtain_lens(model.bridge, lens_path)
+    prompts = screen(model, facts)
+    setting: TrialsSetting = {
+        "model": model.identity,
+        "lens": description,
+        "settings": {"k": K, "alpha": ALPHA, "norm_tolerance": NORM_TOLERANCE, "seed": seed},
+        "prompts": prompts,
+    }
+    path = folder / trials_name(setting)
+    if path.exists() and not force:
+        log.info("This has been done before, so %s is reused. --force makes it again.", path)
+        return TRIALS.read(path)
+
+    kept = [fact for fact, prompt in zip(facts, prompts, strict=True) if prompt["excluded"] is None]
+    trials = run_trials(model, lens, kept, seed)
+    columns = {key: [trial[key] for trial in trials] for key in trials[0]}
+    fields: TrialsFields = {
+        **setting,
+        "rates": success_rates(columns),
+        "trials": columns,
+        **provenance.stamp(),
+    }
+    record = TRIALS.write(fields, path)
+    log.info("Wrote %s", path)
+    return record

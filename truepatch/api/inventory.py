@@ -1,0 +1,111 @@
+"""The verbs that take stock: of what is built in, and of whether stored files are whole."""
+
+import builtins
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from truepatch.api.arguments import verb
+from truepatch.base.errors import TruepatchError, quote
+from truepatch.base.user_files import PathOrName, read_json, user_path
+from truepatch.methods.harness.discovery import built_ins
+from truepatch.oracle.core.models import PINNED
+from truepatch.oracle.store import COMMITTED, MANIFEST, load_oracle
+from truepatch.records.documents import json_files, other_format
+from truepatch.records.store import as_record, read_arrays
+from truepatch.records.validation import looks_like_record
+from truepatch.tasks.catalog import Catalog
+
+Listing = builtins.list[dict[str, Any]]
+
+
+@verb()
+def list(what: str = "tasks") -> builtins.list[dict[str, Any]]:
+    """List the built-in tasks, methods or models.
+
+    Args:
+        what: tasks, methods or models.
+
+    Example:
+        on_edges = [entry["name"] for entry in truepatch.list("methods") if "edges" in entry["tracks"]]
+    """
+    if what not in LISTINGS:
+        raise TruepatchError(f"Cannot list {quote(what)}. Choose from: {', '.join(LISTINGS)}.")
+    return LISTINGS[what]()
+
+
+@verb()
+def validate(*paths: PathOrName) -> builtins.list[dict[str, Any]]:
+    """Check records and oracles against their schema and hashes.
+
+    Returns {"path", "valid", "error"} for each, and does not stop at the first bad one.
+
+    Args:
+        paths: Records, oracles, or folders of them.
+
+    Example:
+        broken = [report for report in truepatch.validate("results") if not report["valid"]]
+    """
+    reports = []
+    for path in map(user_path, paths):
+        found = [report for file in json_files(path) if (report := _report(file, named=file == path))]
+        if not found:
+            raise TruepatchError(f"{path}: holds no record or oracle. Check the path.")
+        reports += found
+    return reports
+
+
+def _tasks() -> Listing:
+    catalog = Catalog()
+    return [
+        {
+            "name": task.name,
+            "kind": task.kind,
+            "groups": [group for group, members in catalog.groups.items() if task.name in members],
+            "oracles": sorted(f"{path.parts[-3]}/{path.name}" for path in COMMITTED.glob(f"*/{task.key}/*")),
+            "description": task.description,
+        }
+        for task in catalog.tasks.values()
+    ]
+
+
+def _methods() -> Listing:
+    return [
+        {
+            "name": entry.name,
+            "family": entry.family,
+            "tracks": [*entry.tracks],
+            "parameters": dict(entry.defaults),
+            "description": entry.docstring.partition("\n")[0],
+            "version": entry.version,
+        }
+        for entry in built_ins()
+    ]
+
+
+def _models() -> Listing:
+    return [{"name": name, "id": hub_id, "revision": revision} for name, (hub_id, revision) in PINNED.items()]
+
+
+LISTINGS: dict[str, Callable[[], Listing]] = {"tasks": _tasks, "methods": _methods, "models": _models}
+
+
+def _report(file: Path, named: bool) -> dict[str, Any] | None:
+    """None for other JSON that merely lies in a folder."""
+    try:
+        document = read_json(file)
+        if (
+            file.name == MANIFEST
+            and isinstance(document, dict)
+            and {"format_version", "files"} & document.keys()
+        ):
+            load_oracle(file.parent)
+        elif file_format := other_format(document):
+            file_format.checked(document, file)
+        elif named or looks_like_record(document):
+            read_arrays(as_record(document, file))
+        else:
+            return None
+    except TruepatchError as error:
+        return {"path": str(file), "valid": False, "error": str(error)}
+    return {"path": str(file), "valid": True, "error": None}

@@ -1,0 +1,273 @@
+"""The verbs that read records: as rows, as the files of a paper, as heat maps, and as an audit."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from truepatch.api.arguments import FILTERS, verb
+from truepatch.api.selection import record_folders, selected, selected_trials
+from truepatch.base.errors import TruepatchError, quote
+from truepatch.base.generated import write_generated
+from truepatch.base.storage import Json, file_name, write_unless_different
+from truepatch.base.user_files import PathOrName, user_path
+from truepatch.compare.audit.consistency import problems
+from truepatch.compare.audit.gradients import ESTIMATORS, Estimates
+from truepatch.compare.board import MethodRow, TaskEntry, heading_of, is_own
+from truepatch.compare.index import RecordIndex
+from truepatch.oracle.claims.recorded import read_recorded
+from truepatch.oracle.core.graph import Graph
+from truepatch.records.tracks import RESIDUAL
+from truepatch.records.types import GraphInfo, Record, Trials
+
+if TYPE_CHECKING:
+    from truepatch.compare.paper import Paper
+
+log = logging.getLogger(__name__)
+
+BOARD_FILTERS = FILTERS | {
+    "track": "Only this track, or all. Given a task, the default is its usual one.",
+    "family": "Only methods of these families: gradient,control.",
+}
+
+_USUAL_OUT = "results"
+_FORMATS = ("png", "pdf")
+_DRAWING = FILTERS | {"format": "Of the figures: png or pdf."}
+
+
+@verb(BOARD_FILTERS)
+def leaderboard(
+    *folders: PathOrName,
+    task: PathOrName | None = None,
+    model: PathOrName | None = None,
+    track: str | None = None,
+    family: str | None = None,
+    out: PathOrName = "results",
+) -> list[Json]:
+    """Rank the committed records, those under `out` and those in `folders`.
+
+    Returns a row for each method and oracle, best first.
+
+    Example:
+        frame = pandas.json_normalize(truepatch.leaderboard(task="core", model="gpt2"))
+    """
+    return [dict(row) for row in Board(record_folders(folders, out), task, model, track, family).rows]
+
+
+@verb(BOARD_FILTERS)
+def paper(
+    *folders: PathOrName,
+    task: PathOrName | None = None,
+    model: PathOrName | None = None,
+    track: str | None = None,
+    family: str | None = None,
+    out: PathOrName = "paper",
+    force: bool = False,
+) -> list[str]:
+    """Write the leaderboard's tables, figures, BibTeX and web page, and return their paths.
+
+    With no `folders`, and no records under `out`, the user's own are those in ./results.
+
+    Args:
+        out: The folder to write to.
+        force: Replace files there that you have edited.
+
+    Example:
+        truepatch.paper(task="ioi", out="paper")
+    """
+    return Board(folders_for_paper(folders, out), task, model, track, family).write(user_path(out), force)
+
+
+def folders_for_paper(folders: Sequence[PathOrName], out: PathOrName) -> list[Path]:
+    if given := record_folders(folders, out):
+        return given
+    if usual := record_folders([], _USUAL_OUT):
+        log.info("Your records in %s are included.", usual[0])
+    return usual
+
+
+class Board:
+    """The records that pass the filters."""
+
+    def __init__(
+        self,
+        folders: Sequence[Path],
+        task: PathOrName | None,
+        model: PathOrName | None,
+        track: str | None,
+        family: str | None,
+    ) -> None:
+        self._index = RecordIndex(folders)
+        self._entries = selected(self._index, task, model, track)
+        if not self._entries:
+            raise TruepatchError("No record matches. Check --task, --model, --track and --out.")
+        known = {entry.row["family"] for entry in self._entries}
+        self._families = known if family is None else _families(family, known)
+        self._filters = None if family else (task, model, track)
+        self.rows = [entry.row for entry in self._entries if self._shows(entry.row)]
+
+    @property
+    def trials(self) -> list[Trials]:
+        return selected_trials(self._index, *self._filters) if self._filters else []
+
+    def paper(self) -> "Paper":
+        """Only a board that passes the self-check gets one."""
+        from truepatch.compare.page.content import Source
+        from truepatch.compare.paper import Paper
+        from truepatch.methods.harness.discovery import built_ins
+
+        if found := problems(self._entries):
+            raise TruepatchError("\nerror: ".join(found))
+        sources = {
+            entry.identity: Source(f"methods/{entry.path.name}", entry.docstring, entry.text)
+            for entry in built_ins()
+        }
+        return Paper(self._entries, self._shows, self.trials, _senders, sources)
+
+    def write(self, out: Path, force: bool) -> list[str]:
+        files = self.paper().files()
+        write_generated(out, files, force)
+        log.info("Wrote the tables and figures to %s. Open %s to explore them.", out, out / "index.html")
+        return [str(out / name) for name in sorted(files)]
+
+    def _shows(self, row: MethodRow) -> bool:
+        return row["family"] in self._families
+
+
+def _families(given: str, known: set[str]) -> set[str]:
+    spelled = {family.casefold(): family for family in known}
+    names = [given] if given.casefold() in spelled else [name.strip() for name in given.split(",")]
+    if unknown := [name for name in names if name.casefold() not in spelled]:
+        raise TruepatchError(
+            f"No method here is of the family {quote(unknown[0])}. Choose from: {', '.join(sorted(known))}."
+        )
+    return {family for family in known if family.casefold() in map(str.casefold, names)}
+
+
+def _senders(graph: GraphInfo) -> list[str]:
+    return _senders_of(Graph(**graph))
+
+
+@cache
+def _senders_of(graph: Graph) -> list[str]:
+    return [edge.sender for edge in graph.edges]
+
+
+def _require_format(file_format: str) -> None:
+    if file_format not in _FORMATS:
+        raise TruepatchError(f"Cannot draw {quote(file_format)}. Choose from: {', '.join(_FORMATS)}.")
+
+
+@verb(_DRAWING)
+def heatmap(
+    *folders: PathOrName,
+    task: PathOrName,
+    model: PathOrName | None = None,
+    format: str = "png",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> list[dict[str, Any]]:
+    """Draw each method's layer × region map beside the oracle's.
+
+    Returns {"model", "task", "path"} for each figure.
+
+    Args:
+        task: A task or a group.
+
+    Example:
+        truepatch.heatmap(task="agr_sv_num_pp", model="pythia-70m", format="pdf")
+    """
+    from truepatch.compare.figures.heatmaps import residual_maps
+
+    _require_format(format)
+    by_oracle = defaultdict(list)
+    for entry in selected(RecordIndex(record_folders(folders, out)), task, model, RESIDUAL.name):
+        by_oracle[entry.row["oracle"]].append(entry)
+    if not by_oracle:
+        raise TruepatchError("No record on the residual track matches. Check --task, --model and --out.")
+    figures = []
+    for oracle, entries in by_oracle.items():
+        row, records = entries[0].row, [record for entry in entries for record in entry.records]
+        path = (
+            user_path(out)
+            / "figures"
+            / file_name(row["model"])
+            / f"{file_name(row['task'])}-{oracle[:8]}.{format}"
+        )
+        write_unless_different(path, residual_maps(records, format), force)
+        figures.append({"model": row["model"], "task": row["task"], "path": str(path)})
+    return figures
+
+
+@verb(_DRAWING)
+def audit(
+    *folders: PathOrName,
+    task: PathOrName | None = None,
+    model: PathOrName | None = None,
+    format: str = "png",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> dict[str, Any]:
+    """Check oracles against gradients, and F and S against verified circuits.
+
+    It needs no model. Returns {"gradients", "verified", "figures"}.
+
+    Example:
+        errors = [check["first_order"]["error"] for check in truepatch.audit(task="ioi")["gradients"]]
+    """
+    _require_format(format)
+    from truepatch.compare.audit.validity import correlations
+    from truepatch.compare.figures.gradients import scatter
+
+    entries = selected(RecordIndex(record_folders(folders, out)), task, model, "all")
+    gradients, panels = gradient_checks(entries)
+    verified = correlations([entry.row for entry in entries])
+    if not gradients and not verified:
+        raise TruepatchError(
+            "No record of attribution patching or integrated gradients matches. Run one, or check --task, "
+            "--model and --out."
+        )
+    figures = []
+    for (name, track), estimates in panels.items():
+        subset = "" if task is None else f"-{file_name(Path(task).stem)}"
+        path = user_path(out) / "figures" / file_name(name) / f"gradients-{track}{subset}.{format}"
+        write_unless_different(path, scatter(f"{name} / {track}", estimates, format), force)
+        figures.append(str(path))
+    return {"gradients": gradients, "verified": verified, "figures": figures}
+
+
+def gradient_checks(
+    entries: Sequence[TaskEntry],
+) -> tuple[list[dict[str, Any]], dict[tuple[str, str], list[Estimates]]]:
+    """One for each oracle that has an estimate; and the estimates, by model and track."""
+    found = defaultdict[str, dict[str, Record]](dict)
+    # A committed record comes before the user's, whose earliest comes first.
+    by_age = [(is_own(entry.row), record) for entry in entries for record in entry.records]
+    for _, record in sorted(by_age, key=lambda item: (item[0], item[1]["time"])):
+        for estimator, names in ESTIMATORS.items():
+            if (
+                record["method"]["name"] in names
+                and record["status"] == "ok"
+                and record["claims"][0]["scores"]
+            ):
+                found[record["oracle"]["sha256"]].setdefault(estimator, record)
+
+    checks, panels = [], defaultdict(list)
+    for oracle, row in {
+        entry.row["oracle"]: entry.row for entry in entries if entry.row["oracle"] in found
+    }.items():
+        records = {key: found[oracle][key] for key in ESTIMATORS if key in found[oracle]}
+        values = {key: read_recorded(record) for key, record in records.items()}
+        scores = {
+            key: recorded.claims[0].scores
+            for key, recorded in values.items()
+            if recorded.claims[0].scores is not None
+        }
+        first = next(iter(values.values()))
+        estimates = Estimates(row["task"], first.sites, first.effects, scores)
+        panels[row["model"], row["track"]].append(estimates)
+        heading = heading_of(row)
+        checks.append(heading | {key: estimates.summary(key) for key in ESTIMATORS})
+    return checks, panels

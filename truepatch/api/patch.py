@@ -1,0 +1,249 @@
+"""The verbs that look at a task's pairs and patch them."""
+
+import json
+import logging
+from collections.abc import Sequence
+from typing import Any, cast
+
+from truepatch.api.arguments import for_each_task, names_in, verb
+from truepatch.api.patch_result import PatchResult
+from truepatch.api.request import Outputs, Request
+from truepatch.base.errors import TruepatchError, quote
+from truepatch.base.storage import Json, json_bytes, json_hash, write_atomically, write_unless_different
+from truepatch.base.user_files import PathOrName, user_path
+from truepatch.records.tracks import EDGES, Track, find_track
+from truepatch.tasks.catalog import is_frame
+from truepatch.tasks.experiment import Experiment
+from truepatch.tasks.pair import Run
+from truepatch.tasks.readers.row_formats import as_row
+from truepatch.tasks.task import Task
+from truepatch.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+_EXPERIMENT = {
+    "direction": "denoising, the default, or noising.",
+    "ablation": "zero, mean or resample, in place of the other prompt.",
+    "metric": "logit-difference, the default, probability or kl.",
+    "normalise": "By the gap of the dataset, the default, or of each prompt.",
+    "at": "Only at this region, or position: 0 is BOS, -1 the last.",
+    "seed": "Draws the donors of a resample ablation.",
+    "spec": "A saved experiment, in place of task, model and options.",
+}
+
+
+@verb()
+def check(
+    task: Any,
+    *,
+    keep: PathOrName | None = None,
+    templates: PathOrName | None = None,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    track: str = "nodes",
+    device: str = "cpu",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> Any:
+    """Show each pair's tokens, the model's accuracy, and how long the oracle will take.
+
+    Args:
+        keep: Write the pairs that the model gets right to this JSON Lines file.
+
+    Example:
+        print(truepatch.check("pairs.csv", model="pythia-70m")["accuracy"])
+    """
+    request = Request(task, templates, model, revision, find_track(track)).resolved(None)
+    tasks, workspace = request.tasks(), Workspace(model, revision, out, device)
+    from truepatch.oracle.measure.preview import preview
+
+    def check_one(one: Task) -> Json:
+        if keep and not one.pairs:
+            raise TruepatchError("--keep filters a file of pairs. Give one, or leave it out.")
+        pairs = workspace.pairs_to_patch(one, request.track)
+        result = preview(workspace.model, one, request.track, pairs)
+        if keep:
+            right = [pair for pair, seen in zip(pairs, result["pairs"], strict=True) if seen["clean"] > 0]
+            lines = "".join(json.dumps(as_row(pair)) + "\n" for pair in right)
+            write_unless_different(user_path(keep), lines.encode(), force)
+        return _heading(workspace, one, request.track) | result
+
+    results = [*map(check_one, tasks)]
+    return results if request.is_group else results[0]
+
+
+@verb(_EXPERIMENT)
+def patch(
+    task: Any = None,
+    *,
+    sites: str | Sequence[str] | None = None,
+    direction: str | None = None,
+    ablation: str | None = None,
+    metric: str | None = None,
+    normalise: str | None = None,
+    at: str | int | None = None,
+    by: str | None = None,
+    seed: int = 0,
+    spec: PathOrName | None = None,
+    save_spec: PathOrName | None = None,
+    csv: PathOrName | None = None,
+    figure: PathOrName | None = None,
+    html: PathOrName | None = None,
+    templates: PathOrName | None = None,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    track: str = "nodes",
+    device: str = "cpu",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> Any:
+    """Measure exact patching effects.
+
+    They are on all pairs of a file, or on a built-in task's `explain` pairs. The result is a dict that also
+    has `to_frame()`, `plot()` and `to_html()`.
+
+    Args:
+        sites: Only these, alone and together: a9.h9,m0. In Python, a list too.
+        by: Patch each position, or each region, in turn.
+        save_spec: Save the experiment to this JSON file.
+        csv: Write the effects to this file.
+        figure: Draw a heat map to this .png, .pdf or .svg.
+
+    Example:
+        truepatch.patch("ioi", sites=["a9.h9", "m0"], direction="noising").to_frame()
+    """
+    chosen = None if sites is None else names_in(sites, "sites", "a9.h9,m0, or leave it out for all")
+    experiment = Experiment.checked(
+        direction=direction, ablation=ablation, metric=metric, normalise=normalise, at=at, by=by, seed=seed
+    )
+    request = Request(task, templates, model, revision, find_track(track), chosen, experiment).resolved(spec)
+    outputs, workspace = (
+        Outputs(csv, figure, html, save_spec, force),
+        Workspace(request.model, request.revision, out, device),
+    )
+    outputs.require_possible(request)
+    results = [_patch_task(request, one, workspace, outputs) for one in request.tasks()]
+    return results if request.is_group else results[0]
+
+
+@verb(_EXPERIMENT)
+def oracle(
+    task: Any = None,
+    *,
+    direction: str | None = None,
+    ablation: str | None = None,
+    metric: str | None = None,
+    normalise: str | None = None,
+    at: str | int | None = None,
+    seed: int = 0,
+    spec: PathOrName | None = None,
+    templates: PathOrName | None = None,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    track: str = "nodes",
+    device: str = "cpu",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> Any:
+    """Build and store an oracle, or resume building it.
+
+    Returns its manifest. One that is already there is left as it is.
+
+    Example:
+        manifest = truepatch.oracle("pairs.csv", model="pythia-70m", track="edges")
+    """
+    experiment = Experiment.checked(
+        direction=direction, ablation=ablation, metric=metric, normalise=normalise, at=at, seed=seed
+    )
+    request = Request(task, templates, model, revision, find_track(track), None, experiment).resolved(spec)
+    workspace = Workspace(request.model, request.revision, out, device)
+    results = [_oracle_of(request, one, workspace, force) for one in request.tasks()]
+    return results if request.is_group else results[0]
+
+
+@verb()
+def path_patch(
+    task: PathOrName,
+    *,
+    receivers: str | Sequence[str],
+    senders: str | Sequence[str] | None = None,
+    base: str = "corrupt",
+    templates: PathOrName | None = None,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    device: str = "cpu",
+    out: PathOrName = "results",
+) -> Any:
+    """Measure the effect of each sender through chosen receivers alone.
+
+    Args:
+        receivers: Inputs such as 'a8.h6<v>' or 8.6v, heads, MLPs or logits.
+        senders: Heads, MLPs or input; by default all earlier ones.
+        base: The run that is patched: corrupt, or clean as in the paper.
+
+    Example:
+        truepatch.path_patch("ioi", receivers="a9.h9<q>", base="clean")["effects"]
+    """
+    if base not in ("clean", "corrupt"):
+        raise TruepatchError(f"There is no run {quote(base)}. Choose clean or corrupt.")
+    into = names_in(receivers, "receivers", "a8.h6<v>,logits")
+    chosen_senders = (
+        None if senders is None else names_in(senders, "senders", "a5.h5,m0, or leave it out for all")
+    )
+    workspace = Workspace(model, revision, out, device)
+
+    def patch_one(one: Task) -> dict[str, Any]:
+        if one.experiment.options:
+            raise TruepatchError("path-patch takes none of a spec's options. Give its task in place of it.")
+        from truepatch.oracle.measure.paths import path_effects
+
+        chosen, run = workspace.pairs_to_patch(one, EDGES), cast(Run, base)
+        return _heading(workspace, one, EDGES) | path_effects(
+            workspace.model, chosen, chosen_senders, into, run
+        )
+
+    return for_each_task(task, templates, patch_one)
+
+
+def _patch_task(request: Request, task: Task, workspace: Workspace, outputs: Outputs) -> PatchResult:
+    from truepatch.oracle.measure.sweep import Sweep
+
+    pairs = workspace.pairs_to_patch(task, request.track)
+    sweep = Sweep(workspace.model, pairs, request.sites, request.track, task.experiment)
+    spec = None if outputs.spec is None else request.spec(task, workspace, workspace.model.commit)
+    heading = _heading(workspace, task, request.track)
+    try:
+        sweep.run()
+    except KeyboardInterrupt:
+        if sweep.pairs_done:
+            result = heading | sweep.result()
+            name = f"{request.track.name}-{json_hash(result)[:8]}.partial.json"
+            path = workspace.folder("patches", task, request.track).with_name(name)
+            write_atomically(path, json_bytes(result))
+            log.warning(
+                "Interrupted. The effects on %d of %d pairs are in %s.", sweep.pairs_done, len(pairs), path
+            )
+        raise
+    result = PatchResult(heading | sweep.result())
+    outputs.write(result)
+    if spec and outputs.spec is not None:
+        write_unless_different(user_path(outputs.spec), spec.content(user_path(outputs.spec)), outputs.force)
+    return result
+
+
+def _oracle_of(request: Request, task: Task, workspace: Workspace, force: bool) -> dict[str, Any]:
+    """Its manifest. An oracle with options gets a spec, by which other commands can name it."""
+    stored = None if force else workspace.find_oracle(task, request.track)
+    if stored:
+        log.info("There is already an oracle for %s. --force builds it again.", task.name)
+    manifest = (stored or workspace.build_oracle(task, request.track, force)).manifest
+    if request.experiment.options and not is_frame(request.task):
+        path = workspace.folder("specs", task, request.track).with_suffix(".json")
+        spec = request.spec(task, workspace, manifest["model"]["revision"])
+        write_unless_different(path, spec.content(path), force)
+        log.info("To score methods against it, give them --task %s", path)
+    return dict(manifest)
+
+
+def _heading(workspace: Workspace, task: Task, track: Track) -> Json:
+    return {"model": workspace.ref.name, "task": task.name, "task_kind": task.kind, "track": track.name}

@@ -1,0 +1,45 @@
+"""A record that a user points to, and its model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from truepatch.base.errors import TruepatchError
+from truepatch.base.user_files import PathOrName, user_path
+from truepatch.records.store import COMMITTED, as_record, read_record, record_name
+from truepatch.records.types import Record
+from truepatch.workspace import Workspace
+
+RecordOrPath = PathOrName | Mapping[str, Any]
+
+
+def open_record(given: RecordOrPath, out: PathOrName) -> Record:
+    """From its file, or from what `run` or `score` returned, whose file is then looked for under `out`."""
+    if not isinstance(given, Mapping):
+        return read_record(user_path(given))
+    wanted = as_record(dict(given), Path("record"))
+    for folder in (user_path(out) / "records", COMMITTED):
+        for record in map(read_record, folder.rglob(record_name(wanted))):
+            if record["fingerprint"] == wanted["fingerprint"]:
+                return record
+    raise TruepatchError(
+        f"The file of this {wanted['method']['name']} record, {record_name(wanted)}, is not found. Give its "
+        "path, or the `out` that it was made with."
+    )
+
+
+def names_of(record: Record) -> dict[str, str]:
+    return {
+        "method": record["method"]["name"],
+        "model": record["model"]["name"],
+        "task": record["task"]["name"],
+    }
+
+
+def workspace_of(record: Record, model: PathOrName | None, out: PathOrName, device: str = "cpu") -> Workspace:
+    """With the record's own model and revision. A local one has to be given again."""
+    if model:
+        return Workspace(model, None, out, device)
+    if (hub_id := record["model"]["id"]) is None:
+        raise TruepatchError(f"{record['path']}: its model was a local folder. Give that folder as --model.")
+    return Workspace(hub_id, record["model"]["revision"], out, device)

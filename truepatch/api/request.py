@@ -1,0 +1,113 @@
+"""One experiment, from arguments or from a spec, and the files that `patch` writes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from truepatch.api.patch_result import PatchResult
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import (
+    require_free,
+    write_unless_different,
+)
+from truepatch.base.user_files import PathOrName, user_path
+from truepatch.oracle.core.models import resolve_model
+from truepatch.records.tracks import NODES, Track, find_track
+from truepatch.tasks.catalog import Catalog, is_frame
+from truepatch.tasks.experiment import Experiment
+from truepatch.tasks.readers.spec_file import Spec, data_hash, read_spec
+from truepatch.tasks.task import Task
+from truepatch.workspace import Workspace
+
+_FIGURES = ("png", "pdf", "svg")
+
+
+@dataclass(frozen=True)
+class Request:
+    task: Any = None
+    templates: PathOrName | None = None
+    model: PathOrName = "gpt2"
+    revision: str | None = None
+    track: Track = NODES
+    sites: Sequence[str] | None = None
+    experiment: Experiment = Experiment()  # noqa: RUF009 - it is frozen
+
+    def resolved(self, spec: PathOrName | None) -> "Request":
+        """A spec stands for the whole request."""
+        if spec is None:
+            if self.task is None:
+                raise TruepatchError("There is nothing to patch. Give --task or --spec.")
+            return self
+        if self.task is not None or self != Request():
+            raise TruepatchError(f"{spec} fixes the task, model and options. Leave them out, or edit it.")
+        saved = read_spec(user_path(spec))
+        is_folder = Path(saved.model).is_absolute()
+        if is_folder and resolve_model(saved.model).revision != saved.revision:
+            raise TruepatchError(
+                f"{spec}: the model in {saved.model} is missing, or has changed. Restore it."
+            )
+        return Request(
+            spec,
+            None,
+            saved.model,
+            None if is_folder else saved.revision,
+            find_track(saved.track),
+            saved.sites,
+        )
+
+    @property
+    def is_group(self) -> bool:
+        return Catalog(self.templates).is_group(self.task)
+
+    def tasks(self) -> list[Task]:
+        found = Catalog(self.templates).find(self.task)
+        if self.experiment.options and found[0].experiment.options:
+            raise TruepatchError(f"{self.task} has options of its own. Leave them out here, or edit it.")
+        return [task.under(self.experiment) for task in found]
+
+    def spec(self, task: Task, workspace: Workspace, commit: str) -> Spec:
+        if is_frame(self.task):
+            raise TruepatchError("A spec names a file of pairs. Save the DataFrame as one, and give that.")
+        source, templates = task.source
+        sites = None if self.sites is None else list(self.sites)
+        digest = data_hash(task)
+        return Spec(
+            workspace.ref.source, commit, source, templates, digest, self.track.name, sites, task.experiment
+        )
+
+
+@dataclass(frozen=True)
+class Outputs:
+    csv: PathOrName | None
+    figure: PathOrName | None
+    html: PathOrName | None
+    spec: PathOrName | None
+    force: bool
+
+    def require_possible(self, request: Request) -> None:
+        """Before the work, and not after it."""
+        paths = [
+            user_path(path) for path in (self.csv, self.figure, self.html, self.spec) if path is not None
+        ]
+        if paths and request.is_group:
+            raise TruepatchError("--csv, --figure, --html and --save-spec are for one task. Name one.")
+        if self.figure is not None and user_path(self.figure).suffix[1:].lower() not in _FIGURES:
+            raise TruepatchError(
+                f"{self.figure}: cannot draw that kind of file. End it in .png, .pdf or .svg."
+            )
+        for path in paths:
+            require_free(path, self.force)
+
+    def write(self, result: PatchResult) -> None:
+        if self.csv is not None:
+            write_unless_different(
+                user_path(self.csv), result.to_frame().to_csv(index=False).encode(), self.force
+            )
+        if self.html is not None:
+            write_unless_different(user_path(self.html), result.to_html().encode(), self.force)
+        if self.figure is not None:
+            from truepatch.compare.figures.style import figure_bytes
+
+            path = user_path(self.figure)
+            write_unless_different(path, figure_bytes(result.plot(), path.suffix[1:].lower()), self.force)

@@ -1,0 +1,147 @@
+"""The verbs that make a record: from a method, or from scores that were computed elsewhere."""
+
+import json
+import logging
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+from truepatch.api.arguments import for_each_task, verb
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import json_bytes, write_unless_different
+from truepatch.base.user_files import PathOrName, user_path
+from truepatch.methods.harness.discovery import built_in_methods, find_method
+from truepatch.oracle.claims.claim import Claim, implied_track
+from truepatch.oracle.claims.scores_file import read_claim
+from truepatch.pipeline import run_method, score_claim
+from truepatch.records.tracks import NODES, find_track
+from truepatch.tasks.catalog import Catalog
+from truepatch.tasks.experiment import require_seed
+from truepatch.tasks.task import Task
+from truepatch.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+@verb()
+def pairs(
+    task: PathOrName,
+    *,
+    templates: PathOrName | None = None,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    track: str = "nodes",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> Any:
+    """Write the pairs and sites for a method that runs elsewhere.
+
+    They are the stored oracle's `explain` pairs, so no model is needed.
+
+    Example:
+        prompts = [pair["clean"] for pair in truepatch.pairs("ioi")["pairs"]]
+    """
+    workspace = Workspace(model, revision, out)
+
+    def write(one: Task) -> dict[str, Any]:
+        stored = workspace.stored_oracle(one, find_track(track))
+        manifest: Mapping[str, object] = stored.manifest
+        handout = {key: manifest[key] for key in ("model", "task", "track", "conventions", "sites")}
+        content = json_bytes({**handout, "pairs": [pair.to_json() for pair in stored.splits.explain]})
+        path = workspace.folder("pairs", one, stored.track).with_suffix(".json")
+        write_unless_different(path, content, force)
+        log.info("Wrote %s", path)
+        return dict(json.loads(content))
+
+    return for_each_task(task, templates, write)
+
+
+@verb()
+def run(
+    method: PathOrName,
+    task: PathOrName,
+    *,
+    params: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    templates: PathOrName | None = None,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    track: str | None = None,
+    device: str = "cpu",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> Any:
+    """Run a method, score it and write its record.
+
+    A missing oracle is built first, and a run that has been made before is reused. Returns the record, or a
+    list of them for a group or for "all". A method that fails does not raise: its status is "error".
+
+    Args:
+        method: A built-in method, a .py file, or all for every built-in one of the track.
+        params: The method's parameters, each as key=value. In Python, a dict.
+        seed: Seeds the method, not the task.
+        track: The set of sites; by default the method's first.
+
+    Example:
+        record = truepatch.run("integrated-gradients", "ioi", params={"steps": 8})
+        print(record["scores"]["faithfulness"]["value"])
+    """
+    require_seed(seed)
+    if method == "all":
+        if params:
+            raise TruepatchError("Parameters belong to one method. Name it, or leave out --param.")
+        files = built_in_methods(chosen_track := find_track(track or NODES.name))
+        workspace, tasks = Workspace(model, revision, out, device), Catalog(templates).find(task)
+        return [
+            run_method(workspace, file, one, chosen_track, {}, int(seed), force)
+            for one in tasks
+            for file in files
+        ]
+    file = find_method(method)
+    chosen_track = file.method.track(track)
+    workspace = Workspace(model, revision, out, device)
+    return for_each_task(
+        task,
+        templates,
+        lambda one: run_method(workspace, file, one, chosen_track, params or {}, int(seed), force),
+    )
+
+
+@verb()
+def score(
+    scores: Any,
+    task: PathOrName,
+    *,
+    name: str | None = None,
+    templates: PathOrName | None = None,
+    model: PathOrName = "gpt2",
+    revision: str | None = None,
+    track: str | None = None,
+    out: PathOrName = "results",
+    force: bool = False,
+) -> Any:
+    """Score a claim against a stored oracle, with no model.
+
+    Returns its record, or a list of them for a group.
+
+    Args:
+        scores: A file: JSON as {"a9.h9": 0.4}, CSV site,score, .npy, .npz, a MIB graph or a record. In
+            Python, also a Claim, or anything that Claim takes as scores.
+        name: The method's name; by default the file's.
+        track: By default edges if the claim names any, and otherwise nodes.
+
+    Example:
+        record = truepatch.score(truepatch.Claim(circuit=["a9.h9", "m0"]), "ioi", name="two sites")
+    """
+    workspace = Workspace(model, revision, out)
+    given = find_track(track) if track else None
+    if isinstance(scores, str | PathLike):
+        path = user_path(scores)
+        claim, source, name = read_claim(path, workspace.ref.name, given), str(path), name or path.stem
+    else:
+        claim = scores if isinstance(scores, Claim) else Claim(scores)
+        source, name = "scores", name or "scores"
+    chosen = given or implied_track(claim)
+    return for_each_task(
+        task, templates, lambda one: score_claim(workspace, claim, source, name, one, chosen, force)
+    )

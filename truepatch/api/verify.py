@@ -1,0 +1,100 @@
+"""`verify`: running the model on a record's circuit."""
+
+import logging
+
+from truepatch.api.arguments import OF_A_RECORD, require_count, verb
+from truepatch.api.record_file import RecordOrPath, open_record, workspace_of
+from truepatch.base import provenance
+from truepatch.base.errors import TruepatchError
+from truepatch.base.progress import progress_bar
+from truepatch.base.storage import Json, require_writable
+from truepatch.base.user_files import PathOrName
+from truepatch.oracle.claims.recorded import read_recorded, require_claim
+from truepatch.oracle.core.effects import Flags, Patches
+from truepatch.oracle.measure.verification import verify_claim
+from truepatch.records.documents import VERIFICATIONS, verification_name
+from truepatch.records.store import COMMITTED
+from truepatch.records.tracks import TRACKS
+from truepatch.records.types import Record, Verification, VerificationFields
+from truepatch.tasks.pair import Run
+from truepatch.tasks.splits import subsample
+from truepatch.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+VERIFIED_PAIRS = 32
+"""The default. Each pair takes about fifty passes."""
+
+
+@verb(OF_A_RECORD)
+def verify(
+    record: RecordOrPath,
+    *,
+    pairs: int = VERIFIED_PAIRS,
+    model: PathOrName | None = None,
+    device: str = "cpu",
+    out: PathOrName = "results",
+    force: bool = False,
+) -> Json:
+    """Run the model on a record's circuit.
+
+    Returns the verification, which is written beside the record.
+
+    Args:
+        pairs: About how many of the held-out pairs to run.
+
+    Example:
+        verification = truepatch.verify(truepatch.run("attribution-patching", "ioi"))
+        print(verification["results"]["sufficiency"])
+    """
+    require_count(pairs, "--pairs")
+    opened = open_record(record, out)
+    require_claim(opened)
+    return dict(verify_record(opened, workspace_of(opened, model, out, device), pairs, force))
+
+
+def verify_record(record: Record, workspace: Workspace, at_least: int, force: bool) -> Verification:
+    values = read_recorded(record)
+    oracle = workspace.oracle_by_hash(record["oracle"]["sha256"], TRACKS[record["track"]])
+    if values.sites != oracle.sites:
+        raise TruepatchError(f"{record['path']}: its sites are not its oracle's. Make it again with --force.")
+    pairs, folder = subsample(oracle.splits.heldout, at_least), record["path"].resolve().parent
+    if folder.is_relative_to(COMMITTED.resolve()):  # nothing is written into the installed package
+        folder = workspace.out / "records" / folder.relative_to(COMMITTED.resolve())
+    path = folder / verification_name(record["fingerprint"], len(pairs))
+    if path.exists() and not force:
+        log.info("This has been done before, so %s is reused. --force makes it again.", path)
+        return VERIFICATIONS.read(path)
+    require_writable(folder)
+
+    import torch
+
+    from truepatch.oracle.engine.tracks import patcher_for, track_sites
+
+    model = workspace.model_of(oracle)
+    sites = track_sites(model, oracle.track, oracle.splits.explain)
+
+    def measure(sets: Flags, base: Run) -> Patches:
+        with progress_bar(f"Verifying {record['method']['name']}", len(sets) * len(pairs)) as bar:
+            patcher = patcher_for(model, oracle.track, pairs, sites, base)
+            return patcher.measure(torch.from_numpy(sets), advance=bar.update).as_patches()
+
+    fields: VerificationFields = {
+        "record": {
+            "fingerprint": record["fingerprint"],
+            "method": record["method"]["name"],
+            "model": record["model"]["name"],
+            "task": record["task"]["name"],
+            "task_kind": record["task"]["kind"],
+            "track": record["track"],
+            "draws": len(values.claims),
+        },
+        "pairs": len(pairs),
+        **verify_claim(values.claims[0], values.named[0], values.effects, values.sites, pairs, measure),
+        "engine": {"path": model.path, "hardware": model.hardware},
+        **provenance.stamp(),
+    }
+    verification = VERIFICATIONS.write(fields, path)
+    log.info("Wrote %s", path)
+    return verification

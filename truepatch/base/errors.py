@@ -1,0 +1,32 @@
+"""The error that users are meant to see, and putting their text into a message."""
+
+from collections.abc import Sequence
+
+
+class TruepatchError(Exception):
+    """A problem that the user can fix. The message says where, why and what to do."""
+
+
+def name_some(names: Sequence[str], most: int = 8) -> str:
+    """A list for a message: the first few names, and how many were left out."""
+    shown = ", ".join(shorten(name) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def quote(text: str, most: int = 60) -> str:
+    """A user's text for a message: in quotes, on one line, and cut after `most` characters."""
+    return repr(text if len(text) <= most else text[:most] + "…")
+
+
+def shorten(text: str, most: int = 60) -> str:
+    """Like `quote`, but with no quotes around text that is plain and short."""
+    if not text.isprintable():
+        return quote(text, most)
+    return text if len(text) <= most else text[:most] + "…"
+
+
+def printable(text: str) -> str:
+    """A record is anybody's file, and must not send control characters to a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else " " for character in text)

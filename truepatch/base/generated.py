@@ -1,0 +1,55 @@
+"""A folder of generated files, which can be made again without losing anything of the user's.
+
+It lists their hashes as `sha256sum` does. A file is replaced or removed only if it still has its own.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import file_sha256, locked, require_writable, sha256, write_atomically
+
+LISTING = "leaderboard.sha256"
+
+
+def write_generated(folder: Path, files: Mapping[str, bytes], force: bool) -> None:
+    require_writable(folder)
+    wanted = {(name, sha256(content)) for name, content in files.items()}
+    with locked(folder):
+        earlier = _listed(folder)
+        present = {
+            (name, file_sha256(path))
+            for name in {name for name, _ in wanted | earlier}
+            if (path := folder / name).is_file()
+        }
+        if not force and (others := sorted(name for name, _ in present - wanted - earlier if name in files)):
+            raise TruepatchError(
+                f"{folder / others[0]}: exists, and is not what truepatch wrote there"
+                + f" (nor are {len(others) - 1} more)" * (len(others) > 1)
+                + ". Move it, or replace it with --force."
+            )
+        _list(folder, wanted | earlier)  # so that an interrupted run's files are known to the next
+        for name, _ in sorted(wanted - present):
+            write_atomically(folder / name, files[name])
+        for name, _ in present & earlier:
+            if name not in files:
+                (folder / name).unlink()
+        _list(folder, wanted)
+
+
+def _listed(folder: Path) -> set[tuple[str, str]]:
+    path = folder / LISTING
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines() if path.is_file() else []
+    pairs = [(name, digest) for digest, _, name in (line.partition("  ") for line in lines)]
+    inside = folder.resolve()
+    return {
+        entry
+        for entry in pairs
+        if entry[0].isprintable() and (folder / entry[0]).resolve().is_relative_to(inside)
+    }
+
+
+def _list(folder: Path, files: set[tuple[str, str]]) -> None:
+    write_atomically(
+        folder / LISTING, "".join(f"{digest}  {name}\n" for name, digest in sorted(files)).encode()
+    )

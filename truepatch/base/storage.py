@@ -1,0 +1,122 @@
+"""Atomic writes, safe file names and content hashes."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from truepatch.base.errors import TruepatchError
+
+Json = dict[str, Any]
+"""A document as it is stored, printed or returned to users."""
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """After a crash, `path` holds all of `content` or whatever it held before."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with scratch.open("wb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+
+
+def require_free(path: Path, force: bool) -> None:
+    """For use before the work whose result is to go there."""
+    require_writable(path.parent)
+    if path.exists() and not force:
+        raise TruepatchError(f"{path}: exists. Move it, or replace it with --force.")
+
+
+def write_unless_different(path: Path, content: bytes, force: bool) -> None:
+    """A file with other content may be the user's own work, so only `force` replaces it."""
+    if path.is_file() and path.read_bytes() != content and not force:
+        raise TruepatchError(f"{path}: exists, with other content. Move it, or replace it with --force.")
+    write_atomically(path, content)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One process at a time changes files in `folder` that belong together. A process that dies lets go."""
+    from filelock import FileLock
+
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire()
+    except OSError as error:
+        raise _unwritable(folder, error) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def require_writable(folder: Path) -> None:
+    """Fail before a long computation rather than after it."""
+    probe = folder / f".{uuid.uuid4().hex}.tmp"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise _unwritable(folder, error) from error
+
+
+def _unwritable(path: Path, error: OSError) -> TruepatchError:
+    return TruepatchError(f"{path}: cannot write here ({error.strerror}). Choose another folder with --out.")
+
+
+def cache_folder() -> Path:
+    """For what is slow to get and can be got again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "truepatch"
+
+
+def file_name(text: str) -> str:
+    """A user's text as one harmless path component. Callers add a hash where it must be unique."""
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text)[:64].strip(".-") or "unnamed"
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def json_hash(value: Any, allow_nan: bool = True) -> str:
+    """SHA-256 of `value` as canonical JSON, so that indentation and key order do not matter."""
+    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=allow_nan).encode())
+
+
+def fingerprint(document: Mapping[str, Any], allow_nan: bool = True) -> str:
+    """The hash of everything in `document` but its own fingerprint."""
+    return json_hash({key: value for key, value in document.items() if key != "fingerprint"}, allow_nan)
+
+
+def json_bytes(value: Any) -> bytes:
+    """JSON to be read by people too: objects are indented, and a list of scalars takes one line."""
+    return (_layout(value, "") + "\n").encode()
+
+
+def _layout(value: Any, indent: str) -> str:
+    inner = indent + "  "
+    if isinstance(value, dict) and value:
+        lines = [f"{inner}{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+        return "[\n" + ",\n".join(inner + _layout(item, inner) for item in value) + f"\n{indent}]"
+    return json.dumps(value, allow_nan=False)

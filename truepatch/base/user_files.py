@@ -1,0 +1,84 @@
+"""Text and JSON as people really save them. Every reader of a user's file starts here."""
+
+import json
+import os
+from collections import Counter
+from math import inf
+from pathlib import Path
+from typing import Any
+
+from charset_normalizer import from_bytes
+
+from truepatch.base.errors import TruepatchError, name_some
+
+PathOrName = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 64 * 2**20
+
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
+"""In order of preference. Ranked by how its text looks, UTF-8 with a few symbols would lose to cp1252."""
+
+
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Path.expanduser would raise for an unknown user; this leaves a missing path."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def is_unicode(text: str) -> bool:
+    """False if JSON's escapes left half of a surrogate pair, which no tokenizer accepts."""
+    return not any("\ud800" <= character <= "\udfff" for character in text)
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as stream:
+            content = stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise TruepatchError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    if len(content) > MAX_FILE_BYTES:
+        raise TruepatchError(f"{path}: over the limit of {MAX_FILE_BYTES >> 20} MiB. Use a smaller file.")
+    return content
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with every line ending as \\n."""
+    readings = from_bytes(
+        read_bytes(path),
+        cp_isolation=_ENCODINGS,
+        threshold=inf,
+        preemptive_behaviour=False,
+        steps=1,
+        chunk_size=16,
+    )
+    best = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
+    if best is None or "\0" in (text := str(best)):
+        raise TruepatchError(f"{path}: not a text file in a known encoding. Save it as UTF-8 text.")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse_json(text: str, path: Path, line: int | None = None) -> Any:
+    """Parse all of `path`, or its one `line`. A repeated key is refused: JSON would keep the last."""
+    where = f"{path}, line {line}" if line else str(path)
+
+    def without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping = dict(items)
+        if len(mapping) < len(items):
+            repeated = [key for key, count in Counter(key for key, _ in items).items() if count > 1]
+            raise TruepatchError(f"{where}: {name_some(repeated)} given twice. Keep one of each.")
+        return mapping
+
+    try:
+        return json.loads(text, object_pairs_hook=without_repeats)
+    except json.JSONDecodeError as error:
+        raise TruepatchError(
+            f"{path}, line {line or error.lineno}: not valid JSON ({error.msg}, column {error.colno}). "
+            "Look for a missing bracket, a stray comma or a quote that is not a plain double one."
+        ) from error
+    except (RecursionError, ValueError) as error:
+        raise TruepatchError(
+            f"{where}: nested too deeply, or holds too long a number. Check that this is the right file."
+        ) from error
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)

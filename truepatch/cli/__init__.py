@@ -1,0 +1,61 @@
+"""The command line. Each module makes commands of one group of verbs, and prints their results for people."""
+
+import io
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from truepatch.base.errors import TruepatchError
+from truepatch.base.version import __version__
+from truepatch.cli import circuits, inventory, leaderboard, patch, repro, run
+from truepatch.cli.command import app
+
+__all__ = ["app", "circuits", "inventory", "leaderboard", "main", "patch", "repro", "run", "run_as_script"]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"truepatch {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Score interpretability methods against exact activation patching."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    logger, handler = logging.getLogger("truepatch"), logging.StreamHandler(sys.stderr)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # TransformerLens configures the root logger, which would repeat each line
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' text may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(arguments, prog_name="truepatch")
+    except (TruepatchError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+
+
+def run_as_script(file: str) -> None:
+    """Make `python file ARGUMENTS` mean `truepatch run file ARGUMENTS`.
+
+    Args:
+        file: The method's file.
+
+    Example:
+        if __name__ == "__main__":
+            truepatch.run_as_script(__file__)
+    """
+    main(["run", file, *sys.argv[1:]])

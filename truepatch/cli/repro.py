@@ -1,0 +1,92 @@
+"""The commands of `truepatch repro`."""
+
+from collections.abc import Sequence
+
+import typer
+
+from truepatch import repro
+from truepatch.base.storage import Json
+from truepatch.cli.command import app, command
+from truepatch.cli.inventory import invalidity_of, validity
+from truepatch.cli.run import failure_of, records
+
+group = typer.Typer(no_args_is_help=True, help="Check, regenerate or time what the project publishes.")
+app.add_typer(group, name="repro")
+
+command(repro.check, failure=invalidity_of, group=group)(validity)
+command(repro.suite, "file", failure=failure_of, group=group)(records)
+
+
+def _disagreement_of(result: Json) -> str | None:
+    return (
+        None
+        if result["agrees"]
+        else f"{result['path']}: its directions now give other numbers. Run its method again."
+    )
+
+
+@command(repro.replay, "record", failure=_disagreement_of, group=group)
+def replays(results: Sequence[Json]) -> str:
+    (result,) = results
+    lines = [
+        f"{axis}: {result['stored'][axis]:.4f} stored, {again:.4f} now"
+        for axis, again in result["replayed"].items()
+    ]
+    return "\n".join([*lines, f"Largest difference in one pair: {result['largest_difference']:.1e}"])
+
+
+@command(repro.bench, group=group)
+def benchmark(results: Sequence[Json]) -> str:
+    (result,) = results
+    parts = [_head_sweep(result)] if "heads" in result else []
+    parts += [report(result[key]) for key, report in (("edges", _edge_sweep), ("das", _das)) if key in result]
+    return "\n\n".join(parts)
+
+
+def _edge_sweep(result: Json) -> str:
+    return "\n".join(
+        [
+            f"{result['edges']} random edges of {result['model']} on {result['pairs']} pairs, in float32",
+            f"Hardware: {result['hardware']}",
+            f"One hooked pass for each edge: {result['transformer_lens']['seconds']:.1f} s",
+            f"truepatch: {result['truepatch']['seconds']:.1f} s",
+            f"Speed-up: {result['speedup']:.1f}×",
+            f"Largest difference in an effect: {result['largest_difference']:.1e}",
+        ]
+    )
+
+
+def _das(result: Json) -> str:
+    return "\n".join(
+        [
+            f"DAS at {result['sites']} sites of {result['model']} on {result['task']}, "
+            f"{result['steps']} steps",
+            f"Hardware: {result['hardware']}",
+            f"One hooked pass for each site and step: {result['loop']['seconds']:.1f} s",
+            f"truepatch: {result['truepatch']['seconds']:.1f} s",
+            f"Speed-up: {result['speedup']:.1f}×",
+            f"Smallest cosine between the two's directions: {result['smallest_cosine']:.4f}",
+        ]
+    )
+
+
+def _head_sweep(result: Json) -> str:
+    ours, peer, large = result["truepatch"], result["transformer_lens"], result["ten_times_the_pairs"]
+    by_batch = ", ".join(f"{speedup:.1f}" for speedup in result["speedups"])
+    lines = [
+        f"{result['heads']} heads of {result['model']} on {result['pairs']} pairs, in float32",
+        f"Hardware: {result['hardware']}",
+        f"TransformerLens {result['versions']['transformer-lens']}: {peer['seconds_per_pair']:.2f} s and "
+        f"{peer['gflop_per_pair']:.0f} GFLOP a pair",
+        f"truepatch: {ours['seconds_per_pair']:.3f} s and {ours['gflop_per_pair']:.0f} GFLOP a pair",
+        f"Speed-up: {result['speedup']:.1f}× (batch by batch: {by_batch})",
+        f"Largest difference in an effect: {result['largest_difference']:.1e}",
+        f"Share of the matrix-product peak ({result['peak_gflops']:.0f} GFLOP/s): "
+        f"{result['share_of_peak']:.0%}",
+    ]
+    for label, sweep in (("Alone in a process", result["alone"]), ("At ten times the pairs", large)):
+        if sweep:
+            lines.append(
+                f"{label}: {sweep['seconds_per_pair']:.3f} s a pair, peak memory {sweep['peak_gb']:.2f} GB"
+            )
+    return "\n".join(lines)

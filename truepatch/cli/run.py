@@ -1,0 +1,49 @@
+"""The commands that make records."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from truepatch.api.coordinate_swaps import coordinate_swaps
+from truepatch.api.run import pairs, run, score
+from truepatch.base.storage import Json
+from truepatch.cli.command import command
+from truepatch.compare.board import record_title, rows_of
+from truepatch.compare.tables.formats import as_terminal
+from truepatch.records.types import Trials
+from truepatch.records.upgrade import upgraded
+
+
+@command(pairs)
+def handouts(results: Sequence[Json]) -> str:
+    return "\n".join(
+        f"{record_title(r)}: {len(r['pairs'])} pairs and {len(r['sites'])} sites" for r in results
+    )
+
+
+def failure_of(record: Json) -> str | None:
+    return f"{record['reason']}." if record["status"] == "error" else None
+
+
+@command(score, "scores")
+@command(run, "method", failure=failure_of)
+def records(results: Sequence[Json]) -> str:
+    if all(map(failure_of, results)):
+        return ""
+    has_several = len({record["method"]["name"] for record in results}) > 1
+
+    def named(record: Json) -> str:
+        return str(record["task"]["name"] + f", {record['method']['name']}" * has_several)
+
+    diagnostics = [
+        f"{named(record)}: {key} = {f'{value:.4g}' if isinstance(value, float) else value}"
+        for record in results
+        for key, value in record["diagnostics"].items()
+    ]
+    return "\n".join(
+        [as_terminal(rows_of([upgraded(record, Path()) for record in results])).rstrip(), *diagnostics]
+    )
+
+
+@command(coordinate_swaps)
+def trials(results: Sequence[Trials]) -> str:
+    return as_terminal([], results).rstrip()
