@@ -1,17 +1,24 @@
 """The manual's code runs, and its figures are the records'."""
 
+import ast
+import inspect
 import re
 from pathlib import Path
-from statistics import fmean
 
 import pytest
-import result_tables
 
 import truepatch
+from truepatch.api.arguments import documented_arguments
 from truepatch.methods.parts.hypothesis_file import as_hypothesis, read_document
 from truepatch.oracle.core.sites import node_sites
+from truepatch.repro.committed import manual
 from truepatch.repro.suites.suite_file import read_suite
 from truepatch.tasks.catalog import Catalog
+
+PUBLIC = manual.public_api()
+PAGE = (
+    "Text.\n\n<!-- table: sums -->\n| a | b |\n|---|--:|\n| stale | 0 |\n| rows | 0 |\n\n| typed |\n|---|\n"
+)
 
 
 def python_blocks(path):
@@ -30,13 +37,79 @@ def test_the_readmes_method_is_short(checkout):
     assert len(python_blocks(checkout / "README.md")[0].splitlines()) < 15
 
 
+def test_make_manual_would_change_nothing(checkout):
+    truepatch.score(list(range(156)), "ioi", name="acdc")  # a record in ./results must not count
+    assert list(manual.outdated_pages(checkout)) == [], "Run `make manual`."
+
+
+def test_make_manual_rewrites_only_the_marked_rows(monkeypatch, tmp_path):
+    monkeypatch.setattr(manual, "TABLES", {"sums": lambda: [("one", "1")]})
+    Path("README.md").write_text(PAGE)
+    assert manual.update(tmp_path) == [tmp_path / "README.md", tmp_path / "docs/api.md"]
+    assert Path("README.md").read_text() == PAGE.replace("| stale | 0 |\n| rows | 0 |", "| one | 1 |")
+    assert manual.update(tmp_path) == []
+
+
 @pytest.mark.parametrize(
-    ("page", "table"), [(page, table) for page, own in result_tables.PAGES.items() for table in own]
+    ("page", "tables", "message"),
+    [
+        (PAGE, {}, "no function gives the table sums"),
+        (PAGE, {"sums": list, "spare": list}, "No page has the table spare"),
+        (PAGE, {"sums": list}, "has no rows"),
+        (PAGE, {"sums": lambda: [("one",)]}, "do not fit the 2 columns"),
+        ("<!-- table: sums -->\n\nText.\n", {"sums": lambda: [("one",)]}, "do not fit the 0 columns"),
+    ],
 )
-def test_the_tables_are_the_records(checkout, page, table):
-    lines = result_tables.PAGES[page][table]()
-    assert lines
-    assert "\n".join(lines) in (checkout / page).read_text()
+def test_a_marker_and_its_table_must_match(page, tables, message):
+    with pytest.raises(truepatch.TruepatchError, match=message):
+        manual.with_tables({Path("page.md"): page}, tables)
+
+
+def test_the_reference_has_the_whole_api(checkout):
+    headings = set(re.findall(r"^### `(.*)`", (checkout / "docs/api.md").read_text(), flags=re.MULTILINE))
+    assert headings >= {*truepatch.__all__, "list", "repro.suite", "Subject.gap"} - {"__version__", "repro"}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_argument_is_explained(name):
+    assert inspect.getdoc(PUBLIC[name])
+    explained = [key for key, text in documented_arguments(PUBLIC[name]).items() if text]
+    assert explained == [parameter.name for parameter in manual.parameters_of(name, PUBLIC[name]) or []]
+
+
+def check_calls(example):
+    for call in (node for node in ast.walk(ast.parse(example)) if isinstance(node, ast.Call)):
+        if called := re.fullmatch(r"(truepatch|subject)\.([\w.]+)", ast.unparse(call.func)):
+            name = called[2] if called[1] == "truepatch" else f"Subject.{called[2]}"
+            if (parameters := manual.parameters_of(name, PUBLIC[name])) is not None:
+                inspect.Signature(parameters).bind(*call.args, **{given.arg: 0 for given in call.keywords})
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_verb_and_class_has_an_example_that_fits_the_signatures(name):
+    example = manual.example_of(PUBLIC[name])
+    # Subject's example serves its members, and users only catch the error.
+    assert example or name.startswith("Subject.") or name == "TruepatchError"
+    check_calls(example)
+
+
+@pytest.mark.parametrize(
+    "example",
+    ["truepatch.run('acdc')", "truepatch.repro.check(sed=1)", "truepatch.rum()", "subject.gates(0, 1)"],
+)
+def test_a_wrong_example_is_caught(example):
+    with pytest.raises((TypeError, KeyError)):
+        check_calls(example)
+
+
+@pytest.mark.parametrize("page", ["architecture", "contributing", "recipes"])
+def test_the_files_and_targets_that_contributors_are_sent_to_exist(checkout, page):
+    text = (checkout / f"docs/{page}.md").read_text()
+    paths = re.findall(r"`((?:truepatch|tasks|oracle|methods|records|compare|repro|tests)/[a-z_/.]*)`", text)
+    assert paths
+    assert [path for path in paths if not (checkout / path).exists()] == []
+    targets = re.findall(r"^([\w-]+):", (checkout / "Makefile").read_text(), flags=re.MULTILINE)
+    assert set(re.findall(r"`make ([\w-]+)`", text)) <= set(targets)
 
 
 def test_the_example_hypothesis_is_one(checkout):
@@ -51,7 +124,11 @@ def test_the_example_pairs_and_suite_are_read(checkout):
         text = (checkout / f"docs/{page}.md").read_text()
         Path(name).write_text(re.findall(rf"```{Path(name).suffix[1:]}\n(.*?)```", text, flags=re.DOTALL)[0])
     assert [pair.answer for pair in Catalog().find("pairs.csv")[0].pairs] == ["8", "8"]
-    assert [entry.track for entry in read_suite(Path("suite.toml")).methods] == ["nodes", "nodes", "residual"]
+    assert [entry.track.name for entry in read_suite(Path("suite.toml")).methods] == [
+        "nodes",
+        "nodes",
+        "residual",
+    ]
 
 
 def test_the_example_experiment_runs(checkout, study):
@@ -60,36 +137,17 @@ def test_the_example_experiment_runs(checkout, study):
 
 
 def test_links_lead_somewhere(checkout):
-    for page in [checkout / "README.md", *checkout.glob("docs/*.md")]:
+    for page in [checkout / "README.md", *checkout.glob("docs/**/*.md")]:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / (file or page.name)
             assert target.exists(), f"{page.name}: {file}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), flags=re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings], (
-                    page.name
+                assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings], (
+                    f"{page.name}: {anchor}"
                 )
 
 
 def test_the_example_direction_method_runs(checkout, gym, cli):
     Path("mine.py").write_text(python_blocks(checkout / "docs/residual.md")[0])
     assert cli("run", "./mine.py", "--json", **gym).json["arrays"]["shapes"]["directions"] == [12, 2, 32]
-
-
-def test_the_residual_pages_tables_are_the_records(checkout):
-    page, rows = (checkout / "docs/residual.md").read_text(), truepatch.leaderboard(track="residual")
-    on_causalgym = [row for row in rows if row["model"] == "pythia-70m" and row["log_odds"]]
-    for name in {row["method"] for row in on_causalgym}:
-        own = [row for row in on_causalgym if row["method"] == name]
-        axes = ("log_odds", "selectivity", "accuracy", "faithfulness", "sufficiency", "minimality")
-        log_odds, *others = (f"{fmean(row[axis]['value'] for row in own):z.2f}" for axis in axes)
-        assert f"| `{name}` | {log_odds} / " in page
-        assert (
-            f"| `{name}` | {' | '.join(others)} | {sum(len(row['beyond_full_swap']) for row in own)} |"
-            in page
-        )
-    for row in (row for row in rows if row["model"] == "gpt2" and row["faithfulness"]):
-        cell = " / ".join(
-            f"{row[axis]['value']:z.2f}" for axis in ("faithfulness", "sufficiency", "minimality")
-        )
-        assert re.search(rf"`{row['method']}` \|.* {cell}", page)

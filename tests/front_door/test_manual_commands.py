@@ -1,4 +1,7 @@
-"""Every command of the manual runs. One that needs a model gets a tiny one, with its task and sites."""
+"""Every command of the manual runs. One that needs a model gets a tiny one, with its task and sites.
+
+Of the make targets, only `make demo` is run.
+"""
 
 import csv
 import re
@@ -14,12 +17,12 @@ import typer
 from truepatch.cli.command import app
 
 NEEDS_A_MODEL = {"run", "check", "patch", "path-patch"}
-RUN_ELSEWHERE = {"make test", "truepatch repro check"}  # test_check.py runs the second
+RUN_ELSEWHERE = {"truepatch repro check"}  # by test_check.py
 
 
 @pytest.fixture
 def pages(checkout):
-    return [path.read_text() for path in (checkout / "README.md", *sorted(checkout.glob("docs/*.md")))]
+    return [path.read_text() for path in (checkout / "README.md", *sorted(checkout.glob("docs/**/*.md")))]
 
 
 def stand_ins(line):
@@ -42,7 +45,7 @@ def small_head(head):
 def test_every_block_of_commands_runs(checkout, pages, gym, cli):
     Path("scores.json").write_text(str(list(range(156))))
     with Path("pairs.csv").open("w", newline="") as stream:
-        rows = [(own.clean, own.corrupt, own.answer, own.distractor) for own in tiny.random_pairs(40)]
+        rows = [(pair.clean, pair.corrupt, pair.answer, pair.distractor) for pair in tiny.random_pairs(40)]
         known = [row for row in rows if not set(" ".join(row).split()) & set(tiny.WORDS[-2:])]
         csv.writer(stream).writerows([("clean", "corrupt", "answer", "distractor"), *known[:16]])
     demo = re.findall(r"\$\(BIN\)/(truepatch .*)", (checkout / "Makefile").read_text())
@@ -53,7 +56,7 @@ def test_every_block_of_commands_runs(checkout, pages, gym, cli):
         for line in "".join(re.findall(r"```sh\n(.*?)```", page, flags=re.DOTALL)).splitlines():
             written = line.split(" #")[0].strip()
             for command in {"make demo": demo}.get(written, [written]):
-                if without_model(command) not in ran | RUN_ELSEWHERE:
+                if not command.startswith("make ") and without_model(command) not in ran | RUN_ELSEWHERE:
                     run(command, checkout, cli)
                     ran.add(without_model(command))
     assert len(ran) > 25
@@ -76,7 +79,7 @@ def run(command, checkout, cli):
 
 
 def test_commands_in_running_text_exist_and_take_their_flags(pages):
-    mentioned = {own for page in pages for own in re.findall(r"`truepatch ([a-z][^`]*)`", page)}
+    mentioned = {text for page in pages for text in re.findall(r"`truepatch ([a-z][^`]*)`", page)}
     assert len(mentioned) > 20
     for text in mentioned:
         command, words = typer.main.get_command(app), text.split()
