@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from truepatch.base.errors import TruepatchError, shorten
 from truepatch.base.schemas import Schema
-from truepatch.base.storage import fingerprint, json_bytes, json_hash, locked, write_atomically
+from truepatch.base.storage import fingerprint, is_intact, json_bytes, json_hash, locked, write_atomically
 from truepatch.base.user_files import parse_json, read_json
 from truepatch.records.types import Trials, TrialsSetting, Verification
 
@@ -43,10 +43,10 @@ class Format(Generic[Document]):
         if violation := self.schema.violation(document):
             raise TruepatchError(f"{path}: at {violation.where}, {shorten(violation.message, 120)}. {REMEDY}")
         try:
-            is_intact = document["fingerprint"] == fingerprint(document, allow_nan=False)
+            matches = is_intact(document)
         except ValueError:
             raise TruepatchError(f"{path}: it holds NaN or an infinity. {REMEDY}") from None
-        if not is_intact:
+        if not matches:
             raise TruepatchError(f"{path}: edited or damaged, since its fingerprint does not match. {REMEDY}")
         return cast(Document, document)
 

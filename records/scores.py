@@ -34,6 +34,8 @@ class Score:
         values = [found["value"] for found in estimates if found]
         if not estimates or len(values) < len(estimates):
             return None
+        if len(estimates) == 1 and (only := estimates[0]):
+            return {"value": only["value"], "ci": [*only["ci"]]}
         return self.estimate(fmean(values), np.mean(replicates, axis=0))
 
 

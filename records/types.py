@@ -153,6 +153,7 @@ class RecordFields(Stamp):
 
 
 class Record(RecordFields):
+    schema_version: int
     arrays: ArraysInfo | None
     fingerprint: str
     """Of the record as it is stored."""

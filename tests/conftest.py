@@ -19,9 +19,9 @@ gc.set_threshold(20_000)
 
 
 def pytest_collection_modifyitems(items):
-    """Files with slow tests start first and the workers finish together."""
-    slow = {item.path for item in items if item.get_closest_marker("slow")}
-    items.sort(key=lambda item: item.path not in slow)
+    """The longest files start first, so that the workers finish together."""
+    longest = ("test_check", "test_committed", "test_contract", "test_manual_commands", "test_paper")
+    items.sort(key=lambda item: item.path.stem not in longest)
 
 
 @pytest.fixture(autouse=True)

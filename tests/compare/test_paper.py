@@ -42,6 +42,7 @@ def table(paper, name):
     return json.loads((paper / f"tables/{name}.json").read_text())
 
 
+@pytest.mark.slow
 def test_every_table_and_figure_is_there_in_every_format(paper):
     names = contents(paper).keys()
     tables = ["overall-nodes", "overall-edges", "overall-residual", "gpt2-nodes", "tasks/gpt2-ioi-edges"]
@@ -52,6 +53,7 @@ def test_every_table_and_figure_is_there_in_every_format(paper):
     assert all(re.fullmatch(r"[a-z0-9_/.-]+", name) and ".." not in name for name in names)
 
 
+@pytest.mark.slow
 def test_every_table_gives_the_version_the_pairs_and_what_is_measured(paper):
     for path in paper.glob("tables/**/*.*"):
         text = path.read_text()
@@ -60,6 +62,7 @@ def test_every_table_gives_the_version_the_pairs_and_what_is_measured(paper):
         assert re.search("F: faithfulness|log odds-ratio|succeeds", text), path
 
 
+@pytest.mark.slow
 def test_the_formats_give_the_records_numbers(paper):
     (path,) = COMMITTED.glob("gpt2/ioi/nodes/acdc-*.json")
     value = json.loads(path.read_text())["scores"]["faithfulness"]["value"]
@@ -71,6 +74,7 @@ def test_the_formats_give_the_records_numbers(paper):
     assert f"& acdc & {value:.2f}\\," in base.with_suffix(".tex").read_text()
 
 
+@pytest.mark.slow
 def test_a_users_row_is_marked_and_is_not_averaged_as_if_complete(paper):
     marked = [row for row in table(paper, "tasks/gpt2-ioi-nodes")["rows"] if row["self_reported"]]
     assert [(row["method"], row["handed_in"]) for row in marked] == [(HOSTILE, True)]
@@ -81,7 +85,7 @@ def test_a_users_row_is_marked_and_is_not_averaged_as_if_complete(paper):
     assert overall["faithfulness"] is None
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfLaTeX")
+@pytest.mark.slow
 def test_the_latex_compiles(paper, tmp_path):
     shutil.copytree(paper, tmp_path, dirs_exist_ok=True)
     subprocess.run(["pdflatex", "-halt-on-error", "leaderboard"], check=True, capture_output=True)
@@ -97,11 +101,12 @@ def test_text_gives_latex_no_command_of_its_own(text):
 
 
 def test_every_committed_citation_is_a_full_entry_and_a_users_is_kept_as_text():
-    assert "@misc{cited-" not in bibtex(RecordIndex().records)
+    assert "@misc{cited-" not in bibtex(entry.records[0] for entry in RecordIndex().entries())
     entry = bibtex([{"method": {"name": "mine", "citation": "Me} & you 2026"}}])
     assert r"note = {Me) \& you 2026}," in entry
 
 
+@pytest.mark.slow
 def test_two_processes_write_the_same_bytes():
     for seed in "12":
         Path("matplotlibrc").write_text(f"lines.linewidth: {seed}\nsavefig.dpi: {seed}00")
@@ -171,6 +176,7 @@ def test_a_folder_is_made_again_without_losing_the_users_work():
     assert (folder / "c.md").read_text() == "3"
 
 
+@pytest.mark.slow
 def test_a_users_task_gets_a_paper_of_its_own(study, cli):
     for method in ("attribution-patching", "random", "viper"):
         truepatch.run(method, **study)
@@ -180,6 +186,7 @@ def test_a_users_task_gets_a_paper_of_its_own(study, cli):
     assert "it needs a policy" in Path("paper/tables/tasks/tiny-pairs-nodes.tex").read_text()
 
 
+@pytest.mark.slow
 def test_claims_of_every_shape_and_size_can_be_drawn(cli):
     claims = {
         "heads": np.arange(144.0).reshape(12, 12),

@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import truepatch
-from truepatch.api.leaderboard import heatmap
 from truepatch.compare.board import rows_of
-from truepatch.compare.figures.heatmaps import panels
+from truepatch.compare.figures.heatmaps import panels, residual_maps
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.tables.families import family_tables
 from truepatch.compare.tables.formats import as_markdown, as_terminal
@@ -23,8 +22,9 @@ def records():
     """Pythia-70m's, on the agreement family."""
     found = [
         r
-        for r in RecordIndex().records
-        if (r["model"]["name"], r["track"]) == ("pythia-70m", "residual") and r["task"]["name"] in AGREEMENT
+        for entry in RecordIndex().entries(AGREEMENT, "pythia-70m")
+        for r in entry.records
+        if r["track"] == "residual"
     ]
     return copy.deepcopy(found)
 
@@ -101,7 +101,7 @@ def test_a_methods_name_stays_text_in_headings_and_figures(records):
     rows = rows_of(records)
     assert re.search(r"task +\[/red\] a\|b", as_terminal(rows))
     assert r"| task | \[/red\] a\|b \$" in as_markdown(rows)
-    assert heatmap([one(records, "agr_gender", rows[0]["method"])], "png").startswith(b"\x89PNG")
+    assert residual_maps([one(records, "agr_gender", rows[0]["method"])], "png").startswith(b"\x89PNG")
 
 
 def test_each_panel_is_a_claim_beside_the_oracle(records):

@@ -39,6 +39,7 @@ def test_a_method_run_elsewhere_scores_as_it_does_in_the_harness(study, cli):
     )
 
 
+@pytest.mark.slow
 def test_a_method_file_is_a_script(study, checkout):
     command = [
         sys.executable,

@@ -12,6 +12,7 @@ from truepatch.methods.harness.discovery import find_method
 from truepatch.methods.harness.execution import execute
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gpt2", "neox", "qwen2"])
 def test_budgeted_patching_keeps_to_its_budget_and_ends_at_exact_patching(tiny_model, family):
     model = tiny_model(family)

@@ -105,13 +105,13 @@ def test_the_control_is_another_token_of_about_the_targets_norm(norms):
 
 
 def test_intervals():
-    assert rate(0, 198)["bootstrap"] == [0, 0]
-    assert rate(0, 198)["clopper_pearson"] == pytest.approx([0, 1 - 0.025 ** (1 / 198)])
-    assert rate(30, 200)["clopper_pearson"] == pytest.approx(
+    assert rate(0, 198, 1.0)["bootstrap"] == [0, 0]
+    assert rate(0, 198, 1.0)["clopper_pearson"] == pytest.approx([0, 1 - 0.025 ** (1 / 198)])
+    assert rate(30, 200, 1.0)["clopper_pearson"] == pytest.approx(
         [beta.ppf(0.025, 30, 171), beta.ppf(0.975, 31, 170)]
     )
     resampled = bootstrap([np.arange(200) < 30], np.mean, method="percentile", rng=0).confidence_interval
-    assert rate(30, 200)["bootstrap"] == pytest.approx(list(resampled), abs=0.006)
+    assert rate(30, 200, 1.0)["bootstrap"] == pytest.approx(list(resampled), abs=0.006)
 
 
 def test_an_interrupted_fit_goes_on_and_equals_one_fit_of_all_prompts(tiny_model, monkeypatch, tmp_path):

@@ -19,7 +19,7 @@ from truepatch.oracle.store import load_oracle
 INTERRUPTED = """
 import os, signal, sys
 from truepatch.cli import main
-from truepatch.oracle import build
+from truepatch.oracle.measure import build
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
 write, written = build.write_atomically, []
@@ -48,6 +48,7 @@ def test_stored_values_match_brute_force(study):
         np.testing.assert_allclose(patches.effects()[: len(gates)], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
 def test_an_interrupted_build_resumes(study, stop):
     died = subprocess.run([sys.executable, "-c", INTERRUPTED, str(int(stop))], capture_output=True, text=True)

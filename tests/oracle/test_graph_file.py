@@ -7,6 +7,7 @@ import pytest
 
 import truepatch
 from truepatch.api.record_file import open_record
+from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.store import load_oracle
 
 CFG = {"n_layers": 3, "n_heads": 4, "parallel_attn_mlp": False, "d_model": 32}
@@ -37,7 +38,7 @@ def test_a_graph_is_scored_on_edges_whichever_sign_its_metric_had(edge_study, ef
 def test_in_graph_is_the_circuit(edge_study, effects):
     circuit = list(effects)[-5:]
     for scores in (effects, dict.fromkeys(effects, 0.0)):
-        values = open_record(truepatch.score(graph(scores, circuit), **edge_study), "results").values
+        values = read_recorded(open_record(truepatch.score(graph(scores, circuit), **edge_study), "results"))
         assert np.array(values.sites)[values.named[0]].tolist() == circuit
 
 

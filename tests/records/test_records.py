@@ -9,7 +9,10 @@ import pytest
 import truepatch
 from truepatch import TruepatchError
 from truepatch.base.storage import write_atomically
+from truepatch.records.documents import VERIFICATIONS
+from truepatch.records.scores import SITE_SCORES, SWAP_SCORES, VERIFIED_SCORES
 from truepatch.records.store import read_record
+from truepatch.records.types import SiteEstimates, SwapEstimates, VerifiedEstimates
 from truepatch.records.validation import RECORDS
 
 
@@ -89,3 +92,23 @@ def test_a_name_stays_text_and_inside_the_output_folder(tmp_path, name):
     (path,) = tmp_path.rglob("*.json")
     assert path.parent == tmp_path / "results/records/gpt2/ioi/nodes"
     assert name in [row["method"] for row in truepatch.leaderboard()]
+
+
+def test_the_schemas_and_the_types_have_every_score_of_the_table():
+    parts = RECORDS.schema.content["properties"]
+    for scores, in_schema, typed in (
+        (SITE_SCORES, parts["scores"]["properties"], SiteEstimates),
+        (SWAP_SCORES, parts["swaps"]["properties"], SwapEstimates),
+        (
+            VERIFIED_SCORES,
+            VERIFICATIONS.schema.content["properties"]["results"]["required"],
+            VerifiedEstimates,
+        ),
+    ):
+        assert {score.name for score in scores} == typed.__annotations__.keys() <= set(in_schema)
+
+
+def test_a_record_of_a_later_track_asks_for_an_upgrade(record):
+    record["track"] = "features"
+    with pytest.raises(TruepatchError, match=r"track 'features'.*Upgrade"):
+        read_record(saved({**record, "fingerprint": documented_fingerprint(record)}))

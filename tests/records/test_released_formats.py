@@ -2,15 +2,46 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import interface
 import pytest
 
 import truepatch
+from truepatch.api.patch import oracle
+from truepatch.methods.harness.discovery import find_method
 from truepatch.oracle.store import load_oracle
+from truepatch.records import types
+from truepatch.records.documents import other_format
+from truepatch.records.store import read_record
 from truepatch.repro.committed.rescore import recount, rescore
 
 RELEASED = Path(__file__).with_name("released")
+
+
+WITH_A_NEW_SCORE = """
+import json, pathlib
+import numpy as np
+from truepatch.records import scores
+size = scores.Score("size", "size")
+scores.SITE_SCORES = scores.RECORD_PARTS["scores"] = (*scores.SITE_SCORES, size)
+from truepatch.oracle.scoring import estimates
+values = estimates._values
+estimates._values = lambda *given: values(*given) | {size: np.full(201, given[1].sum())}
+
+import truepatch
+from truepatch.compare.tables.formats import as_csv, as_terminal
+from truepatch.oracle.store import load_oracle
+from truepatch.repro.committed.rescore import rescore
+results = pathlib.Path("results")
+rescore(*results.glob("records/*.json"), load_oracle(results / "oracles/gpt2/capital/nodes"))
+truepatch.score(truepatch.Claim(circuit=["m0", "m1"]), "capital", name="newer")
+rows = truepatch.leaderboard(task="capital")
+assert "size_low" in as_csv(rows) and "no size, because" in as_terminal(rows)
+print(json.dumps(rows))
+"""
 
 
 def test_nodes_still_open_rank_and_score():
@@ -57,3 +88,56 @@ def test_options_specs_and_heads_only_still_open_rank_and_score():
         "heads (heads only)",
     ]
     assert truepatch.score(own, spec, model="pythia-14m")["scores"] == json.loads(own.read_text())["scores"]
+
+
+def test_every_released_argument_and_flag_is_still_there():
+    released = json.loads((RELEASED / "interface.json").read_text())
+    today = interface.python_interface(oracle)
+    for name, arguments in released["python"].items():
+        positional = [argument for argument in arguments if not argument.startswith("KEYWORD_ONLY")]
+        assert today[name][: len(positional)] == positional, name
+        assert set(arguments) <= set(today[name]), name
+    today = interface.command_line_interface()
+    for name, flags in released["commands"].items():
+        assert set(flags) <= set(today[name]), name
+        assert not [flag for flag in set(today[name]) - set(flags) if flag.endswith("required")], name
+
+
+def test_a_users_method_and_handed_in_scores_keep_their_released_hashes():
+    """Or their stored records would be made again, as second rows."""
+    Path("neighbour.py").write_text("SCALE = 2\n")
+    Path("mine.py").write_text(
+        "from neighbour import SCALE\nfrom truepatch import Claim, method\n\n"
+        "@method\ndef mine(subject):\n    return Claim(SCALE * subject.gates(1))\n"
+    )
+    claims = (range(156), truepatch.Claim(circuit=["input->m0"]))
+    hashes = [truepatch.score(claim, "ioi")["method"]["source_sha256"] for claim in claims]
+    assert [find_method("./mine.py").source_sha256, *hashes] == [
+        "4b52467e85df68a846443d7522a263a457feffce9d2fd7a1b6fad65247ea1ab4",
+        "9ba8050c97d45f6ac82ccffc86dc6511d132e1fc6481fe0adf04138209b214af",
+        "d19b44a09966d73ca16bf0486dee3289b8501eabe52d562d84574e602f46f7f9",
+    ]
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*/records/**/*.json")), ids=lambda path: path.stem)
+def test_reading_gives_every_key_and_loses_nothing(path):
+    stored = json.loads(path.read_text())
+    if file_format := other_format(stored):
+        assert file_format.read(path) == stored
+        return
+    record = read_record(path)
+    assert record.keys() == types.Record.__annotations__.keys()
+    for key, kind in (("method", types.MethodInfo), ("task", types.TaskInfo), ("oracle", types.OracleInfo)):
+        assert record[key].keys() == kind.__annotations__.keys()
+        assert stored[key].items() <= record[key].items()
+    # The first file was made by an earlier text of its method than the released one.
+    assert record["method"]["version"] == (1 if path.name.startswith(("linear", "path")) else None)
+
+
+def test_a_new_score_is_one_line_and_its_formula_and_older_records_say_why_they_lack_it():
+    shutil.copytree(RELEASED / "format-1", "results")
+    printed = subprocess.check_output([sys.executable, "-c", WITH_A_NEW_SCORE], text=True)
+    rows = {row["method"]: row for row in json.loads(printed)}
+    assert rows["newer"]["size"]["value"] == 2
+    assert rows["attribution-patching"]["size"] is None
+    assert "before that score existed" in rows["attribution-patching"]["reasons"]["size"]

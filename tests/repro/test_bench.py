@@ -1,11 +1,13 @@
 from pathlib import Path
 
+import pytest
 import tiny
 
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.pair import Pair
 
 
+@pytest.mark.slow
 def test_both_sides_of_the_benchmark_compute_the_same_effects(study, cli):
     pairs = [
         Pair(clean=f"ban {word} dip", corrupt="ban gal dip", answer=" fox", distractor=" gum")

@@ -11,6 +11,7 @@ from truepatch.base.storage import fingerprint, json_bytes
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.core import models
 from truepatch.records import store as record_store
+from truepatch.records.validation import RECORDS
 from truepatch.repro.committed import hashes, recompute, regeneration
 
 FOLDER = "pythia-70m/gss_subord/nodes"
@@ -105,7 +106,7 @@ def test_values_that_the_model_does_not_give_are_found(record, part):
 
 def test_make_data_keeps_the_suites_records_and_drops_the_rest(record, monkeypatch):
     (source,) = (SOURCE / "gpt2/ioi/nodes").glob("acdc-*.json")
-    kept, stale = (record_store.read_record(path) for path in (source, record))
+    kept, stale = (RECORDS.read(path) for path in (source, record))
     verifications = [*source.parent.glob("verification-*")]
     asked = []
 
@@ -113,7 +114,7 @@ def test_make_data_keeps_the_suites_records_and_drops_the_rest(record, monkeypat
         asked.append(with_trials)
         for path in (source, *verifications, *SOURCE.glob("gpt2/countries/*.json")):
             shutil.copy(path, out / "records")
-        assert record_store.read_record(out / "records" / FOLDER / record.name) == stale
+        assert RECORDS.read(out / "records" / FOLDER / record.name) == stale
         return [kept]
 
     monkeypatch.setattr(regeneration, "regenerate", regenerate)

@@ -46,6 +46,7 @@ def test_rescoring_notices_other_effects(ioi_oracle):
         rescore(path, dataclasses.replace(ioi_oracle, explain=ioi_oracle.heldout))
 
 
+@pytest.mark.slow
 def test_every_job_of_the_suite_has_a_record_of_its_methods_present_source():
     records = list(find_records(COMMITTED))
     found = [
@@ -62,6 +63,7 @@ def test_every_job_of_the_suite_has_a_record_of_its_methods_present_source():
     assert len({r["task"]["family"] for r in with_directions if r["model"]["name"] == "pythia-70m"}) == 5
 
 
+@pytest.mark.slow
 def test_exactly_the_records_of_gpt2_are_verified():
     verified = sorted(own["record"]["fingerprint"] for own in VERIFICATIONS.among(json_files(COMMITTED)))
     assert verified == sorted(

@@ -109,6 +109,7 @@ def test_a_task_that_fails_does_not_stop_the_others(study):
     assert list(Path("results/records").rglob("random-*.json"))
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_serial_result_though_a_worker_is_killed(suite):
     tiny.write_pairs(Path("pairs.jsonl"), tiny.random_pairs(48))
     Path("preload.py").write_text(PRELOAD)
@@ -185,6 +186,14 @@ def test_builds_that_share_a_folder_agree_on_one_oracle(study, tiny_model):
         ('models = "gpt2"', "tasks is missing"),
         ('tasks = "ioi"\nseed = 1', "no key 'seed'"),
         ('tasks = "ioi"\nseeds = ["0"]', r"Write seeds = \[0, 1\]"),
+        ('tasks = "ioi"\nseeds = -1', "out of range"),
+        ('tasks = "ioi"\nseeds = [true]', r"Write seeds = \[0, 1\]"),
+        ("tasks = []", "tasks is missing, empty"),
+        ("tasks = 2026-01-01", "tasks is missing, empty or of the wrong kind"),
+        ('task = "ioi"', "no key 'task'. Choose from: models, tasks"),
+        ('tasks = "ioi"\nmodels = [{revision = "main"}]', "name is missing"),
+        ('tasks = "ioi"\nmethods = [{name = "rise", param = 1}]', "no key 'param'. Choose from: name, track"),
+        ('tasks = "ioi"\nmethods = {name = "rise", params = 1}', "Write params = {steps = 8}"),
         ('tasks = "ioi"\nmethods = "rize"', "Did you mean rise"),
         ('tasks = "ioi"\nmethods = {name = "rise", track = "edges"}', "no edges track"),
         ('tasks = "ioi"\nmethods = {name = "rise", params = {masks = "many"}}', "Give a whole number"),

@@ -6,17 +6,13 @@ from truepatch.api.arguments import OF_A_RECORD, require_count, verb
 from truepatch.api.record_file import RecordOrPath, open_record, workspace_of
 from truepatch.base import provenance
 from truepatch.base.errors import TruepatchError
-from truepatch.base.progress import progress_bar
 from truepatch.base.storage import Json, require_writable
 from truepatch.base.user_files import PathOrName
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
-from truepatch.oracle.core.effects import Flags, Patches
-from truepatch.oracle.measure.verification import verify_claim
 from truepatch.records.documents import VERIFICATIONS, verification_name
 from truepatch.records.store import COMMITTED
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Record, Verification, VerificationFields
-from truepatch.tasks.pair import Run
 from truepatch.tasks.splits import subsample
 from truepatch.workspace import Workspace
 
@@ -68,18 +64,10 @@ def verify_record(record: Record, workspace: Workspace, at_least: int, force: bo
         return VERIFICATIONS.read(path)
     require_writable(folder)
 
-    import torch
-
-    from truepatch.oracle.engine.tracks import patcher_for, track_sites
+    from truepatch.oracle.measure.verification import measure_on, verify_claim
 
     model = workspace.model_of(oracle)
-    sites = track_sites(model, oracle.track, oracle.splits.explain)
-
-    def measure(sets: Flags, base: Run) -> Patches:
-        with progress_bar(f"Verifying {record['method']['name']}", len(sets) * len(pairs)) as bar:
-            patcher = patcher_for(model, oracle.track, pairs, sites, base)
-            return patcher.measure(torch.from_numpy(sets), advance=bar.update).as_patches()
-
+    measure = measure_on(model, oracle, pairs, f"Verifying {record['method']['name']}")
     fields: VerificationFields = {
         "record": {
             "fingerprint": record["fingerprint"],

@@ -6,14 +6,19 @@ import os
 import re
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import ujson
 
 from truepatch.base.errors import TruepatchError
 
 Json = dict[str, Any]
 """A document as it is stored, printed or returned to users."""
+
+
+_SHORT_EXPONENT = re.compile(r"e-(?=\d[,\]}])")
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -97,14 +102,33 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def json_hash(value: Any, allow_nan: bool = True) -> str:
+def json_hash(value: Any) -> str:
     """SHA-256 of `value` as canonical JSON, so that indentation and key order do not matter."""
-    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=allow_nan).encode())
+    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
 
 
-def fingerprint(document: Mapping[str, Any], allow_nan: bool = True) -> str:
+def fingerprint(document: Mapping[str, Any]) -> str:
     """The hash of everything in `document` but its own fingerprint."""
-    return json_hash({key: value for key, value in document.items() if key != "fingerprint"}, allow_nan)
+    return json_hash(_signed_part(document))
+
+
+def is_intact(document: Mapping[str, Any]) -> bool:
+    """Whether it has its own fingerprint. Raises ValueError if it holds NaN or an infinity.
+
+    Writing the floats out is half the time of reading a record. ujson does it four times as fast, and differs
+    from json only in 1e-5 for 1e-05; json decides whenever that gives another hash.
+    """
+    signed = _signed_part(document)
+    with suppress(ValueError, OverflowError):
+        text = ujson.dumps(signed, sort_keys=True, escape_forward_slashes=False, allow_nan=False)
+        if sha256(_SHORT_EXPONENT.sub("e-0", text).encode()) == document["fingerprint"]:
+            return True
+    json.dumps(signed, allow_nan=False)
+    return bool(json_hash(signed) == document["fingerprint"])
+
+
+def _signed_part(document: Mapping[str, Any]) -> Json:
+    return {key: value for key, value in document.items() if key != "fingerprint"}
 
 
 def json_bytes(value: Any) -> bytes:

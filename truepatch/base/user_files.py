@@ -3,10 +3,12 @@
 import json
 import os
 from collections import Counter
+from contextlib import suppress
 from math import inf
 from pathlib import Path
 from typing import Any
 
+import jiter
 from charset_normalizer import from_bytes
 
 from truepatch.base.errors import TruepatchError, name_some
@@ -58,6 +60,8 @@ def read_text(path: Path) -> str:
 
 def parse_json(text: str, path: Path, line: int | None = None) -> Any:
     """Parse all of `path`, or its one `line`. A repeated key is refused: JSON would keep the last."""
+    with suppress(ValueError):  # five times as fast on records; json explains whatever it refuses
+        return jiter.from_json(text.encode(), catch_duplicate_keys=True)
     where = f"{path}, line {line}" if line else str(path)
 
     def without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -79,10 +79,9 @@ def _for_typer(parameter: inspect.Parameter, text: str, is_argument: bool) -> in
         return _parameter(name, list[str], typer.Option(None, f"--{name.removesuffix('s')}", help=text))
     if parameter.annotation is bool:
         return _parameter(name, bool, typer.Option(default, f"--{name}", help=text))
-    kinds = set(get_args(parameter.annotation) or [parameter.annotation]) - {type(None)}
-    is_plain = len(kinds) == 1 and not kinds & {Any}
+    kind, *others = _kinds(parameter)
     declared = (typer.Argument if is_argument else typer.Option)(default, help=text)
-    return _parameter(name, kinds.pop() if is_plain else str, declared)
+    return _parameter(name, str if others or kind is Any else kind, declared)
 
 
 def _parameter(name: str, kind: Any, declared: Any) -> inspect.Parameter:
@@ -90,7 +89,14 @@ def _parameter(name: str, kind: Any, declared: Any) -> inspect.Parameter:
 
 
 def _is_mapping(parameter: inspect.Parameter) -> bool:
-    return any(get_origin(kind) is Mapping for kind in get_args(parameter.annotation))
+    return [get_origin(kind) for kind in _kinds(parameter)] == [Mapping]
+
+
+def _kinds(parameter: inspect.Parameter) -> list[Any]:
+    """The members of its union, but for None."""
+    return [
+        kind for kind in get_args(parameter.annotation) or [parameter.annotation] if kind is not type(None)
+    ]
 
 
 def _key_values(settings: Sequence[str]) -> dict[str, str]:

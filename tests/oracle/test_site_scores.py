@@ -6,8 +6,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import stats
 
-from truepatch.oracle import scoring
 from truepatch.oracle.core.effects import draw_bank
+from truepatch.oracle.scoring import site_scores
 from truepatch.oracle.scoring.agreement import agreement
 
 EFFECTS = np.array([0.6, -0.25, 0.1, 0.05])
@@ -24,11 +24,11 @@ def vectors(low, high, size=5):
 
 
 def test_the_worked_example():
-    named = scoring.named_sites(SCORES, EFFECTS)
+    named = site_scores.named_sites(SCORES, EFFECTS)
     assert named.tolist() == [True, False, True, False]
-    assert scoring.faithfulness(SCORES, EFFECTS) == pytest.approx(0.8169, abs=1e-4)
-    assert scoring.sufficiency(named, HELDOUT, BANK, JOINT) == pytest.approx(0.4444, abs=1e-4)
-    assert scoring.minimality(named, EFFECTS) == pytest.approx(0.7)
+    assert site_scores.faithfulness(SCORES, EFFECTS) == pytest.approx(0.8169, abs=1e-4)
+    assert site_scores.sufficiency(named, HELDOUT, BANK, JOINT) == pytest.approx(0.4444, abs=1e-4)
+    assert site_scores.minimality(named, EFFECTS) == pytest.approx(0.7)
 
 
 @given(scores=vectors(-2, 2), effects=vectors(-50, 50))
@@ -42,7 +42,7 @@ def test_faithfulness_is_the_mean_over_all_ways_to_break_ties(scores, effects):
     orders = list(itertools.permutations(range(n)))
     allowed = [o for o in orders if all(abs(scores[a]) >= abs(scores[b]) for a, b in itertools.pairwise(o))]
     expected = np.mean([gain(order) for order in allowed]) / max(map(gain, orders))
-    assert scoring.faithfulness(scores, effects) == pytest.approx(expected, abs=1e-9)
+    assert site_scores.faithfulness(scores, effects) == pytest.approx(expected, abs=1e-9)
 
 
 @given(effects=vectors(-50, 50), named=vectors(0, 1))
@@ -52,7 +52,7 @@ def test_minimality_is_within_one_site_of_the_smallest_set_that_does_as_much(eff
     share = np.abs(effects) / np.abs(effects).sum()
     target = min(share[named].sum(), 0.9) - 1e-12
     smallest = next(k for k in range(6) if any(sum(c) >= target for c in itertools.combinations(share, k)))
-    assert smallest - 1 < scoring.minimality(named, effects) * named.sum() <= smallest + 1e-9
+    assert smallest - 1 < site_scores.minimality(named, effects) * named.sum() <= smallest + 1e-9
 
 
 @given(named=vectors(0, 1, 4), noise=vectors(-3, 3, 3))
@@ -66,21 +66,21 @@ def test_sufficiency_matches_a_plain_loop(named, noise):
         return 1 - sum(errors) / sum(abs(joint))
 
     expected = min(1, max(-1, skill(np.flatnonzero(named)) / skill(range(4))))
-    assert scoring.sufficiency(named.astype(bool), HELDOUT, BANK, joint) == pytest.approx(expected)
+    assert site_scores.sufficiency(named.astype(bool), HELDOUT, BANK, joint) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("scale", [1e-300, -1, 4e307])
 def test_scale_and_sign_change_nothing(scale):
-    assert scoring.faithfulness(SCORES * scale, EFFECTS) == scoring.faithfulness(SCORES, EFFECTS)
-    assert scoring.named_sites(SCORES * scale, EFFECTS).tolist() == [True, False, True, False]
+    assert site_scores.faithfulness(SCORES * scale, EFFECTS) == site_scores.faithfulness(SCORES, EFFECTS)
+    assert site_scores.named_sites(SCORES * scale, EFFECTS).tolist() == [True, False, True, False]
 
 
 def test_flat_scores_name_no_more_than_the_oracle_needs_and_not_simply_the_first():
     effects = np.array([10.0] * 10 + [0.0] * 90)
-    named = scoring.named_sites(np.ones(100), effects)
+    named = site_scores.named_sites(np.ones(100), effects)
     assert named.sum() == 9
     assert named[:10].sum() < 5
-    assert not scoring.named_sites(np.zeros(100), effects).any()
+    assert not site_scores.named_sites(np.zeros(100), effects).any()
 
 
 def test_agreement_matches_scipy_and_least_squares():

@@ -20,6 +20,7 @@ from truepatch.oracle.engine.model import load_model
 from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.measure.sweep import Sweep
 from truepatch.oracle.store import load_oracle
+from truepatch.records.tracks import TRACKS
 from truepatch.tasks.experiment import Experiment
 
 EYE, NONE = torch.eye(15), torch.zeros(15)
@@ -33,7 +34,7 @@ def models(request, tiny_model):
 
 
 def swept(model, pairs, track="nodes", sites=("a0.h1", "m0", "a1.h2"), **options):
-    sweep = Sweep(model, pairs, sites, track, Experiment.checked(**options))
+    sweep = Sweep(model, pairs, sites, TRACKS[track], Experiment.checked(**options))
     sweep.run()
     return sweep.result()
 
@@ -199,6 +200,17 @@ def test_a_spec_runs_again_from_another_folder(study, cli):
     pairs = Path("moved/pairs.jsonl")
     pairs.write_text(pairs.read_text().partition("\n")[2])
     assert "not those that it was saved with" in cli("patch", spec="moved/a/x.json").err
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("model", None), ("track", 1), ("sites", "m0"), ("sites", [1]), ("experiment", []), ("seed", 1)],
+)
+def test_a_damaged_spec_names_its_key(checkout, cli, key, value):
+    (source,) = (checkout / "tests/records/released").rglob("specs/**/*.json")
+    spec = json.loads(source.read_text()) | {key: value}
+    Path("x.json").write_text(json.dumps({name: field for name, field in spec.items() if field is not None}))
+    assert f"x.json: {key!r} is missing, unknown or of the wrong kind" in cli("patch", spec="x.json").err
 
 
 def test_the_result_as_a_table_and_a_figure(study, cli):

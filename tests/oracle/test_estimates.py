@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from truepatch import Claim
-from truepatch.oracle import scoring
 from truepatch.oracle.claims.claim import check_claim
+from truepatch.oracle.scoring import site_scores
 from truepatch.oracle.scoring.estimates import resamples, score_claims
 from truepatch.tasks.pair import Pair
 
@@ -27,7 +27,7 @@ def test_replicates_are_the_scores_of_literally_resampled_pairs(ioi_oracle):
         drawn = np.repeat(np.arange(len(counts)), counts.astype(int))
         corrupt = patches.corrupt[drawn].mean()
         effects = (patches.patched[:, drawn].mean(1) - corrupt) / (patches.clean[drawn].mean() - corrupt)
-        expected.append(scoring.faithfulness(scores, effects))
+        expected.append(site_scores.faithfulness(scores, effects))
     expected = np.round(expected, 4)  # as they are stored
     assert result["replicates"]["faithfulness"] == pytest.approx(expected, abs=1e-6)
     low, high = result["faithfulness"]["ci"]
@@ -44,7 +44,7 @@ def test_a_group_is_resampled_whole():
 
 def test_the_interval_of_several_draws_includes_their_spread(ioi_oracle):
     draws = np.random.default_rng(0).random((10, 156))
-    each = [scoring.faithfulness(draw, ioi_oracle.explain.effects()) for draw in draws]
+    each = [site_scores.faithfulness(draw, ioi_oracle.explain.effects()) for draw in draws]
     score = graded(ioi_oracle, *map(Claim, draws))["faithfulness"]
     assert score["value"] == pytest.approx(np.mean(each), abs=1e-8)
     assert score["ci"][1] - score["value"] == pytest.approx(1.96 * np.std(each) / 10**0.5, rel=0.2)
