@@ -79,6 +79,20 @@ class Graph:
             reaches[: stage.n_senders] |= rows.any(axis=0)
         return reaches
 
+    def reached_by_input(self, is_open: Flags) -> Flags:
+        """[sender]: those to which a path of open edges leads from the input."""
+        reached = np.arange(len(self.senders)) == 0
+        for number, stage in enumerate(self.stages[:-1]):
+            rows = (is_open[stage.span].reshape(stage.shape) & reached[: stage.n_senders]).any(axis=1)
+            layer, is_mlp = divmod(number, 2)
+            start = self.first_sender(layer)
+            if is_mlp:
+                reached[start + self.n_heads] = rows[0]
+            else:
+                groups = rows[self.n_heads :].reshape(2, -1).any(axis=0).repeat(self.n_heads // self.n_groups)
+                reached[start : start + self.n_heads] = rows[: self.n_heads] | groups
+        return reached
+
     def inputs_of(self, nodes: Flags, stage: int) -> Flags:
         """[receiver] of a stage: those that feed one of `nodes` [sender]. The logits always count."""
         layer, is_mlp = divmod(stage, 2)

@@ -10,6 +10,7 @@ from truepatch.base.errors import TruepatchError
 from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.core.graph import MAX_EDGES
 from truepatch.oracle.core.sites import Site, residual_sites
+from truepatch.oracle.engine.circuit_patcher import EdgeCircuitPatcher, NodeCircuitPatcher
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement, Patcher
@@ -43,6 +44,10 @@ _ENGINES: dict[Track, tuple[SitesOf, type[AnyPatcher]]] = {
     EDGES: (_edges, EdgePatcher),
     RESIDUAL: (_regions, ResidualPatcher),
 }
+_FOR_CIRCUITS: dict[Track, type[Patcher | EdgePatcher]] = {
+    NODES: NodeCircuitPatcher,
+    EDGES: EdgeCircuitPatcher,
+}
 
 
 def track_sites(model: Model, track: Track, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
@@ -64,6 +69,15 @@ def patcher_for(
     if issubclass(kind, ResidualPatcher):
         return kind(model, pairs, sites, base, traces=traces, metric=metric)
     return kind(model, pairs, base, kept_batches=kept_batches, metric=metric)
+
+
+def circuit_patcher_for(
+    model: Model, track: Track, pairs: Sequence[TokenizedPair], kept_batches: int
+) -> AnyPatcher:
+    """For gates of 0 and 1 on the clean run."""
+    if model.weights is None:
+        return patcher_for(model, track, pairs, (), "clean", kept_batches)
+    return _FOR_CIRCUITS[track](model, pairs, "clean", kept_batches=kept_batches)
 
 
 def measure_alone(

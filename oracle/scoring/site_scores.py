@@ -48,11 +48,11 @@ def fewest_sites(values: Floats, share: float) -> float:
     return float(Shares(values).fewest_sites(share))
 
 
-def ranking(scores: Floats, signed: bool = False) -> np.ndarray:
+def ranking(scores: Floats, signed: bool = False, shuffle: int = 0) -> np.ndarray:
     """Site indices by falling |score|, or score. A fixed shuffle breaks ties, so site order cannot help."""
     # RandomState, because numpy guarantees its stream across versions.
-    shuffle = np.random.RandomState(0).permutation(len(scores))
-    return shuffle[np.argsort(-(scores if signed else np.abs(scores))[shuffle], kind="stable")]
+    order = np.random.RandomState(shuffle).permutation(len(scores))
+    return order[np.argsort(-(scores if signed else np.abs(scores))[order], kind="stable")]
 
 
 def tie_averaged(keys: Floats, values: Floats) -> Floats:

@@ -95,7 +95,9 @@ class PairedRuns:
         base: Run,
         passes: PassCounter,
         ablation: Ablation | None = None,
+        length: int | None = None,
     ) -> None:
+        """`length` shortens the window, which must still hold every differing token that has a partner."""
         self.weights, self._passes = weights, passes
         device = weights.embedding.device
         base_layers, positions = run_whole(weights, [pair.ids(base) for pair in pairs])
@@ -110,7 +112,8 @@ class PairedRuns:
         self.base = self.predict(base_layers[-1].after_block[-1, 0])
         self.other = self.predict(other_layers[-1].after_block[-1, 0])
 
-        length = len(positions) if ablation else max(len(pair.ids(base)) - pair.shared for pair in pairs)
+        if length is None:
+            length = len(positions) if ablation else max(len(pair.ids(base)) - pair.shared for pair in pairs)
         self.window = Window(weights, positions[-length:], positions[:-length] >= 0)
         self._partners = _partner_rows(pairs, base, length, len(tokens)).to(device)
         is_patched = ablation.covers(pairs, positions) if ablation else self._partners >= 0

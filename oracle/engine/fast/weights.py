@@ -44,6 +44,11 @@ class Linear:
     def __call__(self, x: Float[Tensor, "... d_in"]) -> Float[Tensor, "... d_out"]:
         return F.linear(x, self.weight, self.bias)
 
+    def part(self, index: int, parts: int) -> "Linear":
+        """One of that many equal stretches of its outputs."""
+        bias = None if self.bias is None else self.bias.chunk(parts)[index]
+        return Linear(self.weight.chunk(parts)[index], bias)
+
 
 @dataclass(frozen=True)
 class Block:

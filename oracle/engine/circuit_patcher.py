@@ -1,0 +1,67 @@
+"""Patchers for circuits: the clean run, with every site outside a set corrupted."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from truepatch.oracle.engine.edge_patcher import EdgeBatch, EdgePatcher
+from truepatch.oracle.engine.fast.circuits import EdgeCircuits, NodeCircuits
+from truepatch.oracle.engine.fast.runs import PairedRuns
+from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.engine.shared.interventions import Batch
+from truepatch.tasks.pair import TokenizedPair
+
+_LIVE_SHARE = 3
+"""About one node in this many is in a circuit, so that many times as many circuits fill a batch."""
+
+
+def untouched_tokens(pair: TokenizedPair) -> int:
+    """How many of the clean prompt's tokens come before the first that can be patched."""
+    shared = pair.shared
+    return min((at for at in pair.partners("clean") if at >= shared), default=len(pair.clean_ids) - 1)
+
+
+def _window(pairs: Sequence[TokenizedPair]) -> int:
+    return max(len(pair.clean_ids) - untouched_tokens(pair) for pair in pairs)
+
+
+class NodeCircuitPatcher(Patcher):
+    """On the fast path only. Its base run is the clean one, and its gates are 0 or 1."""
+
+    def _reused_tokens(self, pair: TokenizedPair) -> int:
+        return untouched_tokens(pair)
+
+    def _chunks(
+        self, batch: Batch, gates: Tensor, order: Tensor, tokens: int, gradient: bool
+    ) -> Sequence[Tensor]:
+        is_sparse = isinstance(batch, NodeCircuits) and batch.all_have_partners and not gradient
+        return super()._chunks(
+            batch, gates, order, -(-tokens // _LIVE_SHARE) if is_sparse else tokens, gradient
+        )
+
+    def _new_batch(self, pairs: Sequence[TokenizedPair]) -> Batch:
+        assert self._model.weights is not None
+        return NodeCircuits(self._model.weights, pairs, "clean", self._model.passes, length=_window(pairs))
+
+
+class EdgeCircuitPatcher(EdgePatcher):
+    """On the fast path only. Its base run is the clean one, and it runs one circuit at a time."""
+
+    def _reused_tokens(self, pair: TokenizedPair) -> int:
+        return untouched_tokens(pair)
+
+    def _chunks(
+        self, batch: EdgeBatch, gates: Tensor, order: Tensor, tokens: int, gradient: bool
+    ) -> Sequence[Tensor]:
+        return order.split(1) if len(order) else ()
+
+    def _split_pairs(self, members: Tensor, longest: int, window: int) -> Sequence[Tensor]:
+        nodes = len(self._model.graph.senders)
+        parts = self._budget.split_pairs(members, longest)
+        return [batch for part in parts for batch in self._budget.split_on_edges(part, window, nodes, False)]
+
+    def _new_batch(self, pairs: Sequence[TokenizedPair]) -> EdgeBatch:
+        model = self._model
+        assert model.weights is not None
+        runs = PairedRuns(model.weights, pairs, "clean", model.passes, length=_window(pairs))
+        return EdgeCircuits(runs, model.graph)
