@@ -1,9 +1,8 @@
 """From records to ranked rows: one for each method and oracle."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from statistics import fmean
 from typing import Any, Generic, NotRequired, TypedDict, TypeGuard, TypeVar, cast
 
@@ -13,6 +12,8 @@ from numpy.typing import NDArray
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.records.scores import (
+    CIRCUIT_F,
+    CIRCUIT_SCORES,
     FAITHFULNESS,
     FAITHFULNESS_HEADS,
     LOG_ODDS,
@@ -25,15 +26,22 @@ from truepatch.records.scores import (
 )
 from truepatch.records.store import run_key
 from truepatch.records.types import (
+    CONTROL,
+    REFERENCE,
+    CircuitEstimates,
+    CircuitScores,
+    CircuitSummary,
     Estimate,
     Parameter,
     Record,
     Resampled,
     SiteEstimates,
+    SiteScores,
     SwapEstimates,
     Verification,
     VerifiedEstimates,
 )
+from truepatch.records.upgrade import with_circuit
 
 
 class RowCost(TypedDict):
@@ -46,6 +54,11 @@ class RowCost(TypedDict):
 
 class Verified(VerifiedEstimates):
     pairs: int
+
+
+class RowCircuit(CircuitSummary):
+    reasons: dict[str, str]
+    rank: int | None
 
 
 class MethodRow(SiteEstimates, SwapEstimates):
@@ -68,6 +81,8 @@ class MethodRow(SiteEstimates, SwapEstimates):
     reasons: dict[str, str]
     cost: RowCost | None
     verified: Verified | None
+    circuit: RowCircuit | None
+    wrong_signs: bool
 
 
 class Row(MethodRow):
@@ -112,7 +127,9 @@ class Entry(Generic[AnyRow]):
         """[resample]. Each task counts equally, however many seeds it has."""
         by_oracle = defaultdict(list)
         for record in self.records:
-            part = record["swaps"] if score in SWAP_SCORES else record["scores"]
+            part: Resampled | None = record["swaps"] if score in SWAP_SCORES else record["scores"]
+            if score in CIRCUIT_SCORES:
+                part = circuit_of(record)
             assert part is not None
             by_oracle[record["oracle"]["sha256"]].append(part["replicates"][score.name])
         return np.asarray(np.mean([np.mean(seeds, axis=0) for seeds in by_oracle.values()], axis=0))
@@ -126,7 +143,7 @@ def entries_of(
 ) -> list[TaskEntry]:
     """Records that differ only in their seed are averaged."""
     seeds, by_table = defaultdict(list), defaultdict(list)
-    for record in sorted(records, key=lambda record: record["seed"]):
+    for record in sorted(_with_measurements(records), key=lambda record: record["seed"]):
         seeds[run_key(record)._replace(seed=0).digest, record["status"]].append(record)
     # Not every record of an oracle need give its ceiling.
     ceilings = {r["oracle"]["sha256"]: ceiling for r in records if (ceiling := r["oracle"]["noise_ceiling"])}
@@ -135,6 +152,23 @@ def entries_of(
         row = _row(group, committed, checked, ceilings.get(group[0]["oracle"]["sha256"]))
         by_table[table_of(row)].append(Entry(row, group, checked))
     return [entry for key in sorted(by_table) for entry in ranked(by_table[key])]
+
+
+def circuit_of(record: Record) -> CircuitScores | None:
+    return record["scores"]["circuit"] if record["scores"] else None
+
+
+def _with_measurements(records: Sequence[Record]) -> Iterator[Record]:
+    """A prediction gives way to any record's measurement of the same circuits."""
+    measured = {one["claim"]: one for one in map(circuit_of, records) if one and one["source"] == "measured"}
+    for record in records:
+        if record["scores"] and (circuit := circuit_of(record)) and circuit["source"] == "predicted":
+            yield {
+                **record,
+                "scores": with_circuit(record["scores"], measured.get(circuit["claim"], circuit)),
+            }
+        else:
+            yield record
 
 
 def rows_of(records: Sequence[Record]) -> list[Row]:
@@ -147,14 +181,20 @@ def ranked(entries: Iterable[Entry[AnyRow]]) -> list[Entry[AnyRow]]:
     ordered = sorted(entries, key=lambda entry: _position(entry.row))
     for entry, label in zip(ordered, labels([entry.row for entry in ordered]), strict=True):
         entry.row["label"] = label + " (heads only)" * entry.row["heads_only"]
-    for number, group in groupby(ordered, key=lambda entry: section(entry.row)):
-        if number < len(_HEADLINES):
-            score, members = _HEADLINES[number], list(group)
-            values = [value_of(score, entry.row) for entry in members]
-            ranks = shared_ranks(values, [entry.replicates(score) for entry in members])
-            for entry, rank in zip(members, ranks, strict=True):
-                entry.row["rank"] = rank
+    competing = [entry for entry in ordered if role(entry.row) != REFERENCE]
+    for number, score in enumerate(_HEADLINES):
+        for row, rank in _ranks(score, [entry for entry in competing if section(entry.row) == number]):
+            row["rank"] = rank
+    for row, rank in _ranks(CIRCUIT_F, [entry for entry in competing if CIRCUIT_F.of(entry.row)]):
+        cast(RowCircuit, row["circuit"])["rank"] = rank
     return ordered
+
+
+def _ranks(score: Score, entries: Iterable[Entry[AnyRow]]) -> Iterator[tuple[AnyRow, int]]:
+    members = sorted(entries, key=lambda entry: -value_of(score, entry.row))
+    values = [value_of(score, entry.row) for entry in members]
+    ranks = shared_ranks(values, [entry.replicates(score) for entry in members])
+    return zip((entry.row for entry in members), ranks, strict=True)
 
 
 def value_of(score: Score, row: MethodRow) -> float:
@@ -203,6 +243,16 @@ def table_of(row: Row) -> tuple[Any, ...]:
 def is_own(row: MethodRow) -> bool:
     """The user's, and so self-reported."""
     return row["origin"] != "committed"
+
+
+def role(row: MethodRow) -> str | None:
+    """Whether it is a control, or a reference, which no method made and which takes no rank."""
+    is_reference = row["family"] == REFERENCE and row["handed_in"]
+    return REFERENCE if is_reference else CONTROL if row["family"] == CONTROL else None
+
+
+def is_predicted(row: MethodRow) -> bool:
+    return row["circuit"] is not None and row["circuit"]["source"] == "predicted"
 
 
 def variant_of(row: Row) -> tuple[str, str, str]:
@@ -286,7 +336,45 @@ def _row(
         "rank": None,
         "handed_in": first["origin"] == "handed-in",
         "version": first["method"]["version"],
+        "circuit": _circuit_of_seeds([part["circuit"] for part in scores]),
+        "wrong_signs": _has_wrong_signs(scores),
     }
+
+
+def _circuit_of_seeds(by_seed: Sequence[CircuitScores | None]) -> RowCircuit | None:
+    circuits = [circuit for circuit in by_seed if circuit]
+    if not circuits or len(circuits) < len(by_seed):
+        return None
+    estimates = cast(CircuitEstimates, _means(CIRCUIT_SCORES, circuits))
+    mean = mean_circuit(
+        estimates, circuits, {k: why for one in circuits for k, why in one["reasons"].items()}
+    )
+    if len({tuple(circuit["sizes"]) for circuit in circuits}) == 1:
+        mean["sizes"] = [*circuits[0]["sizes"]]
+        mean["recovery"] = np.mean([circuit["recovery"] for circuit in circuits], axis=0).round(4).tolist()
+    mean["set"] = circuits[0]["set"] if len(circuits) == 1 else None
+    return mean
+
+
+def mean_circuit(
+    estimates: CircuitEstimates, of: Sequence[CircuitSummary], reasons: dict[str, str]
+) -> RowCircuit:
+    """A mean counts as predicted if any part of it is."""
+    return {
+        **estimates,
+        "source": "measured" if all(circuit["source"] == "measured" for circuit in of) else "predicted",
+        "sizes": [],
+        "recovery": [],
+        "set": None,
+        "reasons": reasons,
+        "rank": None,
+    }
+
+
+def _has_wrong_signs(by_seed: Sequence[SiteScores]) -> bool:
+    """Whether the sites whose signs it has right hold under half of the exact effects."""
+    shares = [share for part in by_seed if (share := part["agreement"].get("sign_agreement")) is not None]
+    return bool(shares) and fmean(shares) < 0.5
 
 
 def _verifications_of(records: Sequence[Record], found: Mapping[str, Verification]) -> list[Verification]:

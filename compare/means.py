@@ -13,12 +13,14 @@ from truepatch.compare.board import (
     RowCost,
     TaskEntry,
     is_own,
+    mean_circuit,
     mean_verified,
     ranked,
+    role,
     variant_of,
 )
-from truepatch.records.scores import SITE_SCORES, SWAP_SCORES, Score
-from truepatch.records.types import Estimate, SiteEstimates, SwapEstimates
+from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES, Score
+from truepatch.records.types import REFERENCE, CircuitEstimates, Estimate, SiteEstimates, SwapEstimates
 
 FULL = 0.9
 """The overall table takes the tasks that have this share of the methods of the track's fullest task."""
@@ -55,7 +57,13 @@ def summaries(entries: Sequence[TaskEntry]) -> Iterator[Summary]:
     for (of_user, *_), tasks in sorted(tracks.items()):
         # A user's records must not change which tasks the benchmark averages.
         sizes = {
-            oracle: len({e.row["method"] for e in entries if of_user or not is_own(e.row)})
+            oracle: len(
+                {
+                    e.row["method"]
+                    for e in entries
+                    if (of_user or not is_own(e.row)) and role(e.row) != REFERENCE
+                }
+            )
             for oracle, entries in tasks.items()
         }
         groups: dict[tuple[str | None, str], Tasks] = defaultdict(dict)
@@ -98,6 +106,11 @@ def _mean(entries: Sequence[TaskEntry], n_tasks: int) -> Entry[MeanRow]:
             for score in scores
         }
 
+    circuit, circuits = None, [found for entry in whole if (found := entry.row["circuit"])]
+    if whole and len(circuits) == len(whole):
+        reasons = {name: why for found in circuits for name, why in found["reasons"].items()}
+        circuit = mean_circuit(cast(CircuitEstimates, means(CIRCUIT_SCORES)), circuits, reasons)
+
     row: MeanRow = {
         "method": first["method"],
         "family": first["family"],
@@ -122,6 +135,8 @@ def _mean(entries: Sequence[TaskEntry], n_tasks: int) -> Entry[MeanRow]:
         **cast(SiteEstimates, means(SITE_SCORES)),
         **cast(SwapEstimates, means(SWAP_SCORES)),
         "version": first["version"],
+        "circuit": circuit,
+        "wrong_signs": 2 * sum(entry.row["wrong_signs"] for entry in whole) > len(whole),
     }
     return Entry(row, [record for entry in whole for record in entry.records], ())
 

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 from truepatch.compare.board import MethodRow, TaskEntry, table_of
 from truepatch.compare.figures.choices import featured
 from truepatch.compare.means import summaries
+from truepatch.compare.ordering import Sort
 from truepatch.compare.page import render
 from truepatch.compare.page.content import Source, leaderboard_content
 from truepatch.compare.studies import EdgeSenders, Study
 from truepatch.compare.tables import formats, latex
 from truepatch.compare.tables.bibliography import bibtex
 from truepatch.compare.tables.families import family_tables
-from truepatch.compare.tables.table import Table, summary_table, tables
+from truepatch.compare.tables.table import Table, View, summary_table, tables
 from truepatch.compare.tables.trials import trials_table
 from truepatch.records.tracks import NODES
 from truepatch.records.types import Trials
@@ -37,6 +38,7 @@ class Paper:
     trials: Sequence[Trials]
     senders: EdgeSenders
     sources: Mapping[str, Source]
+    sort: Sort | None = None
 
     def files(self) -> dict[str, bytes]:
         """By their paths, which hold only letters, digits and harmless marks."""
@@ -81,14 +83,14 @@ class Paper:
     @cached_property
     def _tables(self) -> dict[str, Table[Any]]:
         """By name. Means come first, and nodes before other tracks."""
-        rows = [entry.row for entry in self._shown]
+        rows, view = [entry.row for entry in self._shown], View("paper", self.sort)
         means = [(summary, [*filter(self.shows, summary.rows)]) for summary in summaries(self.entries)]
         means.sort(key=lambda mean: mean[0].tasks[0]["track"] != NODES.name)
         found: list[Table[Any]] = [
-            *(summary_table(summary, shown) for summary, shown in means if shown),
+            *(summary_table(summary, shown, view) for summary, shown in means if shown),
             *family_tables(rows, marked=True),
             *map(trials_table, self.trials),
-            *tables(rows, for_paper=True),
+            *tables(rows, view),
         ]
         named, uses = {}, Counter[str]()
         for table in found:

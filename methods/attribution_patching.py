@@ -13,7 +13,7 @@ from truepatch import Claim, Subject, method, run_as_script
     citation="Nanda 2023, Attribution Patching; Syed et al. 2023, arXiv 2310.10348",
     tracks=("nodes", "residual"),
     version=1,
-    suites=("nodes-everywhere", "residual-gpt2", "causalgym"),
+    suites=("emulator-test", "nodes-everywhere", "residual-gpt2", "causalgym"),
 )
 def attribution_patching(subject: Subject) -> Claim:
     return Claim(scores=subject.gradient(at=subject.gates(0.0)))

@@ -24,7 +24,7 @@ from truepatch.methods.parts.wiring import by_site, graph_of
     tracks=("nodes", "edges"),
     checks=("precision", "recall"),
     version=1,
-    suites=("nodes-everywhere", "edges"),
+    suites=("emulator-test", "nodes-everywhere", "edges"),
 )
 def connectomics(subject: Subject) -> Claim:
     bridge, graph = subject.bridge, graph_of(subject)

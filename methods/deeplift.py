@@ -32,7 +32,7 @@ Runs = Mapping[str, tuple[Tensor, Tensor]]
     family="saliency",
     citation="Shrikumar, Greenside and Kundaje 2017, arXiv 1704.02685",
     version=1,
-    suites=("nodes-everywhere",),
+    suites=("emulator-test", "nodes-everywhere"),
 )
 def deeplift(subject: Subject) -> Claim:
     means = mean_over_pairs(subject, _contributions)

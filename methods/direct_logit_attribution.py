@@ -19,7 +19,7 @@ from truepatch import Activations, Claim, Skip, Subject, method, run_as_script
     family="decomposition",
     citation="Elhage et al. 2021, A Mathematical Framework for Transformer Circuits",
     version=1,
-    suites=("nodes-everywhere",),
+    suites=("emulator-test", "nodes-everywhere"),
 )
 def direct_logit_attribution(subject: Subject) -> Claim:
     runs = [(*_terms(subject.bridge, run), run.metric) for run in subject.activations("clean")]

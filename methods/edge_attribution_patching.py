@@ -15,7 +15,7 @@ from truepatch.methods.parts.requirements import as_run
     citation="Syed, Rager and Conmy 2023, arXiv 2310.10348",
     tracks=("edges",),
     version=1,
-    suites=("edges",),
+    suites=("emulator-test", "edges"),
 )
 def edge_attribution_patching(subject: Subject, base: str = "corrupt") -> Claim:
     return Claim(scores=subject.attribution(at=subject.gates(0.0), base=as_run(base)))

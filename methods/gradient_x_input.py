@@ -15,7 +15,7 @@ from truepatch.methods.parts.saliency import Prompts, dot, mean_over_pairs
     family="saliency",
     citation="Shrikumar et al. 2016, arXiv 1605.01713",
     version=1,
-    suites=("nodes-everywhere",),
+    suites=("emulator-test", "nodes-everywhere"),
 )
 def gradient_x_input(subject: Subject) -> Claim:
     def explain(prompts: Prompts) -> Tensor:

@@ -28,7 +28,7 @@ _FITTED = 3
     tracks=("nodes", "edges"),
     checks=("false", "missed"),
     version=1,
-    suites=("nodes-everywhere", "edges"),
+    suites=("emulator-test", "nodes-everywhere", "edges"),
 )
 def granger(subject: Subject, level: float = 0.05) -> Claim:
     if not 0 < level < 1:

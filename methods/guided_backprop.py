@@ -25,7 +25,7 @@ from truepatch.methods.parts.saliency import brightness, mean_over_pairs
     family="saliency",
     citation="Springenberg et al. 2015, arXiv 1412.6806",
     version=1,
-    suites=("nodes-everywhere", "nodes-seeds"),
+    suites=("emulator-test", "nodes-everywhere", "nodes-seeds"),
 )
 def guided_backprop(subject: Subject) -> Claim:
     blocks = list(subject.bridge.blocks)

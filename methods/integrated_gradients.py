@@ -19,7 +19,7 @@ from truepatch import Claim, Subject, method, run_as_script
     citation="Sundararajan, Taly and Yan 2017, arXiv 1703.01365",
     tracks=("nodes", "residual"),
     version=1,
-    suites=("nodes-everywhere", "residual-gpt2", "causalgym"),
+    suites=("emulator-test", "nodes-everywhere", "residual-gpt2", "causalgym"),
 )
 def integrated_gradients(subject: Subject, steps: int = 16) -> Claim:
     if steps < 1:

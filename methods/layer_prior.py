@@ -16,7 +16,7 @@ from truepatch import Claim, Subject, method, run_as_script
     family="control",
     tracks=("nodes", "edges", "residual"),
     version=1,
-    suites=("nodes-everywhere", "edges", "residual-gpt2", "causalgym"),
+    suites=("emulator-test", "nodes-everywhere", "edges", "residual-gpt2", "causalgym"),
 )
 def layer_prior(subject: Subject) -> Claim:
     last = subject.sites[-1].region

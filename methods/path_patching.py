@@ -19,7 +19,7 @@ from truepatch.methods.parts.wiring import receivers
     citation="Wang et al. 2022, arXiv 2211.00593",
     tracks=("edges",),
     version=1,
-    suites=("edges",),
+    suites=("emulator-test", "edges"),
 )
 def path_patching(subject: Subject, threshold: float = 0.02) -> Claim:
     require_positive(threshold=threshold)

@@ -13,7 +13,7 @@ from truepatch import Claim, Subject, method, run_as_script
     tracks=("nodes", "edges", "residual"),
     version=1,
     # Each draw is stored, and on edges 20 would take too much of the wheel.
-    suites=("nodes-everywhere", ("edges", {"draws": [10]}), "residual-gpt2", "causalgym"),
+    suites=("emulator-test", "nodes-everywhere", ("edges", {"draws": [10]}), "residual-gpt2", "causalgym"),
 )
 def random_control(subject: Subject, draws: int = 20) -> list[Claim]:
     noise = subject.rng.random((draws, len(subject.sites)))

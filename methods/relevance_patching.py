@@ -23,7 +23,7 @@ from truepatch.oracle.engine.hooks.runs import node_hooks
     family="gradient",
     citation="Rezaei Jafari et al. 2025, arXiv 2508.21258",
     version=1,
-    suites=("nodes-everywhere",),
+    suites=("emulator-test", "nodes-everywhere"),
 )
 def relevance_patching(subject: Subject) -> Claim:
     return Claim(scores=mean_over_pairs(subject, _relevance, "corrupt"))

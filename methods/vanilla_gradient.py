@@ -13,7 +13,7 @@ from truepatch.methods.parts.saliency import brightness, mean_over_pairs
     family="saliency",
     citation="Simonyan, Vedaldi and Zisserman 2014, arXiv 1312.6034",
     version=1,
-    suites=("nodes-everywhere",),
+    suites=("emulator-test", "nodes-everywhere"),
 )
 def vanilla_gradient(subject: Subject) -> Claim:
     return Claim(scores=mean_over_pairs(subject, lambda prompts: brightness(prompts.trace().gradients)))

@@ -81,6 +81,8 @@ class Oracle:
     """[intervention, site]: the members of each joint intervention. The residual track has none."""
     joint: Patches
     """The bank's interventions, on `heldout`."""
+    place: Path = Path()
+    """Once it is stored: its folder's path as model/task/track, which its records' folders have too."""
 
     @property
     def sites(self) -> list[str]:
@@ -140,6 +142,7 @@ def load_oracle(folder: Path) -> Oracle:
             heldout=patches("heldout", "heldout"),
             bank=arrays["bank"],
             joint=patches("heldout", "joint"),
+            place=Path(*folder.parts[-3:]),
         )
 
 

@@ -1,4 +1,4 @@
-"""What records, verifications and trials share: a versioned JSON file with a schema and a fingerprint."""
+"""What records and the files beside them share: a versioned JSON file with a schema and a fingerprint."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
@@ -10,7 +10,7 @@ from truepatch.base.errors import TruepatchError, shorten
 from truepatch.base.schemas import Schema
 from truepatch.base.storage import fingerprint, is_intact, json_bytes, json_hash, locked, write_atomically
 from truepatch.base.user_files import parse_json, read_json
-from truepatch.records.types import Trials, TrialsSetting, Verification
+from truepatch.records.types import AddedScores, Trials, TrialsSetting, Verification
 
 _SCHEMAS = Path(__file__).with_name("schemas")
 
@@ -71,12 +71,13 @@ class Format(Generic[Document]):
 
 
 def schema_named(name: str) -> Schema:
-    return Schema(_SCHEMAS / f"{name}.json")
+    return Schema(_SCHEMAS / f"{name}.json", _SCHEMAS / "record.json")
 
 
 VERIFICATIONS = Format[Verification]("verification_version", 1, schema_named("verification"), "verification-")
 TRIALS = Format[Trials]("trials_version", 1, schema_named("trials"), "coordinate-trials-")
-OTHER_FORMATS: tuple[Format[Any], ...] = (VERIFICATIONS, TRIALS)
+ADDED_SCORES = Format[AddedScores]("circuit_scores_version", 1, schema_named("circuit_scores"), "circuit-")
+OTHER_FORMATS: tuple[Format[Any], ...] = (VERIFICATIONS, TRIALS, ADDED_SCORES)
 """What lies among records, and is not one."""
 
 
@@ -86,6 +87,11 @@ def other_format(document: Any) -> Format[Any] | None:
 
 def verification_name(record_fingerprint: str, pairs: int) -> str:
     return f"{VERIFICATIONS.prefix}{record_fingerprint[:10]}-{pairs}.json"
+
+
+def added_scores_name(record_fingerprint: str) -> str:
+    """It has more digits than any record's name."""
+    return f"{ADDED_SCORES.prefix}{record_fingerprint[:16]}.json"
 
 
 def trials_name(setting: TrialsSetting) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from truepatch.records.types import Estimate
 
 RESAMPLES = 200
+Z_95 = 1.96
 UNBOUNDED = (-inf, inf)
 
 
@@ -21,10 +22,19 @@ class Score:
     label: str | None
     """Its heading in tables, or None if they leave it out."""
     bounds: tuple[float, float] = UNBOUNDED
+    within: str | None = None
+    """The key of the part of a row that has it, if the row does not have it itself."""
+    lower_is_better: bool = False
+
+    @property
+    def key(self) -> str:
+        """Its column in CSV."""
+        return f"{self.within}_{self.name}" if self.within else self.name
 
     def of(self, holder: Mapping[str, object]) -> Estimate | None:
-        """Its estimate in a row, or in the part of a record that has it."""
-        return cast(Estimate | None, holder[self.name])
+        """Its estimate in a row, or in the part of a record or a row that has it."""
+        part = holder.get(self.within, holder) if self.within else holder
+        return cast(Estimate | None, part and cast(Mapping[str, object], part)[self.name])
 
     def estimate(self, value: float, replicates: Any) -> Estimate:
         return estimate(value, replicates, self.bounds)
@@ -40,10 +50,15 @@ class Score:
 
 
 SITE_SCORES = (
-    FAITHFULNESS := Score("faithfulness", "F", (-1.0, 1.0)),
-    FAITHFULNESS_HEADS := Score("faithfulness_heads", "F heads", (-1.0, 1.0)),
-    SUFFICIENCY := Score("sufficiency", "S", (-1.0, 1.0)),
-    MINIMALITY := Score("minimality", "M", (0.0, 1.0)),
+    FAITHFULNESS := Score("faithfulness", "site F", (-1.0, 1.0)),
+    FAITHFULNESS_HEADS := Score("faithfulness_heads", "heads F", (-1.0, 1.0)),
+    SUFFICIENCY := Score("sufficiency", "site S", (-1.0, 1.0)),
+    MINIMALITY := Score("minimality", "site M", (0.0, 1.0)),
+)
+CIRCUIT_SCORES = (
+    CIRCUIT_F := Score("faithfulness", "circuit F", (0.0, 1.0), "circuit"),
+    CIRCUIT_S := Score("sufficiency", "circuit S", (-inf, 1.0), "circuit"),
+    CIRCUIT_M := Score("minimality", "circuit M", (0.0, inf), "circuit"),
 )
 SWAP_SCORES = (
     LOG_ODDS := Score("log_odds", "log odds"),
@@ -51,13 +66,13 @@ SWAP_SCORES = (
     ACCURACY := Score("accuracy", "IIA", (0.0, 1.0)),
 )
 VERIFIED_SCORES = (
-    Score("sufficiency", "alone"),
-    Score("comprehensiveness", "comp."),
-    Score("f1", "F1", (0.0, 1.0)),
-    Score("insertion_auc", None),
-    Score("deletion_auc", None),
-    Score("cpr", "CPR"),
-    Score("cmd", "CMD", (0.0, inf)),
+    Score("sufficiency", "alone", within="verified"),
+    Score("comprehensiveness", "comp.", within="verified"),
+    Score("f1", "F1", (0.0, 1.0), "verified"),
+    Score("insertion_auc", None, within="verified"),
+    Score("deletion_auc", None, within="verified", lower_is_better=True),
+    Score("cpr", "CPR", within="verified"),
+    Score("cmd", "CMD", (0.0, inf), "verified", lower_is_better=True),
 )
 
 RECORD_PARTS: dict[Literal["scores", "swaps"], Sequence[Score]] = {
@@ -77,4 +92,4 @@ def estimate(value: float, replicates: Any, bounds: tuple[float, float] = UNBOUN
 
 
 def margin(replicates: Any) -> float:
-    return 1.96 * float(np.std(replicates, ddof=1))
+    return Z_95 * float(np.std(replicates, ddof=1))

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from truepatch.base.errors import TruepatchError
-from truepatch.base.storage import Json, file_name, json_hash, sha256
+from truepatch.base.storage import Json, file_name, fingerprint, json_hash, sha256
 from truepatch.base.user_files import parse_json, read_json, read_text
-from truepatch.records.documents import json_files, other_format
+from truepatch.records.documents import ADDED_SCORES, added_scores_name, json_files, other_format
 from truepatch.records.tracks import TRACKS
-from truepatch.records.types import ArraysInfo, Parameter, Record, RecordFields, Status
-from truepatch.records.upgrade import as_stored, upgraded
+from truepatch.records.types import AddedScores, ArraysInfo, Parameter, Record, RecordFields, Status
+from truepatch.records.upgrade import as_stored, upgraded, with_circuit
 from truepatch.records.validation import RECORDS, looks_like_record
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,7 @@ COMMITTED = Path(__file__).parent / "data"
 
 Arrays = Mapping[str, Any]
 
+_ADDED_NAME = re.compile(ADDED_SCORES.prefix + r"[0-9a-f]{16}\.json")
 _KEEP_ARRAYS = "Keep it beside its record under the same name, or make both again with --force."
 
 
@@ -67,16 +69,52 @@ def write_record(fields: RecordFields, path: Path, arrays: Arrays | None = None)
     stored = {"schema_version": TRACKS[fields["track"]].schema_version, **as_stored(fields)}
     if not arrays:
         return RECORDS.write(stored, path)
+    entry, packed = packed_arrays(arrays)
+    return RECORDS.write({**stored, "arrays": entry}, path, packed)
+
+
+def packed_arrays(arrays: Arrays) -> tuple[ArraysInfo, bytes]:
+    """What a document says of its .npz, and that file's content."""
     packed = io.BytesIO()
     np.savez_compressed(packed, **arrays)
     shapes = {key: list(values.shape) for key, values in arrays.items()}
-    entry: ArraysInfo = {"sha256": sha256(packed.getvalue()), "shapes": shapes}
-    return RECORDS.write({**stored, "arrays": entry}, path, packed.getvalue())
+    return {"sha256": sha256(packed.getvalue()), "shapes": shapes}, packed.getvalue()
 
 
 def as_record(document: Any, path: Path) -> Record:
-    """Checked, and brought up to date."""
-    return upgraded(RECORDS.checked(document, path), path)
+    """Checked, brought up to date, and with any circuit scores that were added beside it."""
+    record = upgraded(RECORDS.checked(document, path), path)
+    if record["scores"] and (added := added_scores(record)):
+        record["scores"] = with_circuit(record["scores"], added["circuit"])
+    return record
+
+
+def added_scores_path(record: Record) -> Path:
+    return record["path"].with_name(added_scores_name(record["fingerprint"]))
+
+
+def added_scores(record: Record) -> AddedScores | None:
+    if not (path := added_scores_path(record)).is_file():
+        return None
+    added = ADDED_SCORES.read(path)
+    if added["record"] != record["fingerprint"]:
+        raise TruepatchError(f"{path}: holds the scores of another record. Give it back its own name.")
+    return added
+
+
+def read_joined(path: Path) -> Json:
+    """A record as users get it: as it is stored, or else with the circuit scores that were added to it.
+
+    That copy is a valid record too. It has its own fingerprint, and names the stored one.
+    """
+    stored = RECORDS.read(path)
+    if not (added := added_scores(upgraded(stored, path))):
+        return stored
+    joined = stored | {
+        "scores": with_circuit(stored["scores"], added["circuit"]),
+        "stored_fingerprint": added["record"],
+    }
+    return joined | {"fingerprint": fingerprint(joined)}
 
 
 def read_record(path: Path) -> Record:
@@ -85,9 +123,11 @@ def read_record(path: Path) -> Record:
 
 def read_arrays(record: Record) -> Arrays:
     """Empty for a record that has none."""
-    if not (entry := record["arrays"]):
-        return {}
-    path = record["path"].with_suffix(".npz")
+    return unpacked_arrays(record["arrays"], record["path"]) if record["arrays"] else {}
+
+
+def unpacked_arrays(entry: ArraysInfo, document: Path) -> Arrays:
+    path = document.with_suffix(".npz")
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -104,6 +144,8 @@ def read_arrays(record: Record) -> Arrays:
 def find_records(path: Path) -> Iterator[Record]:
     """Every record at or below `path`. Other JSON files in a folder are passed over."""
     for file in json_files(path):
+        if file != path and _ADDED_NAME.fullmatch(file.name):
+            continue  # it is read with its record
         text = ""
         try:
             document = parse_json(text := read_text(file), file)

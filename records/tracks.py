@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from truepatch.base.errors import TruepatchError, quote
-from truepatch.records.scores import FAITHFULNESS_HEADS, SITE_SCORES, SWAP_SCORES, Score
+from truepatch.records.scores import CIRCUIT_SCORES, FAITHFULNESS_HEADS, SITE_SCORES, SWAP_SCORES, Score
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +21,8 @@ class Track:
     """Its sites are vectors at the task's regions, so a claim may give directions to swap there."""
     adds_up: bool = True
     """Its effects can be expected to add up, so its oracle has a bank of joint interventions."""
+    has_circuits: bool = True
+    """A set of its sites can be run alone, so its claims get circuit scores."""
     takes_lesions: bool = False
     """Whether its sites can be zero- or mean-ablated."""
     oracle_takes_options: bool = True
@@ -37,7 +39,7 @@ class Track:
     def scores(self) -> list[Score]:
         """The columns of its tables."""
         site_scores = [score for score in SITE_SCORES if self.has_heads or score != FAITHFULNESS_HEADS]
-        return [*(SWAP_SCORES if self.has_regions else ()), *site_scores]
+        return [*CIRCUIT_SCORES * self.has_circuits, *SWAP_SCORES * self.has_regions, *site_scores]
 
 
 NODES = Track(name="nodes", takes_lesions=True)
@@ -52,6 +54,7 @@ RESIDUAL = Track(
     has_heads=False,
     has_regions=True,
     adds_up=False,
+    has_circuits=False,
     oracle_takes_options=False,
 )
 

@@ -4,12 +4,15 @@ A stored record may leave keys out. `upgrade.upgraded` fills them in, so that he
 """
 
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from truepatch.base.provenance import Stamp
 
 Parameter = bool | int | float | str
 Status = Literal["ok", "skipped", "error"]
+
+CONTROL, REFERENCE = "control", "reference"
+"""The families of rows that are there to be compared with."""
 
 PerSite = Any
 """A number for each site, or the names of some; on a track with a graph, the name of an array in the .npz."""
@@ -53,6 +56,67 @@ class Resampled(TypedDict):
 class SiteScores(SiteEstimates, Resampled):
     named: float
     agreement: dict[str, float | None]
+
+
+class CircuitEstimates(TypedDict):
+    faithfulness: Estimate | None
+    sufficiency: Estimate | None
+    minimality: Estimate | None
+
+
+class SetScores(TypedDict):
+    size: float
+    sufficiency: Estimate | None
+    minimality: Estimate | None
+
+
+class CircuitSummary(CircuitEstimates):
+    source: Literal["measured", "predicted"]
+    sizes: list[int]
+    recovery: list[float]
+    """With `sizes`, a ranking's curve. Both are empty for a set."""
+    set: SetScores | None
+
+
+class CircuitScores(CircuitSummary, Resampled):
+    pairs: int
+    best_known_size: float | None
+    claim: str
+    best_known: str | None
+    emulator: str | None
+    """These three are the hashes of what the scores rest on."""
+
+
+class Scores(SiteScores):
+    circuit: CircuitScores | None
+    """If it is None, `reasons` says why."""
+
+
+class CircuitErrors(TypedDict):
+    """Each circuit's |m(circuit) − m(all)| on each held-out pair, from which its scores follow."""
+
+    claim: str
+    sites: int
+    groups: list[int]
+    empty: list[int]
+    rankings: list[list[list[int]]]
+    """[draw][size][pair]."""
+    sets: list[list[int]]
+    set_sizes: list[int]
+
+
+class AddedFields(Stamp):
+    record: str
+    """Its fingerprint."""
+    circuit: CircuitScores
+    errors: CircuitErrors | None
+
+
+class AddedScores(AddedFields):
+    """Circuit scores that were added to a record, in a file beside it."""
+
+    circuit_scores_version: int
+    fingerprint: str
 
 
 class SwapScores(SwapEstimates, Resampled):
@@ -144,7 +208,7 @@ class RecordFields(Stamp):
     oracle: OracleInfo
     status: Status
     reason: str | None
-    scores: SiteScores | None
+    scores: Scores | None
     swaps: SwapScores | None
     diagnostics: dict[str, float | str | None]
     site_diagnostics: dict[str, PerSite]
@@ -183,6 +247,7 @@ class VerifiedCircuit(TypedDict):
 class VerificationFields(VerifiedCircuit, Stamp):
     record: VerifiedRecord
     pairs: int
+    circuit: NotRequired[CircuitScores | None]
     engine: dict[str, str]
 
 

@@ -10,7 +10,8 @@ from typing import Any, cast
 
 from truepatch.base.storage import Json, json_hash
 from truepatch.records.scores import RECORD_PARTS
-from truepatch.records.types import Record, RecordFields
+from truepatch.records.tracks import TRACKS
+from truepatch.records.types import CircuitScores, Record, RecordFields, Scores, SiteScores
 
 _VERSION_ONE: dict[str, str] = json.loads(Path(__file__).with_name("version_one.json").read_text())
 """The hashes by which methods were known before they had versions. Stored records carry them: never edit."""
@@ -26,6 +27,8 @@ _OPTIONAL: dict[str, Json] = {
 """For each part, the keys that are stored only if they have another value than this."""
 
 PREDATES = "the record was made before that score existed"
+UNMEASURED = "the record is older than they are; `truepatch verify` adds them"
+NO_CIRCUITS = "the track has no circuits"
 
 
 def method_identity(name: str, version: int) -> str:
@@ -39,14 +42,26 @@ def upgraded(stored: Mapping[str, Any], path: Path) -> Record:
     record["oracle"].setdefault("noise_ceiling", None)
     if _VERSION_ONE.get(record["method"]["name"]) == record["method"]["source_sha256"]:
         record["method"]["version"] = 1
-    for key, scores in RECORD_PARTS.items():
-        if (part := record[key]) and (missing := [score.name for score in scores if score.name not in part]):
+    for key, table in RECORD_PARTS.items():
+        if (part := record[key]) and (missing := [score.name for score in table if score.name not in part]):
             record[key] = (
                 part
                 | dict.fromkeys(missing)
                 | {"reasons": part["reasons"] | dict.fromkeys(missing, PREDATES)}
             )
+    if (scores := record["scores"]) and "circuit" not in scores:
+        why = UNMEASURED if TRACKS[record["track"]].has_circuits else NO_CIRCUITS
+        record["scores"] = with_circuit(scores, why)
+    record["fingerprint"] = record.pop("stored_fingerprint", record["fingerprint"])
     return cast(Record, record)
+
+
+def with_circuit(scores: SiteScores, circuit: CircuitScores | str) -> Scores:
+    """`circuit` may be the reason why there are no circuit scores."""
+    reasons = {name: why for name, why in scores["reasons"].items() if name != "circuit"}
+    if isinstance(circuit, str):
+        return {**scores, "reasons": reasons | {"circuit": circuit}, "circuit": None}
+    return {**scores, "reasons": reasons, "circuit": circuit}
 
 
 def as_stored(fields: RecordFields) -> Json:

@@ -42,6 +42,11 @@ class Splits:
     def sha256(self) -> str:
         return json_hash({name: [pair.to_json() for pair in getattr(self, name)] for name in SPLITS})
 
+    def holds(self, part: "Splits") -> bool:
+        """Whether the held-out pairs of `part` are among its own."""
+        mine, theirs = ({json_hash(pair.to_json()) for pair in splits.heldout} for splits in (self, part))
+        return theirs <= mine
+
 
 def split(source: str, pairs: Sequence[Pair], tokenizer: Tokenizer, _metrics: Metrics) -> Splits:
     """Half and half, unfiltered. Pairs that share a prompt stay together wherever that leaves two halves."""

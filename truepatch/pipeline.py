@@ -1,6 +1,6 @@
 """A run from end to end: find the oracle, run the method, score its claim, and write the record.
 
-Records are returned as they are stored.
+Records are returned as they are stored, with any circuit scores that were added beside them.
 """
 
 import logging
@@ -17,19 +17,28 @@ from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json, file_sha256, json_hash, require_writable, sha256
 from truepatch.base.user_files import user_path
 from truepatch.base.version import BENCHMARK_VERSION
+from truepatch.circuit_scorer import CircuitScorer
 from truepatch.methods.harness.definition import checked_name
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.claims.claim import CheckedClaim, Claim, check_claim
 from truepatch.oracle.claims.recorded import SiteWriter
+from truepatch.oracle.core.effects import Floats
 from truepatch.oracle.scoring.agreement import run_checks
 from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims, sites_named_by
 from truepatch.oracle.scoring.swap_scores import score_swaps
 from truepatch.oracle.store import Oracle
-from truepatch.records.store import Arrays, RunKey, read_arrays, record_name, write_record
+from truepatch.records.store import (
+    Arrays,
+    RunKey,
+    read_arrays,
+    read_joined,
+    read_record,
+    record_name,
+    write_record,
+)
 from truepatch.records.tracks import Track
-from truepatch.records.types import MethodInfo, RecordFields
-from truepatch.records.upgrade import upgraded
-from truepatch.records.validation import RECORDS
+from truepatch.records.types import REFERENCE, MethodInfo, Record, RecordFields, Scores
+from truepatch.records.upgrade import method_identity, with_circuit
 from truepatch.tasks.task import Task
 from truepatch.workspace import Workspace
 
@@ -38,6 +47,8 @@ if TYPE_CHECKING:
     from truepatch.oracle.engine.model import Model
 
 log = logging.getLogger(__name__)
+
+BEST_KNOWN_NAME = "best-known"
 
 
 def run_method(
@@ -51,26 +62,33 @@ def run_method(
     *,
     keep_directions: bool = True,
 ) -> Json:
-    from truepatch.methods.harness.execution import execute_and_swap
-
     chosen = file.method.parameters(parameters)
     run = MethodRun(workspace, file, task, workspace.find_or_build_oracle(task, track), chosen, seed)
-    if not force and (record := run.reused()):
+    if not force and (record := run.reused(may_measure=True)):
         return record
     require_writable(run.folder)
+    outcome = _executed(workspace, file, chosen, run.oracle, seed)
+    if outcome.claims:
+        outcome = replace(outcome, circuit_errors=run.circuits.measure(outcome.claims))
+    return run.written(outcome, keep_directions)
 
-    model = workspace.model_of(run.oracle)
-    log.info("Running %s on %s (%s path)", file.method.name, task.name, "fast" if model.weights else "hooks")
+
+def _executed(
+    workspace: Workspace, file: "MethodFile", parameters: Mapping[str, Any], oracle: Oracle, seed: int
+) -> Outcome:
+    from truepatch.methods.harness.execution import execute_and_swap
+
+    model, task = workspace.model_of(oracle), oracle.manifest["task"]["name"]
+    log.info("Running %s on %s (%s path)", file.method.name, task, "fast" if model.weights else "hooks")
 
     def trusted_model() -> "Model":
         return workspace.model if file.is_built_in else workspace.reloaded_model()
 
     try:
-        outcome = execute_and_swap(file, chosen, model, trusted_model, run.oracle.splits, seed, track)
+        return execute_and_swap(file, parameters, model, trusted_model, oracle.splits, seed, oracle.track)
     finally:
         if not file.is_built_in:
             workspace.forget_model()  # a user's method may have changed its weights
-    return run.written(outcome, keep_directions)
 
 
 class MethodRun:
@@ -87,10 +105,15 @@ class MethodRun:
     ) -> None:
         self.oracle, self._checks = oracle, file.method.checks
         self._record = PendingRecord(workspace, _described(file, parameters), seed, "harness", task, oracle)
-        self.folder = self._record.folder
+        self.folder, self.circuits = self._record.folder, self._record.circuits
 
-    def reused(self) -> Json | None:
-        return self._record.reused()
+    def reused(self, may_measure: bool = False) -> Json | None:
+        """Its circuits are scored again if best-known ones have been found since."""
+        if not (record := self._record.reused()):
+            return None
+        if record["scores"] and record["scores"]["circuit"]:
+            self.circuits.add_to(record, may_measure)
+        return read_joined(record["path"])
 
     def written(self, outcome: Outcome, keep_directions: bool = True) -> Json:
         if outcome.claims:
@@ -109,7 +132,14 @@ class MethodRun:
 
 
 def score_claim(
-    workspace: Workspace, claim: Claim, source: str, name: str, task: Task, track: Track, force: bool
+    workspace: Workspace,
+    claim: Claim,
+    source: str,
+    name: str,
+    task: Task,
+    track: Track,
+    measure: bool,
+    force: bool,
 ) -> Json:
     """`source` says where the claim came from, for messages."""
     oracle = workspace.stored_oracle(task, track)
@@ -132,7 +162,7 @@ def score_claim(
         "summary": None,
     }
     pending = PendingRecord(workspace, method, 0, "handed-in", task, oracle)
-    return (None if force else pending.reused()) or pending.written(Outcome("ok", claims=[checked]))
+    return pending.handed_in(Outcome("ok", claims=[checked]), measure, force)
 
 
 def score_oracle(workspace: Workspace, file: "MethodFile", task: Task, track: Track) -> Json:
@@ -141,7 +171,23 @@ def score_oracle(workspace: Workspace, file: "MethodFile", task: Task, track: Tr
     pending = PendingRecord(workspace, _described(file, file.method.defaults), 0, "handed-in", task, oracle)
     claim = check_claim(Claim(oracle.explain.effects().astype(np.float32)), oracle.sites)
     outcome = Outcome("ok", claims=[claim], diagnostics={"source": "the oracle's own computation"})
-    return pending.reused() or pending.written(outcome)
+    return pending.handed_in(outcome, measure=True, force=False)
+
+
+def score_reference(workspace: Workspace, task: Task, oracle: Oracle, scores: Floats, force: bool) -> Json:
+    """The record of the best-known ranking."""
+    method: MethodInfo = {
+        "name": BEST_KNOWN_NAME,
+        "family": REFERENCE,
+        "citation": "",
+        "parameters": {},
+        "source_sha256": method_identity(BEST_KNOWN_NAME, 1),
+        "version": None,
+        "file": None,
+        "summary": "The best ranking that a long search on the explain and train pairs found.",
+    }
+    outcome = Outcome("ok", claims=[check_claim(Claim(scores), oracle.sites)])
+    return PendingRecord(workspace, method, 0, "handed-in", task, oracle).handed_in(outcome, True, force)
 
 
 class PendingRecord:
@@ -158,6 +204,7 @@ class PendingRecord:
     ) -> None:
         self.folder = workspace.folder("records", task, oracle.track)
         self._method, self._origin, self._task, self._oracle = method, origin, task, oracle
+        self.circuits = CircuitScorer(workspace, oracle, task)
         self._key = RunKey(
             method["name"],
             method["source_sha256"],
@@ -167,14 +214,22 @@ class PendingRecord:
             BENCHMARK_VERSION,
         )
 
-    def reused(self) -> Json | None:
+    def reused(self) -> Record | None:
         path = self.folder / self._key.file_name()
         if not path.exists():
             return None
         log.info("This has been done before, so %s is reused. --force makes it again.", path)
-        stored = RECORDS.read(path)
-        read_arrays(upgraded(stored, path))
-        return stored
+        read_arrays(record := read_record(path))
+        return record
+
+    def handed_in(self, outcome: Outcome, measure: bool, force: bool) -> Json:
+        if not force and (record := self.reused()):
+            self.circuits.add_to(record, measure)
+            return read_joined(record["path"])
+        if measure:
+            require_writable(self.folder)
+            outcome = replace(outcome, circuit_errors=self.circuits.measure(outcome.claims))
+        return self.written(outcome)
 
     def written(self, outcome: Outcome, arrays: Arrays | None = None) -> Json:
         oracle, manifest, claims = self._oracle, self._oracle.manifest, outcome.claims
@@ -204,7 +259,7 @@ class PendingRecord:
             },
             "status": outcome.status,
             "reason": outcome.reason,
-            "scores": score_claims(claims, oracle, outcome.swaps) if claims else None,
+            "scores": self._scores(outcome) if claims else None,
             "swaps": score_swaps(outcome.swaps, oracle) if outcome.swaps else None,
             "diagnostics": dict(outcome.diagnostics),
             "site_diagnostics": site_diagnostics,
@@ -216,6 +271,11 @@ class PendingRecord:
         stored = write_record(fields, path, {**writer.arrays, **(arrays or {})})
         log.info("Wrote %s", path)
         return stored
+
+    def _scores(self, outcome: Outcome) -> Scores:
+        claims, errors = outcome.claims, outcome.circuit_errors
+        circuit = self.circuits.without_model(claims) if errors is None else self.circuits.scored(errors)
+        return with_circuit(score_claims(claims, self._oracle, outcome.swaps), circuit)
 
 
 def named_files(parameters: Mapping[str, Any]) -> dict[str, Path]:

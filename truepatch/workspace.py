@@ -8,14 +8,18 @@ from typing import TYPE_CHECKING
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.user_files import PathOrName, user_path
+from truepatch.oracle.circuit_store import SUFFIX
 from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.store import COMMITTED, Oracle, load_oracle
-from truepatch.records.tracks import Track
+from truepatch.records.store import COMMITTED as COMMITTED_RECORDS
+from truepatch.records.tracks import NODES, Track
 from truepatch.tasks.pair import TokenizedPair
+from truepatch.tasks.splits import Splits
 from truepatch.tasks.task import Task
 
 if TYPE_CHECKING:
     from truepatch.oracle.engine.model import Model
+    from truepatch.oracle.measure.circuits import CircuitRunner
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +40,9 @@ class Workspace:
         self.ref = resolve_model(str(model), revision)
         self.out = user_path(out)
         self._device = device
-        self._oracle_roots = [self.out / "oracles", *([COMMITTED] if committed else [])]
+        self._oracle_roots = [self.out / "oracles", *[COMMITTED] * committed]
+        self._record_roots = [self.out / "records", *[COMMITTED_RECORDS] * committed]
+        self._circuit_runner: dict[str, CircuitRunner] = {}
 
     @cached_property
     def model(self) -> "Model":
@@ -55,6 +61,7 @@ class Workspace:
 
     def forget_model(self) -> None:
         vars(self).pop("model", None)
+        self._circuit_runner.clear()
 
     def reloaded_model(self) -> "Model":
         self.forget_model()
@@ -98,6 +105,38 @@ class Workspace:
             f"The record's oracle {sha256[:8]} is neither committed nor in {self.out}. Give the --out that "
             "the record was made with."
         )
+
+    def circuit_folders(self, oracle: Oracle) -> list[Path]:
+        """Where its circuit oracle may be. The first is under `out`."""
+        return [(root / oracle.place).with_suffix(SUFFIX) for root in self._oracle_roots]
+
+    def record_folders(self, oracle: Oracle) -> list[Path]:
+        return [root / oracle.place for root in self._record_roots]
+
+    def whole_splits(self, oracle: Oracle) -> Splits | None:
+        """An edge oracle holds only some of its task's pairs, and the task's node oracle has them all."""
+        if oracle.track.oracle_pairs is None or len(oracle.splits.heldout) < oracle.track.oracle_pairs:
+            return oracle.splits
+        folders = [root / oracle.place.with_name(NODES.name) for root in self._oracle_roots]
+        found = (load_oracle(folder).splits for folder in folders if folder.is_dir())
+        return next((splits for splits in found if splits.holds(oracle.splits)), None)
+
+    def find_or_draw_splits(self, oracle: Oracle, task: Task | None) -> Splits:
+        from truepatch.oracle.measure.build import redrawn_splits
+
+        if splits := self.whole_splits(oracle):
+            return splits
+        assert task is not None
+        return redrawn_splits(self.model_of(oracle), task, oracle.splits)
+
+    def circuit_runner(self, oracle: Oracle, task: Task | None) -> "CircuitRunner":
+        """On all held-out pairs. The last one is kept, since their unpatched runs cost as much as a claim."""
+        from truepatch.oracle.measure.circuits import CircuitRunner
+
+        if oracle.sha256 not in self._circuit_runner:
+            pairs = self.find_or_draw_splits(oracle, task).heldout
+            self._circuit_runner = {oracle.sha256: CircuitRunner(self.model_of(oracle), oracle.track, pairs)}
+        return self._circuit_runner[oracle.sha256]
 
     def pairs_to_patch(self, task: Task, track: Track) -> list[TokenizedPair]:
         """All pairs of a file, or a built-in task's `explain` pairs."""

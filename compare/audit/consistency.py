@@ -61,12 +61,12 @@ def _misplaced_control(entry: TaskEntry) -> tuple[Record, str] | None:
         return None
     # Under options the oracle measures something else than these methods do.
     if row["method"] in _EXACT and f and not record["task"]["experiment"] and f["value"] < _LEAST_EXACT_F:
-        found = f"an F of {f['value']:.2f}, where exact patching has 1"
+        found = f"a site F of {f['value']:.2f}, where exact patching has 1"
     elif row["method"] == "random" and f and len(record["claims"]) >= _ENOUGH_DRAWS:
         if abs(f["value"]) > max(_CHANCE, _STANDARD_ERRORS * (f["ci"][1] - f["ci"][0]) / 2):
-            found = f"an F of {f['value']:.2f}, where chance has 0"
+            found = f"a site F of {f['value']:.2f}, where chance has 0"
     elif row["method"] == "whole-state" and s and s["value"] < 1 - 1e-6:
-        found = f"an S of {s['value']:.2f}, where the whole model has 1"
+        found = f"a site S of {s['value']:.2f}, where the whole model has 1"
     if found is None:
         return None
     return record, f"a control is out of place: {row['label']} has {found}. Make it again with --force."

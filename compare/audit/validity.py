@@ -1,4 +1,4 @@
-"""Do the model-free scores predict what circuits do on the model? Rank correlations over verified rows."""
+"""Do the site scores predict what circuits do on the model? Rank correlations over rows."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from truepatch.compare.board import Row, heading_of, table_of
+from truepatch.compare.board import Row, heading_of, is_predicted, role, table_of, value_of
+from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS
+from truepatch.records.types import REFERENCE
 
 PAIRS = {
     "f_cmd": ("F", "CMD"),
@@ -61,3 +63,26 @@ def _spearman(tables: Sequence[pd.DataFrame]) -> dict[str, Any]:
         value = ranks.corr(min_periods=_FEWEST).iloc[0, 1]
         found[key] = None if pd.isna(value) else float(value)
     return found
+
+
+def site_against_circuit(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """For each oracle: site F against measured circuit F, over all rankings and over the better half."""
+    results = []
+    measured = (
+        row
+        for row in rows
+        if CIRCUIT_F.of(row) and row["faithfulness"] and not is_predicted(row) and role(row) != REFERENCE
+    )
+    for _, group in groupby(measured, key=table_of):
+        ranked = sorted(group, key=lambda row: -value_of(CIRCUIT_F, row))
+        if len(ranked) >= 2 * _FEWEST:
+            table = pd.DataFrame(
+                [[value_of(score, row) for score in (CIRCUIT_F, FAITHFULNESS)] for row in ranked]
+            )
+            found = (part.rank().corr().iloc[0, 1] for part in (table, table[: (len(table) + 1) // 2]))
+            every, better = (None if pd.isna(value) else float(value) for value in found)
+            results.append(
+                heading_of(ranked[0])
+                | {"rankings": len(ranked), "spearman": every, "spearman_better_half": better}
+            )
+    return results

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from truepatch.compare.board import Row, is_own, value_of
+from truepatch.compare.board import Row, is_own, role, value_of
 from truepatch.compare.studies import MethodClaim, Study, Values, relative
-from truepatch.records.scores import FAITHFULNESS
+from truepatch.records.scores import FAITHFULNESS, Score
 from truepatch.records.tracks import TRACKS, Track
 
 _UNFAITHFUL, _FAITHFUL = 0.5, 0.9
 CONTRAST_RULE = (
-    f"The first is the most plausible method with an F under {_UNFAITHFUL}, and the second the cheapest with "
-    f"an F of {_FAITHFUL} or more. Controls are left out."
+    f"The first is the most plausible method with a site F under {_UNFAITHFUL}, and the second the cheapest "
+    f"with one of {_FAITHFUL} or more. Controls are left out."
 )
 
 
@@ -42,7 +42,7 @@ def scored(study: Study) -> list[MethodClaim]:
 
 def contrast(study: Study) -> tuple[MethodClaim, MethodClaim] | None:
     """A method that looks convincing and is not, and a faithful one."""
-    methods = [claim for claim in scored(study) if claim.row["family"] != "control"]
+    methods = [claim for claim in scored(study) if not role(claim.row)]
     unfaithful = [claim for claim in methods if claim.faithfulness < _UNFAITHFUL]
     faithful = [claim for claim in methods if claim.faithfulness >= _FAITHFUL and claim.row["cost"]]
     if not (unfaithful and faithful):
@@ -61,11 +61,12 @@ def spread(claims: Sequence[MethodClaim], count: int) -> list[MethodClaim]:
     return [claims[index] for index in sorted([*users, *(rest[step] for step in steps)])]
 
 
-def pareto_front(rows: Sequence[Row]) -> list[int]:
-    """The indices of those that no other beats in both FLOPs and F, cheapest first."""
+def pareto_front(rows: Sequence[Row], score: Score = FAITHFULNESS) -> list[int]:
+    """The indices of those that no other beats in both FLOPs and the score, cheapest first."""
     front: list[int] = []
-    for index in sorted(range(len(rows)), key=lambda i: (flops_of(rows[i]), -_f(rows[i]))):
-        if not front or _f(rows[index]) > _f(rows[front[-1]]):
+    values = [value_of(score, row) for row in rows]
+    for index in sorted(range(len(rows)), key=lambda i: (flops_of(rows[i]), -values[i])):
+        if not front or values[index] > values[front[-1]]:
             front.append(index)
     return front
 
@@ -74,10 +75,6 @@ def flops_of(row: Row) -> float:
     """Per pair. The row must have a cost."""
     assert row["cost"] is not None
     return row["cost"]["flops_per_pair"]
-
-
-def _f(row: Row) -> float:
-    return value_of(FAITHFULNESS, row)
 
 
 def plausibility(draws: Values) -> float:

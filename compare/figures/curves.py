@@ -39,7 +39,7 @@ def estimates(study: Study) -> Picture | None:
         ticks, labels = _stretched(np.array([-1, -0.1, 0, 0.1, 1])), ["−1", "−0.1", "0", "0.1", "1"]
         axes.set_xticks(ticks, labels)
         axes.set_yticks(ticks, [] if index else labels)
-        heading = f"{textwrap.fill(name_of(claim.row, 44), 25)}\nF {claim.faithfulness:z.2f}"
+        heading = f"{textwrap.fill(name_of(claim.row, 44), 25)}\nsite F {claim.faithfulness:z.2f}"
         axes.set_title(heading + ", rescaled" * is_scaled, size=6)
         axes.set(xlabel="exact effect", ylabel="" if index else "estimate")
     return Picture(

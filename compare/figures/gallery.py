@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from truepatch.base.errors import printable
 from truepatch.compare.board import is_own
-from truepatch.compare.figures import curves, maps, scatters
+from truepatch.compare.figures import curves, maps, recovery, scatters
 from truepatch.compare.figures.choices import featured
 from truepatch.compare.figures.style import Picture, figure_bytes, paper_style
 from truepatch.compare.studies import Study
@@ -13,6 +13,7 @@ from truepatch.compare.tables.legends import marks_legend
 from truepatch.records.types import Trials
 
 _OF_EACH_TRACK = {
+    "circuits": recovery.circuits,
     "cost": scatters.cost,
     "plausibility": scatters.plausible,
     "maps": maps.every_map,
@@ -50,7 +51,10 @@ def gallery(studies: Sequence[Study], trials: Sequence[Trials], formats: Sequenc
 
 def _pictures(studies: Sequence[Study], trials: Sequence[Trials]) -> Iterator[tuple[str, Picture | None]]:
     by_track = featured(studies)
-    yield "headline", next(filter(None, map(maps.headline, by_track.values())), None)
+    # Without circuit scores, the contrast is the headline too.
+    drawings = (draw(study) for draw in (recovery.circuits, maps.contrasted) for study in by_track.values())
+    yield "headline", next(filter(None, drawings), None)
+    yield "contrast", next(filter(None, map(maps.contrasted, by_track.values())), None)
     for track, study in by_track.items():
         yield from ((f"{name}-{track.name}", draw(study)) for name, draw in _OF_EACH_TRACK.items())
     yield "causalgym-traces", maps.traces(studies)

@@ -34,7 +34,7 @@ def every_map(study: Study) -> Picture | None:
     if not (claims := spread(scored(study), _MOST_MAPS)):
         return None
     maps = [("oracle", "exact effects", study.exact, True)]
-    maps += [(name_of(c.row, 40), f"F {c.faithfulness:z.2f}", c.scores, is_own(c.row)) for c in claims]
+    maps += [(name_of(c.row, 40), f"site F {c.faithfulness:z.2f}", c.scores, is_own(c.row)) for c in claims]
     n_rows, step_x, step_y, side = -(-len(maps) // _ACROSS), PAGE / _ACROSS, 1.24, 0.78
     figure = Figure(figsize=(PAGE, n_rows * step_y + 0.6))
     axes = panel(figure, 0, 0.4, PAGE, n_rows * step_y)
@@ -60,13 +60,13 @@ def every_map(study: Study) -> Picture | None:
     )
 
 
-def headline(study: Study) -> Picture | None:
+def contrasted(study: Study) -> Picture | None:
     if not (chosen := contrast(study)):
         return None
     figure = Figure(figsize=(PAGE, 2.65))
     headings = [
         f"{verdict}\n{name_of(claim.row, 34)}\nplausibility (proxy) {plausibility(claim.draws):.2f}, "
-        f"F {claim.faithfulness:z.2f}"
+        f"site F {claim.faithfulness:z.2f}"
         for verdict, claim in zip(("Convincing", "Faithful"), chosen, strict=True)
     ]
     maps = [

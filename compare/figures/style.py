@@ -16,8 +16,8 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 from truepatch.base.errors import printable
-from truepatch.compare.board import Row
-from truepatch.compare.tables.legends import marks
+from truepatch.compare.board import Row, is_predicted
+from truepatch.compare.tables.legends import PREDICTED, marks
 
 COLUMN, PAGE = 3.3, 6.75
 """Widths in inches. At these sizes no text is under 6 points."""
@@ -62,7 +62,7 @@ def paper_style() -> Iterator[None]:
 
 
 def name_of(row: Row, most: int = 34) -> str:
-    return f"{plain(row['label'], most)} {marks(row)}".rstrip()
+    return f"{plain(row['label'], most)} {marks(row)}{PREDICTED * is_predicted(row)}".rstrip()
 
 
 def panel(figure: Figure, left: float, bottom: float, width: float, height: float) -> Axes:

@@ -3,7 +3,7 @@
 // Cells without a number come last in either direction.
 function compareCells(first, second, isNumeric, direction) {
   if (!isNumeric) return direction * first.localeCompare(second, "en");
-  const [a, b] = [parseFloat(first), parseFloat(second)];
+  const [a, b] = [first, second].map((text) => parseFloat(text.replace("~", "")));
   return Number.isNaN(a) - Number.isNaN(b) || direction * (a - b) || 0;
 }
 

@@ -112,7 +112,7 @@ def _table(table: Table[Any], number: Mapping[tuple[str, bool], int]) -> Json:
         "columns": [[column.heading, column.numeric] for column in table.columns],
         "rows": [line(row) for row in table.rows],
         "notes": table.notes,
-        "legend": table.legend,
+        "legend": " ".join(table.legend),
     }
 
 
@@ -121,7 +121,7 @@ def _study(study: Study, number: Mapping[tuple[str, bool], int]) -> Json:
     for claim in study.claims:
         row, named = claim.row, [] if study.track.has_graph else claim.entry.records[0]["claims"][0]["named"]
         label = f"{row['label']} {marks(row)}".rstrip()
-        label += f" (F {row['faithfulness']['value']:z.2f})" if row["faithfulness"] else ""
+        label += f" (site F {row['faithfulness']['value']:z.2f})" if row["faithfulness"] else ""
         claims.append(claim_content(label, study.mapped(claim.scores), named) | {"method": number[_key(row)]})
     note = "A cell adds up the magnitudes of the edges that leave it." * study.track.has_graph
     return explorer_content(

@@ -2,8 +2,8 @@
 
 const INTRODUCTION =
   "Interpretability methods claim that parts of a language model cause a behaviour. These tables score each " +
-  "claim against exact activation patching. Choose a heading to sort, or a method to see what it claimed.";
-const SCORES = ["rank", "log odds", "F", "S", "M", "GFLOP"];
+  "claim by what its circuits do, and against exact patching. Choose a heading to sort, or a method to see what it claimed.";
+const SCORES = ["rank", "log odds", "circuit F", "circuit S", "circuit M", "site F", "GFLOP"];
 
 function methodList() {
   const rows = DATA.methods.map((own, method) => ({

@@ -89,6 +89,6 @@ def _table(
         columns=[Column("task", lambda line: line["task"], numeric=False), *map(column, ranked)],
         sections=[*sections, [line_of(f"all: mean of {len(every)}", every)]],
         notes=[printable(presence_note(probe_rows)) for probe_rows in probes if score == SELECTIVITY],
-        legend=" ".join([SWAPS, *marks_legend(rows)]),
+        legend=[SWAPS, *marks_legend(rows)],
         name=(f"{model}-{kind}-{score.name.replace('_', '-')}",),
     )

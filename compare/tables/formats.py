@@ -1,59 +1,33 @@
-"""The leaderboard for a terminal, and as Markdown, CSV and JSON."""
+"""The leaderboard as Markdown, CSV and JSON."""
 
 import json
 import re
-import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
-
-from rich.cells import cell_len
 
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.compare.board import Row, RowCost, is_own
 from truepatch.compare.tables.families import family_tables
-from truepatch.compare.tables.legends import legend
-from truepatch.compare.tables.table import Table, tables
+from truepatch.compare.tables.table import Table, View, joint_legend, tables
 from truepatch.compare.tables.trials import trials_table
-from truepatch.records.scores import SITE_SCORES, SWAP_SCORES, VERIFIED_SCORES
+from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES, VERIFIED_SCORES
 from truepatch.records.types import Estimate, Trials
 
 _ESTIMATES = {*(score.name for score in (*SITE_SCORES, *SWAP_SCORES)), "noise_ceiling"}
+_LAST_COLUMNS = ("version", "circuit_", "wrong_signs")
+"""So that every other column stays where scripts expect it."""
 # An underscore inside a word is not emphasis.
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|^[-+=]|(?<=\d)[.)](?= )")
 
 
-def as_terminal(rows: Sequence[Row], trials: Sequence[Trials] = ()) -> str:
-    lines = []
-    for table in _tables(rows, trials):
-        lines += [f"{table.title}: {table.subtitle}", "", *_aligned(table), *table.notes, ""]
-    return "\n".join([*map(str.rstrip, lines), textwrap.fill(legend(rows, False), 100), ""])
-
-
-def _aligned(table: Table[Any]) -> Iterator[str]:
-    """No number is cut or wrapped. Laying out thousands of rows as a rich.Table would take seconds."""
-    headings = [column.heading for column in table.columns]
-    sections = [[headings], *([*map(table.cells, section)] for section in table.sections)]
-    lines = [cells for section in sections for cells in section]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for number, section in enumerate(sections):
-        if number:
-            yield "─" * (sum(widths) + 2 * len(widths) - 2)
-        for cells in section:
-            gaps = (" " * (width - cell_len(cell)) for width, cell in zip(widths, cells, strict=True))
-            yield "  ".join(
-                gap + cell if column.numeric else cell + gap
-                for column, cell, gap in zip(table.columns, cells, gaps, strict=True)
-            )
-
-
-def as_markdown(rows: Sequence[Row], trials: Sequence[Trials] = ()) -> str:
-    return "".join([*map(_markdown_body, _tables(rows, trials)), legend(rows, False), "\n"])
+def as_markdown(shown: Sequence[Table[Any]]) -> str:
+    return "".join([*map(_markdown_body, shown), escaped(joint_legend(shown)), "\n"])
 
 
 def markdown_table(table: Table[Any]) -> str:
     """With its own legend, to be used alone."""
-    return f"{_markdown_body(table)}{table.legend}\n"
+    return as_markdown([table])
 
 
 def _markdown_body(table: Table[Any]) -> str:
@@ -76,24 +50,31 @@ def _markdown_body(table: Table[Any]) -> str:
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
     import pandas as pd  # slow to import, and `truepatch score` prints a table too
 
-    return str(pd.DataFrame([_flat(row) for row in rows]).to_csv(index=False, lineterminator="\n"))
+    frame = pd.DataFrame([_flat(row) for row in rows])
+    columns = sorted(frame.columns, key=lambda column: column.startswith(_LAST_COLUMNS))
+    return str(frame[columns].to_csv(index=False, lineterminator="\n"))
 
 
 def csv_table(table: Table[Any]) -> str:
     """CSV has no caption, so each line says what it is about."""
-    about = {"table": table.title, "setting": table.subtitle, "legend": table.legend}
+    about = {"table": table.title, "setting": table.subtitle, "legend": joint_legend([table])}
     return as_csv([row | about for row in _data(table)])
 
 
 def json_table(table: Table[Any]) -> str:
-    about = {"title": table.title, "setting": table.subtitle, "legend": table.legend, "notes": table.notes}
+    about = {
+        "title": table.title,
+        "setting": table.subtitle,
+        "legend": joint_legend([table]),
+        "notes": table.notes,
+    }
     return json.dumps(about | {"rows": _data(table)}) + "\n"
 
 
 def _data(table: Table[Any]) -> list[Json]:
     """Methods' rows at full precision; of other tables, the text of their cells."""
-    if "method" in table.rows[0]:
-        return [row | {"self_reported": is_own(row)} for row in table.rows]
+    if table.data:
+        return [{**row, "self_reported": is_own(row)} for row in table.data]
     headings = [column.heading for column in table.columns]
     return [dict(zip(headings, table.cells(row), strict=True)) for row in table.rows]
 
@@ -102,16 +83,8 @@ def as_json(rows: Sequence[Row]) -> str:
     return json.dumps(rows, indent=2) + "\n"
 
 
-FORMATS: dict[str, Callable[[Sequence[Row], Sequence[Trials]], str]] = {
-    "table": as_terminal,
-    "md": as_markdown,
-    "csv": lambda rows, _: as_csv(rows),
-    "json": lambda rows, _: as_json(rows),
-}
-
-
-def _tables(rows: Sequence[Row], trials: Sequence[Trials]) -> list[Table[Any]]:
-    return [*tables(rows), *family_tables(rows), *map(trials_table, trials)]
+def board_tables(rows: Sequence[Row], trials: Sequence[Trials], view: View) -> list[Table[Any]]:
+    return [*tables(rows, view), *family_tables(rows), *map(trials_table, trials)]
 
 
 def escaped(text: str) -> str:
@@ -125,8 +98,12 @@ def _flat(row: Mapping[str, Any]) -> dict[str, Any]:
             flat |= _flat_score(key, value)
         elif key == "verified":
             for score in VERIFIED_SCORES:
-                flat |= _flat_score(f"verified_{score.name}", value and score.of(value))
+                flat |= _flat_score(score.key, score.of(row))
             flat["verified_pairs"] = value and value["pairs"]
+        elif key == "circuit":
+            for score in CIRCUIT_SCORES:
+                flat |= _flat_score(score.key, score.of(row))
+            flat |= {f"circuit_{name}": value and value[name] for name in ("source", "rank")}
         elif key == "cost":
             flat |= {name: value.get(name) if value else None for name in RowCost.__annotations__}
         else:

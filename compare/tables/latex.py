@@ -81,7 +81,7 @@ def latex_table(table: Table[Any], label: str) -> str:
                     for column, cell in cells
                 )
             )
-    notes = escaped(" ".join([table.legend, *table.notes]))
+    notes = escaped(" ".join([*table.legend, *table.notes]))
     lines += [r"\bottomrule", r"\end{tabular}}", r"\par\smallskip"]
     return "\n".join([*lines, rf"\parbox{{\linewidth}}{{\scriptsize {notes}}}", r"\end{table*}", ""])
 
@@ -114,4 +114,4 @@ def _text(cell: str, is_bold: bool) -> str:
 
 def _number(cell: str) -> str:
     value, _, margin = cell.replace("-", "−").partition(" ±")
-    return escaped(value) + (rf"\,{{\tiny$\pm${margin}}}" if margin else "")
+    return escaped(value).replace(_SYMBOLS["~"], r"$\sim$") + (rf"\,{{\tiny$\pm${margin}}}" if margin else "")

@@ -2,22 +2,34 @@
 
 from collections.abc import Sequence
 
-from truepatch.compare.board import MethodRow, is_of_one_task, is_own
+from truepatch.compare.board import MethodRow, is_of_one_task, is_own, is_predicted, role
+from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, VERIFIED_SCORES, Score
+from truepatch.records.types import REFERENCE
 
 SELF_REPORTED, HANDED_IN = "†", "‡"
+PREDICTED, NEW_BEST = "~", "*"
 
 SWAPS = (
     "Directions are swapped on held-out pairs and ranked among themselves by log odds-ratio. Selectivity is "
     "that less a control task's, and IIA is interchange accuracy; each is the mean over layers of the best "
     "region."
 )
-_SCORES = (
-    "F: faithfulness, whether the true causes are ranked first. S: sufficiency, whether the named sites "
-    "predict unseen interventions. M: minimality, whether fewer would do. They measure agreement with "
-    "single-site patching. ± is a 95% bootstrap interval. Passes (forward + backward) and GFLOP are per pair."
+_CIRCUITS = (
+    "Circuit scores run a claim's top sites alone, on held-out pairs. F (faithfulness) is how much of the "
+    "model's output they recover, as a mean over sizes. S (sufficiency) is that at the best-known size for "
+    "0.8, and M (minimality) that size over the claim's own."
 )
-_CEILING = "The noise ceiling is the F of exact effects measured on other pairs."
-_RANKS = "Ranks are by F, and methods that a paired bootstrap cannot tell apart share one."
+_SITES = (
+    "Site scores measure agreement with single-site patching: whether the largest effects are ranked first "
+    "(F), whether the named sites predict unseen interventions (S), and whether fewer would do (M)."
+)
+_UNITS = "± is a 95% interval. Cost is per pair."
+_PASSES = "Passes are forward + backward."
+_CEILING = "The noise ceiling is the site F of exact effects measured on other pairs."
+_RANKS = "Ranks are by {}, and methods that a paired bootstrap cannot tell apart share one."
+_PREDICTED = f"{PREDICTED} Predicted by an emulator, not measured; the interval includes its error."
+_NEW_BEST = f"{NEW_BEST} A new best: smaller than the best-known circuit."
+_REFERENCE = "The reference is the best ranking that a long search found, and takes no rank."
 _VERIFIED = (
     "Verified on the model, on held-out pairs: the circuit's sufficiency when run alone, its "
     "comprehensiveness, their F1, and MIB's areas CPR (higher is better) and CMD (lower is better). They are "
@@ -29,24 +41,31 @@ _MARKS = {
 }
 
 
-def legend(rows: Sequence[MethodRow], marked: bool) -> str:
+def legend(rows: Sequence[MethodRow], marked: bool, scores: Sequence[Score]) -> list[str]:
+    """Its sentences, for a table that shows `scores`."""
     applies = {
-        _SCORES: rows,
+        _CIRCUITS: CIRCUIT_F in scores,
+        _SITES: rows,
+        _UNITS: rows,
+        _PASSES: len(scores) > 4,
         _CEILING: any(is_of_one_task(row) and row["noise_ceiling"] for row in rows),
-        _RANKS: has_ranks(rows),
+        _RANKS.format("circuit F" if any(map(CIRCUIT_F.of, rows)) else "site F"): len(rows) > 1,
         SWAPS: any(row["log_odds"] for row in rows),
-        _VERIFIED: any(row["verified"] for row in rows),
+        _VERIFIED: any(score in VERIFIED_SCORES for score in scores),
+        _REFERENCE: any(role(row) == REFERENCE for row in rows),
+        _PREDICTED: any(map(is_predicted, rows)),
+        _NEW_BEST: any(map(is_new_best, rows)),
     }
-    return " ".join([*(text for text in applies if applies[text]), *(marks_legend(rows) if marked else ())])
+    return [*(text for text in applies if applies[text]), *(marks_legend(rows) if marked else ())]
 
 
 def marks_legend(rows: Sequence[MethodRow]) -> list[str]:
     return [f"{mark} {text}" for mark, text in _MARKS.items() if any(mark in marks(row) for row in rows)]
 
 
-def has_ranks(rows: Sequence[MethodRow]) -> bool:
-    """A method that is shown alone is first of nothing."""
-    return sum(row["rank"] or 0 for row in rows) > 1
+def is_new_best(row: MethodRow) -> bool:
+    found = CIRCUIT_M.of(row)
+    return found is not None and found["value"] >= 1.005 and not is_predicted(row) and role(row) != REFERENCE
 
 
 def marks(row: MethodRow) -> str:

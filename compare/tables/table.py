@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from truepatch.base.errors import printable
 from truepatch.compare.board import (
@@ -15,13 +15,16 @@ from truepatch.compare.board import (
     RowCost,
     is_of_one_task,
     is_own,
+    is_predicted,
+    role,
     section,
     table_of,
     title_of,
 )
 from truepatch.compare.means import Summary
-from truepatch.compare.tables.legends import has_ranks, legend, marks
-from truepatch.records.scores import SWAP_SCORES, VERIFIED_SCORES, Score
+from truepatch.compare.ordering import Sort, sections, shortened
+from truepatch.compare.tables.legends import NEW_BEST, PREDICTED, is_new_best, legend, marks
+from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, CIRCUIT_SCORES, SWAP_SCORES, VERIFIED_SCORES, Score
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Estimate
 
@@ -44,9 +47,11 @@ class Table(Generic[Line]):
     columns: Sequence[Column[Line]]
     sections: list[list[Line]]
     notes: list[str]
-    legend: str = ""
+    legend: Sequence[str] = ()
     name: tuple[str, ...] = ()
     """The folders and words of its file's name."""
+    data: Sequence[MethodRow] = ()
+    """Methods' rows, in the order that JSON and CSV have."""
 
     @property
     def rows(self) -> list[Line]:
@@ -56,7 +61,20 @@ class Table(Generic[Line]):
         return [printable(column.cell(row)) for column in self.columns]
 
 
-def tables(rows: Sequence[Row], for_paper: bool = False) -> Iterator[Table[MethodRow]]:
+def joint_legend(shown: Sequence[Table[Any]]) -> str:
+    return " ".join(dict.fromkeys(sentence for table in shown for sentence in table.legend))
+
+
+@dataclass(frozen=True)
+class View:
+    """How methods' rows are shown."""
+
+    medium: Literal["terminal", "document", "paper"] = "document"
+    sort: Sort | None = None
+    every_row: bool = True
+
+
+def tables(rows: Sequence[Row], view: View) -> Iterator[Table[MethodRow]]:
     """One for each oracle. Records of different oracles are never ranked together."""
     for _, group in groupby(rows, key=table_of):
         members = list(group)
@@ -64,14 +82,16 @@ def tables(rows: Sequence[Row], for_paper: bool = False) -> Iterator[Table[Metho
         ceiling = first["noise_ceiling"]
         subtitle = (
             f"{pair_counts([first])}, oracle {first['oracle'][:8]}, benchmark version "
-            f"{first['benchmark_version']}" + f", noise ceiling of F {with_margin(ceiling)}" * bool(ceiling)
+            f"{first['benchmark_version']}"
+            + f", noise ceiling of site F {with_margin(ceiling)}"
+            * bool(ceiling)
         )
         heading = title_of(first)
         name = ("tasks", f"{first['model']}-{first['task']}-{first['track']}")
-        yield _table(heading, subtitle, name, members, _columns(members, for_paper), for_paper)
+        yield _table(heading, subtitle, name, members, view)
 
 
-def summary_table(summary: Summary, rows: Sequence[MethodRow]) -> Table[MethodRow]:
+def summary_table(summary: Summary, rows: Sequence[MethodRow], view: View) -> Table[MethodRow]:
     """`rows` are those of the summary's that are to be shown."""
     first, by_model = summary.tasks[0], defaultdict(list)
     for task in summary.tasks:
@@ -86,8 +106,7 @@ def summary_table(summary: Summary, rows: Sequence[MethodRow]) -> Table[MethodRo
         ),
         (f"{scope}-{first['track']}" + "-own" * summary.of_user,),
         rows,
-        _columns(rows, True),
-        True,
+        view,
     )
 
 
@@ -100,21 +119,32 @@ def pair_counts(rows: Sequence[Row]) -> str:
 
 
 def _table(
-    heading: str,
-    subtitle: str,
-    name: tuple[str, ...],
-    rows: Sequence[MethodRow],
-    columns: Sequence[Column[MethodRow]],
-    marked: bool,
+    heading: str, subtitle: str, name: tuple[str, ...], rows: Sequence[MethodRow], view: View
 ) -> Table[MethodRow]:
+    parts = sections(rows, view.sort)
+    ordered = [row for part in parts for row in part]
+    parts = parts if view.every_row else shortened(parts)
+    shown = [row for part in parts for row in part]
+    scores = _scores_shown(rows, view)
     labels = defaultdict(list)
-    for row in rows:
-        for note in _notes(row):
+    for row in shown:
+        for note in _notes(row, scores, view):
             labels[note].append(row["label"])
     notes = [printable(f"{', '.join(named)}: {note}") for note, named in labels.items()]
-    notes += [printable(presence_note([row])) for row in rows if is_of_one_task(row) and row["presence"]]
-    sections = [list(part) for _, part in groupby(rows, key=section)]
-    return Table(heading, subtitle, columns, sections, notes, legend(rows, marked), name)
+    notes += [printable(presence_note([row])) for row in shown if is_of_one_task(row) and row["presence"]]
+    if hidden := len(rows) - len(shown):
+        notes.insert(0, f"--all shows {hidden} more.")
+    about = legend(shown, view.medium == "paper", scores)
+    return Table(
+        heading,
+        subtitle,
+        _columns(rows, scores, view),
+        parts,
+        notes,
+        about,
+        name,
+        ordered if view.sort else rows,
+    )
 
 
 def presence_note(rows: Sequence[Row]) -> str:
@@ -127,17 +157,34 @@ def presence_note(rows: Sequence[Row]) -> str:
     )
 
 
-def _notes(row: MethodRow) -> Iterator[str]:
+def _notes(row: MethodRow, scores: Sequence[Score], view: View) -> Iterator[str]:
     if row["status"] != "ok":
         yield f"{row['status']}: {row['reason']}."
     if is_of_one_task(row) and len(row["seeds"]) > 1:
         yield f"the mean of {len(row['seeds'])} seeds."
-    reasons = {score.name: "it gives no directions" for score in SWAP_SCORES if section(row) in (1, 2)}
+    circuit = row["circuit"]
+    reasons = {score.key: "it gives no directions" for score in SWAP_SCORES if section(row) in (1, 2)}
     reasons |= row["reasons"]
-    shown = TRACKS[row["track"]].scores
-    for reason in dict.fromkeys(reasons.values()):
-        if missing := [str(score.label) for score in shown if reasons.get(score.name) == reason]:
-            yield f"no {' or '.join(missing)}, because {reason}."
+    for score in CIRCUIT_SCORES:
+        if reason := circuit["reasons"].get(score.name) if circuit else row["reasons"].get("circuit"):
+            reasons[score.key] = reason
+    missing = defaultdict(list)
+    for score in dict.fromkeys([*CIRCUIT_SCORES * TRACKS[row["track"]].has_circuits, *scores]):
+        if score.key in reasons:
+            missing[reasons[score.key]].append(str(score.label))
+    for reason, labels in missing.items():
+        named = " or ".join(labels).replace("circuit F or circuit S or circuit M", "circuit scores")
+        yield f"no {named}, because {reason}."
+    if (
+        circuit
+        and circuit["faithfulness"]
+        and (apart := circuit["set"])
+        and (view.medium != "terminal" or is_own(row))
+    ):
+        s, m = (_marked(row, with_margin(found)) for found in (apart["sufficiency"], apart["minimality"]))
+        yield f"its set of {apart['size']:,.0f} has a circuit S of {s} and an M of {m}."
+    if row["wrong_signs"]:
+        yield "most of its signs are wrong. The scores rank magnitudes, and do not show that."
     if is_of_one_task(row) and (beyond := row["beyond_full_swap"]):
         yield (
             f"moves the output more than the whole vector does at {len(beyond)} of the sites, so the model "
@@ -152,42 +199,71 @@ def with_margin(score: Estimate | None) -> str:
     return f"{value:z.2f} ±{max(value - low, high - value):.2f}"
 
 
+def _marked(row: MethodRow, cell: str) -> str:
+    return PREDICTED + cell if is_predicted(row) and cell != "n/a" else cell
+
+
 def _score(score: Score) -> Column[MethodRow]:
-    return Column(str(score.label), lambda row: with_margin(score.of(row)))
+    def cell(row: MethodRow) -> str:
+        text = with_margin(score.of(row))
+        if score == CIRCUIT_M and is_new_best(row):
+            return text.replace(" ", f"{NEW_BEST} ")
+        return _marked(row, text) if score in CIRCUIT_SCORES else text
 
-
-def _verified(score: Score) -> Column[MethodRow]:
-    return Column(
-        str(score.label), lambda row: with_margin(score.of(row["verified"]) if row["verified"] else None)
-    )
+    return Column(score.label or score.name.replace("_", " "), cell)
 
 
 def _cost(heading: str, text: Callable[[RowCost], str]) -> Column[MethodRow]:
     return Column(heading, lambda row: "n/a" if row["cost"] is None else text(row["cost"]))
 
 
-def _columns(rows: Sequence[MethodRow], for_paper: bool) -> list[Column[MethodRow]]:
-    """A paper has the rank first, marks in place of origins, and no seconds, which depend on the machine."""
-    ranks = [Column[MethodRow]("rank", lambda row: str(row["rank"] or ""))] * has_ranks(rows)
-    is_verified = any(row["verified"] for row in rows)
-    measures = [
-        *map(_score, TRACKS[rows[0]["track"]].scores),
-        *(_verified(score) for score in VERIFIED_SCORES if score.label and is_verified),
-        _cost(
-            "passes",
-            lambda cost: f"{cost['forward_passes_per_pair']:.0f}+{cost['backward_passes_per_pair']:.0f}",
-        ),
-        _cost("GFLOP", lambda cost: f"{cost['flops_per_pair'] / 1e9:.1f}"),
+def _scores_shown(rows: Sequence[MethodRow], view: View) -> list[Score]:
+    """A terminal has room for four. Columns that the model gives are left out if they would be empty."""
+    scores = [
+        score
+        for score in (*TRACKS[rows[0]["track"]].scores, *VERIFIED_SCORES)
+        if score.label and (score.within is None or any(row.get(score.within) for row in rows))
     ]
-    if for_paper:
-        marked = Column[MethodRow](
-            "method", lambda row: f"{row['label']} {marks(row)}".strip(), False, is_own
-        )
-        return [*ranks, marked, *measures]
+    if view.medium == "terminal":
+        scores = [score for score in scores if score not in SWAP_SCORES or any(map(score.of, rows))][:4]
+    if view.sort and view.sort.score and view.sort.score not in scores:
+        scores = [*(scores[:3] if view.medium == "terminal" else scores), view.sort.score]
+    return scores
+
+
+def _columns(rows: Sequence[MethodRow], scores: Sequence[Score], view: View) -> list[Column[MethodRow]]:
+    """A paper has marks in place of origins, and no seconds, which depend on the machine."""
+    by_circuit = any(map(CIRCUIT_F.of, rows))
+
+    def rank(row: MethodRow) -> int | None:
+        return (row["circuit"]["rank"] if row["circuit"] else None) if by_circuit else row["rank"]
+
+    def name(row: MethodRow) -> str:
+        return " ".join(filter(None, [row["label"], role(row) and f"[{role(row)}]", marks(row) * is_paper]))
+
+    is_paper = view.medium == "paper"
+    # A method that is shown alone is first of nothing.
+    ranks = [Column[MethodRow]("rank", lambda row: str(rank(row) or ""))] * (
+        sum(rank(row) or 0 for row in rows) > 1
+    )
+    flops = _cost("GFLOP", lambda cost: f"{cost['flops_per_pair'] / 1e9:.1f}")
+    passes = _cost(
+        "passes", lambda cost: f"{cost['forward_passes_per_pair']:.0f}+{cost['backward_passes_per_pair']:.0f}"
+    )
+    if view.medium == "terminal":
+        kind = Column[MethodRow]("", lambda row: role(row) or row["origin"] * is_own(row), numeric=False)
+        return [*ranks, Column("method", lambda row: row["label"], False), *map(_score, scores), flops, kind]
+    columns = [
+        *ranks,
+        Column("method", name, False, lambda row: is_paper and is_own(row)),
+        *map(_score, scores),
+        passes,
+        flops,
+    ]
+    if is_paper:
+        return columns
     return [
-        Column("method", lambda row: row["label"], numeric=False),
-        *measures,
+        *columns,
         _cost("seconds", lambda cost: f"{cost['seconds']:.1f}"),
         Column("origin", lambda row: row["origin"], numeric=False),
-        *ranks,
     ]

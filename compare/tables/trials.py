@@ -39,7 +39,7 @@ def trials_table(trials: Trials) -> Table[LayerRates]:
         ],
         sections=[by_layer, [overall]],
         notes=notes,
-        legend=LEGEND,
+        legend=[LEGEND],
         name=(f"{trials['model']['name']}-coordinate-swaps",),
     )
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.claims.directions import Directions, Swaps
-from truepatch.records.types import Cost, Status
+from truepatch.records.types import CircuitErrors, Cost, Status
 
 if TYPE_CHECKING:
     from truepatch.oracle.measure.interchange import Control
@@ -26,3 +26,5 @@ class Outcome:
     control_directions: Directions | None = None
     swaps: Swaps | None = None
     """Once the directions have been swapped, these two take the place of `control`, which holds the model."""
+    circuit_errors: CircuitErrors | str | None = None
+    """Once its circuits have been run; or why they cannot be."""

@@ -81,7 +81,7 @@ class Graph:
 
     def reached_by_input(self, is_open: Flags) -> Flags:
         """[sender]: those to which a path of open edges leads from the input."""
-        reached = np.arange(len(self.senders)) == 0
+        reached: Flags = np.arange(len(self.senders)) == 0
         for number, stage in enumerate(self.stages[:-1]):
             rows = (is_open[stage.span].reshape(stage.shape) & reached[: stage.n_senders]).any(axis=1)
             layer, is_mlp = divmod(number, 2)

@@ -200,6 +200,15 @@ def draw_splits(model: Model, task: Task) -> Splits:
     return task.draw(model.tokenizer, metrics)
 
 
+def redrawn_splits(model: Model, task: Task, kept: Splits) -> Splits:
+    """The whole splits, of which an oracle has `kept` some pairs."""
+    if not (whole := draw_splits(model, task)).holds(kept):
+        raise TruepatchError(
+            f"{task.name} no longer gives its oracle's pairs. Rebuild that with `truepatch oracle --force`."
+        )
+    return whole
+
+
 def track_splits(model: Model, task: Task, track: Track) -> Splits:
     splits, count = draw_splits(model, task), track.oracle_pairs
     if count is None:

@@ -6,10 +6,15 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from truepatch.oracle.core.effects import Flags, Floats
+from truepatch.base.progress import progress_bar
+from truepatch.oracle.core.effects import MIN_GAP, Flags, Floats
+from truepatch.oracle.engine.circuit_patcher import untouched_tokens
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.tracks import circuit_patcher_for, track_sites
+from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits
+from truepatch.oracle.scoring.estimates import groups_of
 from truepatch.records.tracks import Track
+from truepatch.records.types import CircuitErrors
 from truepatch.tasks.pair import TokenizedPair
 
 _KEPT_BATCHES = 12
@@ -33,18 +38,38 @@ class CircuitRunner:
         keys = [row.tobytes() for row in np.packbits(circuits, axis=1)]
         # In this order neighbours share their first layers, which are then run once.
         new = sorted({key: index for index, key in enumerate(keys) if key not in self._known}.items())
+        advance((len(keys) - len(new)) * len(self.pairs))
         if new:
             gates = torch.from_numpy(~circuits[[index for _, index in new]])
             measured = self._patcher.measure(gates, advance=advance).as_patches()
             self._known |= zip((key for key, _ in new), measured.clean - measured.patched, strict=True)
-        advance((len(keys) - len(new)) * len(self.pairs))
         return np.array([self._known[key] for key in keys])
 
     def recovery(self, circuits: Flags) -> Floats:
         return np.asarray(1 - np.abs(self.shortfalls(circuits)).sum(1) / np.abs(self.gaps).sum())
 
-    def slopes(self, circuits: Flags) -> tuple[Floats, Floats]:
-        """The shortfalls, and [circuit, pair, site]: how fast the metric rises as a site is let in."""
-        measured = self._patcher.measure(torch.from_numpy(~circuits), gradient=True)
+    def errors(self, claimed: ClaimedCircuits) -> CircuitErrors | str:
+        """Or why they would mean nothing."""
+        empty = np.zeros((1, self.n_sites), dtype=bool)
+        with progress_bar("Running its circuits", (1 + len(claimed.members)) * len(self.pairs)) as bar:
+            errors = np.abs(self.shortfalls(np.vstack([empty, claimed.members]), bar.update))
+        if not np.isfinite(errors).all():
+            return "the model's output is not finite on one of its circuits"
+        if errors[0].mean() < MIN_GAP:
+            return "corrupting every site hardly changes the output"
+        return claimed.errors(errors[1:], errors[0], groups_of(self.pairs))
+
+    def slopes(self, circuits: Flags | Floats) -> tuple[Floats, Floats]:
+        """The shortfalls, and [circuit, pair, site]: how fast the metric rises as a site is let in.
+
+        Here a site may be partly in.
+        """
+        measured = self._patcher.measure(torch.from_numpy(1 - circuits.astype(np.float32)), gradient=True)
         assert measured.gradient is not None
         return (measured.clean - measured.patched).double().numpy(), -measured.gradient.numpy()
+
+
+def in_batches(pairs: Sequence[TokenizedPair], size: int) -> list[list[int]]:
+    """Their indices, in batches of about `size` that recompute equally many tokens, as far as they can."""
+    order = np.argsort([len(pair.clean_ids) - untouched_tokens(pair) for pair in pairs], kind="stable")
+    return [part.tolist() for part in np.array_split(order, -(-len(pairs) // size))]

@@ -50,7 +50,7 @@ class _Truth:
 
 
 def score_claims(claims: Sequence[CheckedClaim], oracle: Oracle, swaps: Swaps | None = None) -> SiteScores:
-    """A record's `scores`. Several claims are draws of one random method, and are averaged."""
+    """Several claims are draws of one random method, and are averaged."""
     on_explain, on_heldout = resamples(oracle.splits.explain, 0), heldout_resamples(oracle)
     truth = _Truth(
         explain=oracle.explain.effects(on_explain),
@@ -62,13 +62,12 @@ def score_claims(claims: Sequence[CheckedClaim], oracle: Oracle, swaps: Swaps | 
     )
     named = [sites_named_by(claim, truth.explain[0]) for claim in claims]
     draws = [_values(claim.scores, members, truth) for claim, members in zip(claims, named, strict=True)]
-    # Resampling the draws too puts their spread into the interval.
-    draw_weights = _counts(len(claims), seed=2) / len(claims)
+    of_draws = draw_weights(len(claims))
 
     estimates: dict[str, Estimate | None] = {}
     reasons, replicates = {}, {}
     for score in SITE_SCORES:
-        values = (np.array([draw[score] for draw in draws]).T * draw_weights).sum(axis=1)
+        values = (np.array([draw[score] for draw in draws]).T * of_draws).sum(axis=1)
         if reason := _why_not(score, values[0], claims, oracle):
             estimates[score.name], reasons[score.name] = None, reason
         else:
@@ -102,8 +101,21 @@ def sites_named_by(claim: CheckedClaim, effects: Floats) -> Flags:
 
 def resamples(pairs: Sequence[Pair], seed: int) -> Floats:
     """[1 + RESAMPLES, pair]: how often each pair is drawn. A group is drawn whole."""
-    groups, group_of = np.unique([pair.group for pair in pairs], return_inverse=True)
-    return _counts(len(groups), seed)[:, group_of]
+    return resample_groups(groups_of(pairs), seed)
+
+
+def groups_of(pairs: Sequence[Pair]) -> list[int]:
+    """Each pair's group, numbered from 0."""
+    return list(np.unique([pair.group for pair in pairs], return_inverse=True)[1].tolist())
+
+
+def resample_groups(groups: Sequence[int], seed: int) -> Floats:
+    return _counts(max(groups) + 1, seed)[:, groups]
+
+
+def draw_weights(n_draws: int) -> Floats:
+    """[1 + RESAMPLES, draw]. Resampling a claim's draws too puts their spread into the interval."""
+    return _counts(n_draws, seed=2) / n_draws
 
 
 def heldout_resamples(oracle: Oracle) -> Floats:

@@ -1,4 +1,4 @@
-"""The hash table of what is committed: model revisions, tasks' pairs, oracles and records.
+"""The hash table of what is committed: model revisions, tasks' pairs, oracles, circuit oracles and records.
 
 `python -m truepatch.repro.committed.hashes` writes it again.
 """
@@ -11,6 +11,7 @@ from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import fingerprint, json_bytes, write_atomically
 from truepatch.base.user_files import read_json
 from truepatch.oracle import store as oracle_store
+from truepatch.oracle.circuit_store import PARTS, SUFFIX
 from truepatch.oracle.core.models import PINNED
 from truepatch.records import store as record_store
 from truepatch.records.documents import json_files
@@ -20,7 +21,13 @@ TABLE = Path(__file__).parents[1] / "hashes.json"
 Hashes = dict[str, dict[str, str]]
 """By kind, and then by name."""
 
-_KINDS = {"models": "model", "tasks": "task", "oracles": "oracle", "records": "record"}
+_KINDS = {
+    "models": "model",
+    "tasks": "task",
+    "oracles": "oracle",
+    "circuit_oracles": "circuit oracle",
+    "records": "record",
+}
 _DAMAGED = "damaged"
 
 
@@ -34,6 +41,11 @@ def present_hashes() -> Hashes:
         with suppress(TruepatchError):
             oracle = oracle_store.load_oracle(manifest.parent)
             hashes["tasks"][name], hashes["oracles"][name] = oracle.splits.sha256, oracle.sha256
+    for path in sorted(oracle_store.COMMITTED.glob(f"*/*/*{SUFFIX}/*.json")):
+        name = path.relative_to(oracle_store.COMMITTED).as_posix()
+        hashes["circuit_oracles"][name] = _DAMAGED
+        with suppress(TruepatchError, KeyError):
+            hashes["circuit_oracles"][name] = PARTS[path.name].read(path.parent).sha256
     for path in json_files(record_store.COMMITTED):
         name = path.relative_to(record_store.COMMITTED).as_posix()
         hashes["records"][name] = _DAMAGED

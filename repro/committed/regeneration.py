@@ -17,14 +17,16 @@ from truepatch.api.verify import VERIFIED_PAIRS, verify_record
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json
 from truepatch.base.user_files import PathOrName, read_json
+from truepatch.circuit_pipeline import PANEL, build_circuit_oracle, measured_records, write_emulator
+from truepatch.circuit_scorer import CircuitScorer
 from truepatch.methods.harness.definition import Method
 from truepatch.methods.harness.discovery import MethodFile, built_in_methods
 from truepatch.oracle import store as oracle_store
-from truepatch.pipeline import run_method, score_oracle
+from truepatch.pipeline import run_method, score_oracle, score_reference
 from truepatch.records import store as record_store
-from truepatch.records.documents import TRIALS, VERIFICATIONS, json_files
+from truepatch.records.documents import ADDED_SCORES, TRIALS, VERIFICATIONS, json_files
 from truepatch.records.tracks import EDGES, NODES, RESIDUAL, Track
-from truepatch.records.types import Parameter
+from truepatch.records.types import REFERENCE, Parameter
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.task import Task
 from truepatch.workspace import Workspace
@@ -67,6 +69,11 @@ SUITES = {
     "causalgym-families": CommittedSuite(RESIDUAL, {"pythia-70m": _FAMILIES}),
 }
 
+CIRCUIT_ORACLES = (
+    CommittedSuite(NODES, {"gpt2": ["core", "agr_sv_num_pp"], "pythia-70m": _FAMILIES}),
+    SUITES["edges"],
+)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -104,6 +111,8 @@ def jobs() -> list[Job]:
 
 def _runs(method: Method) -> Iterator[tuple[CommittedSuite, dict[str, Parameter]]]:
     for membership in method.suites:
+        if membership == PANEL:
+            continue
         name, sweep = (membership, {}) if isinstance(membership, str) else membership
         if name not in SUITES or SUITES[name].track.name not in method.tracks:
             fitting = ", ".join(key for key, suite in SUITES.items() if suite.track.name in method.tracks)
@@ -119,11 +128,41 @@ def regenerate(device: str, out: PathOrName, with_trials: bool = True) -> list[J
     records = [job.run(workspace(job.model)) for job in jobs()]
     for record in filter(is_verified, records):
         verify_record(open_record(record, out), workspace("gpt2"), VERIFIED_PAIRS, False)
+    for model, task, track in circuit_oracles():
+        records.append(_with_circuit_oracle(workspace(model), task, track))
     return records
 
 
+def circuit_oracles() -> list[tuple[str, Task, Track]]:
+    catalog = Catalog()
+    return [
+        (model, task, suite.track)
+        for suite in CIRCUIT_ORACLES
+        for model, names in suite.tasks.items()
+        for name in names
+        for task in catalog.find(name)
+    ]
+
+
+def _with_circuit_oracle(workspace: Workspace, task: Task, track: Track) -> Json:
+    """Builds it if it is missing, and tests its emulator on any new records. Returns the reference record."""
+    oracle = workspace.stored_oracle(task, track)
+    build_circuit_oracle(workspace, task, oracle, force=False)
+    scorer = CircuitScorer(workspace, oracle, task)
+    assert scorer.best_known is not None
+    assert scorer.emulator is not None
+    tested = {test["record"] for test in scorer.emulator.document["tests"]}
+    if tested != {record["fingerprint"] for record in measured_records(workspace, oracle)}:
+        write_emulator(workspace, oracle, task, scorer.emulator.document, scorer.emulator.arrays)
+    return score_reference(workspace, task, oracle, scorer.best_known.arrays["scores"], force=False)
+
+
 def is_verified(record: Mapping[str, Any]) -> bool:
-    return bool(record["model"]["name"] == "gpt2" and record["status"] == "ok")
+    return bool(
+        record["model"]["name"] == "gpt2"
+        and record["status"] == "ok"
+        and record["method"]["family"] != REFERENCE
+    )
 
 
 _WORK = Path("results/suite")
@@ -143,12 +182,13 @@ def update(work: Path) -> None:
 
 
 def drop_all_but(records: Iterable[Json], folder: Path) -> None:
-    """Their verifications stay, and so do the coordinate swaps' trials."""
-    kept = {record["fingerprint"] for record in records}
+    """Their verifications and added scores stay, and so do the coordinate swaps' trials."""
+    kept = {record.get("stored_fingerprint", record["fingerprint"]) for record in records}
     for path in json_files(folder):
         document = read_json(path)
         record = document["record"] if VERIFICATIONS.matches(document) else document
-        if record["fingerprint"] not in kept and not TRIALS.matches(document):
+        name = document["record"] if ADDED_SCORES.matches(document) else record["fingerprint"]
+        if name not in kept and not TRIALS.matches(document):
             path.unlink()
             path.with_suffix(".npz").unlink(missing_ok=True)
 

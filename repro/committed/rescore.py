@@ -1,27 +1,32 @@
 """Scoring the committed records again, from their raw claims and with no model."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from truepatch.api.inventory import validate
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json
 from truepatch.base.user_files import read_json
+from truepatch.circuit_scorer import CircuitScorer
 from truepatch.oracle import store as oracle_store
+from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.scoring.agreement import CHECKS, PREFIX, run_checks
+from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits
 from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims
 from truepatch.oracle.scoring.swap_scores import score_swaps
 from truepatch.records import store as record_store
 from truepatch.records.documents import TRIALS, json_files, other_format
 from truepatch.records.rates import success_rates
-from truepatch.records.store import read_arrays
-from truepatch.records.types import Resampled
+from truepatch.records.store import added_scores, read_arrays
+from truepatch.records.types import Record, Resampled, Scores, SiteScores
 from truepatch.records.upgrade import PREDATES
 from truepatch.repro.committed import hashes
+from truepatch.workspace import Workspace
 
 _TOLERANCE = 2e-4
 """Replicates have four decimals."""
@@ -37,7 +42,13 @@ def check_committed(seed: int | None, device: str) -> list[dict[str, Any]]:
     from truepatch.repro.committed.recompute import recompute
 
     return reports + recompute(
-        [Path(report["path"]).parent for report in oracles if report["valid"]], seed, device
+        [
+            Path(report["path"]).parent
+            for report in oracles
+            if report["valid"] and report["path"].endswith(oracle_store.MANIFEST)
+        ],
+        seed,
+        device,
     )
 
 
@@ -67,17 +78,54 @@ def rescore(path: Path, oracle: oracle_store.Oracle) -> None:
     values, diagnostics = read_recorded(record), record["diagnostics"]
     swaps = Swaps.stored(record["swaps"], read_arrays(record)) if record["swaps"] else None
     checks = [name for name in CHECKS if PREFIX + name in diagnostics]
+    site_scores = record["scores"] and _without_circuit(record["scores"])
     again = [
-        _as_of(record["scores"], score_claims(values.claims, oracle, swaps) if values.claims else None),
+        _as_of(site_scores, score_claims(values.claims, oracle, swaps) if values.claims else None),
         _as_of(record["swaps"], score_swaps(swaps, oracle) if swaps else None),
         diagnostics | run_checks(checks, values.named[0], oracle.explain.effects())
         if checks
         else diagnostics,
         record["oracle"]["noise_ceiling"] and noise_ceiling(oracle),
     ]
-    stored = [record["scores"], record["swaps"], diagnostics, record["oracle"]["noise_ceiling"]]
+    stored = [site_scores, record["swaps"], diagnostics, record["oracle"]["noise_ceiling"]]
     if not _close(again, stored):
         raise TruepatchError(f"{path}: its claim now gets other scores. Run `truepatch repro suite`.")
+    if record["scores"]:
+        _rescore_circuits(record, record["scores"], values.claims, oracle)
+
+
+def _without_circuit(scores: Scores) -> SiteScores:
+    reasons = {name: why for name, why in scores["reasons"].items() if name != "circuit"}
+    return cast(
+        SiteScores, {key: value for key, value in scores.items() if key != "circuit"} | {"reasons": reasons}
+    )
+
+
+def _rescore_circuits(
+    record: Record, scores: Scores, claims: Sequence[CheckedClaim], oracle: oracle_store.Oracle
+) -> None:
+    """They must be measured, of its own claim, and what any stored errors give."""
+    scorer, circuit = _scorer(oracle), scores["circuit"]
+    if scorer.why_not(claims):
+        return
+    expected = (
+        "measured",
+        ClaimedCircuits(claims, oracle.sha256).sha256,
+        scorer.best_known and scorer.best_known.sha256,
+    )
+    added = added_scores(record)
+    if (
+        circuit is None
+        or (circuit["source"], circuit["claim"], circuit["best_known"]) != expected
+        or (added and added["errors"] and not _close(scorer.scored(added["errors"]), circuit))
+    ):
+        raise TruepatchError(
+            f"{record['path']}: its circuit scores are missing or outdated. Run `make data`."
+        )
+
+
+def _scorer(oracle: oracle_store.Oracle) -> CircuitScorer:
+    return CircuitScorer(Workspace(oracle.manifest["model"]["name"], None, oracle_store.COMMITTED), oracle)
 
 
 def recount(path: Path) -> None:

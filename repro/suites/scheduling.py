@@ -7,6 +7,7 @@ from truepatch.base.errors import TruepatchError
 from truepatch.base.progress import progress_bar
 from truepatch.base.storage import Json, require_writable
 from truepatch.base.user_files import PathOrName, user_path
+from truepatch.circuit_scorer import CircuitScorer
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.measure.build import Build
 from truepatch.oracle.store import Oracle
@@ -54,14 +55,14 @@ class _OneModel:
             if (oracle := self._workspace.find_oracle(task, track))
             for run in self._runs(task, oracle)
         ]
-        records = {index: record for index, (run, _) in enumerate(runs) if (record := run.reused())}
+        records = {index: record for index, (run, *_) in enumerate(runs) if (record := run.reused())}
         # A user's method costs its worker the model, so those go last.
         left = sorted(
             set(range(len(runs))) - records.keys(), key=lambda index: (bool(runs[index][1].source), index)
         )
         calls = [
-            (worker.run, call, run.oracle.splits, run.oracle.manifest["model"]["revision"])
-            for run, call in map(runs.__getitem__, left)
+            (worker.run, call, run.oracle.splits, run.oracle.manifest["model"]["revision"], circuits)
+            for run, call, circuits in map(runs.__getitem__, left)
         ]
         with progress_bar(f"Methods on {self._request.ref.name}", len(calls), unit="runs") as bar:
             for number, result in self._run(self._request, calls):
@@ -92,12 +93,18 @@ class _OneModel:
             if not build.left:
                 build.finish(force=False)
 
-    def _runs(self, task: Task, oracle: Oracle) -> Iterator[tuple[MethodRun, worker.MethodCall]]:
+    def _runs(
+        self, task: Task, oracle: Oracle
+    ) -> Iterator[tuple[MethodRun, worker.MethodCall, worker.CircuitRequest | None]]:
+        circuits = None
+        if not CircuitScorer(self._workspace, oracle).why_not():
+            circuits = worker.CircuitRequest(oracle.sha256, self._workspace.whole_splits(oracle) or task)
         for entry in self._suite.methods:
             for seed in self._suite.seeds if entry.track == oracle.track else ():
                 yield (
                     MethodRun(self._workspace, entry.file, task, oracle, entry.parameters, seed),
                     _call(entry, seed),
+                    circuits,
                 )
 
     def _failed(self, task: str, error: TruepatchError) -> None:

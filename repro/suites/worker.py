@@ -17,8 +17,10 @@ from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.core.effects import Floats
 from truepatch.oracle.core.models import ModelRef, resolve_model
 from truepatch.oracle.engine.model import Model, load_model
-from truepatch.oracle.measure.build import Plan, Shard, plan_oracle
+from truepatch.oracle.measure.build import Plan, Shard, plan_oracle, redrawn_splits
+from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.oracle.measure.runner import ExperimentRunner
+from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits, why_no_circuits
 from truepatch.records.tracks import Track
 from truepatch.records.types import Parameter
 from truepatch.repro.suites.bundle import FileBundle
@@ -29,6 +31,7 @@ from truepatch.tasks.task import Task
 _TURN = threading.Lock()
 _loaded: dict[tuple[ModelRef, str], Model] = {}
 _runner: dict[str, ExperimentRunner] = {}
+_circuit_runner: dict[str, CircuitRunner] = {}
 
 
 class ModelMissing(Exception):
@@ -56,6 +59,15 @@ class MethodCall:
     """The file that each of some parameters names."""
     seed: int
     track: Track
+
+
+@dataclass(frozen=True)
+class CircuitRequest:
+    """That a claim's circuits be run too."""
+
+    oracle: str
+    whole: Splits | Task
+    """All of the task's pairs; or the task, if no stored oracle holds them."""
 
 
 def call(function: Callable[..., Any], request: ModelRequest, *arguments: Any) -> tuple[Any, list[str]]:
@@ -91,8 +103,30 @@ def measure(model: Callable[[], Model], plan: Plan, shard: Shard) -> Floats:
     return plan.measure(_runner[key], shard, lambda _: None)
 
 
-def run(model: Callable[[], Model], method_call: MethodCall, splits: Splits, revision: str) -> Outcome:
+def run(
+    model: Callable[[], Model],
+    method_call: MethodCall,
+    splits: Splits,
+    revision: str,
+    circuits: CircuitRequest | None,
+) -> Outcome:
     _require_revision(model(), revision)
+    outcome = _execute(model, method_call, splits)
+    if circuits is None or not outcome.claims or why_no_circuits(outcome.claims):
+        return outcome
+    if circuits.oracle not in _circuit_runner:
+        whole = (
+            circuits.whole
+            if isinstance(circuits.whole, Splits)
+            else redrawn_splits(model(), circuits.whole, splits)
+        )
+        _circuit_runner.clear()
+        _circuit_runner[circuits.oracle] = CircuitRunner(model(), method_call.track, whole.heldout)
+    errors = _circuit_runner[circuits.oracle].errors(ClaimedCircuits(outcome.claims, circuits.oracle))
+    return replace(outcome, circuit_errors=errors)
+
+
+def _execute(model: Callable[[], Model], method_call: MethodCall, splits: Splits) -> Outcome:
     file = find_method(
         method_call.source.unpacked() / method_call.method if method_call.source else method_call.method
     )
@@ -127,6 +161,7 @@ def run(model: Callable[[], Model], method_call: MethodCall, splits: Splits, rev
 def forget() -> None:
     _loaded.clear()
     _runner.clear()
+    _circuit_runner.clear()
 
 
 def _model(request: ModelRequest) -> Model:

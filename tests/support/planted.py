@@ -22,7 +22,8 @@ _BALLAST = 3000
 """A constant so large that every norm divides by the same number, and is linear."""
 
 
-def hf_model():
+def _blank():
+    """A model whose norms are linear and whose blocks are empty, its named directions, and random others."""
     model = tiny.hf_model("gpt2", activation_function="relu", tie_word_embeddings=False)
     generator = torch.Generator().manual_seed(0)
     # Orthonormal directions with mean 0, which a norm's centring leaves alone.
@@ -35,12 +36,27 @@ def hf_model():
 
     for name, parameter in model.named_parameters():
         parameter.data.fill_(_BALLAST / 32**0.5 if "ln_" in name and name.endswith("weight") else 0)
-    embedding, blocks = model.transformer.wte.weight.data, model.transformer.h
+    embedding = model.transformer.wte.weight.data
     embedding[:] = _BALLAST * ballast + decoy(64)
     model.lm_head.weight.data[:] = decoy(64)
     for sign, answer, words in zip((1, -1), ANSWERS, SUBJECTS, strict=True):
         embedding[token([f" {word}" for word in words])] += flag + sign * kind
         model.lm_head.weight.data[token(f" {answer}")] = sign * output / 2
+    return model, (flag, kind, first, second, output), decoy
+
+
+def _copying_head(model, layer, head, flag, source, target):
+    attention = model.transformer.h[layer].attn  # a constant query, for the key that marks the subject
+    weights = attention.c_attn.weight.data.view(32, 3, 4, 8)[:, :, head]
+    weights[:] = 0
+    weights[:, 1, 0], weights[:, 2, 0] = flag, source
+    attention.c_attn.bias.data[8 * head] = 60
+    attention.c_proj.weight.data[8 * head] = target
+
+
+def hf_model():
+    model, (flag, kind, first, second, output), decoy = _blank()
+    blocks = model.transformer.h
     for block in blocks:
         for reader, writer in ((block.attn.c_attn, block.attn.c_proj), (block.mlp.c_fc, block.mlp.c_proj)):
             reader.weight.data[:] = decoy(reader.nf).T + kind[:, None] * 0.5
@@ -51,22 +67,45 @@ def hf_model():
         mlp.c_fc.weight.data[:, :2] = torch.stack([source, -source], dim=1)
         mlp.c_proj.weight.data[:2] = torch.stack([target, -target])
     for layer, head, source, target in ((0, 3, kind, 0.25 * output), (1, 2, first, second)):
-        attention = blocks[layer].attn  # a constant query, for the key that marks the subject
-        weights = attention.c_attn.weight.data.view(32, 3, 4, 8)[:, :, head]
-        weights[:] = 0
-        weights[:, 1, 0], weights[:, 2, 0] = flag, source
-        attention.c_attn.bias.data[8 * head] = 60
-        attention.c_proj.weight.data[8 * head] = target
+        _copying_head(model, layer, head, flag, source, target)
     return model
 
 
-def pairs(count):
+MOTIFS = {
+    "and": ["m1", "a0.h0", "a0.h1"],
+    "or": ["m1", "a0.h0"],
+    "backup": ["a0.h0"],
+    "negative": ["a0.h0", "a0.h1"],
+}
+"""Each one's true circuit."""
+
+
+def motif_model(motif):
+    """Sites that single patches misjudge, beside six heads that each carry 1% of the class to the output."""
+    model, (flag, kind, first, second, output), _ = _blank()
+    heads = dict.fromkeys([(0, 2), (0, 3), (1, 0), (1, 1), (2, 2), (2, 3)], (kind, 0.01 * output))
+    mlp = model.transformer.h[1].mlp
+    if motif == "backup":  # a2.h0 writes whatever a0.h0 has failed to
+        heads |= {(0, 0): (kind, first + output), (2, 0): (kind - first, output)}
+    elif motif == "negative":
+        heads |= {(0, 0): (kind, 2 * output), (0, 1): (kind, -output)}
+    else:
+        heads |= {(0, 0): (kind, first + 0.002 * output), (0, 1): (kind, second + 0.002 * output)}
+        sign = 1 if motif == "and" else -1  # relu(a + b − 1), or −relu(−a − b − 1)
+        mlp.c_fc.weight.data[:, 0], mlp.c_fc.bias.data[0] = sign * (first + second), -1
+        mlp.c_proj.weight.data[0] = 2 * sign * output
+    for (layer, head), (source, target) in heads.items():
+        _copying_head(model, layer, head, flag, source, target)
+    return model
+
+
+def pairs(count, both_ways=True):
     found = []
     for one, two, opening, ending in itertools.product(*SUBJECTS, FILLERS, FILLERS):
         prompts, answers = (
             [f"{opening} {word} {ending}" for word in (one, two)],
             [f" {own}" for own in ANSWERS],
         )
-        for a, b in ((0, 1), (1, 0)):
+        for a, b in ((0, 1), (1, 0))[: 1 + both_ways]:
             found.append(Pair(clean=prompts[a], corrupt=prompts[b], answer=answers[a], distractor=answers[b]))
     return found[::7][:count]

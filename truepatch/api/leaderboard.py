@@ -17,8 +17,12 @@ from truepatch.compare.audit.consistency import problems
 from truepatch.compare.audit.gradients import ESTIMATORS, Estimates
 from truepatch.compare.board import MethodRow, TaskEntry, heading_of, is_own
 from truepatch.compare.index import RecordIndex
+from truepatch.compare.ordering import find_sort, sorted_rows
+from truepatch.oracle import store as oracle_store
+from truepatch.oracle.circuit_store import EMULATOR, SUFFIX
 from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.scoring.emulator_tests import report
 from truepatch.records.tracks import RESIDUAL
 from truepatch.records.types import GraphInfo, Record, Trials
 
@@ -30,6 +34,7 @@ log = logging.getLogger(__name__)
 BOARD_FILTERS = FILTERS | {
     "track": "Only this track, or all. Given a task, the default is its usual one.",
     "family": "Only methods of these families: gradient,control.",
+    "sort": "Order each table by this score, such as circuit_minimality or 'site F', or by cost.",
 }
 
 _USUAL_OUT = "results"
@@ -44,16 +49,18 @@ def leaderboard(
     model: PathOrName | None = None,
     track: str | None = None,
     family: str | None = None,
+    sort: str | None = None,
     out: PathOrName = "results",
 ) -> list[Json]:
     """Rank the committed records, those under `out` and those in `folders`.
 
-    Returns a row for each method and oracle, best first.
+    Returns a row for each method and oracle. Unless they are sorted, each table's rows are in the order of
+    `rank`, which is by site F; `circuit` has the circuit scores and their own rank.
 
     Example:
         frame = pandas.json_normalize(truepatch.leaderboard(task="core", model="gpt2"))
     """
-    return [dict(row) for row in Board(record_folders(folders, out), task, model, track, family).rows]
+    return [dict(row) for row in Board(record_folders(folders, out), task, model, track, family, sort).rows]
 
 
 @verb(BOARD_FILTERS)
@@ -63,6 +70,7 @@ def paper(
     model: PathOrName | None = None,
     track: str | None = None,
     family: str | None = None,
+    sort: str | None = None,
     out: PathOrName = "paper",
     force: bool = False,
 ) -> list[str]:
@@ -77,7 +85,9 @@ def paper(
     Example:
         truepatch.paper(task="ioi", out="paper")
     """
-    return Board(folders_for_paper(folders, out), task, model, track, family).write(user_path(out), force)
+    return Board(folders_for_paper(folders, out), task, model, track, family, sort).write(
+        user_path(out), force
+    )
 
 
 def folders_for_paper(folders: Sequence[PathOrName], out: PathOrName) -> list[Path]:
@@ -98,7 +108,9 @@ class Board:
         model: PathOrName | None,
         track: str | None,
         family: str | None,
+        sort: str | None = None,
     ) -> None:
+        self.sort = None if sort is None else find_sort(sort)
         self._index = RecordIndex(folders)
         self._entries = selected(self._index, task, model, track)
         if not self._entries:
@@ -107,6 +119,8 @@ class Board:
         self._families = known if family is None else _families(family, known)
         self._filters = None if family else (task, model, track)
         self.rows = [entry.row for entry in self._entries if self._shows(entry.row)]
+        if self.sort:
+            self.rows = sorted_rows(self.rows, self.sort)
 
     @property
     def trials(self) -> list[Trials]:
@@ -124,7 +138,7 @@ class Board:
             entry.identity: Source(f"methods/{entry.path.name}", entry.docstring, entry.text)
             for entry in built_ins()
         }
-        return Paper(self._entries, self._shows, self.trials, _senders, sources)
+        return Paper(self._entries, self._shows, self.trials, _senders, sources, self.sort)
 
     def write(self, out: Path, force: bool) -> list[str]:
         files = self.paper().files()
@@ -210,21 +224,22 @@ def audit(
     out: PathOrName = "results",
     force: bool = False,
 ) -> dict[str, Any]:
-    """Check oracles against gradients, and F and S against verified circuits.
+    """Check oracles against gradients, site scores against circuits, and emulators against the model.
 
-    It needs no model. Returns {"gradients", "verified", "figures"}.
+    It needs no model. Returns {"gradients", "verified", "figures", "circuits", "emulators"}.
 
     Example:
         errors = [check["first_order"]["error"] for check in truepatch.audit(task="ioi")["gradients"]]
     """
     _require_format(format)
-    from truepatch.compare.audit.validity import correlations
+    from truepatch.compare.audit.validity import correlations, site_against_circuit
     from truepatch.compare.figures.gradients import scatter
 
     entries = selected(RecordIndex(record_folders(folders, out)), task, model, "all")
     gradients, panels = gradient_checks(entries)
     verified = correlations([entry.row for entry in entries])
-    if not gradients and not verified:
+    emulators = emulator_reports(entries, user_path(out))
+    if not gradients and not verified and not emulators:
         raise TruepatchError(
             "No record of attribution patching or integrated gradients matches. Run one, or check --task, "
             "--model and --out."
@@ -235,7 +250,24 @@ def audit(
         path = user_path(out) / "figures" / file_name(name) / f"gradients-{track}{subset}.{format}"
         write_unless_different(path, scatter(f"{name} / {track}", estimates, format), force)
         figures.append(str(path))
-    return {"gradients": gradients, "verified": verified, "figures": figures}
+    return {
+        "gradients": gradients,
+        "verified": verified,
+        "figures": figures,
+        "circuits": site_against_circuit([entry.row for entry in entries]),
+        "emulators": emulators,
+    }
+
+
+def emulator_reports(entries: Sequence[TaskEntry], out: Path | None = None) -> list[Json]:
+    """One for each of the entries' oracles that has an emulator, committed or under `out`."""
+    roots = [oracle_store.COMMITTED, *([out / "oracles"] if out else [])]
+    paths = [path for root in roots for path in sorted(root.glob(f"*/*/*{SUFFIX}/{EMULATOR.file_name}"))]
+    emulators = {found["oracle"]: found for found in (EMULATOR.read(path.parent).document for path in paths)}
+    rows = {entry.row["oracle"]: entry.row for entry in entries}
+    return [
+        heading_of(row) | report(emulators[oracle]) for oracle, row in rows.items() if oracle in emulators
+    ]
 
 
 def gradient_checks(

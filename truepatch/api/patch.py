@@ -11,6 +11,7 @@ from truepatch.api.request import Outputs, Request
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json, json_bytes, json_hash, write_atomically, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
+from truepatch.circuit_pipeline import build_circuit_oracle
 from truepatch.records.tracks import EDGES, Track, find_track
 from truepatch.tasks.catalog import is_frame
 from truepatch.tasks.experiment import Experiment
@@ -130,6 +131,7 @@ def patch(
 def oracle(
     task: Any = None,
     *,
+    circuits: bool = False,
     direction: str | None = None,
     ablation: str | None = None,
     metric: str | None = None,
@@ -149,6 +151,10 @@ def oracle(
 
     Returns its manifest. One that is already there is left as it is.
 
+    Args:
+        circuits: Also build its circuit oracle: the best-known circuits, and an emulator. The manifest then
+            has a summary under "circuits", and `force` applies to that alone.
+
     Example:
         manifest = truepatch.oracle("pairs.csv", model="pythia-70m", track="edges")
     """
@@ -157,7 +163,16 @@ def oracle(
     )
     request = Request(task, templates, model, revision, find_track(track), None, experiment).resolved(spec)
     workspace = Workspace(request.model, request.revision, out, device)
-    results = [_oracle_of(request, one, workspace, force) for one in request.tasks()]
+    if circuits and (request.experiment.options or not request.track.has_circuits):
+        raise TruepatchError(
+            "A circuit oracle is of nodes or edges, with none of patch's options. Leave out --circuits."
+        )
+    results = []
+    for one in request.tasks():
+        results.append(_oracle_of(request, one, workspace, force and not circuits))
+        if circuits:
+            stored = workspace.find_or_build_oracle(one, request.track)
+            results[-1]["circuits"] = build_circuit_oracle(workspace, one, stored, force)
     return results if request.is_group else results[0]
 
 
@@ -235,7 +250,7 @@ def _oracle_of(request: Request, task: Task, workspace: Workspace, force: bool) 
     """Its manifest. An oracle with options gets a spec, by which other commands can name it."""
     stored = None if force else workspace.find_oracle(task, request.track)
     if stored:
-        log.info("There is already an oracle for %s. --force builds it again.", task.name)
+        log.info("There is already an oracle for %s.", task.name)
     manifest = (stored or workspace.build_oracle(task, request.track, force)).manifest
     if request.experiment.options and not is_frame(request.task):
         path = workspace.folder("specs", task, request.track).with_suffix(".json")

@@ -71,7 +71,7 @@ def run(
     out: PathOrName = "results",
     force: bool = False,
 ) -> Any:
-    """Run a method, score it and write its record.
+    """Run a method, score its sites and its circuits, and write its record.
 
     A missing oracle is built first, and a run that has been made before is reused. Returns the record, or a
     list of them for a group or for "all". A method that fails does not raise: its status is "error".
@@ -84,7 +84,7 @@ def run(
 
     Example:
         record = truepatch.run("integrated-gradients", "ioi", params={"steps": 8})
-        print(record["scores"]["faithfulness"]["value"])
+        print(record["scores"]["circuit"]["faithfulness"]["value"])
     """
     require_seed(seed)
     if method == "all":
@@ -113,27 +113,31 @@ def score(
     task: PathOrName,
     *,
     name: str | None = None,
+    measure: bool = False,
     templates: PathOrName | None = None,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str | None = None,
+    device: str = "cpu",
     out: PathOrName = "results",
     force: bool = False,
 ) -> Any:
     """Score a claim against a stored oracle, with no model.
 
-    Returns its record, or a list of them for a group.
+    Its circuit scores are predicted, unless the same circuits have been measured. Returns its record, or a
+    list of them for a group.
 
     Args:
         scores: A file: JSON as {"a9.h9": 0.4}, CSV site,score, .npy, .npz, a MIB graph or a record. In
             Python, also a Claim, or anything that Claim takes as scores.
         name: The method's name; by default the file's.
+        measure: Run the model, and measure the circuit scores.
         track: By default edges if the claim names any, and otherwise nodes.
 
     Example:
         record = truepatch.score(truepatch.Claim(circuit=["a9.h9", "m0"]), "ioi", name="two sites")
     """
-    workspace = Workspace(model, revision, out)
+    workspace = Workspace(model, revision, out, device)
     given = find_track(track) if track else None
     if isinstance(scores, str | PathLike):
         path = user_path(scores)
@@ -143,5 +147,5 @@ def score(
         source, name = "scores", name or "scores"
     chosen = given or implied_track(claim)
     return for_each_task(
-        task, templates, lambda one: score_claim(workspace, claim, source, name, one, chosen, force)
+        task, templates, lambda one: score_claim(workspace, claim, source, name, one, chosen, measure, force)
     )

@@ -8,12 +8,15 @@ from truepatch.base import provenance
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json, require_writable
 from truepatch.base.user_files import PathOrName
+from truepatch.circuit_scorer import CircuitScorer
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
-from truepatch.records.documents import VERIFICATIONS, verification_name
+from truepatch.records.documents import VERIFICATIONS, added_scores_name, verification_name
 from truepatch.records.store import COMMITTED
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Record, Verification, VerificationFields
+from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.splits import subsample
+from truepatch.tasks.task import Task
 from truepatch.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -33,12 +36,13 @@ def verify(
     out: PathOrName = "results",
     force: bool = False,
 ) -> Json:
-    """Run the model on a record's circuit.
+    """Run the model on a record's circuits.
 
-    Returns the verification, which is written beside the record.
+    Returns the verification, which is written beside the record. If the record's circuit scores are missing
+    or predicted, measured ones are written there too, and join it whenever it is read.
 
     Args:
-        pairs: About how many of the held-out pairs to run.
+        pairs: About how many of the held-out pairs to run. Circuit scores always take them all.
 
     Example:
         verification = truepatch.verify(truepatch.run("attribution-patching", "ioi"))
@@ -59,6 +63,10 @@ def verify_record(record: Record, workspace: Workspace, at_least: int, force: bo
     if folder.is_relative_to(COMMITTED.resolve()):  # nothing is written into the installed package
         folder = workspace.out / "records" / folder.relative_to(COMMITTED.resolve())
     path = folder / verification_name(record["fingerprint"], len(pairs))
+    added = folder / added_scores_name(record["fingerprint"])
+    circuit = CircuitScorer(workspace, oracle, _built_in_task(record)).add_to(record, True, added)
+    if isinstance(circuit, str):
+        log.info("It has no circuit scores, because %s.", circuit)
     if path.exists() and not force:
         log.info("This has been done before, so %s is reused. --force makes it again.", path)
         return VERIFICATIONS.read(path)
@@ -80,9 +88,15 @@ def verify_record(record: Record, workspace: Workspace, at_least: int, force: bo
         },
         "pairs": len(pairs),
         **verify_claim(values.claims[0], values.named[0], values.effects, values.sites, pairs, measure),
+        "circuit": None if isinstance(circuit, str) or circuit["source"] != "measured" else circuit,
         "engine": {"path": model.path, "hardware": model.hardware},
         **provenance.stamp(),
     }
     verification = VERIFICATIONS.write(fields, path)
     log.info("Wrote %s", path)
     return verification
+
+
+def _built_in_task(record: Record) -> Task | None:
+    task = Catalog().tasks.get(record["task"]["name"])
+    return task if task and task.kind == record["task"]["kind"] else None

@@ -24,12 +24,18 @@ class Violation:
 
 
 class Schema:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, shared: Path | None = None) -> None:
+        """It may refer to the definitions in `shared` by that file's name."""
+        self.path, self._shared = path, shared
 
     @cached_property
     def content(self) -> dict[str, Any]:
-        return dict(json.loads(self.path.read_text(encoding="utf-8")))
+        text = self.path.read_text(encoding="utf-8")
+        if self._shared is None:
+            return dict(json.loads(text))
+        content = json.loads(text.replace(f'"{self._shared.name}#', '"#'))
+        shared = json.loads(self._shared.read_text(encoding="utf-8"))
+        return {**content, "$defs": shared["$defs"] | content.get("$defs", {})}
 
     @cached_property
     def _compiled(self) -> jsonschema_rs.Validator:

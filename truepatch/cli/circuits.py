@@ -10,6 +10,7 @@ from truepatch.base.storage import Json
 from truepatch.cli.command import command, listing, paths
 from truepatch.compare.board import title_of
 from truepatch.compare.tables.table import with_margin
+from truepatch.records.scores import CIRCUIT_SCORES
 
 _RESULTS = {
     "sufficiency": "sufficiency, run alone",
@@ -41,6 +42,9 @@ def verifications(results: Sequence[Json]) -> str:
             ]
         ),
     ]
+    if circuit := result.get("circuit"):
+        scores = ", ".join(f"{score.label} {with_margin(score.of(circuit))}" for score in CIRCUIT_SCORES)
+        parts.append(f"On all {circuit['pairs']} held-out pairs: {scores}")
     if drops := [
         {"left out": site, "drop in sufficiency": with_margin(drop)} for site, drop in result["drops"].items()
     ]:

@@ -3,7 +3,7 @@
 import gc
 import logging
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from truepatch.api.arguments import verb
 from truepatch.api.leaderboard import BOARD_FILTERS, Board, audit, folders_for_paper, heatmap
@@ -14,7 +14,9 @@ from truepatch.base.user_files import PathOrName, user_path
 from truepatch.cli.command import add_command, call, command, listing, paths
 from truepatch.compare.audit.gradients import ESTIMATORS, LEAST_ERROR
 from truepatch.compare.board import title_of
-from truepatch.compare.tables.formats import FORMATS, as_terminal
+from truepatch.compare.tables.formats import as_csv, as_json, as_markdown, board_tables
+from truepatch.compare.tables.table import Table, View
+from truepatch.compare.tables.terminal import as_terminal
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +26,18 @@ _GRADIENTS = (
     "exact → estimate."
 )
 _VERIFIED = (
-    "Spearman's correlation of the model-free scores with verified CMD (lower is better), and with the\n"
+    "Spearman's correlation of the site scores with verified CMD (lower is better), and with the\n"
     "circuit's sufficiency when it is run alone."
 )
+_CIRCUITS = "Spearman's correlation of site F with circuit F, over n rankings and over their better half."
+_EMULATORS = (
+    "Emulators, on n rankings that they were not fitted on, with the goals in brackets. Predicted against\n"
+    "measured circuit F: Spearman's correlation over all (0.97) and the better half (0.90), and the worst\n"
+    "error (0.04). Then the mean error on one circuit (0.03), the share of measured scores inside their\n"
+    "intervals (0.9), and the circuit F that a search against it gains and the model does not (0.05)."
+)
+_CORRELATIONS = {"spearman": "all", "spearman_better_half": "half"}
+_ERRORS = {"worst_error": "worst", "circuit_error": "circuit", "coverage": "inside", "search_gain": "search"}
 
 
 @verb(BOARD_FILTERS)
@@ -37,6 +48,8 @@ def leaderboard(
     model: str | None = None,
     track: str | None = None,
     family: str | None = None,
+    sort: str | None = None,
+    all: bool = False,
     out: str | None = None,
     force: bool = False,
 ) -> None:
@@ -46,20 +59,20 @@ def leaderboard(
 
     Args:
         format: Print it so, and write nothing.
+        all: In a terminal's tables, show every row, and not just the ten best, yours and the controls.
         out: Read records there too and, without --format, write a paper's files there.
         force: Replace files there that you have edited.
     """
     gc.set_threshold(100_000)  # the records all stay in memory, so collecting often only costs time
     if format or out is None:
-        board = Board(record_folders(folders, "results" if out is None else out), task, model, track, family)
-        if format in ("latex", "html"):
-            print(board.paper().latex() if format == "latex" else board.paper().html(), end="")
-        else:
-            print(FORMATS[format or "table"](board.rows, board.trials), end="")
+        board = Board(
+            record_folders(folders, "results" if out is None else out), task, model, track, family, sort
+        )
+        print(_printed(board, format or "table", all), end="")
         return
 
-    board = Board(folders_for_paper(folders, out), task, model, track, family)
-    print(as_terminal(board.rows, board.trials), end="", flush=True)
+    board = Board(folders_for_paper(folders, out), task, model, track, family, sort)
+    print(_printed(board, "table", all), end="", flush=True)
     try:
         board.write(user_path(out), force)
     except TruepatchError as error:
@@ -67,6 +80,20 @@ def leaderboard(
         if not record_folders([], out):
             raise
         log.warning("error: %s\nThe paper's files were not written.", error)
+
+
+def _printed(board: Board, format: str, every_row: bool) -> str:
+    def tables(view: View) -> list[Table[Any]]:
+        return board_tables(board.rows, board.trials, view)
+
+    return {
+        "table": lambda: as_terminal(tables(View("terminal", board.sort, every_row))),
+        "md": lambda: as_markdown(tables(View("document", board.sort))),
+        "csv": lambda: as_csv(board.rows),
+        "json": lambda: as_json(board.rows),
+        "latex": lambda: board.paper().latex(),
+        "html": lambda: board.paper().html(),
+    }[format]()
 
 
 add_command(
@@ -82,16 +109,26 @@ def report(results: Sequence[Json]) -> str:
     verified = [
         _correlations(entry, key) for key in ("every_size", "equal_size") for entry in result["verified"]
     ]
-    tables = [
-        f"{text}\n\n{listing(rows)}"
-        for text, rows in ((_GRADIENTS, gradients), (_VERIFIED, verified))
-        if rows
+    circuits = [_figures(entry, _CORRELATIONS) for entry in result["circuits"]]
+    emulators = [_figures(entry, _CORRELATIONS | _ERRORS) for entry in result["emulators"]]
+    parts = ((_GRADIENTS, gradients), (_VERIFIED, verified), (_CIRCUITS, circuits), (_EMULATORS, emulators))
+    tables = [f"{text}\n\n{listing(rows)}" for text, rows in parts if rows]
+    tables += [
+        f"{_name(one)} gives no prediction: {one['problem']}."
+        for one in result["emulators"]
+        if one["problem"]
     ]
     return "\n\n".join([*tables, "\n".join(result["figures"])]).rstrip()
 
 
 def _name(entry: Json) -> str:
     return title_of(entry) if entry["oracle"] else "all"
+
+
+def _figures(entry: Json, headings: dict[str, str]) -> dict[str, str]:
+    return {"oracle": _name(entry), "n": str(entry["rankings"])} | {
+        heading: "n/a" if entry[key] is None else f"{entry[key]:z.3f}" for key, heading in headings.items()
+    }
 
 
 def _estimates(check: Json) -> dict[str, str]:

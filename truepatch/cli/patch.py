@@ -97,4 +97,17 @@ def manifests(results: Sequence[Json]) -> str:
             f"gap {manifest['clean'] - manifest['corrupt']:.2f}"
         ) + ("" if manifest["additivity"] is None else f", additivity {manifest['additivity']:.2f}")
 
-    return "\n".join(map(line, results))
+    return "\n".join(text for manifest in results for text in (line(manifest), *_circuits(manifest)))
+
+
+def _circuits(manifest: Json) -> Iterator[str]:
+    if summary := manifest.get("circuits"):
+        best, emulator = summary["best_known"], summary["emulator"]
+        yield "best-known size " + "".join(f"{size:>7}" for size in best["sizes"])
+        yield "recovery        " + "".join(f"{recovery:>z7.2f}" for recovery in best["recovery"])
+        yield (
+            f"No prediction is given: {emulator['problem']}."
+            if emulator["problem"]
+            else f"On {emulator['rankings']} rankings the emulator's circuit F is off by at most "
+            f"{emulator['worst_error']:.3f}."
+        )

@@ -5,10 +5,14 @@ from pathlib import Path
 
 from truepatch.api.coordinate_swaps import coordinate_swaps
 from truepatch.api.run import pairs, run, score
+from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.cli.command import command
 from truepatch.compare.board import record_title, rows_of
-from truepatch.compare.tables.formats import as_terminal
+from truepatch.compare.tables.formats import board_tables
+from truepatch.compare.tables.table import View, with_margin
+from truepatch.compare.tables.terminal import as_terminal
+from truepatch.records.scores import SITE_SCORES
 from truepatch.records.types import Trials
 from truepatch.records.upgrade import upgraded
 
@@ -39,11 +43,22 @@ def records(results: Sequence[Json]) -> str:
         for record in results
         for key, value in record["diagnostics"].items()
     ]
+    rows = rows_of([upgraded(record, Path()) for record in results])
+    site_scores = [  # the table has no room for them
+        f"{printable(row['task'])}: "
+        + ", ".join(f"{score.label} = {with_margin(score.of(row))}" for score in SITE_SCORES[1:])
+        for row in rows
+        if not has_several and (row["circuit"] or row["log_odds"])
+    ]
     return "\n".join(
-        [as_terminal(rows_of([upgraded(record, Path()) for record in results])).rstrip(), *diagnostics]
+        [
+            as_terminal(board_tables(rows, [], View("terminal"))).rstrip(),
+            *site_scores,
+            *map(printable, diagnostics),
+        ]
     )
 
 
 @command(coordinate_swaps)
 def trials(results: Sequence[Trials]) -> str:
-    return as_terminal([], results).rstrip()
+    return as_terminal(board_tables([], results, View())).rstrip()

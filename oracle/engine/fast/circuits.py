@@ -148,7 +148,7 @@ class EdgeCircuits(FastEdges):
                     share = mixing[..., start : start + part.shape[1]].expand(len(part), -1, -1)
                     result = torch.baddbmm(result, share, part.flatten(2))
                 start += part.shape[1]
-            return result.unflatten(2, (length, -1))
+            return torch.unflatten(result, 2, (length, -1))
 
         for layer, (block, cache) in enumerate(zip(weights.blocks, runs.layers, strict=True)):
             start, end = graph.first_sender(layer), graph.first_sender(layer + 1) - 1
