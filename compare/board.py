@@ -58,6 +58,8 @@ class Verified(VerifiedEstimates):
 
 class RowCircuit(CircuitSummary):
     reasons: dict[str, str]
+    best_known: str | None
+    """The hash of the circuits that its S and M rest on; None for a mean over several sets of them."""
     rank: int | None
 
 
@@ -352,6 +354,8 @@ def _circuit_of_seeds(by_seed: Sequence[CircuitScores | None]) -> RowCircuit | N
     if len({tuple(circuit["sizes"]) for circuit in circuits}) == 1:
         mean["sizes"] = [*circuits[0]["sizes"]]
         mean["recovery"] = np.mean([circuit["recovery"] for circuit in circuits], axis=0).round(4).tolist()
+    if len({circuit["best_known"] for circuit in circuits}) == 1:
+        mean["best_known"] = circuits[0]["best_known"]
     mean["set"] = circuits[0]["set"] if len(circuits) == 1 else None
     return mean
 
@@ -367,6 +371,7 @@ def mean_circuit(
         "recovery": [],
         "set": None,
         "reasons": reasons,
+        "best_known": None,
         "rank": None,
     }
 

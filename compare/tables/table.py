@@ -132,6 +132,8 @@ def _table(
             labels[note].append(row["label"])
     notes = [printable(f"{', '.join(named)}: {note}") for note, named in labels.items()]
     notes += [printable(presence_note([row])) for row in shown if is_of_one_task(row) and row["presence"]]
+    if len({row["circuit"]["best_known"] for row in shown if row["circuit"]} - {None}) > 1:
+        notes.append("Circuit S and M rest on more than one set of best-known circuits, so compare only F.")
     if hidden := len(rows) - len(shown):
         notes.insert(0, f"--all shows {hidden} more.")
     about = legend(shown, view.medium == "paper", scores)

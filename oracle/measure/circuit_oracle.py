@@ -52,7 +52,9 @@ class Settings:
         """They are given for GPT-2's 156 heads and MLPs. A smaller model needs less."""
         share = min(1, max(0.45, n_nodes / 156))
         effort = replace(self.effort, steps=round(share * self.effort.steps))
-        return replace(self, effort=effort, circuits=round(share * self.circuits), steps=round(share * self.steps))
+        return replace(
+            self, effort=effort, circuits=round(share * self.circuits), steps=round(share * self.steps)
+        )
 
 
 SETTINGS: dict[Track, Settings] = {
@@ -80,6 +82,9 @@ class CircuitOracleBuild:
         """`splits` are the task's whole ones."""
         self._model, self._oracle, self._splits, self._folder = model, oracle, splits, partial_folder
         self._settings = SETTINGS[oracle.track].for_model(len(model.sites))
+        # With many held-out pairs the batches grow, and then the circuits get fewer.
+        self._batch_size = max(self._settings.batch_size, math.ceil(len(splits.heldout) / _MOST_BATCHES))
+        self._circuits = self._settings.circuits * min(1, 4 * self._settings.batch_size / self._batch_size)
 
     def best_known(self) -> tuple[Json, Arrays]:
         """The fields and arrays of its document. The held-out pairs are run once, at the end."""
@@ -125,7 +130,7 @@ class CircuitOracleBuild:
         """`best_scores` are the best-known ranking's, near which some of its circuits are drawn."""
         settings, graph, on_edges = self._settings, self._model.graph, self._oracle.track.has_graph
         pairs = self._splits.heldout
-        members = in_batches(pairs, max(settings.batch_size, math.ceil(len(pairs) / _MOST_BATCHES)))
+        members = in_batches(pairs, self._batch_size)
         batches = np.array([[*batch, *[-1] * (len(members[0]) - len(batch))] for batch in members])
         about = [json_hash(best_scores.tolist()), settings.circuits, settings.batch_size]
         guides = self._step(about, "guides", lambda: self._guides(best_scores))
@@ -136,7 +141,7 @@ class CircuitOracleBuild:
         shards: list[list[Arrays]] = [[] for _ in members]
         draw: Callable[[int, np.random.Generator], Flags] = random.draw
         for number, (of_circuits, of_steps) in enumerate(_ROUNDS):
-            count = NESTED * math.ceil(of_circuits * settings.circuits / len(members) / NESTED)
+            count = NESTED * math.ceil(of_circuits * self._circuits / len(members) / NESTED)
             with progress_bar(f"Round {number + 1}: running circuits", len(members), unit="batches") as bar:
                 for index, batch in enumerate(members):
                     circuits = draw(count, np.random.default_rng([number, index]))
@@ -187,9 +192,7 @@ class CircuitOracleBuild:
         return float(
             sloped * effort.steps * effort.sizes_per_step * effort.pairs_per_step
             + forward * swapping * min(settings.swap_pairs, len(self._splits.explain))
-            + (sloped if settings.schedule.slope_weight else forward)
-            * settings.circuits
-            * settings.batch_size
+            + (sloped if settings.schedule.slope_weight else forward) * self._circuits * self._batch_size
             + fitting * settings.steps
         )
 

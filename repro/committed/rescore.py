@@ -1,7 +1,6 @@
 """Scoring the committed records again, from their raw claims and with no model."""
 
 import math
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -12,7 +11,6 @@ from truepatch.base.storage import Json
 from truepatch.base.user_files import read_json
 from truepatch.circuit_scorer import CircuitScorer
 from truepatch.oracle import store as oracle_store
-from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.scoring.agreement import CHECKS, PREFIX, run_checks
@@ -64,14 +62,15 @@ def _rescored() -> list[dict[str, Any]]:
             elif file_format := other_format(document):
                 file_format.checked(document, path)
             else:
-                rescore(path, load_once(folder))
+                _rescore_circuits(rescore(path, oracle := load_once(folder)), oracle)
             reports.append({"path": str(path), "valid": True, "error": None})
         except TruepatchError as error:
             reports.append({"path": str(path), "valid": False, "error": str(error)})
     return reports
 
 
-def rescore(path: Path, oracle: oracle_store.Oracle) -> None:
+def rescore(path: Path, oracle: oracle_store.Oracle) -> Record:
+    """Its site scores and swaps."""
     record = record_store.read_record(path)
     if record["oracle"]["sha256"] != oracle.sha256:
         raise TruepatchError(f"{path}: was scored against another oracle. Run `truepatch repro suite`.")
@@ -90,8 +89,7 @@ def rescore(path: Path, oracle: oracle_store.Oracle) -> None:
     stored = [site_scores, record["swaps"], diagnostics, record["oracle"]["noise_ceiling"]]
     if not _close(again, stored):
         raise TruepatchError(f"{path}: its claim now gets other scores. Run `truepatch repro suite`.")
-    if record["scores"]:
-        _rescore_circuits(record, record["scores"], values.claims, oracle)
+    return record
 
 
 def _without_circuit(scores: Scores) -> SiteScores:
@@ -101,13 +99,12 @@ def _without_circuit(scores: Scores) -> SiteScores:
     )
 
 
-def _rescore_circuits(
-    record: Record, scores: Scores, claims: Sequence[CheckedClaim], oracle: oracle_store.Oracle
-) -> None:
+def _rescore_circuits(record: Record, oracle: oracle_store.Oracle) -> None:
     """They must be measured, of its own claim, and what any stored errors give."""
-    scorer, circuit = _scorer(oracle), scores["circuit"]
-    if scorer.why_not(claims):
+    scorer = CircuitScorer(Workspace(record["model"]["name"], None, oracle_store.COMMITTED), oracle)
+    if record["scores"] is None or scorer.why_not() or scorer.why_not(claims := read_recorded(record).claims):
         return
+    circuit = record["scores"]["circuit"]
     expected = (
         "measured",
         ClaimedCircuits(claims, oracle.sha256).sha256,
@@ -122,10 +119,6 @@ def _rescore_circuits(
         raise TruepatchError(
             f"{record['path']}: its circuit scores are missing or outdated. Run `make data`."
         )
-
-
-def _scorer(oracle: oracle_store.Oracle) -> CircuitScorer:
-    return CircuitScorer(Workspace(oracle.manifest["model"]["name"], None, oracle_store.COMMITTED), oracle)
 
 
 def recount(path: Path) -> None:

@@ -43,7 +43,7 @@ def test_the_noise_ceiling_is_the_f_of_the_held_out_effects(ioi_oracle, cli):
     record = truepatch.score(ioi_oracle.heldout.effects(), "ioi")
     ceiling, own = record["oracle"]["noise_ceiling"], record["scores"]["faithfulness"]
     assert [ceiling["value"], *ceiling["ci"]] == pytest.approx([own["value"], *own["ci"]], abs=1e-4)
-    assert f"noise ceiling of F {own['value']:.2f}" in cli("leaderboard", task="ioi").out
+    assert f"ceiling of site F {own['value']:.2f}" in cli("leaderboard", task="ioi").out
 
 
 def test_correlations_are_spearmans_within_each_oracle():

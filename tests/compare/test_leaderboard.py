@@ -26,19 +26,19 @@ def test_a_handed_in_claim_is_ranked_among_the_committed_ones(ioi_oracle):
 
 def test_every_format_shows_the_records_numbers(cli):
     record = truepatch.score(range(156), "capital", name="mine")
-    value, (low, high) = record["scores"]["sufficiency"].values()
+    value, (low, high) = record["scores"]["faithfulness"].values()
     printed = {
         name: cli("leaderboard", task="capital", format=name) for name in ("table", "md", "csv", "json")
     }
     for name in ("table", "md"):
-        (line,) = [line for line in printed[name].out.splitlines() if "mine" in line]
+        (line,) = [line for line in printed[name].out.splitlines() if " mine " in line]
         assert f"{value:.2f} ±{high - value:.2f}" in line
     (flat,) = [row for row in csv.DictReader(io.StringIO(printed["csv"].out)) if row["method"] == "mine"]
-    assert [float(flat[f"sufficiency{end}"]) for end in ("", "_low", "_high")] == pytest.approx(
+    assert [float(flat[f"faithfulness{end}"]) for end in ("", "_low", "_high")] == pytest.approx(
         [value, low, high]
     )
     (row,) = [row for row in printed["json"].json if row["method"] == "mine"]
-    assert row["sufficiency"]["ci"] == pytest.approx([low, high])
+    assert row["faithfulness"]["ci"] == pytest.approx([low, high])
 
 
 def test_a_name_stays_text_in_every_format(cli):
@@ -82,7 +82,7 @@ def test_other_folders_are_read_once_and_a_broken_record_is_named(cli):
     truepatch.score(range(156), "ioi", name="mine", out="elsewhere")
     assert "mine" not in cli("leaderboard").out
     Path("log.json").write_text("{}\n{}\n")
-    assert cli("leaderboard", "elsewhere", "elsewhere", ".").out.count("mine") == 1
+    assert cli("leaderboard", "elsewhere", "elsewhere", ".").out.count(" mine  ") == 1
     (path,) = Path("elsewhere").rglob("*.json")
     path.write_text(path.read_text().replace('"seed": 0', '"seed": 1'))
     finished = cli("leaderboard", "elsewhere")

@@ -12,7 +12,9 @@ from truepatch.compare.board import rows_of
 from truepatch.compare.figures.heatmaps import panels, residual_maps
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.tables.families import family_tables
-from truepatch.compare.tables.formats import as_markdown, as_terminal
+from truepatch.compare.tables.formats import as_markdown, board_tables
+from truepatch.compare.tables.table import View
+from truepatch.compare.tables.terminal import as_terminal
 
 AGREEMENT = ("agr_gender", "agr_sv_num_obj-relc", "agr_sv_num_pp", "agr_sv_num_subj-relc")
 
@@ -90,7 +92,9 @@ def test_the_gap_counts_accurate_sites_with_no_effect(records):
     record["oracle"]["effects"] = [0.0, -0.01, -0.5, 0.0, 0.0] + [0.0] * 13
     (row,) = rows_of([record])
     assert row["presence"] == {"present": 3, "unused": 2}
-    assert "of 3 sites with an accuracy of 0.9 or more, 2 have" in as_terminal([row])
+    assert "of 3 sites with an accuracy of 0.9 or more, 2 have" in as_markdown(
+        board_tables([row], [], View())
+    )
     assert np.flatnonzero(panels([record])[-1].outlined).tolist() == [0, 1]
 
 
@@ -99,8 +103,8 @@ def test_a_methods_name_stays_text_in_headings_and_figures(records):
         if record["method"]["name"] == "das":
             record["method"]["name"] = r"[/red] a|b $\nonsense{$"
     rows = rows_of(records)
-    assert re.search(r"task +\[/red\] a\|b", as_terminal(rows))
-    assert r"| task | \[/red\] a\|b \$" in as_markdown(rows)
+    assert re.search(r"task +\[/red\] a\|b", as_terminal(board_tables(rows, [], View("terminal"))))
+    assert r"| task | \[/red\] a\|b \$" in as_markdown(board_tables(rows, [], View()))
     assert residual_maps([one(records, "agr_gender", rows[0]["method"])], "png").startswith(b"\x89PNG")
 
 

@@ -67,7 +67,10 @@ def emulated(_built, tmp_path):
 
 
 def test_a_measured_curve_is_what_brute_force_gives(study):
-    found, model = circuit(truepatch.score(SCORES, **study, measure=True)), tiny.hf_model("gpt2").double().requires_grad_(False)
+    found, model = (
+        circuit(truepatch.score(SCORES, **study, measure=True)),
+        tiny.hf_model("gpt2").double().requires_grad_(False),
+    )
 
     def metrics(size):
         gates = torch.from_numpy(np.argsort(np.argsort(-abs(SCORES))) >= size).double()

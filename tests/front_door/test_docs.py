@@ -11,11 +11,11 @@ import truepatch
 from truepatch.api.arguments import documented_arguments
 from truepatch.methods.parts.hypothesis_file import as_hypothesis, read_document
 from truepatch.oracle.core.sites import node_sites
-from truepatch.repro.committed import manual
+from truepatch.repro.committed import api_reference, manual
 from truepatch.repro.suites.suite_file import read_suite
 from truepatch.tasks.catalog import Catalog
 
-PUBLIC = manual.public_api()
+PUBLIC = api_reference.public_api()
 PAGE = (
     "Text.\n\n<!-- table: sums -->\n| a | b |\n|---|--:|\n| stale | 0 |\n| rows | 0 |\n\n| typed |\n|---|\n"
 )
@@ -74,20 +74,22 @@ def test_the_reference_has_the_whole_api(checkout):
 def test_every_argument_is_explained(name):
     assert inspect.getdoc(PUBLIC[name])
     explained = [key for key, text in documented_arguments(PUBLIC[name]).items() if text]
-    assert explained == [parameter.name for parameter in manual.parameters_of(name, PUBLIC[name]) or []]
+    assert explained == [
+        parameter.name for parameter in api_reference.parameters_of(name, PUBLIC[name]) or []
+    ]
 
 
 def check_calls(example):
     for call in (node for node in ast.walk(ast.parse(example)) if isinstance(node, ast.Call)):
         if called := re.fullmatch(r"(truepatch|subject)\.([\w.]+)", ast.unparse(call.func)):
             name = called[2] if called[1] == "truepatch" else f"Subject.{called[2]}"
-            if (parameters := manual.parameters_of(name, PUBLIC[name])) is not None:
+            if (parameters := api_reference.parameters_of(name, PUBLIC[name])) is not None:
                 inspect.Signature(parameters).bind(*call.args, **{given.arg: 0 for given in call.keywords})
 
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_every_verb_and_class_has_an_example_that_fits_the_signatures(name):
-    example = manual.example_of(PUBLIC[name])
+    example = api_reference.example_of(PUBLIC[name])
     # Subject's example serves its members, and users only catch the error.
     assert example or name.startswith("Subject.") or name == "TruepatchError"
     check_calls(example)

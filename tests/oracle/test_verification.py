@@ -110,11 +110,11 @@ def test_verify_is_brute_force_on_the_held_out_pairs(edge_study, tiny_model, cli
 
 def test_the_board_shows_a_verification_until_its_record_changes(study, cli):
     record = truepatch.run("attribution-patching", **study)
-    assert "CPR" not in cli("leaderboard", model="tiny").out
+    assert "CPR" not in cli("leaderboard", model="tiny", format="md").out
     found = truepatch.verify(record, model="tiny")
     (row,) = truepatch.leaderboard(model="tiny")
     assert row["verified"]["cpr"]["ci"] == pytest.approx(found["results"]["cpr"]["ci"], abs=1e-3)
-    assert f"{found['results']['cmd']['value']:.2f} ±" in cli("leaderboard", model="tiny").out
+    assert f"{found['results']['cmd']['value']:.2f} ±" in cli("leaderboard", model="tiny", format="md").out
     assert "verified_cpr_low" in cli("leaderboard", model="tiny", format="csv").out
     assert all(report["valid"] for report in truepatch.validate("results"))
 

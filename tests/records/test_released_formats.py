@@ -88,7 +88,9 @@ def test_options_specs_and_heads_only_still_open_rank_and_score():
         "one-gradient",
         "heads (heads only)",
     ]
-    assert truepatch.score(own, spec, model="pythia-14m")["scores"] == json.loads(own.read_text())["scores"]
+    again = truepatch.score(own, spec, model="pythia-14m")["scores"]
+    assert (again.pop("circuit"), "options" in again["reasons"].pop("circuit")) == (None, True)
+    assert again == json.loads(own.read_text())["scores"]
 
 
 def test_every_released_argument_and_flag_is_still_there():

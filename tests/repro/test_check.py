@@ -15,7 +15,7 @@ from truepatch.records.validation import RECORDS
 from truepatch.repro.committed import hashes, recompute, regeneration
 
 FOLDER = "pythia-70m/gss_subord/nodes"
-SOURCE = record_store.COMMITTED
+SOURCE, ORACLES = record_store.COMMITTED, oracle_store.COMMITTED
 
 
 @pytest.mark.slow
@@ -23,7 +23,7 @@ def test_all_that_is_committed_reproduces(cli):
     finished = cli("repro", "check", "--recompute", "--json")
     assert [report["error"] for report in finished.json if not report["valid"]] == []
     sampled = {Path(report["path"]) for report in finished.json if report.get("entries", 0) >= 16}
-    assert sampled == set(oracle_store.COMMITTED.glob("*/*/*"))
+    assert sampled == {path.parent for path in oracle_store.COMMITTED.glob("*/*/*/manifest.json")}
     assert {str(path) for path in record_store.COMMITTED.rglob("*.json")} <= {
         r["path"] for r in finished.json
     }
@@ -39,6 +39,9 @@ def record(monkeypatch, tmp_path):
     monkeypatch.setattr(record_store, "COMMITTED", tmp_path / "records")
     monkeypatch.setattr(hashes, "TABLE", tmp_path / "hashes.json")
     path = Path(shutil.copy(source, tmp_path / "records" / FOLDER))
+    shutil.copy(record_store.added_scores_path(record_store.read_record(source)), path.parent)
+    circuits = Path(FOLDER).with_suffix(".circuits")
+    shutil.copytree(ORACLES / circuits, oracle_store.COMMITTED / circuits)
     relist()
     return path
 
@@ -62,6 +65,12 @@ CHANGES = {
     "is missing": lambda path: path.unlink(),
     "is not listed": lambda path: shutil.copy(path, path.with_name("extra.json")),
     "json has changed": lambda path: forge(path, lambda own: own["cost"].update(flops=1)),
+    "emulator.json has changed": lambda _: forge(
+        oracle_store.COMMITTED / f"{FOLDER}.circuits/emulator.json", lambda emulator: emulator["tests"].pop()
+    ),
+    "best_known.npz: edited or damaged": lambda _: (
+        oracle_store.COMMITTED / f"{FOLDER}.circuits/best_known.npz"
+    ).write_bytes(b""),
     "not valid JSON": lambda path: path.write_text("{"),
     f"the oracle {FOLDER} has changed": lambda _: rewrite_oracle(lambda own: {"bank": ~own.bank}),
     f"the task {FOLDER} has changed": lambda _: rewrite_oracle(
@@ -91,6 +100,17 @@ def test_a_score_that_its_claim_does_not_give_is_found_though_all_hashes_match(c
     assert f"{record}: its claim now gets other scores" in cli("repro", "check").err
 
 
+def test_circuit_scores_that_are_missing_or_not_what_their_errors_give_are_found(cli, record):
+    (added,) = record.parent.glob("circuit-*")
+    for change in (
+        lambda: forge(added, lambda own: own["circuit"]["sufficiency"].update(value=0.5)),
+        added.unlink,
+    ):
+        change()
+        relist()
+        assert f"{record}: its circuit scores are missing or outdated" in cli("repro", "check").err
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("part", ["explain", "heldout", "joint"])
 def test_values_that_the_model_does_not_give_are_found(record, part):
@@ -107,7 +127,7 @@ def test_values_that_the_model_does_not_give_are_found(record, part):
 def test_make_data_keeps_the_suites_records_and_drops_the_rest(record, monkeypatch):
     (source,) = (SOURCE / "gpt2/ioi/nodes").glob("acdc-*.json")
     kept, stale = (RECORDS.read(path) for path in (source, record))
-    verifications = [*source.parent.glob("verification-*")]
+    verifications = [*source.parent.glob("verification-*"), *source.parent.glob("circuit-*")]
     asked = []
 
     def regenerate(device, out, with_trials):
@@ -120,8 +140,8 @@ def test_make_data_keeps_the_suites_records_and_drops_the_rest(record, monkeypat
     monkeypatch.setattr(regeneration, "regenerate", regenerate)
     regeneration.update(Path("work"))
     left = sorted(path.name for path in record_store.COMMITTED.rglob("*.json"))
-    assert [name.split("-")[0] for name in left] == ["acdc", "coordinate", "verification"]
-    assert (left[0], left[2].split("-")[1]) == (source.name, kept["fingerprint"][:10])
+    assert [name.split("-")[0] for name in left] == ["acdc", "circuit", "coordinate", "verification"]
+    assert (left[0], left[3].split("-")[1]) == (source.name, kept["fingerprint"][:10])
     record.write_bytes(json_bytes(stale))
     regeneration.update(Path("work"))
     assert asked == [True, False]  # the trials, once there, are not looked for again

@@ -12,6 +12,7 @@ import truepatch
 from truepatch import TruepatchError
 from truepatch.methods.harness.discovery import built_in_methods
 from truepatch.oracle import store
+from truepatch.oracle.circuit_store import EMULATOR
 from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.model import load_model
@@ -19,10 +20,11 @@ from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.tracks import measure_alone, track_sites
 from truepatch.oracle.measure.build import draw_splits
+from truepatch.oracle.scoring.emulator_tests import why_untrusted
 from truepatch.records.documents import VERIFICATIONS, json_files
-from truepatch.records.store import COMMITTED, find_records
+from truepatch.records.store import COMMITTED, added_scores, find_records, read_record
 from truepatch.records.tracks import RESIDUAL
-from truepatch.repro.committed.regeneration import is_verified, jobs
+from truepatch.repro.committed.regeneration import circuit_oracles, is_verified, jobs
 from truepatch.repro.committed.rescore import rescore
 from truepatch.tasks.catalog import CORE, Catalog
 from truepatch.tasks.splits import subsample
@@ -48,7 +50,7 @@ def test_rescoring_notices_other_effects(ioi_oracle):
 
 @pytest.mark.slow
 def test_every_job_of_the_suite_has_a_record_of_its_methods_present_source():
-    records = list(find_records(COMMITTED))
+    records = [record for record in find_records(COMMITTED) if record["method"]["family"] != "reference"]
     found = [
         (r["model"]["name"], r["task"]["name"], r["track"], r["method"]["source_sha256"], r["seed"])
         for r in records
@@ -69,6 +71,37 @@ def test_exactly_the_records_of_gpt2_are_verified():
     assert verified == sorted(
         record["fingerprint"] for record in find_records(COMMITTED) if is_verified(record)
     )
+
+
+def test_each_circuit_oracle_is_small_predicts_and_has_a_reference_that_no_method_beats():
+    folders = [
+        store.COMMITTED / model / task.key / f"{track.name}.circuits"
+        for model, task, track in circuit_oracles()
+    ]
+    assert sorted(folders) == sorted(store.COMMITTED.glob("*/*/*.circuits"))
+    assert len(folders) == 15
+    for folder in folders:
+        limit = 300e3 if folder.stem == "nodes" else 2e6
+        assert sum(path.stat().st_size for path in folder.iterdir()) < limit
+        emulator = EMULATOR.read(folder).document
+        assert why_untrusted(emulator["tests"]) is None
+        (path,) = (COMMITTED / folder.relative_to(store.COMMITTED).with_suffix("")).glob("best-known-*.json")
+        best = read_record(path)["scores"]["circuit"]["faithfulness"]["value"]
+        assert best > max(test["measured"]["scores"].get("faithfulness", 0) for test in emulator["tests"])
+
+
+@pytest.mark.slow
+def test_committed_circuit_scores_are_what_hooks_give(gpt2, ioi_oracle):
+    (path,) = COMMITTED.glob("gpt2/ioi/nodes/integrated-gradients-??????????.json")
+    record = read_record(path)
+    errors, columns = added_scores(record)["errors"], [0, 40]
+    places = np.argsort(np.argsort(-np.abs(record["claims"][0]["scores"])))
+    gates = torch.from_numpy(places >= np.array([0, *record["scores"]["circuit"]["sizes"]])[:, None])
+    pairs = [ioi_oracle.splits.heldout[i] for i in columns]
+    measured = Patcher(dataclasses.replace(gpt2, weights=None), pairs, "clean").measure(gates)
+    off = (measured.patched - measured.clean).abs().numpy()
+    stored = np.array([errors["empty"], *errors["rankings"][0]])[:, columns]
+    np.testing.assert_allclose(off / off[0], stored / stored[0], atol=1e-3)
 
 
 def test_the_edge_tracks_controls_are_in_place():

@@ -151,6 +151,7 @@ def test_a_worker_without_the_clients_disk_is_sent_what_it_needs(suite, study):
         worker.MethodCall("mine.py", source, entry.file.source_sha256, {}, {}, 0, NODES),
         load_oracle(folder).splits,
         ref.revision,
+        None,
     )
     assert isinstance(
         worker.call(worker.run, worker.ModelRequest(ref, "cpu"), *arguments)[0], worker.ModelMissing

@@ -60,7 +60,8 @@ def test_an_oracle_a_record_and_its_verification_are_the_same(gym, method, track
     for device in DEVICES:
         record = truepatch.run(method, **gym, track=track, device=device, out=device)
         verified = truepatch.verify(record, model="tiny", device=device, out=device)
-        found.append([record["scores"]["faithfulness"]["value"], *verified["metric"].values()])
+        curve = record["scores"]["circuit"]["recovery"] if track != "residual" else []
+        found.append([record["scores"]["faithfulness"]["value"], *verified["metric"].values(), *curve])
     assert record["cost"]["hardware"] == torch.cuda.get_device_name()
     assert_close(*found)
     if track == "residual":
