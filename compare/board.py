@@ -31,6 +31,7 @@ from truepatch.records.types import (
     CircuitEstimates,
     CircuitScores,
     CircuitSummary,
+    Engine,
     Estimate,
     Parameter,
     Record,
@@ -71,6 +72,7 @@ class MethodRow(SiteEstimates, SwapEstimates):
     parameters: dict[str, Parameter]
     source_sha256: str
     version: int | None
+    engine: Engine
     track: str
     benchmark_version: int
     label: str
@@ -258,10 +260,10 @@ def is_predicted(row: MethodRow) -> bool:
 
 
 def variant_of(row: Row) -> tuple[str, str, str]:
-    """Equal for the rows of one method, with the same parameters and source, on any task."""
+    """Equal for the rows of one method, with the same parameters, engine and source, on any task."""
     # Handed-in scores have no source but themselves, so their name alone follows them across tasks.
     is_a_file = row["handed_in"] and is_own(row)
-    return row["method"], str(row["parameters"]), "" if is_a_file else row["source_sha256"]
+    return row["method"], str([row["parameters"], row["engine"]]), "" if is_a_file else row["source_sha256"]
 
 
 def section(row: MethodRow) -> int:
@@ -286,6 +288,7 @@ def labels(rows: Sequence[MethodRow]) -> list[str]:
         ]
         if len(sources[name]) > 1:
             differences.append(f"version {row['version']}" if row["version"] else row["source_sha256"][:6])
+        differences += map(str, row["engine"].values())
         return f"{name} ({', '.join(differences)})" if differences else name
 
     return [*map(label, rows)]
@@ -340,6 +343,7 @@ def _row(
         "version": first["method"]["version"],
         "circuit": _circuit_of_seeds([part["circuit"] for part in scores]),
         "wrong_signs": _has_wrong_signs(scores),
+        "engine": first["engine"],
     }
 
 

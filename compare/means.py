@@ -136,6 +136,7 @@ def _mean(entries: Sequence[TaskEntry], n_tasks: int) -> Entry[MeanRow]:
         **cast(SwapEstimates, means(SWAP_SCORES)),
         "version": first["version"],
         "circuit": circuit,
+        "engine": first["engine"],
         "wrong_signs": 2 * sum(entry.row["wrong_signs"] for entry in whole) > len(whole),
     }
     return Entry(row, [record for entry in whole for record in entry.records], ())

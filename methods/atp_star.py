@@ -17,7 +17,7 @@ from truepatch.methods.parts.saturation import corrected_estimates
 def atp_star(subject: Subject, qk_fix: bool = True, grad_drop: bool = True) -> Claim:
     model = model_of(subject)
     if model.weights is None:
-        raise Skip("it needs a model of the GPT-2, GPT-NeoX or Llama family")
+        raise Skip("it needs a model that the fast path serves")
     is_dropped = grad_drop and len(model.weights.blocks) > 1
     estimates = corrected_estimates(model, subject.pairs, qk_fix, is_dropped)
     return Claim(scores=estimates.abs().sum(0).mean(0) / max(1, len(estimates) - 1))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
+from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.saliency import Prompts, mean_over_pairs
 
 
@@ -21,7 +22,7 @@ from truepatch.methods.parts.saliency import Prompts, mean_over_pairs
     suites=("nodes-everywhere",),
 )
 def attention_rollout(subject: Subject) -> Claim:
-    names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(subject.bridge.cfg.n_layers)]
+    names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(model_of(subject).shape.n_layers)]
 
     def explain(prompts: Prompts) -> Tensor:
         seen = prompts.record(names)

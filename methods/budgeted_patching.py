@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 from truepatch import Claim, Subject, method, run_as_script
+from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.requirements import require_positive
 from truepatch.oracle.core.effects import Flags, Floats
 from truepatch.oracle.engine.shared.cost import FlopCounter
@@ -72,7 +73,10 @@ def budgeted_patching(subject: Subject, budget: float = 0.2) -> Claim:
     # Work is about proportional to the tokens from the first difference on, and to the layers above a site.
     tokens = np.array([len(pair.corrupt_ids) - pair.shared for pair in subject.pairs])
     depths = np.array(
-        [subject.bridge.cfg.n_layers - s.layer - (0.95 if s.head is None else 0.3) for s in subject.sites]
+        [
+            model_of(subject).shape.n_layers - s.layer - (0.95 if s.head is None else 0.3)
+            for s in subject.sites
+        ]
     )
     order = subject.rng.permutation(len(tokens)).tolist()
     first = order.pop(int(np.abs(tokens[order] - np.median(tokens)).argmin()))

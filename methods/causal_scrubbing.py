@@ -19,6 +19,7 @@ import torch
 from truepatch import Claim, Skip, Subject, method, run_as_script
 from truepatch.base.progress import progress_bar
 from truepatch.base.user_files import user_path
+from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.hypothesis_file import IOI, as_hypothesis, read_document
 from truepatch.methods.parts.requirements import require_model, require_positive, require_regions
 from truepatch.methods.parts.scrubbing import LaidOutPrompt, Resampler, Scrubber
@@ -46,7 +47,7 @@ def causal_scrubbing(subject: Subject, hypothesis: str = "", samples: int = 1) -
     pool = subject.pairs
     with suppress(Skip):
         pool += subject.train.pairs
-    scrubber = Scrubber(subject.bridge, claimed, Resampler(pool, subject.rng))
+    scrubber = Scrubber(model_of(subject), claimed, Resampler(pool, subject.rng))
     by_length = defaultdict(list)
     for index, pair in [*enumerate(subject.pairs)] * samples:
         by_length[len(pair.clean_ids)].append(index)

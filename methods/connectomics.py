@@ -4,18 +4,23 @@
 
 Norms are Frobenius, and 1/√d_model is what random matrices score. As in Elhage et al. 2021, a head sends
 through W_V W_O and receives through W_Q W_Kᵀ, W_K W_Qᵀ or W_V W_O. The embedding, the MLPs and the logits
-join in with their own matrices. Each receiver's norm is folded in. A node's score is the sum over the
-edges that leave it.
+join in with their own matrices. The norms before a receiver and after a sender are folded in. A node's
+score is the sum over the edges that leave it.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
-from truepatch import Claim, Subject, method, run_as_script
+from truepatch import Claim, Skip, Subject, method, run_as_script
+from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.wiring import by_site, graph_of
+from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.engine.architecture import Architecture, Norm
+from truepatch.oracle.engine.precision import float32_arithmetic
 
 
 @method(
@@ -27,18 +32,27 @@ from truepatch.methods.parts.wiring import by_site, graph_of
     suites=("emulator-test", "nodes-everywhere", "edges"),
 )
 def connectomics(subject: Subject) -> Claim:
-    bridge, graph = subject.bridge, graph_of(subject)
+    model = model_of(subject)
+    model.require("sum", "readout")
+    if any(block.activation is None for block in model.architecture.blocks):
+        raise Skip("it reads an MLP's two matrices, and a mixture of experts has many")
+    with float32_arithmetic(model.dtype):
+        strengths = _strengths(subject.bridge, model.architecture, graph_of(subject))
+    return Claim(scores=by_site(subject, strengths.cpu().double().numpy()))
+
+
+def _strengths(bridge: Any, architecture: Architecture, graph: Graph) -> Float[Tensor, "edge"]:
     # ‖AB‖² = ⟨AᵀA, BBᵀ⟩, so each side needs only one d_model × d_model matrix.
     sent = bridge.W_E.new_empty(len(graph.senders), bridge.cfg.d_model**2)
-    for row, gram in zip(sent, _sent(bridge), strict=True):
+    for row, gram in zip(sent, _sent(bridge, architecture), strict=True):
         row[:] = gram.flatten() / gram.trace().clamp(min=1e-30)
     strengths = []
-    for stage, (norm, grams) in zip(graph.stages, _received(bridge), strict=True):
-        folded = _through_norm(bridge.cfg, norm, grams)
+    for stage, (norm, grams) in zip(graph.stages, _received(bridge, architecture), strict=True):
+        folded = _through_norm(norm, grams)
         sizes = folded.diagonal(dim1=1, dim2=2).sum(1, keepdim=True).clamp(min=1e-30)
         strengths.append((folded.flatten(1) @ sent[: stage.n_senders].T / sizes).flatten())
-    above_chance = torch.cat(strengths).clamp(min=0).sqrt() - bridge.cfg.d_model**-0.5
-    return Claim(scores=by_site(subject, above_chance.clamp(min=0).double().cpu().numpy()))
+    above_chance: Tensor = torch.cat(strengths).clamp(min=0).sqrt() - bridge.cfg.d_model**-0.5
+    return above_chance.clamp(min=0)
 
 
 def _gram(left: Tensor, right: Tensor) -> Tensor:
@@ -53,35 +67,38 @@ def _heads(attention: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     return attention.W_Q, keys, values, attention.W_O
 
 
-def _sent(bridge: Any) -> Iterator[Tensor]:
+def _sent(bridge: Any, architecture: Architecture) -> Iterator[Tensor]:
     yield bridge.W_E.T @ bridge.W_E
-    for block in bridge.blocks:
+    for block, described in zip(bridge.blocks, architecture.blocks, strict=True):
         _, _, values, outputs = _heads(block.attn)
-        yield from _gram(outputs.mT, values.mT)
-        yield block.mlp.W_out.T @ block.mlp.W_out
+        yield from _after_norm(described.attention_outlet.norm, _gram(outputs.mT, values.mT))
+        yield _after_norm(described.mlp_outlet.norm, block.mlp.W_out.T @ block.mlp.W_out)
 
 
-def _received(bridge: Any) -> Iterator[tuple[Any, Tensor]]:
+def _received(bridge: Any, architecture: Architecture) -> Iterator[tuple[Norm | None, Tensor]]:
     """For each stage of the graph: its norm, and a matrix for each receiver."""
-    for block in bridge.blocks:
+    for block, described in zip(bridge.blocks, architecture.blocks, strict=True):
         queries, keys, values, outputs = _heads(block.attn)
         by_group = [
             gram.unflatten(0, (len(block.attn.W_K), -1)).sum(1)
             for gram in (_gram(keys, queries.mT), _gram(values, outputs))
         ]
-        yield block.ln1, torch.cat([_gram(queries, keys.mT), *by_group])
-        reading = torch.cat([block.mlp.W_in, *([block.mlp.W_gate] if bridge.cfg.gated_mlp else [])], dim=1)
-        # Some parallel blocks have one norm for both branches.
-        yield block.submodules.get("ln2", block.ln1), (reading @ reading.T)[None]
-    yield bridge.ln_final, (bridge.W_U @ bridge.W_U.T)[None]
+        yield described.attention_norm, torch.cat([_gram(queries, keys.mT), *by_group])
+        reading = torch.cat([block.mlp.W_in, *([block.mlp.W_gate] if described.is_gated else [])], dim=1)
+        yield described.mlp_norm, (reading @ reading.T)[None]
+    yield architecture.final_norm, (bridge.W_U @ bridge.W_U.T)[None]
 
 
-def _through_norm(config: Any, norm: Any, grams: Tensor) -> Tensor:
-    gain = norm.weight + bool(config.rmsnorm_uses_offset)
-    folded: Tensor = gain[:, None] * grams * gain
-    for axis in (1, 2) if config.normalization_type == "LN" else ():
-        folded -= folded.mean(axis, keepdim=True)
-    return folded
+def _through_norm(norm: Norm | None, grams: Tensor) -> Tensor:
+    return grams if norm is None else _centred(norm, norm.gain[:, None] * grams * norm.gain)
+
+
+def _after_norm(norm: Norm | None, grams: Tensor) -> Tensor:
+    return grams if norm is None else norm.gain[:, None] * _centred(norm, grams) * norm.gain
+
+
+def _centred(norm: Norm, grams: Tensor) -> Tensor:
+    return norm.centred(norm.centred(grams).mT)
 
 
 if __name__ == "__main__":

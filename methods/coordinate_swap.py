@@ -15,6 +15,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
+from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.pursuit import pursuit
 from truepatch.oracle.claims.directions import PairwiseSwap
 from truepatch.tasks.alignment import last_difference
@@ -31,7 +32,7 @@ def coordinate_swap(subject: Subject, lens: str = "", k: int = 25, alpha: float 
     # Importing TransformerLens takes seconds, and a suite loads this file before it checks the rest.
     from truepatch.methods.parts.jacobian_lens import obtain_lens
 
-    if not 1 <= k <= subject.bridge.cfg.d_vocab:
+    if not 1 <= k <= model_of(subject).shape.d_vocab:
         raise ValueError("k must be from 1 to the size of the vocabulary")
     jacobian, description = obtain_lens(subject.bridge, lens)
     is_swapped = [

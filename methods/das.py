@@ -11,6 +11,7 @@ import torch
 
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.base.progress import progress_bar
+from truepatch.methods.harness.subject import model_of
 from truepatch.tasks.splits import shuffled_epochs
 
 
@@ -25,7 +26,7 @@ def das(
     subject: Subject, rank: int = 1, steps: int = 100, batch: int = 4, learning_rate: float = 5e-3
 ) -> Claim:
     train = subject.train
-    if min(rank, steps, batch) < 1 or rank > min(64, subject.bridge.cfg.d_model):
+    if min(rank, steps, batch) < 1 or rank > min(64, model_of(subject).shape.d_model):
         raise ValueError(
             "rank, steps and batch must be at least 1, and rank at most 64 and the model's width"
         )

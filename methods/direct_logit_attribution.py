@@ -3,16 +3,16 @@
     score(site) = mean over clean prompts of output(site, last token) · readout
 
 The readout is U[answer] − U[distractor] taken back through the final norm, with its scale frozen at
-the run's own. The scores, the embedding's term and the biases' terms sum to the clean logit difference.
+the run's own. A soft cap on the logits is frozen likewise, at each token's ratio of capped to uncapped. The
+scores, the embedding's term and the biases' terms sum to the clean logit difference.
 """
 
-from typing import Any
-
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
-from truepatch import Activations, Claim, Skip, Subject, method, run_as_script
+from truepatch import Activations, Claim, Subject, method, run_as_script
+from truepatch.methods.harness.subject import model_of
+from truepatch.oracle.engine.architecture import Architecture, normed
+from truepatch.oracle.engine.precision import float32_arithmetic
 
 
 @method(
@@ -22,34 +22,41 @@ from truepatch import Activations, Claim, Skip, Subject, method, run_as_script
     suites=("emulator-test", "nodes-everywhere"),
 )
 def direct_logit_attribution(subject: Subject) -> Claim:
-    runs = [(*_terms(subject.bridge, run), run.metric) for run in subject.activations("clean")]
+    model, runs = model_of(subject), []
+    model.require("sum", "readout")
+    for run in subject.activations("clean"):
+        with float32_arithmetic(model.dtype):
+            runs.append((*_terms(model.architecture, run), run.metric))
     sites, rest, metric = (torch.tensor(column, dtype=torch.float64) for column in zip(*runs, strict=True))
-    if (sites.sum(-1) + rest - metric).abs().mean() > 0.01 * metric.abs().mean():
-        raise Skip("in this architecture the logits are not a sum of the sites' outputs")
     return Claim(
         scores=sites.mean(0),
         diagnostics={"embedding_and_biases": rest.mean().item(), "logit_difference": metric.mean().item()},
     )
 
 
-def _terms(bridge: Any, run: Activations) -> tuple[list[float], float]:
+def _terms(architecture: Architecture, run: Activations) -> tuple[list[float], float]:
     """Each site's term, and that of everything which is not a site."""
-    direction = run.pair.contrast(bridge.W_U.T)
-    readout = _through_norm(bridge, direction, run.stream[-1, -1])
-    written = run.stream[0, -1] + sum(b.attn.o.bias for b in bridge.blocks if b.attn.o.bias is not None)
-    rest = written @ readout + run.pair.contrast(bridge.b_U)
-    if (norm_bias := getattr(bridge.ln_final, "bias", None)) is not None:
-        rest += norm_bias @ direction
-    return (run.outputs[:, -1] @ readout).tolist(), rest.item()
-
-
-def _through_norm(
-    bridge: Any, direction: Float[Tensor, "d_model"], final: Float[Tensor, "d_model"]
-) -> Float[Tensor, "d_model"]:
-    readout: Tensor = direction * bridge.ln_final.weight
-    if bridge.cfg.normalization_type == "LN":
-        readout, final = readout - readout.mean(), final - final.mean()
-    return readout / torch.sqrt(final.square().mean() + bridge.cfg.eps)
+    pair, final, norm, unembedding = (
+        run.pair,
+        run.stream[-1, -1],
+        architecture.final_norm,
+        architecture.unembedding,
+    )
+    tokens = [*pair.answer_ids, *pair.distractor_ids]
+    rows, bias = unembedding.linear.weight[tokens], unembedding.linear.bias
+    products = rows @ normed(norm, final) + (0 if bias is None else bias[tokens])
+    signs = [sign / len(ids) for sign, ids in ((1, pair.answer_ids), (-1, pair.distractor_ids)) for _ in ids]
+    weights = final.new_tensor(signs) * (unembedding.finished(products) / products).nan_to_num(
+        unembedding.scale
+    )
+    outputs = run.outputs[:, -1]
+    terms = (outputs if norm is None else norm.shares(outputs, final)) @ (weights @ rows)
+    # What the sites have not written is the embedding and the blocks' biases.
+    unwritten = final - outputs.sum(0)
+    rest = (
+        unwritten if norm is None else norm.shares(unwritten, final) + (0 if norm.bias is None else norm.bias)
+    )
+    return terms.tolist(), (weights @ (rows @ rest + (0 if bias is None else bias[tokens]))).item()
 
 
 if __name__ == "__main__":

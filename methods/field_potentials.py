@@ -10,6 +10,7 @@ potentials' variance that a token's position alone explains, averaged over layer
 import numpy as np
 
 from truepatch import Activations, Claim, Subject, method, run_as_script
+from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.activity import JONAS_AND_KORDING, rates, variance_between
 from truepatch.oracle.core.effects import Floats
 
@@ -18,7 +19,7 @@ from truepatch.oracle.core.effects import Floats
 def field_potentials(subject: Subject) -> Claim:
     def pooled(run: Activations) -> Floats:
         site_rates = rates(run)[:, 1:-1]
-        return np.asarray(site_rates.reshape(len(site_rates), subject.bridge.cfg.n_layers, -1).sum(-1))
+        return np.asarray(site_rates.reshape(len(site_rates), model_of(subject).shape.n_layers, -1).sum(-1))
 
     prompts, responses = [], []
     for clean, corrupt in zip(subject.activations("clean"), subject.activations("corrupt"), strict=True):

@@ -18,6 +18,8 @@ from scipy.stats import spearmanr
 from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
+from truepatch.methods.harness.subject import model_of
+from truepatch.methods.parts.backward_rules import activations
 from truepatch.methods.parts.saliency import brightness, mean_over_pairs
 
 
@@ -29,7 +31,7 @@ from truepatch.methods.parts.saliency import brightness, mean_over_pairs
 )
 def guided_backprop(subject: Subject) -> Claim:
     blocks = list(subject.bridge.blocks)
-    rules = [(f"blocks.{layer}.mlp.hook_pre", _guide) for layer in range(len(blocks))]
+    rules = [(step.inputs[0], _guide) for step in activations(model_of(subject).architecture)]
 
     def saliency() -> Tensor:
         return mean_over_pairs(subject, lambda prompts: brightness(prompts.trace(rules=rules).gradients))

@@ -42,7 +42,7 @@ def node_probe(subject: Subject) -> Claim:
 
 def _examples(subject: Subject) -> tuple[list[Floats], Floats, Floats]:
     """Each site's [pair, width], and the answers' and distractors' [pair, d_model]."""
-    names, pairs, rows = node_hooks(subject.bridge.cfg.n_layers), [], []
+    names, pairs, rows = node_hooks(subject.bridge), [], []
     for prompts in batches(subject):
         seen = prompts.record(names, prompts.embed(prompts.ids))
         nodes = as_nodes([seen[name] for name in names])
@@ -52,7 +52,7 @@ def _examples(subject: Subject) -> tuple[list[Floats], Floats, Floats]:
     sites = [site.double().numpy() for batch in zip(*rows, strict=True) for site in torch.stack(batch, dim=1)]
     rows_of = subject.bridge.W_U.T
     answers, distractors = (
-        torch.stack([rows_of[getattr(pair, key)].mean(0) for pair in pairs]).double().cpu().numpy()
+        torch.stack([rows_of[getattr(pair, key)].mean(0) for pair in pairs]).cpu().double().numpy()
         for key in ("answer_ids", "distractor_ids")
     )
     return sites, answers, distractors

@@ -10,6 +10,7 @@ blur that is harmless in an image here gives them its credit; `size=1` is exact 
 from itertools import product
 
 from truepatch import Claim, Subject, method, run_as_script
+from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.requirements import require_positive
 
 
@@ -18,7 +19,7 @@ from truepatch.methods.parts.requirements import require_positive
 )
 def occlusion(subject: Subject, size: int = 2) -> Claim:
     require_positive(size=size)
-    grid = subject.gates(0.0).view(subject.bridge.cfg.n_layers, -1)
+    grid = subject.gates(0.0).view(model_of(subject).shape.n_layers, -1)
     corners = list(product(*(range(max(1, side - size + 1)) for side in grid.shape)))
     squares = grid.repeat(len(corners), 1, 1)
     for square, (row, column) in zip(squares, corners, strict=True):

@@ -5,11 +5,14 @@ that matter most.
 """
 
 from truepatch import Claim, Subject, method, run_as_script
+from truepatch.methods.harness.subject import model_of
 
 
 @method(family="control", tracks=("residual",), version=1, suites=("causalgym",))
 def random_direction(subject: Subject) -> Claim:
-    return Claim(directions=subject.rng.standard_normal((len(subject.sites), subject.bridge.cfg.d_model)))
+    return Claim(
+        directions=subject.rng.standard_normal((len(subject.sites), model_of(subject).shape.d_model))
+    )
 
 
 if __name__ == "__main__":

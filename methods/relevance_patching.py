@@ -14,8 +14,10 @@ import torch
 from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.backward_rules import Activation, Norm, activations, norms
+from truepatch.methods.harness.subject import model_of
+from truepatch.methods.parts.backward_rules import Activation, activations, norms, secant
 from truepatch.methods.parts.saliency import Prompts, as_nodes, dot, mean_over_pairs
+from truepatch.oracle.engine.architecture import Architecture, Norm
 from truepatch.oracle.engine.hooks.runs import node_hooks
 
 
@@ -26,13 +28,17 @@ from truepatch.oracle.engine.hooks.runs import node_hooks
     suites=("emulator-test", "nodes-everywhere"),
 )
 def relevance_patching(subject: Subject) -> Claim:
-    return Claim(scores=mean_over_pairs(subject, _relevance, "corrupt"))
+    return Claim(
+        scores=mean_over_pairs(subject, partial(_relevance, model_of(subject).architecture), "corrupt")
+    )
 
 
-def _relevance(prompts: Prompts) -> Tensor:
-    bridge, names = prompts.bridge, node_hooks(prompts.bridge.cfg.n_layers)
-    rules = [hook for norm in norms(bridge) for hook in norm.with_rule(partial(_ln_rule, norm))]
-    rules += [hook for step in activations(bridge) for hook in step.with_rule(partial(_mlp_rules, step))]
+def _relevance(architecture: Architecture, prompts: Prompts) -> Tensor:
+    bridge, names = prompts.bridge, node_hooks(prompts.bridge)
+    rules = [hook for step in norms(architecture) for hook in step.with_rule(partial(_ln_rule, step.norm))]
+    rules += [
+        hook for step in activations(architecture) for hook in step.with_rule(partial(_mlp_rules, step))
+    ]
     trace, seen = prompts.trace(rules=rules), Prompts(bridge, prompts.pairs).record(names)
     changes = [torch.zeros_like(values) for values in trace.values]
     for change, corrupt, clean in zip(changes, trace.values, as_nodes([seen[n] for n in names]), strict=True):
@@ -47,7 +53,7 @@ def _ln_rule(norm: Norm, gradient: Tensor, x: Tensor) -> Sequence[Tensor]:
 
 
 def _mlp_rules(step: Activation, gradient: Tensor, x: Tensor, *gated: Tensor) -> Sequence[Tensor]:
-    through = gradient * step.secant(x, torch.zeros_like(x))
+    through = gradient * secant(step.function, x, torch.zeros_like(x))
     return [through * gated[0] / 2, gradient * step.function(x) / 2] if gated else [through]
 
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from truepatch import Claim, Subject, method, run_as_script
+from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.dictionaries import Dictionary, Values, patch_features, training_values
 from truepatch.methods.parts.saelens import load_autoencoders, top_k
 
@@ -43,7 +44,9 @@ def sparse_autoencoder(
         return patch_features(
             subject, dict(zip(values, trained, strict=True)), candidates, autoencoder="trained"
         )
-    loaded, digest = load_autoencoders(weights, subject.bridge.cfg.n_layers, subject.bridge.cfg.d_model)
+    loaded, digest = load_autoencoders(
+        weights, model_of(subject).shape.n_layers, model_of(subject).shape.d_model
+    )
     # Files seldom say whether TransformerLens had centred the stream, so the reconstruction decides.
     dictionaries = {
         index: min(loaded[layer], key=lambda reading: reading.unexplained(values[index]))

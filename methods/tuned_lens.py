@@ -38,8 +38,8 @@ def tuned_lens(subject: Subject, steps: int = 100, batch: int = 32) -> Claim:
     optimiser = torch.optim.SGD([weight, bias], lr=0.1, momentum=0.9, nesterov=True, weight_decay=1e-3)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     for members in torch.randint(len(tokens), (steps, batch)):
-        final = read_out(subject.bridge, tokens[members, -1:])
-        lens = read_out(subject.bridge, translate(tokens[members])[:, :-1])
+        final = read_out(subject, tokens[members, -1:])
+        lens = read_out(subject, translate(tokens[members])[:, :-1])
         optimiser.zero_grad()
         divergence(final, lens).mean(0).sum().backward()
         torch.nn.utils.clip_grad_norm_([weight, bias], 1)

@@ -16,7 +16,7 @@ from truepatch.base.storage import fingerprint, json_bytes, json_hash, sha256, w
 from truepatch.base.user_files import read_json
 from truepatch.oracle.core.effects import Flags, Patches
 from truepatch.records.tracks import Track, find_track
-from truepatch.records.types import GraphInfo, ModelInfo
+from truepatch.records.types import FULL_PRECISION, GraphInfo, ModelInfo, Precision, Screen
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import SPLITS, Splits
@@ -61,6 +61,8 @@ class Results(TypedDict):
     accuracy: float | None
     additivity: float | None
     commit: str | None
+    screen: NotRequired[Screen]
+    precision: NotRequired[Precision]
 
 
 class Manifest(PlannedManifest, Results):
@@ -91,6 +93,22 @@ class Oracle:
     @property
     def track(self) -> Track:
         return find_track(self.manifest["track"])
+
+    @property
+    def approximation(self) -> str:
+        """The options that make it other than exact, as they are typed; or nothing."""
+        conventions = self.manifest["conventions"]
+        tolerance = [f"--tolerance {conventions['tolerance']:g}"] if "tolerance" in conventions else []
+        return " ".join(
+            tolerance + [f"--dtype {conventions['dtype']}"] * (conventions["dtype"] != FULL_PRECISION)
+        )
+
+    def is_as_exact_as(self, tolerance: float | None, dtype: str) -> bool:
+        conventions = self.manifest["conventions"]
+        return conventions.get("tolerance", 0) <= (tolerance or 0) and conventions["dtype"] in (
+            FULL_PRECISION,
+            dtype,
+        )
 
     @property
     def sha256(self) -> str:

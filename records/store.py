@@ -15,7 +15,7 @@ from truepatch.base.storage import Json, file_name, fingerprint, json_hash, sha2
 from truepatch.base.user_files import parse_json, read_json, read_text
 from truepatch.records.documents import ADDED_SCORES, added_scores_name, json_files, other_format
 from truepatch.records.tracks import TRACKS
-from truepatch.records.types import AddedScores, ArraysInfo, Parameter, Record, RecordFields, Status
+from truepatch.records.types import AddedScores, ArraysInfo, Engine, Parameter, Record, RecordFields, Status
 from truepatch.records.upgrade import as_stored, upgraded, with_circuit
 from truepatch.records.validation import RECORDS, looks_like_record
 
@@ -30,7 +30,7 @@ _KEEP_ARRAYS = "Keep it beside its record under the same name, or make both agai
 
 
 class RunKey(NamedTuple):
-    """Equal for two runs only if the method's identity, its parameters, the seed and the oracle are."""
+    """Equal for two runs only if the method's identity and parameters, the seed, oracle and engine are."""
 
     method: str
     source_sha256: str
@@ -38,10 +38,11 @@ class RunKey(NamedTuple):
     seed: int
     oracle: str
     benchmark_version: int
+    engine: Engine
 
     @property
     def digest(self) -> str:
-        return json_hash(self)
+        return json_hash(self if self.engine else self[:-1])
 
     def file_name(self, status: Status = "ok") -> str:
         """A failure has a name of its own, so that it never replaces a result."""
@@ -57,6 +58,7 @@ def run_key(record: RecordFields) -> RunKey:
         record["seed"],
         record["oracle"]["sha256"],
         record["benchmark_version"],
+        record["engine"],
     )
 
 

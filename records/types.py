@@ -18,6 +18,9 @@ PerSite = Any
 """A number for each site, or the names of some; on a track with a graph, the name of an array in the .npz."""
 
 
+FULL_PRECISION = "float32"
+
+
 class Estimate(TypedDict):
     value: float
     ci: list[float]
@@ -164,12 +167,36 @@ class OracleEffects(TypedDict):
     heldout_effects: PerSite
 
 
+class Screen(TypedDict):
+    """`audit_error` is the worst error in a random sample of the sites that were not run exactly."""
+
+    tolerance: float
+    exact_share: float
+    audit_error: float
+
+
+class Precision(TypedDict):
+    """`error` is the worst difference from float32 in the effects of a sample."""
+
+    dtype: str
+    error: float
+    sites: int
+    pairs: int
+
+
+class Engine(TypedDict, total=False):
+    device: str
+    dtype: str
+
+
 class OracleInfo(OracleEffects):
     sha256: str
     explain_pairs: int
     heldout_pairs: int
     additivity: float | None
     noise_ceiling: Estimate | None
+    screen: Screen | None
+    precision: Precision | None
 
 
 class ClaimInfo(TypedDict):
@@ -205,6 +232,7 @@ class RecordFields(Stamp):
     track: str
     seed: int
     origin: Literal["harness", "handed-in"]
+    engine: Engine
     oracle: OracleInfo
     status: Status
     reason: str | None

@@ -29,7 +29,7 @@ def replay_directions(path: Path, model: str | None, device: str, out: str | Pat
     loaded = workspace.model_of(oracle)
 
     def stored(key: str) -> Any:
-        return check_directions(arrays[key], len(oracle.sites), loaded.bridge.cfg.d_model)
+        return check_directions(arrays[key], len(oracle.sites), loaded.shape.d_model)
 
     control: Control | str = "the record has no control"
     if "control_log_odds" in arrays:

@@ -75,6 +75,24 @@ class TokenizedPair(Pair):
     more_answer_ids: tuple[int, ...] = ()
     more_distractor_ids: tuple[int, ...] = ()
 
+    @classmethod
+    def of_ids(cls, clean: tuple[int, ...], corrupt: tuple[int, ...]) -> Self:
+        """Two prompts of one length, with no text and no answer."""
+        return cls(
+            clean="",
+            corrupt="",
+            answer="",
+            distractor="",
+            clean_tokens=(),
+            corrupt_tokens=(),
+            clean_ids=clean,
+            corrupt_ids=corrupt,
+            answer_id=0,
+            distractor_id=0,
+            token_regions=(),
+            alignment=tuple((position, position) for position in range(len(clean))),
+        )
+
     @property
     def answer_ids(self) -> list[int]:
         return [self.answer_id, *self.more_answer_ids]

@@ -20,7 +20,7 @@ class Tokenizer:
     """Wraps a Hugging Face tokenizer, whose own handling of BOS differs from model to model."""
 
     def __init__(self, backend: Any, context_length: int) -> None:
-        self._backend = backend
+        self.backend = backend
         self._max_tokens = min(context_length, MAX_PROMPT_TOKENS)
         # Models without a BOS token were trained with EOS between documents.
         self._bos_id = backend.eos_token_id if backend.bos_token_id is None else backend.bos_token_id
@@ -73,8 +73,8 @@ class Tokenizer:
         regions = self._in_tokens(pair)
         return TokenizedPair(
             **{field.name: getattr(pair, field.name) for field in fields(Pair)},
-            clean_tokens=tuple(self._backend.decode([token]) for token in clean),
-            corrupt_tokens=tuple(self._backend.decode([token]) for token in corrupt),
+            clean_tokens=tuple(self.backend.decode([token]) for token in clean),
+            corrupt_tokens=tuple(self.backend.decode([token]) for token in corrupt),
             clean_ids=tuple(clean),
             corrupt_ids=tuple(corrupt),
             answer_id=answers[0],
@@ -106,7 +106,7 @@ class Tokenizer:
                 f"{pair.origin}: no token tells the answer {quote(pair.answer)} from the distractor "
                 f"{quote(pair.distractor)}. Neither may be the beginning of the other."
             )
-        both = quote(self._backend.decode(sorted(set(answers) & set(distractors))[:1] or every[0][:common]))
+        both = quote(self.backend.decode(sorted(set(answers) & set(distractors))[:1] or every[0][:common]))
         raise TruepatchError(
             f"{pair.origin}: no one token tells the answers from the distractors, since both lists have "
             f"a word that begins with {both}. Remove those words."
@@ -114,12 +114,12 @@ class Tokenizer:
 
     def _spelled_out(self, pair: Pair) -> Pair:
         assert pair.given_ids is not None
-        if (highest := max(pair.given_ids)) >= len(self._backend):
+        if (highest := max(pair.given_ids)) >= len(self.backend):
             raise TruepatchError(
-                f"{pair.origin}: the token id {highest} is past this model's {len(self._backend):,} "
+                f"{pair.origin}: the token id {highest} is past this model's {len(self.backend):,} "
                 "tokens. Give the --model that the file was made for, or the columns answer and distractor."
             )
-        answer, distractor = (self._backend.decode([token]) for token in pair.given_ids)
+        answer, distractor = (self.backend.decode([token]) for token in pair.given_ids)
         return replace(pair, answer=answer, distractor=distractor)
 
     def _notices(self, given: Pair, pair: Pair) -> Iterator[str]:
@@ -139,7 +139,7 @@ class Tokenizer:
     def encode(self, prompt: str) -> list[int]:
         """Token ids that begin with exactly one BOS."""
         text = self._without_bos(prompt)
-        return [self._bos_id, *self._backend.encode(text, add_special_tokens=False, verbose=False)]
+        return [self._bos_id, *self.backend.encode(text, add_special_tokens=False, verbose=False)]
 
     def _without_bos(self, prompt: str) -> str:
         while self._bos_text and prompt.startswith(self._bos_text):
@@ -160,7 +160,7 @@ class Tokenizer:
 
         def token_ends(prompt: str) -> list[int]:
             text = self._without_bos(prompt)
-            encoding = self._backend(text, add_special_tokens=False, return_offsets_mapping=True)
+            encoding = self.backend(text, add_special_tokens=False, return_offsets_mapping=True)
             return [0, *(len(prompt) - len(text) + end for _, end in encoding["offset_mapping"])]
 
         def span(ends: list[int], characters: tuple[int, int]) -> tuple[int, int]:

@@ -44,7 +44,6 @@ from truepatch.workspace import Workspace
 
 if TYPE_CHECKING:
     from truepatch.methods.harness.discovery import MethodFile
-    from truepatch.oracle.engine.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -80,15 +79,7 @@ def _executed(
 
     model, task = workspace.model_of(oracle), oracle.manifest["task"]["name"]
     log.info("Running %s on %s (%s path)", file.method.name, task, "fast" if model.weights else "hooks")
-
-    def trusted_model() -> "Model":
-        return workspace.model if file.is_built_in else workspace.reloaded_model()
-
-    try:
-        return execute_and_swap(file, parameters, model, trusted_model, oracle.splits, seed, oracle.track)
-    finally:
-        if not file.is_built_in:
-            workspace.forget_model()  # a user's method may have changed its weights
+    return execute_and_swap(file, parameters, lambda: workspace.model, oracle.splits, seed, oracle.track)
 
 
 class MethodRun:
@@ -212,6 +203,7 @@ class PendingRecord:
             seed,
             oracle.sha256,
             BENCHMARK_VERSION,
+            workspace.engine if origin == "harness" else {},
         )
 
     def reused(self) -> Record | None:
@@ -249,12 +241,15 @@ class PendingRecord:
             "track": oracle.track.name,
             "seed": self._key.seed,
             "origin": self._origin,
+            "engine": self._key.engine,
             "oracle": {
                 "sha256": self._key.oracle,
                 "explain_pairs": len(oracle.splits.explain),
                 "heldout_pairs": len(oracle.splits.heldout),
                 "additivity": manifest["additivity"],
                 "noise_ceiling": noise_ceiling(oracle),
+                "screen": manifest.get("screen"),
+                "precision": manifest.get("precision"),
                 **writer.oracle_effects(),
             },
             "status": outcome.status,

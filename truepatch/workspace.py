@@ -2,17 +2,17 @@
 
 import logging
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.oracle.circuit_store import SUFFIX
-from truepatch.oracle.core.models import resolve_model
+from truepatch.oracle.core.models import checked_dtype, resolve_model
 from truepatch.oracle.store import COMMITTED, Oracle, load_oracle
 from truepatch.records.store import COMMITTED as COMMITTED_RECORDS
 from truepatch.records.tracks import NODES, Track
+from truepatch.records.types import FULL_PRECISION, Engine
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import Splits
 from truepatch.tasks.task import Task
@@ -33,22 +33,39 @@ class Workspace:
         revision: str | None,
         out: PathOrName,
         device: str = "cpu",
+        dtype: str = FULL_PRECISION,
         *,
         committed: bool = True,
     ) -> None:
         """Without `committed`, only the oracles under `out` are seen."""
         self.ref = resolve_model(str(model), revision)
         self.out = user_path(out)
-        self._device = device
+        self._device, self.dtype = device, checked_dtype(dtype)
+        self._model: Model | None = None
         self._oracle_roots = [self.out / "oracles", *[COMMITTED] * committed]
         self._record_roots = [self.out / "records", *[COMMITTED_RECORDS] * committed]
+        self._noticed: set[str] = set()
         self._circuit_runner: dict[str, CircuitRunner] = {}
 
-    @cached_property
+    @property
     def model(self) -> "Model":
-        from truepatch.oracle.engine.model import load_model
+        from truepatch.oracle.engine.loading import load_model
 
-        return load_model(self.ref, self._device)
+        if self._model is None or self._model.is_altered:
+            self._model = None
+            self._circuit_runner.clear()
+            self._model = load_model(self.ref, self._device, self.dtype)
+        return self._model
+
+    @property
+    def engine(self) -> Engine:
+        """What a record says of a device or a precision other than the default."""
+        kind, engine = self._device.partition(":")[0], Engine()
+        if kind != "cpu":
+            engine["device"] = kind
+        if self.dtype != FULL_PRECISION:
+            engine["dtype"] = self.dtype
+        return engine
 
     def model_of(self, oracle: Oracle) -> "Model":
         """The model, checked to be the one that `oracle` was built on: a branch can move."""
@@ -57,14 +74,6 @@ class Workspace:
                 f"The oracle was built on {self.ref.name} at {built_on}, and {self.ref.revision} is now "
                 f"{self.model.commit}. Rebuild it with `truepatch oracle --force`."
             )
-        return self.model
-
-    def forget_model(self) -> None:
-        vars(self).pop("model", None)
-        self._circuit_runner.clear()
-
-    def reloaded_model(self) -> "Model":
-        self.forget_model()
         return self.model
 
     def folder(self, kind: str, task: Task, track: Track) -> Path:
@@ -79,6 +88,9 @@ class Workspace:
                 "Using your oracle in %s. It is not the committed one, so its records get their own table.",
                 folders[0],
             )
+        if found and found[0].approximation and found[0].sha256 not in self._noticed:
+            self._noticed.add(found[0].sha256)
+            log.warning("The oracle of %s was built with %s.", task.name, found[0].approximation)
         return found[0] if found else None
 
     def stored_oracle(self, task: Task, track: Track) -> Oracle:
@@ -133,9 +145,10 @@ class Workspace:
         """On all held-out pairs. The last one is kept, since their unpatched runs cost as much as a claim."""
         from truepatch.oracle.measure.circuits import CircuitRunner
 
+        model = self.model_of(oracle)
         if oracle.sha256 not in self._circuit_runner:
             pairs = self.find_or_draw_splits(oracle, task).heldout
-            self._circuit_runner = {oracle.sha256: CircuitRunner(self.model_of(oracle), oracle.track, pairs)}
+            self._circuit_runner = {oracle.sha256: CircuitRunner(model, oracle.track, pairs)}
         return self._circuit_runner[oracle.sha256]
 
     def pairs_to_patch(self, task: Task, track: Track) -> list[TokenizedPair]:
@@ -150,7 +163,7 @@ class Workspace:
     def find_or_build_oracle(self, task: Task, track: Track) -> Oracle:
         return self.find_oracle(task, track) or self.build_oracle(task, track, False)
 
-    def build_oracle(self, task: Task, track: Track, force: bool) -> Oracle:
+    def build_oracle(self, task: Task, track: Track, force: bool, tolerance: float | None = None) -> Oracle:
         from truepatch.oracle.measure.build import build_oracle
 
-        return build_oracle(self.model, task, track, self.folder("oracles", task, track), force)
+        return build_oracle(self.model, task, track, self.folder("oracles", task, track), force, tolerance)

@@ -4,19 +4,19 @@ import math
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from truepatch.base.errors import TruepatchError
+from truepatch.base.errors import TruepatchError, UnsupportedModelError
 from truepatch.base.progress import progress_bar
 from truepatch.methods.harness.definition import Skip
 from truepatch.methods.harness.discovery import MethodFile, describe_failure, running_as_script
 from truepatch.methods.harness.outcome import Outcome
-from truepatch.methods.harness.subject import Subject
+from truepatch.methods.harness.subject import Subject, model_of
 from truepatch.oracle.claims.claim import Claim, check_claim, check_site_diagnostics
 from truepatch.oracle.claims.directions import Directions, check_directions
 from truepatch.oracle.engine.model import Model
@@ -33,17 +33,17 @@ MAX_DRAWS = 100
 def execute_and_swap(
     file: MethodFile,
     parameters: Mapping[str, Parameter],
-    model: Model,
-    trusted_model: Callable[[], Model],
+    model: Callable[[], Model],
     splits: Splits,
     seed: int,
     track: Track,
 ) -> Outcome:
-    """All of a run that needs a model. Directions are swapped on one that the method cannot have changed."""
-    outcome = execute(file, parameters, model, splits.explain, splits.train, seed, track)
+    """All of a run that needs a model. `model` must load it again if a user's method has altered it."""
+    with nullcontext() if file.is_built_in else model().lent():
+        outcome = execute(file, parameters, model(), splits.explain, splits.train, seed, track)
     if outcome.directions is None or outcome.control is None:
         return outcome
-    swaps = run_swaps(trusted_model(), splits, outcome.directions, outcome.control)
+    swaps = run_swaps(model(), splits, outcome.directions, outcome.control)
     return replace(
         outcome, control=None, control_directions=getattr(outcome.control, "directions", None), swaps=swaps
     )
@@ -64,15 +64,15 @@ def execute(
     flops = FlopCounter()
     try:
         with _counting_aloud(model, file.method.name), flops:
-            started = time.perf_counter()
+            started = time.perf_counter() - model.setup_seconds
             claims, directions = _call(file, parameters, subject, seed)
             if directions is not None and claims[0].scores is None:
                 claims = [replace(claims[0], scores=_swap_effects(subject, directions))]
-            seconds = time.perf_counter() - started
+            seconds = time.perf_counter() - model.setup_seconds - started
         checked = [check_claim(claim, sites) for claim in claims]
         diagnostics = {str(key): _plain(key, value) for key, value in claims[0].diagnostics.items()}
         site_diagnostics = check_site_diagnostics(claims[0], sites)
-    except Skip as skip:
+    except (Skip, UnsupportedModelError) as skip:
         return Outcome("skipped", str(skip) or "the method does not apply")
     except (Exception, SystemExit) as error:
         return Outcome("error", describe_failure(error, file.path))
@@ -117,14 +117,14 @@ def _call(
         with _seeded(seed), running_as_script(file.path, file.neighbours):
             claims = _as_claims(file.method(subject, **parameters))
     finally:
-        subject.bridge.reset_hooks()
+        model_of(subject).reset_hooks()
     if all(claim.directions is None for claim in claims):
         return claims, None
     if not subject._track.has_regions:
         raise TruepatchError('directions belong to the residual track. Use @method(tracks=("residual",))')
     if len(claims) > 1:
         raise TruepatchError("only a single claim may have directions. Run each draw with its own --seed")
-    return claims, check_directions(claims[0].directions, len(subject.sites), subject.bridge.cfg.d_model)
+    return claims, check_directions(claims[0].directions, len(subject.sites), model_of(subject).shape.d_model)
 
 
 def _swap_effects(subject: Subject, directions: Directions) -> torch.Tensor:

@@ -233,7 +233,7 @@ class Subject:
 
     def _shifted(self, shifts: Vectors, readout: Readout) -> tuple[Tensor, Tensor]:
         patcher, shifts = self._residual_patcher(), _as_floats(shifts)
-        if shifts.shape != (shape := (len(self.pairs), len(self.sites), self.bridge.cfg.d_model)):
+        if shifts.shape != (shape := (len(self.pairs), len(self.sites), self._model.shape.d_model)):
             raise ValueError(f"shifts have shape {tuple(shifts.shape)}; it must be {shape}")
         result = patcher.shift(shifts, readout, gradient=shifts.requires_grad and torch.is_grad_enabled())
         if result.gradient is None:

@@ -34,7 +34,7 @@ class Samples:
 def rates(run: Activations) -> Floats:
     """[position, channel]. The channels are the embedding, each site, and the final stream."""
     channels = torch.cat([run.stream[:1], run.outputs, run.stream[-1:]])
-    return np.asarray(channels.norm(dim=-1).T.double().cpu())
+    return np.asarray(channels.norm(dim=-1).T.cpu().double())
 
 
 def recording(subject: Subject) -> Samples:

@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 from transformers.activations import ACT2FN
 
+from truepatch import Skip
+from truepatch.oracle.engine.architecture import Architecture, Norm
 from truepatch.oracle.engine.hooks.runs import Hook, recording
+from truepatch.oracle.engine.precision import at_least_float32
 
 Rule = Callable[..., Sequence[Tensor]]
 """(the output's gradient, *inputs) → the inputs' gradients."""
@@ -28,26 +31,16 @@ class Step:
         seen: dict[str, Tensor] = {}
 
         def reroute(output: Tensor, hook: Any) -> Tensor:
-            replacement = output.detach() if value is None else value
-            rerouted: Tensor = _Rerouted.apply(rule, replacement, *(seen[name] for name in self.inputs))  # type: ignore[no-untyped-call]
-            return rerouted
+            return rerouted(
+                rule, output.detach() if value is None else value, *(seen[name] for name in self.inputs)
+            )
 
         return [*recording(self.inputs, seen), (self.output, reroute)]
 
 
 @dataclass(frozen=True)
-class Norm(Step):
-    """gain × centred(x) × inverse_scale(x) + bias."""
-
-    gain: Tensor
-    centres: bool
-    eps: float
-
-    def centred(self, x: Tensor) -> Tensor:
-        return x - x.mean(-1, keepdim=True) if self.centres else x
-
-    def inverse_scale(self, x: Tensor) -> Tensor:
-        return (self.centred(x).square().mean(-1, keepdim=True) + self.eps).rsqrt()
+class NormStep(Step):
+    norm: Norm
 
 
 @dataclass(frozen=True)
@@ -56,38 +49,37 @@ class Activation(Step):
 
     function: Callable[[Tensor], Tensor]
 
-    def secant(self, x: Tensor, other: Tensor) -> Tensor:
-        """Δfunction / Δx. Inputs that nearly agree are moved apart, which gives the derivative."""
-        middle, half = (x + other) / 2, ((x - other) / 2).abs().clamp(min=_NARROWEST)
-        return (self.function(middle + half) - self.function(middle - half)) / (2 * half)
+
+def secant(function: Callable[[Tensor], Tensor], x: Tensor, other: Tensor) -> Tensor:
+    """Δfunction / Δx. Inputs that nearly agree are moved apart, which gives the derivative."""
+    first, second = at_least_float32(x), at_least_float32(other)
+    middle, half = (first + second) / 2, ((first - second) / 2).abs().clamp(min=_NARROWEST)
+    return ((function(middle + half) - function(middle - half)) / (2 * half)).to(x.dtype)
 
 
-def norms(bridge: Any) -> Iterator[Norm]:
-    config, modules = bridge.cfg, {"ln_final": bridge.ln_final}
-    for layer, block in enumerate(bridge.blocks):
-        modules |= {
-            f"blocks.{layer}.{key}": module
-            for key, module in block.submodules.items()
-            if key.startswith("ln")
-        }
-    for name, module in modules.items():
-        gain = module.weight + bool(config.rmsnorm_uses_offset)
-        yield Norm(
-            (f"{name}.hook_in",), f"{name}.hook_out", gain, config.normalization_type == "LN", config.eps
-        )
+def norms(architecture: Architecture) -> Iterator[NormStep]:
+    return (NormStep((f"{norm.name}.hook_in",), f"{norm.name}.hook_out", norm) for norm in architecture.norms)
 
 
-def activations(bridge: Any) -> Iterator[Activation]:
-    inputs = ("hook_pre", "hook_pre_linear") if bridge.cfg.gated_mlp else ("hook_pre",)
-    for mlp in (f"blocks.{layer}.mlp" for layer in range(bridge.cfg.n_layers)):
+def activations(architecture: Architecture) -> Iterator[Activation]:
+    for layer, block in enumerate(architecture.blocks):
+        if block.activation is None:
+            raise Skip("it has rules for MLPs of one layer of neurons, and none for a mixture of experts")
+        mlp, inputs = f"blocks.{layer}.mlp", ("hook_pre", "hook_pre_linear")[: 1 + block.is_gated]
         yield Activation(
-            tuple(f"{mlp}.{name}" for name in inputs), f"{mlp}.hook_post", ACT2FN[bridge.cfg.act_fn]
+            tuple(f"{mlp}.{name}" for name in inputs), f"{mlp}.hook_post", ACT2FN[block.activation]
         )
 
 
-def softmaxes(bridge: Any) -> Iterator[Step]:
-    for attention in (f"blocks.{layer}.attn" for layer in range(bridge.cfg.n_layers)):
+def softmaxes(architecture: Architecture) -> Iterator[Step]:
+    for attention in (f"blocks.{layer}.attn" for layer in range(len(architecture.blocks))):
         yield Step((f"{attention}.hook_attn_scores",), f"{attention}.hook_pattern")
+
+
+def rerouted(rule: Rule, value: Tensor, *inputs: Tensor) -> Tensor:
+    """`value`, whose gradient goes through `rule` to `inputs`."""
+    result: Tensor = _Rerouted.apply(rule, value, *inputs)  # type: ignore[no-untyped-call]
+    return result
 
 
 class _Rerouted(torch.autograd.Function):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from truepatch import Skip, Subject
+from truepatch.methods.harness.subject import model_of
 
 Examples = NDArray[np.float64]
 """[example, d_model]."""
@@ -39,7 +40,7 @@ def site_examples(subject: Subject) -> Iterator[tuple[int, NDArray[np.bool_], Ex
 
 def unsupervised(subject: Subject, fit: Callable[[Examples], Examples]) -> Examples:
     """[site, d_model]: what `fit` makes of each site's values on the corrupt `train` prompts."""
-    directions = np.zeros((len(subject.sites), subject.bridge.cfg.d_model))
+    directions = np.zeros((len(subject.sites), model_of(subject).shape.d_model))
     for index, _, examples in site_examples(subject.train):
         directions[index] = fit(examples)
     return directions
@@ -48,7 +49,7 @@ def unsupervised(subject: Subject, fit: Callable[[Examples], Examples]) -> Examp
 def supervised(subject: Subject, fit: Callable[[Examples, Classes], Examples]) -> Examples:
     """The same, with the prompts' classes. A site that sees only one class gets no direction."""
     classes = corrupt_classes(subject.train)
-    directions = np.zeros((len(subject.sites), subject.bridge.cfg.d_model))
+    directions = np.zeros((len(subject.sites), model_of(subject).shape.d_model))
     for index, is_live, examples in site_examples(subject.train):
         if len(set(classes[is_live])) == 2:
             directions[index] = fit(examples, classes[is_live])

@@ -58,7 +58,7 @@ def screen(model: Model, facts: Sequence[Fact]) -> list[dict[str, Any]]:
         elif top != answer:
             excluded = "its own answer is not the argmax"
         screened.append(
-            {**asdict(fact), "argmax": model.bridge.tokenizer.decode([top]), "excluded": excluded}
+            {**asdict(fact), "argmax": model.tokenizer.backend.decode([top]), "excluded": excluded}
         )
     return screened
 
@@ -129,7 +129,7 @@ def _pair(model: Model, source: Fact, target: Fact) -> TokenizedPair:
 
 def _full_swaps(model: Model, pairs: Sequence[TokenizedPair]) -> tuple[Tensor, Tensor]:
     """Standings unpatched [4, pair], and with each layer's last position swapped [4, layer, pair]."""
-    patcher = ResidualPatcher(model, pairs, residual_sites(model.bridge.cfg.n_layers, ["end"]))
+    patcher = ResidualPatcher(model, pairs, residual_sites(model.shape.n_layers, ["end"]))
     result = patcher.shift(patcher.values("clean") - patcher.values("corrupt"), standing)
     return result.unpatched, result.shifted
 

@@ -92,7 +92,7 @@ def _fitted(bridge: Any) -> Path:
     """The running mean is saved after each prompt, so an interrupted fit goes on from there."""
     digest = hashlib.sha256(json.dumps(PROMPTS).encode())
     for parameter in bridge.original_model.parameters():
-        digest.update(parameter.detach().cpu().contiguous().numpy().data)
+        digest.update(parameter.detach().cpu().flatten().view(torch.uint8).numpy().data)
     file = cache_folder() / f"jacobian-lens-{digest.hexdigest()[:16]}.pt"
     mean, done = {}, 0
     if file.is_file():

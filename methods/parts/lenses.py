@@ -1,21 +1,23 @@
 """Reading a site as a prediction of the next token, and how closely that follows the last layer's."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from truepatch import Claim, Subject
+from truepatch.methods.harness.subject import model_of
+from truepatch.oracle.engine.precision import at_least_float32
 
 Layers = Float[Tensor, "token layer d_model"]
 
 
-def read_out(bridge: Any, stream: Float[Tensor, "... d_model"]) -> Float[Tensor, "... vocab"]:
-    """log-probabilities through the model's own final norm and unembedding."""
-    logits: Tensor = bridge.ln_final.original_component(stream) @ bridge.W_U + bridge.b_U
-    return logits.log_softmax(-1)
+def read_out(subject: Subject, stream: Float[Tensor, "... d_model"]) -> Float[Tensor, "... vocab"]:
+    """log-probabilities through the model's own final norm, unembedding, logit scale and soft cap."""
+    model = model_of(subject)
+    model.require("readout")
+    return at_least_float32(model.architecture.read_out(stream.to(model.dtype))).log_softmax(-1)
 
 
 def divergence(final: Float[Tensor, "... vocab"], lens: Float[Tensor, "... vocab"]) -> Float[Tensor, "..."]:
@@ -26,8 +28,8 @@ def divergence(final: Float[Tensor, "... vocab"], lens: Float[Tensor, "... vocab
 def by_region(
     subject: Subject, values: Float[Tensor, "pair site d_model"]
 ) -> Float[Tensor, "pair region layer d"]:
-    by_layer = torch.unflatten(values, 1, (subject.bridge.cfg.n_layers, -1))
-    return by_layer.transpose(1, 2).to(subject.bridge.cfg.device)
+    by_layer = torch.unflatten(values, 1, (model_of(subject).shape.n_layers, -1))
+    return by_layer.transpose(1, 2).to(model_of(subject).device)
 
 
 @torch.no_grad()
@@ -40,9 +42,7 @@ def lens_claim(subject: Subject, translate: Callable[[Layers], Layers]) -> Claim
     runs = (by_region(subject, subject.values(run)) for run in ("clean", "corrupt"))
     for pair, clean, corrupt in zip(subject.pairs, *runs, strict=True):
         is_live = clean.any(dim=(1, 2))
-        on_clean, on_corrupt = (
-            read_out(subject.bridge, translate(values[is_live])) for values in (clean, corrupt)
-        )
+        on_clean, on_corrupt = (read_out(subject, translate(values[is_live])) for values in (clean, corrupt))
         change, final = on_clean - on_corrupt, on_clean[:, -1:]
         row = torch.full((3, *clean.shape[:2]), torch.nan, device=clean.device)
         row[0, is_live] = change[..., pair.answer_id] - change[..., pair.distractor_id]

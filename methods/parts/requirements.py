@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from truepatch import Skip, Subject
+from truepatch.methods.harness.subject import model_of
 from truepatch.oracle.core.models import pinned_name
 from truepatch.tasks.pair import Run
 
@@ -21,7 +22,7 @@ def require_positive(**parameters: float) -> None:
 
 def require_model(subject: Subject, model: str) -> None:
     """Models of one shape share their site names, so only the name tells them apart."""
-    loaded = str(subject.bridge.cfg.model_name)
+    loaded = model_of(subject).ref.source
     if (pinned_name(loaded) or loaded) != (pinned_name(model) or model):
         raise Skip(f"it is about {model}")
 

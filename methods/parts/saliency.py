@@ -12,7 +12,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch import Subject
+from truepatch.methods.harness.subject import model_of
 from truepatch.oracle.engine.hooks.runs import Hook, hooked_logits, hooked_metric, node_hooks, recording
+from truepatch.oracle.engine.precision import at_least_float32
 from truepatch.tasks.pair import Run, TokenizedPair
 
 Embedded = Float[Tensor, "pair position d_model"]
@@ -63,7 +65,7 @@ class Prompts:
     def trace(self, embedded: Embedded | None = None, rules: Sequence[Hook] = ()) -> SiteGradients:
         """By default on the prompts themselves. `rules` may change the backward pass."""
         leaf = (self.embed(self.ids) if embedded is None else embedded).detach().requires_grad_()
-        names, seen = node_hooks(self.bridge.cfg.n_layers), dict[str, Tensor]()
+        names, seen = node_hooks(self.bridge), dict[str, Tensor]()
         # hook_z is given a reshaped view, which is part of the graph only if the hook returns it.
         keeping = [(name, lambda value, hook, name=name: seen.setdefault(name, value)) for name in names]
         hooks = [(EMBEDDING, lambda value, hook: leaf), *rules, *keeping]
@@ -78,13 +80,13 @@ def batches(subject: Subject, run: Run = "clean") -> Iterator[Prompts]:
     pairs = sorted(subject.pairs, key=lambda pair: len(pair.ids(run)))
     size = max(1, _TOKENS_PER_BATCH // len(pairs[-1].ids(run)))
     for start in range(0, len(pairs), size):
-        yield Prompts(subject.bridge, pairs[start : start + size], run)
+        yield Prompts(model_of(subject).hooked("nodes"), pairs[start : start + size], run)
 
 
 def mean_over_pairs(
     subject: Subject, explain: Callable[[Prompts], Float[Tensor, "pair ..."]], run: Run = "clean"
 ) -> Tensor:
-    return torch.cat([explain(prompts).cpu() for prompts in batches(subject, run)]).mean(0)
+    return torch.cat([at_least_float32(explain(prompts)).cpu() for prompts in batches(subject, run)]).mean(0)
 
 
 def as_nodes(tensors: Sequence[Tensor]) -> Nodes:

@@ -7,10 +7,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from truepatch.oracle.engine.architecture import normed
 from truepatch.oracle.engine.budget import Budget
-from truepatch.oracle.engine.fast.layers import HeadValues, Stream, mix, mlp
+from truepatch.oracle.engine.fast.layers import HeadValues, Stream, attend, by_head, mlp, written
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.precision import at_least_float32
 from truepatch.oracle.engine.shared.prediction import logit_difference
 from truepatch.tasks.pair import TokenizedPair
 
@@ -42,24 +44,21 @@ def corrected_estimates(
             runs = PairedRuns(model.weights, batch, "corrupt", model.passes)
         slopes = _slopes(runs, batch, passing.to(runs.embedded))
         with torch.no_grad():
-            estimates.append(_estimates(runs, slopes, fix_softmax).cpu())
+            estimates.append(at_least_float32(_estimates(runs, slopes, fix_softmax)).cpu())
     return torch.cat(estimates, dim=1)[:, order.argsort()]
 
 
 def _attention(runs: PairedRuns, layer: int, asking: Stream, values: HeadValues) -> HeadValues:
     """z with queries and keys from `asking`."""
     weights, block, past = runs.weights, runs.weights.blocks[layer], runs.layers[layer].past
-    normed = block.attention_norm(asking)
-    query, keys = (
-        runs.window.rotate(projection(normed).unflatten(-1, (-1, weights.d_head)))
-        for projection in (block.query, block.key)
-    )
-    return mix(weights, query, keys - past.origin, values.expand_as(keys), runs.window, past)
+    x = normed(block.attention_norm, asking)
+    query, keys = by_head(weights, block.query(x)), by_head(weights, block.key(x))
+    return attend(block, (query, keys, values.expand_as(keys)), runs.window, past)[0]
 
 
 def _values(runs: PairedRuns, layer: int, stream: Stream) -> HeadValues:
     block = runs.weights.blocks[layer]
-    return torch.unflatten(block.value(block.attention_norm(stream)), -1, (-1, runs.weights.d_head))
+    return by_head(runs.weights, block.value(normed(block.attention_norm, stream)))
 
 
 @torch.enable_grad()
@@ -72,9 +71,9 @@ def _slopes(
     for layer, block in enumerate(runs.weights.blocks):
         asking = stream.clone()
         z = _attention(runs, layer, asking, _values(runs, layer, stream))
-        written = block.output(z.flatten(-2))
-        output = mlp(runs.weights, block, stream if runs.weights.parallel else stream + written)
-        contribution = written + output
+        attention = written(block, z)
+        output = mlp(block, stream if runs.weights.shape.parallel else stream + attention)
+        contribution = attention + block.mlp_outlet(output)
         contribution.register_hook(lambda slope, layer=layer: slope * is_open[layer])
         stream = stream + contribution
         watched += [z, output, asking]
@@ -96,8 +95,7 @@ def _estimates(
         heads = (slope.z * cache.z_change).sum((0, -1))
         estimate = torch.cat([heads, (slope.mlp * cache.mlp_change).sum((0, -1))[..., None]], dim=-1)
         if fix_softmax and layer + 1 < len(slopes):
-            by_head = torch.einsum("sphd,hdm->shpm", cache.z_change[:, 0], runs.weights.w_o(layer))
-            changes = torch.cat([by_head, cache.mlp_change], dim=1)
+            changes = torch.cat([runs.lone_changes(2 * layer), runs.lone_changes(2 * layer + 1)], dim=1)
             for later in range(layer + 1, len(slopes)):
                 z = _attention(runs, later, runs.block_input(later) + changes, values[later])
                 estimate += torch.einsum("sjphd,siphd->jpi", slopes[later].z, z - runs.layers[later].z)

@@ -6,7 +6,6 @@ That prompt is drawn from an equivalence class: those with the same tokens in so
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +14,17 @@ from torch import Tensor
 
 from truepatch.methods.parts.hypothesis_file import Hypothesis, Node, ports_of
 from truepatch.oracle.core.sites import INPUT, Site
-from truepatch.oracle.engine.hooks.edges import INPUT_HOOK, LOGITS_HOOK, receiver_hook, separate_inputs
-from truepatch.oracle.engine.hooks.runs import Hook, head_hook, hooked_logits, mlp_hook, recording
+from truepatch.oracle.engine.hooks.edges import receiver_hook, separate_inputs
+from truepatch.oracle.engine.hooks.runs import (
+    INPUT_HOOK,
+    LOGITS_HOOK,
+    Hook,
+    head_hook,
+    hooked_logits,
+    mlp_hook,
+    recording,
+)
+from truepatch.oracle.engine.model import Model
 from truepatch.tasks.pair import TokenizedPair
 
 _TRIES = 100
@@ -76,12 +84,13 @@ class Resampler:
 
 Stream = Float[Tensor, "prompt position d_model"]
 Written = dict[Site | None, Stream]
-"""What some sites add to the stream. None is the embedding."""
+"""Some sites' outputs, before any norm that follows them. None is the embedding."""
 
 
 class Scrubber:
-    def __init__(self, bridge: Any, hypothesis: Hypothesis, resampler: Resampler) -> None:
-        self._bridge, self._hypothesis, self._resampler = bridge, hypothesis, resampler
+    def __init__(self, model: Model, hypothesis: Hypothesis, resampler: Resampler) -> None:
+        self._bridge, self._architecture = model.hooked("edges"), model.architecture
+        self._hypothesis, self._resampler = hypothesis, resampler
         self._unrelated: dict[str, Tensor] = {}
 
     @torch.no_grad()
@@ -92,14 +101,14 @@ class Scrubber:
         unrelated = [self._resampler.draw(prompt) for prompt in prompts]
         names = [
             INPUT_HOOK,
-            *{_output_hook(site) for node in self._hypothesis.nodes.values() for site in node.sites},
+            *{self._output_hook(site) for node in self._hypothesis.nodes.values() for site in node.sites},
         ]
         hooks = recording([*names, *self._stream_hooks(), LOGITS_HOOK], self._unrelated)
         with separate_inputs(self._bridge):
             baseline = hooked_logits(self._bridge, [prompt.ids for prompt in unrelated], hooks)
-            change = sum(self._changes(self._hypothesis.output, prompts).values())
+            change = self._in_stream(self._changes(self._hypothesis.output, prompts))
         scrubbed = self._bridge.ln_final(self._unrelated[LOGITS_HOOK] + change)[:, -1:]
-        return self._bridge.unembed(scrubbed)[:, 0], baseline
+        return self._architecture.unembedding.finished(self._bridge.unembed(scrubbed))[:, 0], baseline
 
     def _changes(self, parents: Sequence[str], prompts: Sequence[LaidOutPrompt]) -> Written:
         """What each parent writes on a prompt from its class, less what it writes on the unrelated one."""
@@ -123,14 +132,30 @@ class Scrubber:
             name = receiver_hook(layer, port)
             value = plain[name]
             if port in changes:
-                earlier = [
-                    value for site, value in changes[port].items() if self._precedes(site, layer, port)
-                ]
-                change = sum(earlier, torch.zeros_like(self._unrelated[INPUT_HOOK]))
+                change = self._in_stream(
+                    {site: own for site, own in changes[port].items() if self._precedes(site, layer, port)}
+                )
                 value = self._unrelated[name] + (change if port == "mlp" else change[:, :, None])
             hooks.append((name, lambda _, hook, value=value: value))
-        seen = self._run(prompts, hooks, list({_output_hook(site) for site in node.sites}))
+        seen = self._run(prompts, hooks, list({self._output_hook(site) for site in node.sites}))
         return {site: self._written(site, seen) for site in node.sites}
+
+    def _in_stream(self, changes: Written) -> Stream:
+        """Their sum. A layer's heads pass the norm after them together."""
+        total = changes.get(None, torch.zeros_like(self._unrelated[INPUT_HOOK]))
+        for hook, site in {self._output_hook(site): site for site in changes if site}.items():
+            shift = torch.stack(
+                [own for other, own in changes.items() if other and self._output_hook(other) == hook]
+            ).sum(0)
+            block, output = self._architecture.blocks[site.layer], self._unrelated[hook]
+            if site.head is None:
+                total = total + block.mlp_outlet.change(output, shift)
+            else:
+                outlet = block.attention_outlet
+                total = total + outlet.change(
+                    block.output(output.flatten(-2)) if outlet.norm else shift, shift
+                )
+        return total
 
     def _run(
         self, prompts: Sequence[LaidOutPrompt], hooks: Sequence[Hook], names: Sequence[str]
@@ -143,24 +168,22 @@ class Scrubber:
         return seen
 
     def _written(self, site: Site, seen: dict[str, Tensor]) -> Stream:
-        value = seen[_output_hook(site)]
+        value = seen[self._output_hook(site)]
         if site.head is None:
             return value
-        written: Stream = value[:, :, site.head] @ self._bridge.blocks[site.layer].attn.W_O[site.head]
-        return written
+        return value[:, :, site.head] @ self._architecture.w_o(site.layer)[site.head]
 
     def _precedes(self, site: Site | None, layer: int, port: str) -> bool:
         if site is None or site.layer != layer:
             return site is None or site.layer < layer
-        return port == "mlp" and site.head is not None and not self._bridge.cfg.parallel_attn_mlp
+        return port == "mlp" and site.head is not None and not self._architecture.shape.parallel
 
     def _stream_hooks(self) -> set[str]:
         nodes = self._hypothesis.nodes.values()
         return {receiver_hook(*key) for node in nodes for key in _receivers(node) if key[1] in node.inputs}
 
-
-def _output_hook(site: Site) -> str:
-    return mlp_hook(site.layer) if site.head is None else head_hook(site.layer)
+    def _output_hook(self, site: Site) -> str:
+        return mlp_hook(self._bridge, site.layer) if site.head is None else head_hook(site.layer)
 
 
 def _receivers(node: Node) -> set[tuple[int, str]]:

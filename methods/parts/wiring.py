@@ -45,8 +45,8 @@ class Receiver:
 
 def receivers(subject: Subject) -> list[Receiver]:
     """In the order of computation."""
-    config, edges, found = subject.bridge.cfg, subject.edges, []
-    group_size = config.n_heads // (config.n_key_value_heads or config.n_heads)
+    graph, edges, found = graph_of(subject), subject.edges, []
+    group_size = graph.n_heads // graph.n_groups
     for _, group in groupby(range(len(edges)), key=lambda index: edges[index].receiver):
         indices = list(group)
         edge = edges[indices[0]]

@@ -1,9 +1,15 @@
-"""The graph JSON of MIB and EAP-IG (`Graph.to_json`): `cfg`, and `nodes` and `edges` by name."""
+"""The graph JSON of MIB and EAP-IG (`Graph.to_json`): `cfg`, and `nodes` and `edges` by name.
+
+Those tools give each head a key and a value input of its own, where ours belong to a group of heads. So a
+group's edge is written as one for each of its heads, with an equal share of its score; and they are read as
+their sum, which is in the circuit if any of them is.
+"""
 
 import logging
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +24,7 @@ log = logging.getLogger(__name__)
 _OURS = "truepatch"
 """A key that `export` adds, and that those tools pass over."""
 _MAX_SIZE = 1024
+_MAX_UNGROUPED = 2 * MAX_EDGES
 _REMEDY = "Write it again with `Graph.to_json`."
 
 Entries = dict[str, tuple[float, bool]]
@@ -73,16 +80,52 @@ def graph_claim(document: Mapping[str, Any], path: Path, track: Track | None) ->
     return Claim(scores, circuit if 0 < len(circuit) < len(sites) else None)
 
 
+def with_shared_inputs(claim: Claim, graph: Graph) -> Claim:
+    """Edges into the key or the value of any head of a group, as the group's."""
+    if graph.n_groups == graph.n_heads:
+        return claim
+    shared_name, scores = _shared_names(graph), claim.scores
+    if isinstance(scores, Mapping) and any(shared_name(name) != name for name in scores):
+        scores = defaultdict(float)
+        for name, score in claim.scores.items():
+            scores[shared_name(name)] += score
+    circuit = None if claim.circuit is None else [*dict.fromkeys(map(shared_name, claim.circuit))]
+    return replace(claim, scores=scores, circuit=circuit)
+
+
+def _shared_names(graph: Graph) -> Callable[[str], str]:
+    size = graph.n_heads // graph.n_groups
+    receivers = {
+        f"a{layer}.h{head}<{port}>": f"a{layer}.h{head - head % size}<{port}>"
+        for layer in range(graph.n_layers)
+        for head in range(graph.n_heads)
+        for port in "kv"
+    }
+
+    def shared_name(name: str) -> str:
+        sender, arrow, receiver = name.partition("->")
+        return sender + arrow + receivers.get(receiver, receiver)
+
+    return shared_name
+
+
 def graph_document(
     graph: Graph, d_model: int, about: Mapping[str, Any], sites: Sequence[str], scores: Any, named: Any
 ) -> dict[str, Any]:
     """`sites` are all the edges or all the nodes. For nodes, an edge is in the graph if both its ends are."""
     members = {name for name, is_named in zip(sites, named, strict=True) if is_named}
     score_of = {} if scores is None else dict(zip(sites, scores.tolist(), strict=True))
+    size, shared_name = graph.n_heads // graph.n_groups, _shared_names(graph)
+    graph = replace(graph, n_groups=graph.n_heads)
     if about["track"] == NODES.name:
         inside = members | {INPUT, LOGITS}
         members = {edge.name for edge in graph.edges if {edge.sender, edge.node} <= inside}
     else:
+        members = {edge.name for edge in graph.edges if shared_name(edge.name) in members}
+        score_of = {
+            edge.name: score_of.get(shared_name(edge.name), 0.0) / (size if edge.port in ("k", "v") else 1)
+            for edge in graph.edges
+        }
         inside = {end for edge in graph.edges if edge.name in members for end in (edge.sender, edge.node)}
     return {
         "cfg": {
@@ -110,10 +153,10 @@ def _graph(cfg: Any, path: Path) -> Graph:
     if len(whole) < len(sizes):
         raise TruepatchError(f'{path}: "cfg" lacks a whole number for n_layers or n_heads. {_REMEDY}')
     graph = Graph(whole[0], whole[1], whole[1], _flag(cfg.get("parallel_attn_mlp", False)) is True)
-    if graph.n_edges > MAX_EDGES:
+    if graph.n_edges > _MAX_UNGROUPED:
         raise TruepatchError(
-            f"{path}: its graph has {graph.n_edges:,} edges, and the limit is {MAX_EDGES:,}. Give its nodes' "
-            "scores as plain JSON or CSV."
+            f"{path}: its graph has {graph.n_edges:,} edges, and the limit is {_MAX_UNGROUPED:,}. Give its "
+            "nodes' scores as plain JSON or CSV."
         )
     return graph
 

@@ -9,7 +9,7 @@ import numpy as np
 from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.core.sites import INPUT, LOGITS, Edge, node_sites
 
-MAX_EDGES = 250_000
+MAX_EDGES = 850_000
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Graph:
         """[sender]: those to which a path of open edges leads from the input."""
         reached: Flags = np.arange(len(self.senders)) == 0
         for number, stage in enumerate(self.stages[:-1]):
-            rows = (is_open[stage.span].reshape(stage.shape) & reached[: stage.n_senders]).any(axis=1)
+            rows: Flags = is_open[stage.span].reshape(stage.shape) @ reached[: stage.n_senders]
             layer, is_mlp = divmod(number, 2)
             start = self.first_sender(layer)
             if is_mlp:

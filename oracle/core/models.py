@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from truepatch.base.errors import TruepatchError
+from truepatch.base.errors import TruepatchError, quote, shorten
 from truepatch.base.storage import file_name, file_sha256, json_hash
 from truepatch.base.user_files import user_path
 
@@ -19,6 +19,9 @@ PINNED = {
     ),
 }
 
+ADAPTER = "adapter_config.json"
+
+_DTYPE_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _MODEL_FILE_SUFFIXES = (".bin", ".json", ".model", ".safetensors", ".txt")
 
 
@@ -56,11 +59,28 @@ def resolve_model(model: str, revision: str | None = None) -> ModelRef:
         hub_id, pinned_revision = PINNED[name]
         return ModelRef(name, hub_id, revision or pinned_revision)
     folder = user_path(model).resolve()
+    if (folder / ADAPTER).is_file():
+        raise adapter_refusal(model)
     if (folder / "config.json").is_file():
         if revision:
             raise TruepatchError(f"{model} is a folder, which has no revisions. Leave out --revision.")
         return ModelRef(folder.name, str(folder), _folder_hash(folder))
     return ModelRef(model, model, revision or "main")
+
+
+def checked_dtype(dtype: object) -> str:
+    """A torch dtype is taken too."""
+    name = str(dtype).strip().lower().removeprefix("torch.")
+    if (name := _DTYPE_NAMES.get(name, name)) not in _DTYPE_NAMES.values():
+        raise TruepatchError(f"There is no dtype {quote(str(dtype))}. Choose float32, bfloat16 or float16.")
+    return name
+
+
+def adapter_refusal(model: str, evidence: str = "") -> TruepatchError:
+    return TruepatchError(
+        f"{shorten(model)}: holds an adapter{evidence}, which would not be applied. Merge it with peft's "
+        "merge_and_unload(), and save the result to a new folder."
+    )
 
 
 def model_files(folder: Path) -> list[Path]:

@@ -7,8 +7,17 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from truepatch.oracle.engine.hooks.runs import Hook, block_hook, head_hook, hooked_metric, mlp_hook, recording
+from truepatch.oracle.engine.budget import within_memory
+from truepatch.oracle.engine.hooks.runs import (
+    INPUT_HOOK,
+    Hook,
+    block_hook,
+    hooked_metric,
+    node_hooks,
+    recording,
+)
 from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.precision import at_least_float32
 from truepatch.tasks.pair import Run, TokenizedPair
 
 _TOKENS_PER_BATCH = 256
@@ -22,6 +31,7 @@ class Activations:
         pair: The pair that the prompt is of.
         metric: The run's logit difference.
         outputs: [site, position, d_model]. What each head and MLP adds to the stream: z·W_O for a head.
+            Where a norm follows, it is the site's share of that norm's output.
         gradients: ∂metric/∂outputs, if they were asked for.
         stream: [depth, position, d_model]. The embedding, then each block's output.
         matched: The positions that have a partner, in the same order in both of the pair's runs.
@@ -42,36 +52,61 @@ def read_activations(
     model: Model, pairs: Sequence[TokenizedPair], run: Run, gradients: bool
 ) -> Iterator[Activations]:
     """One pair at a time, in order, so that memory does not grow with their number."""
-    bridge, layers = model.bridge, range(model.bridge.cfg.n_layers)
-    streams = ["blocks.0.hook_in", *map(block_hook, layers)]
+    longest, start = max((len(pair.ids(run)) for pair in pairs), default=1), 0
+
+    def next_batch() -> list[Activations]:
+        size = max(1, (_TOKENS_PER_BATCH >> model.halvings) // longest)
+        return list(_of_batch(model, pairs[start : start + size], run, gradients))
+
+    while start < len(pairs):
+        batch = within_memory(model, next_batch)
+        start += len(batch)
+        yield from batch
+
+
+def _of_batch(
+    model: Model, pairs: Sequence[TokenizedPair], run: Run, gradients: bool
+) -> Iterator[Activations]:
+    bridge, architecture = model.hooked("sum"), model.architecture
+    streams, nodes = [INPUT_HOOK, *map(block_hook, range(model.shape.n_layers))], node_hooks(bridge)
+    outlets = [
+        outlet for block in architecture.blocks for outlet in (block.attention_outlet, block.mlp_outlet)
+    ]
     # All of a layer's heads write to one sum, so they share its gradient.
-    sums = [f"blocks.{site.layer}.{'mlp' if site.head is None else 'attn'}.hook_out" for site in model.sites]
-    writers = list(dict.fromkeys(sums))
-    differentiable: Hook = (streams[0], lambda stream, hook: stream.detach().requires_grad_(gradients))
-    size = max(1, _TOKENS_PER_BATCH // max((len(pair.ids(run)) for pair in pairs), default=1))
+    sums = [name.replace("hook_z", "hook_out") for name in nodes]
+    sums = [
+        f"{outlet.norm.name}.hook_out" if outlet.norm else name
+        for name, outlet in zip(sums, outlets, strict=True)
+    ]
+    differentiable: Hook = (INPUT_HOOK, lambda stream, hook: stream.detach().requires_grad_(gradients))
+    seen: dict[str, Tensor] = {}
+    hooks = [differentiable, *recording(list(dict.fromkeys([*streams, *nodes, *sums])), seen)]
+    with torch.set_grad_enabled(gradients):
+        metric = hooked_metric(bridge, pairs, run, hooks)
+        slopes = torch.autograd.grad(metric.sum(), [seen[name] for name in sums]) if gradients else ()
 
-    for start in range(0, len(pairs), size):
-        batch, seen = pairs[start : start + size], dict[str, Tensor]()
-        hooks = [differentiable, *recording([*streams, *writers, *map(head_hook, layers)], seen)]
-        with torch.set_grad_enabled(gradients):
-            metric = hooked_metric(bridge, batch, run, hooks)
-            slopes = torch.autograd.grad(metric.sum(), [seen[name] for name in writers]) if gradients else ()
-        slope_of = dict(zip(writers, slopes, strict=False))
-
-        for row, pair in enumerate(batch):
-            length = len(pair.ids(run))
-            of_prompt = {name: value.detach()[row, :length] for name, value in seen.items()}
-            outputs = []
-            for layer in layers:
-                outputs.append(
-                    torch.bmm(of_prompt[head_hook(layer)].transpose(0, 1), bridge.blocks[layer].attn.W_O)
+    for row, pair in enumerate(pairs):
+        length = len(pair.ids(run))
+        of_prompt = {name: value.detach()[row, :length] for name, value in seen.items()}
+        outputs = []
+        for layer, block in enumerate(architecture.blocks):
+            z, mlp = (of_prompt[name] for name in nodes[2 * layer : 2 * layer + 2])
+            heads = torch.bmm(z.transpose(0, 1), architecture.w_o(layer))
+            outputs.append(
+                block.attention_outlet.shares(
+                    heads, heads.sum(0) + (0 if block.output.bias is None else block.output.bias)
                 )
-                outputs.append(of_prompt[mlp_hook(layer)][None])
-            yield Activations(
-                pair=pair,
-                metric=metric[row].item(),
-                outputs=torch.cat(outputs),
-                gradients=torch.stack([slope_of[name][row, :length] for name in sums]) if gradients else None,
-                stream=torch.stack([of_prompt[name] for name in streams]),
-                matched=list(pair.partners(run)),
             )
+            outputs.append(block.mlp_outlet.shares(mlp, mlp)[None])
+        by_site = [
+            (slope[row, :length] / outlet.scale).expand_as(output)
+            for slope, outlet, output in zip(slopes, outlets, outputs, strict=False)
+        ]
+        yield Activations(
+            pair=pair,
+            metric=metric[row].item(),
+            outputs=at_least_float32(torch.cat(outputs)),
+            gradients=at_least_float32(torch.cat(by_site)) if gradients else None,
+            stream=at_least_float32(torch.stack([of_prompt[name] for name in streams])),
+            matched=list(pair.partners(run)),
+        )

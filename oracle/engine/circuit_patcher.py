@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from truepatch.oracle.engine.edge_patcher import EdgeBatch, EdgePatcher
-from truepatch.oracle.engine.fast.circuits import EdgeCircuits, NodeCircuits
+from truepatch.oracle.engine.fast.circuits import EdgeCircuits, NodeCircuits, can_skip_nodes
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.shared.interventions import Batch
@@ -34,7 +34,7 @@ class NodeCircuitPatcher(Patcher):
     def _chunks(
         self, batch: Batch, gates: Tensor, order: Tensor, tokens: int, gradient: bool
     ) -> Sequence[Tensor]:
-        is_sparse = isinstance(batch, NodeCircuits) and batch.all_have_partners and not gradient
+        is_sparse = isinstance(batch, NodeCircuits) and can_skip_nodes(batch) and not gradient
         return super()._chunks(
             batch, gates, order, -(-tokens // _LIVE_SHARE) if is_sparse else tokens, gradient
         )

@@ -1,6 +1,7 @@
 """The edge track's interventions on fixed pairs: gates as on any track, and many edges each alone."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,21 +9,27 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from truepatch.oracle.core.effects import Flags, Floats
+from truepatch.oracle.engine.budget import within_memory
 from truepatch.oracle.engine.fast.edges import FastEdges
 from truepatch.oracle.engine.fast.runs import PairedRuns
+from truepatch.oracle.engine.fast.screen import screen_edges
 from truepatch.oracle.engine.fast.single_edges import run_alone
 from truepatch.oracle.engine.hooks.edges import HookedEdges
-from truepatch.oracle.engine.patcher import BatchedPatcher, Measurement
-from truepatch.oracle.engine.shared.prediction import Prediction
+from truepatch.oracle.engine.patcher import BatchedPatcher, Estimates, Measurement
+from truepatch.oracle.engine.shared.prediction import Prediction, logit_difference
 from truepatch.tasks.pair import TokenizedPair
 
 EdgeBatch = FastEdges | HookedEdges
 
 
 class EdgePatcher(BatchedPatcher[EdgeBatch]):
-    @torch.no_grad()
     def alone(self, edges: Sequence[int], advance: Callable[[int], object] = lambda _: None) -> Measurement:
         """As `measure` with one gate of 1 in each row. Those rows would take 4 GB in GPT-2."""
+        return within_memory(self._model, lambda: self._alone(edges, advance), self._kept.clear)
+
+    @torch.no_grad()
+    def _alone(self, edges: Sequence[int], advance: Callable[[int], object]) -> Measurement:
         distinct, rows = np.unique(np.asarray(edges, dtype=int), return_inverse=True)
         values = torch.empty(2 + len(distinct), len(self._pairs), dtype=self._dtype)
         for index, pair in enumerate(self._pairs):  # its edges fill every batch
@@ -34,6 +41,44 @@ class EdgePatcher(BatchedPatcher[EdgeBatch]):
             values[:, index] = torch.cat(column).cpu()
         clean, corrupt = values[:2] if self._base == "clean" else values[:2].flip(0)
         return Measurement(clean, corrupt, values[2:][rows], None)
+
+    def estimated(self) -> Estimates:
+        """As the node track's."""
+
+        def by_pair() -> Iterator[tuple[list[int], PairedRuns, Tensor]]:
+            for index, pair in enumerate(self._pairs):
+                batch, at_once = (
+                    self._of_pair(index),
+                    self._budget.interventions(len(pair.ids(self._base)) - pair.shared),
+                )
+                yield (
+                    [index],
+                    batch.runs,
+                    screen_edges(batch, partial(logit_difference, pairs=[pair]), at_once),
+                )
+
+        return self._gathered(by_pair, self._model.graph.n_edges)
+
+    @torch.no_grad()
+    def cells(self, wanted: Flags) -> Floats:
+        """As the node track's."""
+        values = np.zeros(wanted.shape)
+
+        def fill() -> None:
+            for index in np.flatnonzero(wanted.any(axis=0)).tolist():
+                pair, edges = self._pairs[index], np.flatnonzero(wanted[:, index])
+                found = [own.contrast([pair]) for own in self._run_alone(self._of_pair(index), pair, edges)]
+                values[edges, index] = torch.cat(found)[:, 0].cpu().numpy()
+
+        within_memory(self._model, fill, self._kept.clear)
+        return values
+
+    def _of_pair(self, index: int) -> FastEdges:
+        """Its unpatched runs are kept, under a key that no batch has. The senders' differences are not."""
+        batch = self._kept.get(-1 - index) or self._new_batch([self._pairs[index]])
+        assert isinstance(batch, FastEdges)
+        self._kept[-1 - index] = batch
+        return FastEdges(batch.runs, batch.graph)
 
     def attribution(
         self, gates: Float[Tensor, "intervention edge"], advance: Callable[[int], object] = lambda _: None
@@ -57,7 +102,9 @@ class EdgePatcher(BatchedPatcher[EdgeBatch]):
             return
         graph = batch.graph
         for chunk in self._budget.split_on_edges(torch.from_numpy(edges), length, len(graph.senders), False):
-            yield batch.run(F.one_hot(chunk, graph.n_edges).to(self._model.device, self._dtype)[:, None])
+            yield batch.run(
+                F.one_hot(chunk, graph.n_edges).to(self._model.device, self._model.dtype)[:, None]
+            )
 
     def _chunks(
         self, batch: EdgeBatch, gates: Tensor, order: Tensor, tokens: int, gradient: bool
@@ -75,5 +122,5 @@ class EdgePatcher(BatchedPatcher[EdgeBatch]):
     def _new_batch(self, pairs: Sequence[TokenizedPair]) -> EdgeBatch:
         model = self._model
         if model.weights is None:
-            return HookedEdges(model.bridge, pairs, self._base, model.graph)
+            return HookedEdges(model.hooked("edges"), model.architecture, pairs, self._base, model.graph)
         return FastEdges(PairedRuns(model.weights, pairs, self._base, model.passes), model.graph)

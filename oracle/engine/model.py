@@ -1,58 +1,87 @@
-"""Loading a model, and choosing the path that will run it."""
+"""A loaded model, and the path that will run it. Each path is checked against the model's own logits."""
 
 import logging
-from dataclasses import dataclass, field
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
-from truepatch.base.errors import TruepatchError, quote, shorten
+from truepatch.base.errors import UnsupportedModelError, shorten
 from truepatch.base.provenance import processor
 from truepatch.oracle.core.graph import Graph
-from truepatch.oracle.core.models import PINNED, ModelRef
+from truepatch.oracle.core.models import ModelRef
 from truepatch.oracle.core.sites import Site, node_sites
+from truepatch.oracle.engine.architecture import Architecture, Shape
 from truepatch.oracle.engine.fast.runs import last_logits
-from truepatch.oracle.engine.fast.weights import Weights, read_weights
-from truepatch.oracle.engine.hooks.runs import node_hooks
+from truepatch.oracle.engine.fast.weights import FAMILIES, Weights, read_weights
+from truepatch.oracle.engine.hooks.bridge import CheckedBridge, Property
+from truepatch.oracle.engine.probe import Probe
 from truepatch.oracle.engine.shared.cost import PassCounter
 from truepatch.records.types import ModelInfo
 from truepatch.tasks.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-# Of the logits' standard deviation. float32 rounding reaches 1e-3 of it on pythia-14m.
-_LOGIT_TOLERANCE = 1e-2
-_PROBE = "When Mary and John went to the store, John gave a drink to"
 
-
-@dataclass(frozen=True)
 class Model:
-    ref: ModelRef
-    commit: str
-    """What `ref.revision` resolved to."""
-    bridge: Any
-    weights: Weights | None
-    """None on the hooks path."""
-    tokenizer: Tokenizer
-    passes: PassCounter = field(default_factory=PassCounter)
+    def __init__(
+        self, network: Any, tokenizer: Any, ref: ModelRef, commit: str, *, is_rounded: bool = False
+    ) -> None:
+        """`network` and `tokenizer` are Hugging Face's, and `commit` is what `ref.revision` resolved to.
 
-    def __post_init__(self) -> None:
-        # A torch hook outlives TransformerLens's reset_hooks, so direct use of the bridge is counted too.
-        def count(_module: Any, _inputs: Any, logits: torch.Tensor) -> None:
-            self.passes.count(logits, prompts=len(logits))
+        `is_rounded` says that the checkpoint's weights lost precision in loading.
+        """
+        self.network, self.ref, self.commit, self.is_rounded = network, ref, commit, is_rounded
+        self.device: torch.device = network.device
+        self.dtype: torch.dtype = network.dtype
+        self.passes, self.is_altered = PassCounter(), False
+        self.halvings = 0
+        """How often a batch has not fitted on the device."""
+        self.setup_seconds = 0.0
+        self._backend = tokenizer
+        self._probe = Probe(network.eval().requires_grad_(False), tokenizer, ref.name)
+        self.weights: Weights | None = self._checked_weights()
+        """None on the hooks path."""
+        self.require("logits")
+        self.shape: Shape = self.weights.shape if self.weights else self._bridge.shape
+        self.tokenizer = Tokenizer(tokenizer, self.shape.context)
 
-        self.bridge.unembed.original_component.register_forward_hook(count)
+    @property
+    def bridge(self) -> Any:
+        """TransformerLens's, on the same weights. It takes seconds to import, so it waits to be needed."""
+        self._require_of_bridge("logits")
+        return self._bridge.bridge
+
+    @property
+    def architecture(self) -> Architecture:
+        self.require("description")
+        return self.weights or self._bridge.architecture
+
+    def require(self, *properties: Property) -> None:
+        """Refuse what rests on a check that the model fails. The fast path's logits prove all of them."""
+        if self.weights is None:
+            for checked in properties:
+                self._require_of_bridge(checked)
+
+    def hooked(self, *properties: Property) -> Any:
+        """The bridge, for work that rests on these checks of it."""
+        for checked in properties:
+            self._require_of_bridge(checked)
+        return self.bridge
 
     @property
     def sites(self) -> tuple[Site, ...]:
         """Its heads and MLPs. The residual track's sites depend on the task."""
-        return node_sites(self.bridge.cfg.n_layers, self.bridge.cfg.n_heads)
+        return node_sites(self.shape.n_layers, self.shape.n_heads)
 
     @cached_property
     def graph(self) -> Graph:
-        return _graph_of(self.bridge.cfg)
+        return self.shape.graph
 
     @property
     def identity(self) -> ModelInfo:
@@ -69,89 +98,78 @@ class Model:
         return "hooks" if self.weights is None else "tuned"
 
     @property
-    def device(self) -> torch.device:
-        return torch.device(self.bridge.cfg.device)
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
 
     @property
     def hardware(self) -> str:
         return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else processor()
 
+    def reset_hooks(self) -> None:
+        if "_bridge" in vars(self):
+            self._bridge.reset_hooks()
 
-def load_model(ref: ModelRef, device: str = "cpu") -> Model:
-    """Load in float32, whatever the checkpoint's own precision."""
-    _require_device(device)
-    bridge, commit = _boot(ref, device=device)
-    return wrap_bridge(bridge, ref, commit)
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """To a user's code, which gets a bridge of its own. A change of the weights sets `is_altered`."""
+        vars(self).pop("_bridge", None)
+        _ = self._bridge  # now, since a user's folder may shadow what TransformerLens imports
+        before = self._checksum()
+        try:
+            yield
+        finally:
+            self.is_altered |= self._checksum() != before
+            self.network.requires_grad_(False).zero_grad()
+            vars(self).pop("_bridge", None)
 
-
-def load_shape(ref: ModelRef) -> tuple[Graph, int]:
-    """The model's graph and d_model, without its weights."""
-    config = _boot(ref, device="cpu", load_weights=False)[0].cfg
-    return _graph_of(config), config.d_model
-
-
-def _graph_of(config: Any) -> Graph:
-    n_groups = config.n_key_value_heads or config.n_heads
-    return Graph(config.n_layers, config.n_heads, n_groups, bool(config.parallel_attn_mlp))
-
-
-def _boot(ref: ModelRef, **options: Any) -> tuple[Any, str]:
-    log.info("Loading %s", ref.name)
-    # Importing TransformerLens takes seconds, so it waits until the arguments are known to be good.
-    from transformer_lens.model_bridge import TransformerBridge
-
-    try:
-        commit = _resolve_commit(ref)
-        bridge = TransformerBridge.boot_transformers(
-            ref.source, revision=None if ref.is_local else commit, dtype=torch.float32, **options
-        )
-    except Exception as error:  # the hub, transformers and TransformerLens share no base error
-        cause = shorten(str(error).strip().partition("\n")[0], 200)
-        raise TruepatchError(
-            f"Cannot load the model {shorten(ref.source)}: {cause.rstrip('.')}. Give a name from `truepatch "
-            "list models`, a hub id or a folder. A first download needs the network, and a gated model "
-            "needs `hf auth login`."
-        ) from error
-    return bridge, commit
-
-
-def wrap_bridge(bridge: Any, ref: ModelRef, commit: str) -> Model:
-    bridge.eval().requires_grad_(False)
-    hooks = bridge.hook_dict
-    for name in node_hooks(bridge.cfg.n_layers):
-        if name not in hooks:
-            raise TruepatchError(
-                f"{ref.name} has no {name}. Choose a decoder with attention and an MLP in every block."
+    @cached_property
+    def _bridge(self) -> CheckedBridge:
+        with self._unmetered():
+            return CheckedBridge(
+                self.network, self._backend, self.ref.source, self._probe, self.weights, self.passes
             )
-    tokenizer = Tokenizer(bridge.tokenizer, bridge.cfg.n_ctx)
-    weights = read_weights(bridge)
-    if weights is not None and not _agrees(weights, bridge):
+
+    def _require_of_bridge(self, checked: Property) -> None:
+        if not self._bridge.has_checked(checked):
+            with self._unmetered():
+                self._bridge.check(checked)
+        if problem := self._bridge.check(checked):
+            raise UnsupportedModelError(f"{shorten(self.ref.name)}: {problem}")
+
+    @contextmanager
+    def _unmetered(self) -> Iterator[None]:
+        """Checks may come in the middle of a method, whose cost and random numbers they must not touch."""
+        started, passes = time.perf_counter(), vars(self.passes).copy()
+        with (
+            _disable_current_modes(),
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.random.fork_rng([]),
+        ):
+            yield
+        vars(self.passes).update(passes)
+        self.setup_seconds += time.perf_counter() - started
+
+    def _checked_weights(self) -> Weights | None:
+        if self.network.config.get_text_config().model_type not in FAMILIES:
+            return None
+        try:
+            weights = read_weights(self.network)
+            if self._probe.agrees(lambda ids: last_logits(weights, ids)):
+                return weights
+            cause = "its logits differ from the model's own"
+        except UnsupportedModelError as error:
+            cause = str(error)
         log.warning(
-            "The fast path's logits differ from %s's own, so the slower hooks path is used.", ref.name
+            "The fast path cannot run %s (%s), so the slower hooks path is used.", self.ref.name, cause
         )
-        weights = None
-    return Model(ref, commit, bridge, weights, tokenizer)
+        return None
 
-
-def _agrees(weights: Weights, bridge: Any) -> bool:
-    ids = bridge.tokenizer.encode(_PROBE)[: bridge.cfg.n_ctx]
-    expected = bridge(torch.tensor([ids], device=bridge.cfg.device))[0, -1]
-    return bool((last_logits(weights, ids) - expected).abs().max() <= _LOGIT_TOLERANCE * expected.std())
-
-
-def _resolve_commit(ref: ModelRef) -> str:
-    if ref.is_local or PINNED.get(ref.name) == (ref.source, ref.revision):
-        return ref.revision
-    from huggingface_hub import hf_hub_download
-
-    # The hub's cache keeps each file under snapshots/<commit>/, so this works offline too.
-    return Path(hf_hub_download(ref.source, "config.json", revision=ref.revision)).parent.name
-
-
-def _require_device(device: str) -> None:
-    kind, _, index = device.partition(":")
-    counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
-    if kind not in counts or not (index or "0").isdecimal():
-        raise TruepatchError(f"There is no device {quote(device)}. Choose cpu, cuda or mps.")
-    if int(index or 0) >= counts[kind]:
-        raise TruepatchError(f"torch finds no {device} device on this machine. Use --device cpu.")
+    def _checksum(self) -> int:
+        checksum = 0
+        for tensor in (
+            *self.network.parameters(),
+            *(self.weights.projection_tensors() if self.weights else ()),
+        ):
+            checksum = zlib.crc32(tensor.detach().flatten().cpu().view(torch.uint8).numpy().data, checksum)
+        return checksum

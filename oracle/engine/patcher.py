@@ -4,19 +4,24 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from truepatch.oracle.core.effects import Patches
-from truepatch.oracle.engine.budget import Budget
+from truepatch.oracle.core.effects import Flags, Floats, Patches
+from truepatch.oracle.engine.budget import Budget, within_memory
 from truepatch.oracle.engine.fast.nodes import FastNodes
+from truepatch.oracle.engine.fast.runs import PairedRuns
+from truepatch.oracle.engine.fast.screen import run_nodes_alone, screen_nodes
+from truepatch.oracle.engine.hooks.bridge import Property
 from truepatch.oracle.engine.hooks.nodes import HookedNodes
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.shared.interventions import Batch
-from truepatch.oracle.engine.shared.prediction import METRICS, Prediction
+from truepatch.oracle.engine.shared.prediction import METRICS, Prediction, logit_difference
 from truepatch.tasks.pair import Run, TokenizedPair
 
 B = TypeVar("B", bound=Batch)
@@ -36,8 +41,19 @@ class Measurement:
         return Patches(*(values.double().numpy() for values in (self.clean, self.corrupt, self.patched)))
 
 
+@dataclass(frozen=True)
+class Estimates:
+    """The base run's metric [pair]; and [site, pair], each patch's linear change in it, and its risk."""
+
+    base: Floats
+    changes: Floats
+    risks: Floats
+
+
 class BatchedPatcher(ABC, Generic[B]):
     """Runs interventions on fixed pairs. With `base` corrupt that is denoising; with clean, noising."""
+
+    _rests_on: Property = "nodes"
 
     def __init__(
         self,
@@ -54,7 +70,7 @@ class BatchedPatcher(ABC, Generic[B]):
         self._budget = Budget(model, budget_bytes)
         self._kept_batches, self._metric = kept_batches, METRICS[metric]
         self._kept: dict[int, B] = {}
-        self._dtype = model.bridge.cfg.dtype
+        self._dtype = torch.promote_types(model.dtype, torch.float32)  # of results
 
     def measure(
         self,
@@ -92,7 +108,19 @@ class BatchedPatcher(ABC, Generic[B]):
         advance: Callable[[int], object],
     ) -> Measurement:
         """`read` gives a chunk's result, and what to differentiate it by."""
-        gates = gates.detach().to(self._model.device, self._dtype)
+        self._model.require(self._rests_on if len(gates) else "logits")
+        return within_memory(
+            self._model, lambda: self._in_batches(gates, read, gradient, advance), self._kept.clear
+        )
+
+    def _in_batches(
+        self,
+        gates: Float[Tensor, "intervention site"],
+        read: Callable[[B, Sequence[TokenizedPair], Tensor], tuple[Tensor, Tensor]],
+        gradient: bool,
+        advance: Callable[[int], object],
+    ) -> Measurement:
+        gates = gates.detach().to(self._model.dtype).to(self._model.device)
         shape = (len(gates), len(self._pairs))
         base, other = torch.empty(2, len(self._pairs), dtype=self._dtype)
         patched = torch.empty(shape, dtype=self._dtype)
@@ -101,7 +129,7 @@ class BatchedPatcher(ABC, Generic[B]):
         order = gates.ne(0).int().argmax(dim=1).argsort(stable=True).cpu()
 
         for number, (members, window) in enumerate(self._batches()):
-            pairs = [self._pairs[index] for index in members]
+            pairs = self._of(members)
             batch = self._prepare(number, pairs)
             base[members], other[members] = (
                 self._read(run, batch, pairs).cpu() for run in (batch.base, batch.other)
@@ -111,12 +139,29 @@ class BatchedPatcher(ABC, Generic[B]):
                 with torch.set_grad_enabled(gradient):
                     result, variable = read(batch, pairs, gates[chunk, None])
                     if gradients is not None:
-                        gradients[cells] = torch.autograd.grad(result.sum(), variable)[0].cpu()
+                        gradients[cells] = torch.autograd.grad(result.sum(), variable)[0].to(gradients)
                 patched[cells] = result.detach().cpu()
                 advance(result.numel())
             del batch  # before the next one is built
         clean, corrupt = (base, other) if self._base == "clean" else (other, base)
         return Measurement(clean, corrupt, patched, gradients)
+
+    def _of(self, members: Sequence[int]) -> list[TokenizedPair]:
+        return [self._pairs[index] for index in members]
+
+    @torch.no_grad()
+    def _gathered(
+        self, by_batch: Callable[[], Iterator[tuple[list[int], PairedRuns, Tensor]]], n_sites: int
+    ) -> Estimates:
+        base, (changes, risks) = np.empty(len(self._pairs)), np.empty((2, n_sites, len(self._pairs)))
+
+        def fill() -> None:
+            for members, runs, screened in by_batch():
+                base[members] = runs.base.contrast(self._of(members)).cpu().numpy()
+                changes[:, members], risks[:, members] = screened.cpu().numpy()
+
+        within_memory(self._model, fill, self._kept.clear)
+        return Estimates(base, changes, risks)
 
     def _chunks(
         self, batch: B, gates: Tensor, order: Tensor, tokens: int, gradient: bool
@@ -154,6 +199,38 @@ class BatchedPatcher(ABC, Generic[B]):
 
 class Patcher(BatchedPatcher[Batch]):
     """The node track's."""
+
+    def estimated(self) -> Estimates:
+        """Of each site alone. On the fast path only, and of the logit difference."""
+
+        def by_batch() -> Iterator[tuple[list[int], PairedRuns, Tensor]]:
+            for members, _, runs in self._fast_batches():
+                yield members, runs, screen_nodes(runs, partial(logit_difference, pairs=self._of(members)))
+
+        return self._gathered(by_batch, len(self._model.sites))
+
+    @torch.no_grad()
+    def cells(self, wanted: Flags) -> Floats:
+        """[site, pair]: the logit difference with that site alone patched, where it is `wanted`."""
+        values = np.zeros(wanted.shape)
+
+        def fill() -> None:
+            for members, window, runs in self._fast_batches():
+                sites, columns = np.nonzero(wanted[:, members])
+                pairs, start = np.array(members)[columns], 0
+                for found in run_nodes_alone(runs, wanted[:, members], self._budget.interventions(window)):
+                    own = slice(start, start := start + len(found.features))
+                    read = found.by_pair().contrast(self._of(pairs[own].tolist()))
+                    values[sites[own], pairs[own]] = read.cpu().numpy()
+
+        within_memory(self._model, fill, self._kept.clear)
+        return values
+
+    def _fast_batches(self) -> Iterator[tuple[list[int], int, PairedRuns]]:
+        for number, (members, window) in enumerate(self._batches()):
+            runs = self._prepare(number, self._of(members))
+            assert isinstance(runs, PairedRuns)
+            yield members, window, runs
 
     def _new_batch(self, pairs: Sequence[TokenizedPair]) -> Batch:
         model = self._model

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from truepatch.oracle.core.sites import Site
-from truepatch.oracle.engine.budget import Budget
+from truepatch.oracle.engine.budget import Budget, within_memory
 from truepatch.oracle.engine.fast.residual import FastResidual
 from truepatch.oracle.engine.hooks.residual import HookedResidual
 from truepatch.oracle.engine.model import Model
@@ -52,6 +52,7 @@ class ResidualPatcher:
         self._model, self._pairs, self._base = model, pairs, base
         self._traces, self._metric = traces or Traces(model), METRICS[metric]
         self._budget = Budget(model, budget_bytes)
+        self._dtype = torch.promote_types(model.dtype, torch.float32)  # of results
         regions = [str(site.region) for site in sites if site.layer == 0]
         self._shape = (len(sites) // len(regions), len(regions))
         self._tokens: dict[Run, Int[Tensor, "pair region"]] = {}
@@ -68,10 +69,13 @@ class ResidualPatcher:
 
     def values(self, run: Run) -> Vectors:
         """Each site's value in the unpatched `run`, and zero where it is idle."""
-        config = self._model.bridge.cfg
-        values = torch.empty(*self._is_live.shape, config.d_model, dtype=config.dtype)
-        for members in self._batches():
-            values[members] = self._values(members, run, self._traced(members, run)).cpu()
+        values = torch.empty(*self._is_live.shape, self._model.shape.d_model, dtype=self._dtype)
+
+        def fill() -> None:
+            for members in self._batches():
+                values[members] = self._values(members, run, self._traced(members, run)).to(values)
+
+        within_memory(self._model, fill, self._traces.forget)
         return values * self._is_live[..., None]
 
     def measure(
@@ -82,7 +86,12 @@ class ResidualPatcher:
         advance: Callable[[int], object] = lambda _: None,
     ) -> Measurement:
         """As `Patcher.measure`."""
-        gates = gates.detach().to(self._model.bridge.cfg.dtype)
+        gates = gates.detach().to(self._dtype)
+        return within_memory(
+            self._model, lambda: self._measure(gates, gradient, advance), self._traces.forget
+        )
+
+    def _measure(self, gates: Tensor, gradient: bool, advance: Callable[[int], object]) -> Measurement:
         base, other = gates.new_empty(2, len(self._pairs))
         patched = gates.new_empty(len(gates), len(self._pairs))
         gradients = gates.new_zeros(*patched.shape, gates.shape[1]) if gradient else None
@@ -118,7 +127,10 @@ class ResidualPatcher:
 
     def shift(self, shifts: Vectors, readout: Readout, *, gradient: bool = False) -> Shifted:
         """The base run with each site alone at its value plus its shift."""
-        shifts = shifts.detach().to(self._model.bridge.cfg.dtype)
+        shifts = shifts.detach().to(self._dtype)
+        return within_memory(self._model, lambda: self._shift(shifts, readout, gradient), self._traces.forget)
+
+    def _shift(self, shifts: Vectors, readout: Readout, gradient: bool) -> Shifted:
         gradients = torch.zeros_like(shifts) if gradient else None
         alone = torch.eye(shifts.shape[1], dtype=torch.bool)[:, None]
         order, unpatched, shifted = [], [], []
@@ -188,9 +200,9 @@ class ResidualPatcher:
 def _toward(other: Vectors, gates: Float[Tensor, "intervention pair site"]) -> Edit:
     return lambda site, intervention, pair, live: (
         gates[intervention, pair, site, None] * (other[pair, site] - live)
-    )
+    ).to(live)
 
 
 def _by(shifts: Vectors) -> Edit:
     by_site = shifts.unbind(1)  # one backward step for all sites, where indexing would take one each
-    return lambda site, _intervention, pair, _live: by_site[site][pair]
+    return lambda site, _intervention, pair, live: by_site[site][pair].to(live)

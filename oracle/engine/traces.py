@@ -20,7 +20,10 @@ class Traces:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._room = _KEPT_BUDGETS * Budget(model).size_bytes
+        self.forget()
+
+    def forget(self) -> None:
+        self._room = _KEPT_BUDGETS * Budget(self._model).size_bytes
         self._kept: dict[Prompt, Trace] = {}
 
     @torch.no_grad()

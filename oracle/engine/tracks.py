@@ -29,12 +29,13 @@ def _edges(model: Model, _explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
             f"{model.ref.name} has {model.graph.n_edges:,} edges, and the limit is {MAX_EDGES:,}. "
             "Use --track nodes."
         )
+    model.require("edges")
     return model.graph.edges
 
 
 def _regions(model: Model, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
     """Regions are in the order in which the first pair has them."""
-    return residual_sites(model.bridge.cfg.n_layers, [region.name for region in regions_of(explain[0])])
+    return residual_sites(model.shape.n_layers, [region.name for region in regions_of(explain[0])])
 
 
 SitesOf = Callable[[Model, Sequence[TokenizedPair]], tuple[Site, ...]]

@@ -22,11 +22,13 @@ from truepatch.base.version import BENCHMARK_VERSION
 from truepatch.oracle.core.effects import Flags, Floats, Patches, draw_bank
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.measure.rounding import rounding_error
 from truepatch.oracle.measure.runner import ExperimentRunner
+from truepatch.oracle.measure.screening import pairs_at_once
 from truepatch.oracle.scoring.site_scores import additivity
 from truepatch.oracle.store import Manifest, Oracle, PlannedManifest, Results, load_oracle, save_oracle
 from truepatch.records.tracks import TRACKS, Track
-from truepatch.records.types import GraphInfo
+from truepatch.records.types import GraphInfo, Precision, Screen
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import SEED, SPLITS, Splits, subsample
@@ -40,7 +42,6 @@ CONVENTIONS = {
     "direction": "denoising",
     "bos": "prepended once",
     "alignment": "from the right within each region; tokens without a partner are not patched",
-    "dtype": "float32",
 }
 
 _MEASURED = ("explain", "heldout")
@@ -65,9 +66,14 @@ class Plan:
         return TRACKS[self.manifest["track"]]
 
     @property
+    def tolerance(self) -> float | None:
+        return cast(float | None, self.manifest["conventions"].get("tolerance"))
+
+    @property
     def shards(self) -> list[Shard]:
         """Pairs that recompute equally many tokens batch together."""
-        step, found = self.track.shard_pairs, []
+        step = pairs_at_once(len(self.manifest["sites"])) if self.tolerance else self.track.shard_pairs
+        found = []
         for split in _MEASURED:
             windows = [len(pair.corrupt_ids) - pair.shared for pair in getattr(self.splits, split)]
             order = sorted(range(len(windows)), key=windows.__getitem__)
@@ -93,10 +99,19 @@ class Plan:
         return replace(self, splits=Splits(kept, kept)), replace(shard, members=tuple(range(1, len(kept))))
 
     def measure(self, runner: ExperimentRunner, shard: Shard, advance: Callable[[int], object]) -> Floats:
-        """[clean, corrupt, each site, each joint intervention] × the shard's pairs."""
-        every = range(len(runner.sites))
-        measured = runner.measure(shard.members, every, self.sets(shard.split), self.experiment.at, advance)
-        return np.vstack([measured.clean, measured.corrupt, measured.patched])
+        """[clean, corrupt, each site, each joint intervention] × the shard's pairs.
+
+        If it is screened, two more rows hold its exact share and its audit's error.
+        """
+        sets, at, screen = self.sets(shard.split), self.experiment.at, []
+        if self.tolerance is None:
+            measured = runner.measure(shard.members, range(len(runner.sites)), sets, at, advance)
+        else:
+            measured, found = runner.screen(shard.members, sets, at, self.tolerance, advance)
+            screen = [
+                np.full_like(measured.clean, value) for value in (found["exact_share"], found["audit_error"])
+            ]
+        return np.vstack([measured.clean, measured.corrupt, measured.patched, *screen])
 
 
 class Build:
@@ -123,11 +138,15 @@ class Build:
         with locked(self._folder.parent):  # another build may be clearing up
             write_atomically(self._path(shard), packed.getvalue())
 
-    def finish(self, force: bool) -> Oracle:
+    def explain(self) -> Patches:
+        clean, corrupt, patched = np.split(self._whole("explain"), [1, 2])
+        return Patches(clean[0], corrupt[0], patched[: len(self.plan.manifest["sites"])])
+
+    def finish(self, force: bool, precision: Precision | None = None) -> Oracle:
         """Of two builds at once the first to finish stands, so that all records name one oracle."""
         with locked(self._folder.parent):
             if force or not self._folder.exists():
-                save_oracle(self._assembled(), self._folder)
+                save_oracle(self._assembled(precision), self._folder)
             shutil.rmtree(self._partial, ignore_errors=True)
             log.info("Wrote %s", self._folder)
             return load_oracle(self._folder)
@@ -135,10 +154,15 @@ class Build:
     def _path(self, shard: Shard) -> Path:
         return self._checkpoints / shard.split / f"{shard.start}.npy"
 
-    def _assembled(self) -> Oracle:
+    def _assembled(self, precision: Precision | None) -> Oracle:
         plan, n_sites = self.plan, len(self.plan.manifest["sites"])
         first, second = map(self._whole, _MEASURED)
-        explain = Patches(first[0], first[1], first[2:])
+        screen: Screen | None = None
+        if plan.tolerance:
+            shares, errors = np.hstack([first[-2:], second[-2:]])
+            screen = {"tolerance": plan.tolerance, "exact_share": shares.mean(), "audit_error": errors.max()}
+            second = second[:-2]
+        explain = self.explain()
         heldout, joint = (
             Patches(second[0], second[1], patched) for patched in np.split(second[2:], [n_sites])
         )
@@ -153,6 +177,10 @@ class Build:
             "additivity": float(additivity(alone, plan.bank, together)) if len(plan.bank) else None,
             "commit": provenance.commit(),
         }
+        if screen:
+            results["screen"] = screen
+        if precision:
+            results["precision"] = precision
         return Oracle(
             cast(Manifest, {**plan.manifest, **results}), plan.splits, explain, heldout, plan.bank, joint
         )
@@ -163,17 +191,21 @@ class Build:
         return np.hstack([self._values[shard] for shard in shards], dtype=np.float64)[:, order]
 
 
-def build_oracle(model: Model, task: Task, track: Track, folder: Path, force: bool) -> Oracle:
+def build_oracle(
+    model: Model, task: Task, track: Track, folder: Path, force: bool, tolerance: float | None = None
+) -> Oracle:
     require_writable(folder.parent)
-    plan = plan_oracle(model, task, track)
+    plan = plan_oracle(model, task, track, tolerance)
     build, runner = Build(plan, folder), {split: plan.runner(model, split) for split in _MEASURED}
     with progress_bar(f"Oracle for {task.name}", sum(map(plan.passes, build.left))) as bar:
         for shard in build.left:
             build.keep(shard, plan.measure(runner[shard.split], shard, bar.update))
-    return build.finish(force)
+    effects = np.abs(build.explain().under(task.experiment).effects())
+    largest = np.argsort(-effects).tolist()
+    return build.finish(force, rounding_error(model, plan.splits.explain, track, task.experiment, largest))
 
 
-def plan_oracle(model: Model, task: Task, track: Track) -> Plan:
+def plan_oracle(model: Model, task: Task, track: Track, tolerance: float | None = None) -> Plan:
     if task.experiment.by:
         raise TruepatchError(
             "An oracle is of one place, or of all at once. Use --at, or `truepatch patch --by`."
@@ -188,7 +220,10 @@ def plan_oracle(model: Model, task: Task, track: Track) -> Plan:
         _require_gap(runner)
     n_sites = len(explain.sites)
     bank = draw_bank(n_sites, SEED) if track.adds_up else np.zeros((0, n_sites), dtype=bool)
-    return Plan(_describe(model, task, track, explain.names, splits), splits, bank, task.experiment)
+    manifest = _describe(model, task, track, explain.names, splits)
+    if tolerance is not None and explain.can_screen():
+        manifest["conventions"]["tolerance"] = tolerance
+    return Plan(manifest, splits, bank, task.experiment)
 
 
 def draw_splits(model: Model, task: Task) -> Splits:
@@ -223,9 +258,9 @@ def _require_gap(runner: ExperimentRunner) -> None:
 
 
 def _describe(model: Model, task: Task, track: Track, sites: list[str], splits: Splits) -> PlannedManifest:
-    conventions: dict[str, Any] = CONVENTIONS
+    conventions: dict[str, Any] = CONVENTIONS | {"dtype": model.precision}
     if task.experiment.options:
-        kept = {key: CONVENTIONS[key] for key in ("bos", "alignment", "dtype")}
+        kept = {key: conventions[key] for key in ("bos", "alignment", "dtype")}
         conventions = kept | {"experiment": asdict(task.experiment)}
     manifest: PlannedManifest = {
         "benchmark_version": BENCHMARK_VERSION,

@@ -35,7 +35,7 @@ def preview(model: Model, task: Task, track: Track, pairs: Sequence[TokenizedPai
 
 
 def _described(model: Model, pair: TokenizedPair, clean: float, corrupt: float) -> dict[str, Any]:
-    decode = model.bridge.tokenizer.decode
+    decode = model.tokenizer.backend.decode
     return {
         "origin": pair.origin,
         "clean_tokens": list(pair.clean_tokens),

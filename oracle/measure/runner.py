@@ -1,26 +1,36 @@
 """Some pairs under an experiment's options: which run is patched, with what, where, and what is read."""
 
+import logging
 import random
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
+import numpy as np
+import torch
+
 from truepatch.base.errors import TruepatchError, name_some, quote
-from truepatch.oracle.core.effects import MIN_GAP, Flags, Patches, checked_gap
+from truepatch.oracle.core.effects import MIN_GAP, Flags, Floats, Patches, checked_gap
 from truepatch.oracle.core.sites import residual_sites
 from truepatch.oracle.engine.lesions import LesionPatcher, ablation_of
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.engine.patcher import Measurement, Patcher
+from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.shared.interventions import Ablation
-from truepatch.oracle.engine.tracks import measure_alone, patcher_for, track_sites
+from truepatch.oracle.engine.tracks import AnyPatcher, measure_alone, patcher_for, track_sites
+from truepatch.oracle.measure.screening import screened
 from truepatch.records.tracks import Track
+from truepatch.records.types import Screen
 from truepatch.tasks.alignment import align, regions_of
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.pair import Region, TokenizedPair
 
+log = logging.getLogger(__name__)
+
 _POSITION = re.compile(r"[-+]?[0-9]{1,9}")
 _DONOR_DRAWS = 1000
+_KEPT_BATCHES = 16
 
 
 class ExperimentRunner:
@@ -43,7 +53,7 @@ class ExperimentRunner:
         self.places = self._places()
         self._by_layer = track.has_regions and self.places != [None]
         if self._by_layer:  # the place takes the regions' part
-            self.sites = residual_sites(model.bridge.cfg.n_layers, ["place"])
+            self.sites = residual_sites(model.shape.n_layers, ["place"])
         else:
             self.sites = track_sites(model, track, [like or pairs[0]])
         self.names = [f"r{site.layer}" if self._by_layer else site.name for site in self.sites]
@@ -73,20 +83,66 @@ class ExperimentRunner:
         advance: Callable[[int], object],
     ) -> Patches:
         """Raw metrics of the pairs `members`: the sites `indices` alone, and then each of `sets` together."""
+        return self._as_patches(measure_alone(self._patcher(members, place), indices, sets, advance), members)
+
+    def can_screen(self, of_every_site: bool = True) -> bool:
+        """If not, it says why everything is run exactly."""
+        reasons = {
+            "the model is not on the fast path": self._model.weights is None,
+            "the metric is not the logit difference": self._experiment.metric != "logit-difference",
+            "the sites are named": not of_every_site,
+        }
+        if reason := next((reason for reason, holds in reasons.items() if holds), None):
+            log.warning("Every patch is run exactly, whatever the tolerance, because %s.", reason)
+        return reason is None
+
+    def screen(
+        self,
+        members: Sequence[int],
+        sets: Flags,
+        place: str | None,
+        tolerance: float,
+        advance: Callable[[int], object],
+    ) -> tuple[Patches, Screen]:
+        """As `measure` of every site, each within `tolerance` in its mean effect. `sets` are exact."""
+        patcher = self._patcher(members, place, _KEPT_BATCHES)
+        assert not isinstance(patcher, ResidualPatcher)
+        estimates = patcher.estimated()
+        joint = self._as_patches(patcher.measure(torch.from_numpy(sets), advance=advance), members)
+        by_pair = self._experiment.normalise != "dataset"
+        gap = joint.clean - joint.corrupt if by_pair else self.require_gap()
+        left = estimates.changes.size
+
+        def exact(wanted: Flags) -> Floats:
+            nonlocal left
+            values = (patcher.cells(wanted) - estimates.base) / gap
+            advance(done := left // 2)  # how many rounds there will be is not known
+            left -= done
+            return values
+
+        effects, screen = screened(estimates.changes / gap, estimates.risks / gap, exact, tolerance)
+        advance(left)
+        return replace(
+            joint, patched=_finite(np.vstack([estimates.base + effects * gap, joint.patched]))
+        ), screen
+
+    def _patcher(self, members: Sequence[int], place: str | None, kept_batches: int = 0) -> AnyPatcher:
         pairs, options = [self._patched[index] for index in members], self._experiment
         if self._is_lesion:
             ablation = replace(self._ablation, where=partial(self._positions, place))
-            lesions = LesionPatcher(self._model, pairs, ablation, options.metric)
-            return measure_alone(lesions, indices, sets, advance).as_patches()
+            return LesionPatcher(self._model, pairs, ablation, options.metric, kept_batches)
         if place is not None:
             pairs = [self._limited(pair, place) for pair in pairs]
-        patcher = patcher_for(
-            self._model, self._track, pairs, self.sites, options.base, metric=options.metric
+        return patcher_for(
+            self._model, self._track, pairs, self.sites, options.base, kept_batches, metric=options.metric
         )
-        measured = measure_alone(patcher, indices, sets, advance).as_patches()
-        if options.ablation == "resample":  # its other run was the donor's
-            return replace(measured, corrupt=self.unpatched.corrupt[list(members)])
-        return measured
+
+    def _as_patches(self, measured: Measurement, members: Sequence[int]) -> Patches:
+        patches = measured.as_patches()
+        _finite(patches.patched)
+        if self._experiment.ablation == "resample":  # its other run was the donor's
+            return replace(patches, corrupt=self.unpatched.corrupt[list(members)])
+        return patches
 
     @cached_property
     def _ablation(self) -> Ablation:
@@ -134,6 +190,12 @@ class ExperimentRunner:
             return replace(pair, alignment=(*pair.alignment[:shared], *kept))
         spans = [(position, position + 1) for position in kept[-1]] if kept else [(0, 0), (0, 0)]
         return replace(pair, token_regions=(Region("place", *spans),))
+
+
+def _finite(metrics: Floats) -> Floats:
+    if not np.isfinite(metrics).all():
+        raise TruepatchError("A patched run overflowed. If --dtype is float16, use bfloat16 or float32.")
+    return metrics
 
 
 def _with_donors(pairs: Sequence[TokenizedPair], seed: int) -> list[TokenizedPair]:

@@ -1,25 +1,29 @@
-"""Exact effects of chosen sites on given pairs, under an experiment's options, with nothing stored."""
+"""Effects of chosen sites on given pairs, under an experiment's options, with nothing stored."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from truepatch.base.progress import progress_bar
 from truepatch.oracle.claims.claim import known_names
-from truepatch.oracle.core.effects import Patches
+from truepatch.oracle.core.effects import Floats, Patches
 from truepatch.oracle.engine.model import Model
+from truepatch.oracle.measure.rounding import rounding_error
 from truepatch.oracle.measure.runner import ExperimentRunner
+from truepatch.oracle.measure.screening import combined, pairs_at_once, unscreened
 from truepatch.oracle.scoring.estimates import resamples
-from truepatch.records.scores import estimate
+from truepatch.records.scores import Z_95
 from truepatch.records.tracks import Track
+from truepatch.records.types import Precision, Screen
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.pair import TokenizedPair
 
 JOINT = "joint"
 
 _PAIRS_AT_ONCE = 8
+_ROWS_AT_ONCE = 2**15
 
 
 class Sweep:
@@ -32,13 +36,19 @@ class Sweep:
         sites: Sequence[str] | None,
         track: Track,
         experiment: Experiment,
+        tolerance: float | None = None,
     ) -> None:
+        self._model, self._track, self._tolerance = model, track, tolerance
         self._runner, self._experiment = ExperimentRunner(model, pairs, track, experiment), experiment
         every = self._runner.names
         self._names = every if sites is None else list(dict.fromkeys(known_names(sites, every)))
         self._together = np.isin(every, self._names)[None][: sites is not None]
         self._step = track.shard_pairs if sites is None else _PAIRS_AT_ONCE
         self._finished: list[Patches] = []
+        self._screens: list[tuple[Screen, int]] = []
+        self._is_screened = tolerance is not None and self._runner.can_screen(sites is None)
+        if self._is_screened:
+            self._step = pairs_at_once(len(every))
 
     @property
     def pairs_done(self) -> int:
@@ -54,12 +64,31 @@ class Sweep:
         with progress_bar("Patching", total) as bar:
             for start in range(0, n_pairs, self._step):
                 members = range(n_pairs)[start : start + self._step]
-                by_place = [
-                    runner.measure(members, indices, self._together, at, bar.update) for at in runner.places
-                ]
+                by_place = [self._measured(members, indices, at, bar.update) for at in runner.places]
                 self._finished.append(
                     Patches(by_place[0].clean, by_place[0].corrupt, np.vstack([p.patched for p in by_place]))
                 )
+
+    def precision(self) -> Precision | None:
+        index_of = {name: index for index, name in enumerate(self._runner.names)}
+        first = self._finished[0].under(self._experiment)
+        sizes = np.abs((first.patched - first.corrupt).mean(1))[: len(self._names)]
+        largest = [index_of[self._names[index]] for index in np.argsort(-sizes)]
+        return rounding_error(self._model, self._runner.pairs, self._track, self._experiment, largest)
+
+    def _screen(self) -> dict[str, Screen]:
+        if self._tolerance is None:
+            return {}
+        return {"screen": combined(self._screens) if self._screens else unscreened(self._tolerance)}
+
+    def _measured(
+        self, members: range, indices: Sequence[int], place: str | None, advance: Callable[[int], object]
+    ) -> Patches:
+        if self._tolerance is None or not self._is_screened:
+            return self._runner.measure(members, indices, self._together, place, advance)
+        patches, screen = self._runner.screen(members, self._together, place, self._tolerance, advance)
+        self._screens.append((screen, len(members)))
+        return patches
 
     def result(self) -> dict[str, Any]:
         """On the pairs that are done. In a sweep over places a key is `site@place`."""
@@ -67,17 +96,14 @@ class Sweep:
             *((patches.clean, patches.corrupt, patches.patched) for patches in self._finished), strict=True
         )
         raw, pairs = Patches(*map(np.hstack, columns)), self._runner.pairs[: self.pairs_done]
-        with np.errstate(divide="ignore", invalid="ignore"):  # a resample's gap can be zero
-            effects = np.nan_to_num(
-                raw.under(self._experiment).effects(resamples(pairs, 0)), posinf=0, neginf=0
-            )
+        effects, reach = _with_margins(raw.under(self._experiment), resamples(pairs, 0))
         rows = [*self._names, *[JOINT] * len(self._together)]
         keys = [f"{row}@{at}" for at in self._runner.places for row in rows] if self._experiment.by else rows
-        values = dict(zip(keys, effects[0].tolist(), strict=True))
+        values = dict(zip(keys, effects.tolist(), strict=True))
         can_resample = len({pair.group for pair in pairs}) > 1
         intervals = {
-            key: estimate(values[key], replicates)["ci"] if can_resample else None
-            for key, replicates in zip(keys, effects[1:].T, strict=True)
+            key: [values[key] - margin, values[key] + margin] if can_resample else None
+            for key, margin in zip(keys, reach.tolist(), strict=True)
         }
         joint = {JOINT: values.pop(JOINT)} if JOINT in values else {}
         return {
@@ -88,5 +114,17 @@ class Sweep:
             **joint,
             "intervals": intervals,
             "experiment": asdict(self._experiment),
+            **self._screen(),
             "partial": len(pairs) < len(self._runner.pairs),
         }
+
+
+def _with_margins(patches: Patches, weights: Floats) -> Floats:
+    """[2, intervention]: each effect, and half of its interval."""
+    found = []
+    for start in range(0, len(patches.patched), _ROWS_AT_ONCE):
+        some = replace(patches, patched=patches.patched[start : start + _ROWS_AT_ONCE])
+        with np.errstate(divide="ignore", invalid="ignore"):  # a resample's gap can be zero
+            effects = np.nan_to_num(some.effects(weights), posinf=0, neginf=0)
+        found.append([effects[0], Z_95 * effects[1:].std(axis=0, ddof=1)])
+    return np.hstack(found)

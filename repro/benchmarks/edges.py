@@ -18,9 +18,10 @@ from truepatch.base.user_files import PathOrName
 from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.core.sites import LOGITS, Edge, parse_node
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
-from truepatch.oracle.engine.hooks.edges import INPUT_HOOK, LOGITS_HOOK, receiver_hook, separate_inputs
-from truepatch.oracle.engine.hooks.runs import head_hook, mlp_hook, node_hooks
-from truepatch.oracle.engine.model import Model, load_model
+from truepatch.oracle.engine.hooks.edges import receiver_hook, separate_inputs
+from truepatch.oracle.engine.hooks.runs import INPUT_HOOK, LOGITS_HOOK, head_hook, mlp_hook, node_hooks
+from truepatch.oracle.engine.loading import load_model
+from truepatch.oracle.engine.model import Model
 from truepatch.repro.benchmarks.heads import equal_length_pairs, peer_batches
 from truepatch.repro.benchmarks.timing import timed
 from truepatch.tasks.pair import TokenizedPair
@@ -58,7 +59,7 @@ def _hook_loop(model: Model, pairs: Sequence[TokenizedPair], edges: Sequence[Edg
     bridge, graph, rows = model.bridge, model.graph, range(len(pairs))
     answers, distractors = [pair.answer_id for pair in pairs], [pair.distractor_id for pair in pairs]
     clean, corrupt = (torch.tensor([pair.ids(run) for pair in pairs]) for run in ("clean", "corrupt"))
-    names = [INPUT_HOOK, *node_hooks(graph.n_layers)]
+    names = [INPUT_HOOK, *node_hooks(bridge)]
     caches = [bridge.run_with_cache(tokens, names_filter=names)[1] for tokens in (clean, corrupt)]
     change = {name: caches[0][name] - caches[1][name] for name in names}
 
@@ -66,7 +67,7 @@ def _hook_loop(model: Model, pairs: Sequence[TokenizedPair], edges: Sequence[Edg
         if (sender := parse_node(edge.sender)) is None:
             return change[INPUT_HOOK]
         if sender.head is None:
-            return change[mlp_hook(sender.layer)]
+            return change[mlp_hook(bridge, sender.layer)]
         return (
             change[head_hook(sender.layer)][:, :, sender.head]
             @ bridge.blocks[sender.layer].attn.W_O[sender.head]

@@ -20,7 +20,8 @@ from truepatch.base import provenance
 from truepatch.base.errors import TruepatchError
 from truepatch.base.user_files import PathOrName
 from truepatch.oracle.core.models import resolve_model
-from truepatch.oracle.engine.model import Model, load_model
+from truepatch.oracle.engine.loading import load_model
+from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement, Patcher
 from truepatch.repro.benchmarks.timing import matrix_product_peak, peak_memory_gb, timed
 from truepatch.tasks.builtin import ioi

@@ -29,7 +29,7 @@ def run_suite(
     require_writable(user_path(out))
     with dispatcher(workers, scheduler) as run:
         for ref in suite.models:
-            workspace = Workspace(ref.source, None if ref.is_local else ref.revision, out)
+            workspace = Workspace(ref.source, None if ref.is_local else ref.revision, out, device)
             part = _OneModel(suite, workspace, worker.ModelRequest(ref, device), run)
             records += part.records()
             problems += part.problems
@@ -56,7 +56,7 @@ class _OneModel:
             for run in self._runs(task, oracle)
         ]
         records = {index: record for index, (run, *_) in enumerate(runs) if (record := run.reused())}
-        # A user's method costs its worker the model, so those go last.
+        # A user's method may cost its worker the model, so those go last.
         left = sorted(
             set(range(len(runs))) - records.keys(), key=lambda index: (bool(runs[index][1].source), index)
         )

@@ -16,7 +16,8 @@ from truepatch.methods.harness.execution import execute_and_swap
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.core.effects import Floats
 from truepatch.oracle.core.models import ModelRef, resolve_model
-from truepatch.oracle.engine.model import Model, load_model
+from truepatch.oracle.engine.loading import load_model
+from truepatch.oracle.engine.model import Model
 from truepatch.oracle.measure.build import Plan, Shard, plan_oracle, redrawn_splits
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.oracle.measure.runner import ExperimentRunner
@@ -114,14 +115,15 @@ def run(
     outcome = _execute(model, method_call, splits)
     if circuits is None or not outcome.claims or why_no_circuits(outcome.claims):
         return outcome
+    trusted = model()
     if circuits.oracle not in _circuit_runner:
         whole = (
             circuits.whole
             if isinstance(circuits.whole, Splits)
-            else redrawn_splits(model(), circuits.whole, splits)
+            else redrawn_splits(trusted, circuits.whole, splits)
         )
         _circuit_runner.clear()
-        _circuit_runner[circuits.oracle] = CircuitRunner(model(), method_call.track, whole.heldout)
+        _circuit_runner[circuits.oracle] = CircuitRunner(trusted, method_call.track, whole.heldout)
     errors = _circuit_runner[circuits.oracle].errors(ClaimedCircuits(outcome.claims, circuits.oracle))
     return replace(outcome, circuit_errors=errors)
 
@@ -137,25 +139,8 @@ def _execute(model: Callable[[], Model], method_call: MethodCall, splits: Splits
     inputs = {
         key: str(bundle.unpacked() / next(iter(bundle.files))) for key, bundle in method_call.inputs.items()
     }
-
-    def trusted_model() -> Model:
-        if method_call.source:  # a user's method may have changed the weights
-            forget()
-        return model()
-
-    try:
-        return execute_and_swap(
-            file,
-            {**method_call.parameters, **inputs},
-            model(),
-            trusted_model,
-            splits,
-            method_call.seed,
-            method_call.track,
-        )
-    finally:
-        if method_call.source:
-            forget()
+    given = {**method_call.parameters, **inputs}
+    return execute_and_swap(file, given, model, splits, method_call.seed, method_call.track)
 
 
 def forget() -> None:
@@ -165,7 +150,7 @@ def forget() -> None:
 
 
 def _model(request: ModelRequest) -> Model:
-    if (key := (request.ref, request.device)) not in _loaded:
+    if (key := (request.ref, request.device)) not in _loaded or _loaded[key].is_altered:
         ref = request.ref
         if request.files:
             ref = replace(ref, source=str(request.files.unpacked()))

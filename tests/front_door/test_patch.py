@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 import truepatch
 from truepatch import TruepatchError
 from truepatch.oracle.core.models import resolve_model
-from truepatch.oracle.engine.model import load_model
+from truepatch.oracle.engine.loading import load_model
 from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.measure.sweep import Sweep
 from truepatch.oracle.store import load_oracle
@@ -27,7 +27,7 @@ EYE, NONE = torch.eye(15), torch.zeros(15)
 SOME = [1, 4, 7]
 
 
-@pytest.fixture(params=["gpt2", "qwen2"])
+@pytest.fixture(params=["gpt2", "qwen2-hooks"])
 def models(request, tiny_model):
     """On the fast path and on hooks."""
     return tiny_model(request.param), tiny.hf_model(request.param).double()

@@ -13,7 +13,7 @@ from truepatch.methods.harness.execution import execute
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["gpt2", "neox", "qwen2"])
+@pytest.mark.parametrize("family", ["gpt2", "neox", "qwen2-hooks"])
 def test_budgeted_patching_keeps_to_its_budget_and_ends_at_exact_patching(tiny_model, family):
     model = tiny_model(family)
     pairs = tiny.pairs_with_a_gap(model, 32)

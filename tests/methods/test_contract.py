@@ -23,7 +23,7 @@ NEVER_RUN_THE_MODEL = {"random", "layer-prior", "whole-state"}
 SKIPPED = {
     "published-ioi-circuit": "it is about gpt2",
     "viper": "it needs a policy",
-    ("atp-star", "qwen2"): "it needs a model of the GPT-2, GPT-NeoX or Llama family",
+    ("atp-star", "qwen2-hooks"): "it needs a model that the fast path serves",
 }
 
 
@@ -70,8 +70,9 @@ def test_repeats_its_claim_and_its_cost_exactly(name, track, family):
 def test_the_published_circuit_is_that_of_its_committed_record(ioi_oracle):
     """It runs on no tiny model, so its committed record is its golden claim."""
     file = FILES["published-ioi-circuit"]
-    model = tiny.wrap(tiny.hf_model("gpt2", num_hidden_layers=12, num_attention_heads=12, hidden_size=12))
-    model.bridge.cfg.model_name = "gpt2"
+    model = tiny.wrap(
+        tiny.hf_model("gpt2", num_hidden_layers=12, num_attention_heads=12, hidden_size=12), "gpt2"
+    )
     subject = truepatch.Subject(model, ioi_oracle.splits.explain[:1], (), np.random.default_rng(0))
     stored = [
         record

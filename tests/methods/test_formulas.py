@@ -49,18 +49,13 @@ def test_integrated_gradients_is_complete_and_says_when_it_is_not(subject_of):
     assert abs(coarse.diagnostics["completeness_error"]) > 1e-3  # ten times the tolerance above
 
 
-@pytest.mark.parametrize("family", [*tiny.FAST_FAMILIES, "qwen2"])
+@pytest.mark.parametrize("family", [*tiny.FAST_FAMILIES, "qwen2-hooks"])
 def test_direct_logit_attribution_sums_to_the_logit_difference(subject_of, family):
     subject = subject_of(family)
     claim = claim_of("direct-logit-attribution", subject)
     clean = brute_force.metrics(tiny.hf_model(family).double(), subject.pairs, EYE[:1] * 0, "clean").mean()
     total = claim.scores.sum() + claim.diagnostics["embedding_and_biases"]
     assert total.item() == pytest.approx(clean.item(), abs=1e-5)
-
-
-def test_direct_logit_attribution_skips_where_outputs_are_normalised_before_they_are_added(subject_of):
-    with pytest.raises(Skip, match="not a sum"):
-        claim_of("direct-logit-attribution", subject_of("gemma2"))
 
 
 def test_activation_magnitude_is_the_norm_of_the_difference(subject_of):

@@ -10,7 +10,7 @@ import tiny
 import torch
 from torch.testing import assert_close
 
-from truepatch import Subject
+from truepatch import Skip, Subject
 from truepatch.methods.harness.discovery import find_method
 from truepatch.tasks.alignment import last_tokens
 
@@ -116,14 +116,15 @@ def test_the_randomisation_check_changes_the_map_and_gives_the_weights_back(subj
     assert_close(dict(subject.bridge.named_parameters()), before, atol=0, rtol=0)
 
 
-@pytest.mark.parametrize("family", [*FAMILIES, "qwen2"])
+@pytest.mark.parametrize("family", [*FAMILIES, "qwen2-hooks"])
 def test_deeplift_sums_to_the_difference_from_its_reference(subject_of, family):
     assert claim_of("deeplift", subject_of(family)).diagnostics["completeness_error"] < 1e-4
 
 
 def test_deeplifts_check_notices_a_step_that_has_no_rule(subject_of, monkeypatch):
-    monkeypatch.setattr("truepatch.methods.parts.backward_rules.softmaxes", lambda bridge: ())
-    assert claim_of("deeplift", subject_of()).diagnostics["completeness_error"] > 1e-2
+    monkeypatch.setattr("truepatch.methods.parts.backward_rules.softmaxes", lambda architecture: ())
+    with pytest.raises(Skip, match="has no rule"):
+        claim_of("deeplift", subject_of())
 
 
 def test_deeplift_is_the_gradient_times_the_difference_when_that_is_small():

@@ -27,7 +27,7 @@ class Fixed:
         return prompt if same else self.unrelated
 
 
-@pytest.mark.parametrize("family", ["gpt2", "neox", "qwen2"])
+@pytest.mark.parametrize("family", ["gpt2", "neox", "qwen2-hooks", "gemma2"])
 def test_a_tree_on_two_prompts_is_the_edge_patch_that_it_spells(tiny_model, family):
     model = tiny_model(family)
     pair = model.tokenizer.tokenize(
@@ -39,7 +39,7 @@ def test_a_tree_on_two_prompts_is_the_edge_patch_that_it_spells(tiny_model, fami
         "mlp": {"sites": ["m1"], "same": ["all"], "inputs": {"mlp": ["early"]}},
     }
     hypothesis = as_hypothesis({"nodes": nodes, "output": ["mover", "mlp"]}, model.sites, Path("h.json"))
-    scrubber = Scrubber(model.bridge, hypothesis, Fixed(LaidOutPrompt(pair.corrupt_ids, {})))
+    scrubber = Scrubber(model, hypothesis, Fixed(LaidOutPrompt(pair.corrupt_ids, {})))
     scrubbed, _ = scrubber.logits([LaidOutPrompt(pair.clean_ids, {})])
 
     reference = tiny.hf_model(family).double()

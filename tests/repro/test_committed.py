@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny
 import torch
 
 import truepatch
@@ -15,7 +16,7 @@ from truepatch.oracle import store
 from truepatch.oracle.circuit_store import EMULATOR
 from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
-from truepatch.oracle.engine.model import load_model
+from truepatch.oracle.engine.loading import load_model
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.tracks import measure_alone, track_sites
@@ -98,7 +99,7 @@ def test_committed_circuit_scores_are_what_hooks_give(gpt2, ioi_oracle):
     places = np.argsort(np.argsort(-np.abs(record["claims"][0]["scores"])))
     gates = torch.from_numpy(places >= np.array([0, *record["scores"]["circuit"]["sizes"]])[:, None])
     pairs = [ioi_oracle.splits.heldout[i] for i in columns]
-    measured = Patcher(dataclasses.replace(gpt2, weights=None), pairs, "clean").measure(gates)
+    measured = Patcher(tiny.on_hooks(gpt2), pairs, "clean").measure(gates)
     off = (measured.patched - measured.clean).abs().numpy()
     stored = np.array([errors["empty"], *errors["rankings"][0]])[:, columns]
     np.testing.assert_allclose(off / off[0], stored / stored[0], atol=1e-3)
@@ -122,7 +123,7 @@ def test_gpt2s_edge_oracle_is_what_hooks_give(gpt2, ioi_oracle):
     oracle = store.load_oracle(store.COMMITTED / "gpt2/ioi/edges")
     assert oracle.splits.heldout == subsample(ioi_oracle.splits.heldout, 16)
     edges = np.argsort(-np.abs(oracle.heldout.effects()))[[0, 3, 10, 30, 100, 300]]
-    on_hooks = EdgePatcher(dataclasses.replace(gpt2, weights=None), oracle.splits.heldout[5:6])
+    on_hooks = EdgePatcher(tiny.on_hooks(gpt2), oracle.splits.heldout[5:6])
     measured = measure_alone(on_hooks, edges, oracle.bank[:2], lambda _: None).patched[:, 0]
     stored = np.concatenate([oracle.heldout.patched[edges, 5], oracle.joint.patched[:2, 5]])
     np.testing.assert_allclose(measured, stored, atol=1e-3)
@@ -175,7 +176,7 @@ def test_gpt2s_residual_oracles_are_what_hooks_give(gpt2, task):
     assert oracle.splits == nodes.splits
     sites, columns = np.argsort(oracle.heldout.effects())[[-1, -9, -15]], [0, 40]
     on_hooks = ResidualPatcher(
-        dataclasses.replace(gpt2, weights=None),
+        tiny.on_hooks(gpt2),
         [oracle.splits.heldout[i] for i in columns],
         track_sites(gpt2, RESIDUAL, oracle.splits.explain),
     )
@@ -208,6 +209,6 @@ def test_the_oracle_is_what_the_code_and_the_model_give(gpt2, task):
     assert draw_splits(gpt2, CORE[task]).sha256 == oracle.manifest["task"]["sha256"]
     sites, columns = [12, 65, 137], [0, 40]
     gates = torch.vstack([torch.eye(156)[sites], torch.from_numpy(oracle.bank[:2])])
-    on_hooks = Patcher(dataclasses.replace(gpt2, weights=None), [oracle.splits.heldout[i] for i in columns])
+    on_hooks = Patcher(tiny.on_hooks(gpt2), [oracle.splits.heldout[i] for i in columns])
     stored = np.vstack([oracle.heldout.patched[sites], oracle.joint.patched[:2]])[:, columns]
     np.testing.assert_allclose(on_hooks.measure(gates).patched, stored, atol=1e-3)

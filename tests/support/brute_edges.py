@@ -1,82 +1,105 @@
 """Gated edges in float64, one receiver at a time, with torch hooks on the Hugging Face model."""
 
+from collections import defaultdict
 from functools import cache
+from types import SimpleNamespace
 
 import torch
+from brute_force import blocks, child
 
 
+@cache
 def _parts(model):
-    """The final norm; and for each layer its two norms, its projections to q, k and v, W_O and the MLP."""
-    if hasattr(model, "transformer"):
-        return model.transformer.ln_f, [
-            (b.ln_1, b.ln_2, [b.attn.c_attn] * 3, b.attn.c_proj, b.mlp) for b in model.transformer.h
-        ]
-    if hasattr(model, "gpt_neox"):
-        body, kinds = model.gpt_neox, lambda b: ([b.attention.query_key_value] * 3, b.attention.dense)
-    else:
-        body = model.model
-
-        def kinds(block):
-            attention = block.self_attn
-            return [attention.q_proj, attention.k_proj, attention.v_proj], attention.o_proj
-
-    final = body.final_layer_norm if hasattr(model, "gpt_neox") else body.norm
-    return final, [(b.input_layernorm, b.post_attention_layernorm, *kinds(b), b.mlp) for b in body.layers]
+    """For each layer, its modules by their roles. A norm that it lacks is an identity."""
+    kind, layers = model.config.model_type, []
+    scale = getattr(model.config, "residual_multiplier", 1)
+    for block in blocks(model):
+        attention = child(block, "attn", "attention", "self_attn")
+        fused = child(attention, "c_attn", "query_key_value", "qkv_proj")
+        after = [child(block, f"post_{name}_layernorm") for name in ("attention", "feedforward")]
+        before = [child(block, "ln_1", "input_layernorm"), child(block, "ln_2", "pre_feedforward_layernorm")]
+        if kind not in ("gemma2", "gemma3_text", "olmo2"):
+            before, after = [before[0], before[1] or after[0]], [None, None]
+        layers.append(
+            SimpleNamespace(
+                block=block,
+                norm=before[0].forward if before[0] else lambda x: x,
+                projections=[fused or child(attention, f"{port}_proj") for port in "qkv"],
+                w_o=child(attention, "c_proj", "dense", "o_proj"),
+                mlp_reader=before[1] or block.mlp,
+                after={
+                    own: norm.forward if norm else lambda x: scale * x
+                    for own, norm in zip("am", after, strict=True)
+                },
+            )
+        )
+    return layers
 
 
 def _columns(model, port, head):
     """Where a head's q, k or v lies in its projection's output; None for a head that has none of its own."""
-    config = model.config
-    size, index = config.hidden_size // config.num_attention_heads, "qkv".index(port)
-    if hasattr(model, "transformer"):
-        start = index * config.hidden_size + head * size
-    elif hasattr(model, "gpt_neox"):
-        start = (3 * head + index) * size
-    else:
-        group, rest = divmod(
-            head, 1 if port == "q" else config.num_attention_heads // config.num_key_value_heads
-        )
-        if rest:
-            return None
-        start = group * size
-    return slice(start, start + size)
+    config, index = model.config, "qkv".index(port)
+    n_heads = config.num_attention_heads
+    size = getattr(config, "head_dim", None) or config.hidden_size // n_heads
+    counts = [n_heads, *[getattr(config, "num_key_value_heads", n_heads)] * 2]
+    unit, rest = divmod(head, n_heads // counts[index])
+    if config.model_type in ("gpt2", "phi3"):
+        unit += sum(counts[:index])
+    elif config.model_type == "gpt_neox":
+        unit = 3 * head + index
+    return None if rest else slice(unit * size, (unit + 1) * size)
 
 
-def run(model, ids, shift=lambda receiver, sent: 0):
-    """The last logits, and what each sender wrote. `shift(receiver, sent)` is added to a receiver's input."""
-    (final, layers), n_heads = _parts(model), model.config.num_attention_heads
-    sent, stream, handles = {}, {}, []
+def run(model, ids, shifts=lambda receiver, sent: {}):
+    """The last logits, and each sender's output. `shifts` says how a receiver sees those moved."""
+    layers, n_heads = _parts(model), model.config.num_attention_heads
+    sent, sums, stream, handles = {}, {}, {}, []
 
-    def before_attention(layer, x):
-        stream[layer] = x
-        if layer == 0:
+    def shift(receiver):
+        by_sum = defaultdict(int)
+        for sender, value in shifts(receiver, sent).items():
+            by_sum[sender.partition(".")[0]] += value
+        total = by_sum.pop("input", 0)
+        for name, value in by_sum.items():
+            after = layers[int(name[1:])].after[name[0]]
+            total = total + after(sums[name] + value) - after(sums[name])
+        return total
+
+    def before_block(at, x):
+        stream[at] = x
+        if at == 0:
             sent["input"] = x[0]
 
-    def project(layer, norm, module, port, output):
+    def project(at, module, port, output):
         output = output.clone()
         for head in range(n_heads):
             if columns := _columns(model, port, head):
-                own = norm.forward(stream[layer] + shift(f"a{layer}.h{head}<{port}>", sent))
+                own = layers[at].norm(stream[at] + shift(f"a{at}.h{head}<{port}>"))
                 output[..., columns] = module.forward(own)[..., columns]
         return output
 
-    def write_heads(layer, module, z):
+    def write_heads(at, module, z):
+        sums[f"a{at}"] = module.forward(z)[0]
         for head in range(n_heads):
             only = z * (torch.arange(z.shape[-1]) * n_heads // z.shape[-1] == head)
-            sent[f"a{layer}.h{head}"] = (module.forward(only) - module.forward(z * 0))[0]
+            sent[f"a{at}.h{head}"] = (module.forward(only) - module.forward(z * 0))[0]
 
-    for at, (norm, mlp_norm, projections, w_o, mlp) in enumerate(layers):
+    def write_mlp(at, output):
+        sent[f"m{at}"] = sums[f"m{at}"] = output[0]
+
+    for at, layer in enumerate(layers):
         handles += [
-            norm.register_forward_pre_hook(lambda _, x, at=at: before_attention(at, x[0])),
+            layer.block.register_forward_pre_hook(lambda _, x, at=at: before_block(at, x[0])),
             *(
-                module.register_forward_hook(lambda m, _, y, at=at, n=norm, p=port: project(at, n, m, p, y))
-                for port, module in zip("qkv", projections, strict=True)
+                module.register_forward_hook(lambda m, _, y, at=at, p=port: project(at, m, p, y))
+                for port, module in zip("qkv", layer.projections, strict=True)
             ),
-            w_o.register_forward_pre_hook(lambda m, x, at=at: write_heads(at, m, x[0])),
-            mlp_norm.register_forward_pre_hook(lambda _, x, at=at: x[0] + shift(f"m{at}", sent)),
-            mlp.register_forward_hook(lambda _, __, y, at=at: sent.update({f"m{at}": y[0]})),
+            layer.w_o.register_forward_pre_hook(lambda m, x, at=at: write_heads(at, m, x[0])),
+            layer.mlp_reader.register_forward_pre_hook(lambda _, x, at=at: x[0] + shift(f"m{at}")),
+            layer.block.mlp.register_forward_hook(lambda _, __, y, at=at: write_mlp(at, y)),
         ]
-    handles.append(final.register_forward_pre_hook(lambda _, x: x[0] + shift("logits", sent)))
+    final = child(model.base_model, "ln_f", "final_layer_norm", "norm")
+    handles.append(final.register_forward_pre_hook(lambda _, x: x[0] + shift("logits")))
     logits = model(torch.tensor([ids])).logits[0, -1]
     for handle in handles:
         handle.remove()
@@ -96,15 +119,15 @@ def logits(model, pair, gates, base="corrupt", probes=None):
     )
     here, there = map(list, zip(*pair.partners(base).items(), strict=True))
 
-    def shift(receiver, sent):
-        total = torch.zeros_like(sent["input"])
+    def shifts(receiver, sent):
+        moved = defaultdict(lambda: torch.zeros_like(sent["input"]))
         for weights, start in ((gates, sent), (probes or {}, unpatched)):
             for sender in sent:
                 if (weight := weights.get(f"{sender}->{receiver}")) is not None:
-                    total[here] = total[here] + weight * (other[sender][there] - start[sender][here])
-        return total
+                    moved[sender][here] += weight * (other[sender][there] - start[sender][here])
+        return moved
 
-    return run(model, pair.ids(base), shift)[0]
+    return run(model, pair.ids(base), shifts)[0]
 
 
 def metric(model, pair, gates, base="corrupt", probes=None):

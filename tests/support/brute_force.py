@@ -1,15 +1,31 @@
 """The gated metric in float64, one prompt at a time, with plain torch hooks on the Hugging Face model."""
 
+from functools import cache
+
 import torch
 
 
+def child(module, *paths):
+    """The first of these that the module has, or None."""
+    children = dict(module.named_modules())
+    return next((children[path] for path in paths if path in children), None)
+
+
+def blocks(model):
+    return child(model.base_model, "h", "layers", "decoder.layers")
+
+
+@cache
 def _modules(model):
-    """For each layer: the projection whose input is the heads' z, and the MLP."""
-    if hasattr(model, "transformer"):
-        return [(block.attn.c_proj, block.mlp) for block in model.transformer.h]
-    if hasattr(model, "gpt_neox"):
-        return [(block.attention.dense, block.mlp) for block in model.gpt_neox.layers]
-    return [(block.self_attn.o_proj, block.mlp) for block in model.model.layers]
+    """For each layer: the projection whose input is the heads' z, and what gives the MLP's output."""
+    owners, names = (
+        ("attn", "attention", "self_attn", "self_attention"),
+        ("c_proj", "dense", "o_proj", "out_proj"),
+    )
+    return [
+        (child(child(block, *owners), *names), child(block, "fc2", "mlp.dense_4h_to_h", "mlp"))
+        for block in blocks(model)
+    ]
 
 
 def _run(model, pair, ids, edit, read=None):
@@ -64,17 +80,18 @@ def metric(model, pair, gates, base="corrupt", read=None):
     """`model` is in float64, and `gates` is [site]. `read` takes the last logits."""
     gates = gates.double().view(model.config.num_hidden_layers, -1)
     own, other = (pair.corrupt_ids, pair.clean_ids)[:: 1 if base == "corrupt" else -1]
-    cache = {}
+    seen = {}
     with torch.no_grad():
-        _run(model, pair, other, lambda layer, kind, value: cache.setdefault((layer, kind), value))
+        _run(model, pair, other, lambda layer, kind, value: seen.setdefault((layer, kind), value))
 
     def edit(layer, kind, live):
         heads = gates[layer, :-1]
         gate = heads.repeat_interleave(live.shape[-1] // len(heads)) if kind == "z" else gates[layer, -1]
-        edited = live.clone()
+        edited, source = live.clone(), seen[layer, kind].flatten(0, -2)
+        rows = edited.view(-1, live.shape[-1])
         for in_clean, in_corrupt in pair.alignment:
             here, there = (in_corrupt, in_clean) if base == "corrupt" else (in_clean, in_corrupt)
-            edited[0, here] = live[0, here] + gate * (cache[layer, kind][0, there] - live[0, here])
+            rows[here] = torch.lerp(live.flatten(0, -2)[here], source[there], gate)
         return edited
 
     return _run(model, pair, own, edit, read)
@@ -93,12 +110,6 @@ def effects(model, pairs, gates):
     return (metrics(model, pairs, gates).mean(1) - corrupt) / (clean - corrupt)
 
 
-def _blocks(model):
-    if hasattr(model, "transformer"):
-        return model.transformer.h
-    return model.gpt_neox.layers if hasattr(model, "gpt_neox") else model.model.layers
-
-
 def edited_logits(model, ids, edit):
     """The last token's logits. `edit(layer, stream)` may change each block's [position, d_model]."""
 
@@ -109,7 +120,7 @@ def edited_logits(model, ids, edit):
 
     handles = [
         block.register_forward_hook(lambda _, __, output, at=layer: hook(at, output))
-        for layer, block in enumerate(_blocks(model))
+        for layer, block in enumerate(blocks(model))
     ]
     logits = model(torch.tensor([ids])).logits[0, -1]
     for handle in handles:

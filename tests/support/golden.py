@@ -37,11 +37,12 @@ TOLERANCE = 2e-3
 
 
 def cases(file):
-    """The first three families take the fast path, and qwen2 the hooks."""
     return [
         (track, family)
         for track in file.method.tracks
-        for family in (("gpt2", "neox", "llama", "qwen2") if track == "nodes" else ("neox", "qwen2"))
+        for family in (
+            ("gpt2", "neox", "llama", "qwen2-hooks") if track == "nodes" else ("neox", "qwen2-hooks")
+        )
     ]
 
 
@@ -74,7 +75,7 @@ def run(file, track, family, device="cpu"):
             parameters["hypothesis"] = f"{folder}/hypothesis.json"
             Path(parameters["hypothesis"]).write_text(json.dumps(HYPOTHESIS))
         splits = splits_of(file.method.name, track, family)
-        return execute_and_swap(file, parameters, model, lambda: model, splits, 3, TRACKS[track])
+        return execute_and_swap(file, parameters, lambda: model, splits, 3, TRACKS[track])
 
 
 def output_of(outcome):

@@ -1,5 +1,6 @@
 """Tiny random-weight models with a word-level tokenizer, and pairs for them."""
 
+import copy
 import functools
 import json
 import random
@@ -10,13 +11,16 @@ import transformers
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
 from truepatch.oracle.core.models import ModelRef
-from truepatch.oracle.engine.model import wrap_bridge
+from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.tasks.builtin.templates import fill
 from truepatch.tasks.pair import Pair
 
 WORDS = [a + b for a in "bcdfg" for b in ("an", "et", "ip", "ox", "um", "al")]
 FAST_FAMILIES = ("gpt2", "neox", "neox-sequential", "llama")
+NEWER_FAMILIES = ("qwen2-local", "qwen3", "gemma", "gemma2", "gemma3", "mistral", "phi3", "olmo2")
+"""Also on the fast path."""
+HOOKED_FAMILIES = ("olmo", "granite", "mixtral", "bloom", "gptj", "opt-post-norm")
 CONSTRUCTION = {
     "templates": ["{opening} {subject} {middle} {verb}"],
     "label": "subject",
@@ -31,16 +35,29 @@ CONSTRUCTION = {
 }
 
 _SIZE = {"num_hidden_layers": 3, "num_attention_heads": 4, "hidden_size": 32, "max_position_embeddings": 64}
+_GROUPED = {"intermediate_size": 48, "num_key_value_heads": 2}
+_WIDE = _GROUPED | {"head_dim": 12}
+_LOCAL = {"sliding_window": 3, "layer_types": ["full_attention", "sliding_attention", "sliding_attention"]}
 _CONFIGS = {
-    "gpt2": (transformers.GPT2Config, {}),
-    "neox": (transformers.GPTNeoXConfig, {"intermediate_size": 48, "rotary_pct": 0.5}),
-    "neox-sequential": (
-        transformers.GPTNeoXConfig,
-        {"intermediate_size": 48, "use_parallel_residual": False},
-    ),
-    "llama": (transformers.LlamaConfig, {"intermediate_size": 48, "num_key_value_heads": 2}),
-    "qwen2": (transformers.Qwen2Config, {"intermediate_size": 48, "num_key_value_heads": 2}),
-    "gemma2": (transformers.Gemma2Config, {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}),
+    "gpt2": ("gpt2", {}),
+    "neox": ("gpt_neox", {"intermediate_size": 48, "rotary_pct": 0.5}),
+    "neox-sequential": ("gpt_neox", {"intermediate_size": 48, "use_parallel_residual": False}),
+    "llama": ("llama", _GROUPED),
+    "qwen2": ("qwen2", _GROUPED),
+    "qwen2-local": ("qwen2", _GROUPED | _LOCAL | {"use_sliding_window": True}),
+    "qwen3": ("qwen3", _WIDE),
+    "gemma": ("gemma", _WIDE),
+    "gemma2": ("gemma2", _WIDE | _LOCAL | {"attn_logit_softcapping": 0.7, "final_logit_softcapping": 3.0}),
+    "gemma3": ("gemma3_text", _WIDE | _LOCAL | {"query_pre_attn_scalar": 20}),
+    "mistral": ("mistral", _GROUPED | {"sliding_window": 4}),
+    "phi3": ("phi3", _GROUPED | {"sliding_window": 4, "partial_rotary_factor": 0.5, "pad_token_id": 1}),
+    "olmo2": ("olmo2", _GROUPED),
+    "olmo": ("olmo", _GROUPED | {"clip_qkv": 1.5}),
+    "granite": ("granite", _GROUPED | {"residual_multiplier": 0.4, "logits_scaling": 3.0}),
+    "mixtral": ("mixtral", _GROUPED | {"num_local_experts": 3, "experts_implementation": "eager"}),
+    "bloom": ("bloom", {}),
+    "gptj": ("gptj", {"rotary_dim": 4}),
+    "opt-post-norm": ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 16, "do_layer_norm_before": False}),
 }
 
 
@@ -56,8 +73,9 @@ def word_tokenizer(words=WORDS, bos="<s>"):
 
 def hf_model(family, **overrides):
     """The same weights on every call. Biases and norms are random too, so that a dropped one shows."""
-    config_class, extra = _CONFIGS[family]
-    config = config_class(vocab_size=64, bos_token_id=0, eos_token_id=1, **_SIZE | extra | overrides)
+    kind, extra = _CONFIGS[family.removesuffix("-hooks")]
+    tokens = {"vocab_size": 64, "bos_token_id": 0, "eos_token_id": 1}
+    config = transformers.AutoConfig.for_model(kind, **tokens | _SIZE | extra | overrides)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
     generator = torch.Generator().manual_seed(0)
     for name, parameter in model.named_parameters():
@@ -66,23 +84,25 @@ def hf_model(family, **overrides):
     return model
 
 
-def wrap(model, device="cpu"):
-    from transformer_lens.model_bridge import TransformerBridge
+def wrap(model, name="tiny"):
+    return Model(model, word_tokenizer(), ModelRef(name, name, "0"), "0")
 
-    bridge = TransformerBridge.boot_transformers(
-        "tiny", hf_model=model, tokenizer=word_tokenizer(), device=device
-    )
-    return wrap_bridge(bridge, ModelRef("tiny", "tiny", "0"), "0")
+
+def on_hooks(model):
+    hooked = copy.copy(model)
+    hooked.weights = None
+    return hooked
 
 
 def model(family, device="cpu"):
-    """One for all tests, which must leave it as it is."""
+    """One for all tests, which must leave it as it is. A name with -hooks keeps it off the fast path."""
     return _shared_model(family, device)
 
 
 @functools.cache
 def _shared_model(family, device):
-    return wrap(hf_model(family).to(device), device)
+    model = wrap(hf_model(family).to(device))
+    return on_hooks(model) if family.endswith("-hooks") else model
 
 
 def random_pairs(count, seed=0):

@@ -20,6 +20,7 @@ SHARED = {
     "revision": "A commit, branch or training checkpoint of the model.",
     "track": f"The set of sites: {', '.join(TRACKS)}.",
     "device": "cpu, cuda or mps.",
+    "dtype": "float32; or bfloat16 or float16, which halve the memory and add an error.",
     "out": "The folder for your oracles and records.",
     "force": "Do it again, and replace the result.",
     "folders": "More records to include.",

@@ -1,7 +1,6 @@
 """`export`: a record's circuit as another tool's file, or as a figure."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -88,19 +87,15 @@ def _content(record: Record, file_format: str, top: int, model: PathOrName | Non
 def _as_graph(record: Record, model: PathOrName | None) -> bytes:
     values = read_recorded(record)
     ref = workspace_of(record, model, "").ref
-    from truepatch.oracle.engine.model import load_shape
+    from truepatch.oracle.engine.loading import load_shape
 
-    graph, d_model = load_shape(ref)
+    shape = load_shape(ref)
+    graph, d_model = shape.graph, shape.d_model
     if graph != (values.graph or graph) or (not values.graph and values.sites != list(graph.senders[1:])):
         raise TruepatchError(f"{record['path']}: its sites are not those of {ref.name}. Check --model.")
-    if values.graph and graph.n_groups != graph.n_heads:
-        raise TruepatchError(
-            f"{record['path']}: heads of {ref.name} share keys and values, and MIB's graph gives each "
-            "its own. Use --format dot."
-        )
     about = names_of(record) | {"track": record["track"], "record": record["fingerprint"]}
     document = graph_document(
-        replace(graph, n_groups=graph.n_heads),
+        graph,
         d_model,
         about,
         values.sites,

@@ -3,16 +3,19 @@
 import json
 import logging
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, cast
 
 from truepatch.api.arguments import for_each_task, names_in, verb
 from truepatch.api.patch_result import PatchResult
 from truepatch.api.request import Outputs, Request
-from truepatch.base.errors import TruepatchError, quote
+from truepatch.base.errors import TruepatchError, quote, shorten
 from truepatch.base.storage import Json, json_bytes, json_hash, write_atomically, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.circuit_pipeline import build_circuit_oracle
+from truepatch.oracle.measure.screening import unscreened
 from truepatch.records.tracks import EDGES, Track, find_track
+from truepatch.records.types import FULL_PRECISION
 from truepatch.tasks.catalog import is_frame
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.pair import Run
@@ -29,6 +32,7 @@ _EXPERIMENT = {
     "normalise": "By the gap of the dataset, the default, or of each prompt.",
     "at": "Only at this region, or position: 0 is BOS, -1 the last.",
     "seed": "Draws the donors of a resample ablation.",
+    "tolerance": "On nodes and edges, run exactly only what keeps each effect within this, such as 1e-4.",
     "spec": "A saved experiment, in place of task, model and options.",
 }
 
@@ -43,6 +47,7 @@ def check(
     revision: str | None = None,
     track: str = "nodes",
     device: str = "cpu",
+    dtype: str = FULL_PRECISION,
     out: PathOrName = "results",
     force: bool = False,
 ) -> Any:
@@ -55,7 +60,7 @@ def check(
         print(truepatch.check("pairs.csv", model="pythia-70m")["accuracy"])
     """
     request = Request(task, templates, model, revision, find_track(track)).resolved(None)
-    tasks, workspace = request.tasks(), Workspace(model, revision, out, device)
+    tasks, workspace = request.tasks(), Workspace(model, revision, out, device, dtype)
     from truepatch.oracle.measure.preview import preview
 
     def check_one(one: Task) -> Json:
@@ -85,6 +90,7 @@ def patch(
     at: str | int | None = None,
     by: str | None = None,
     seed: int = 0,
+    tolerance: float | None = None,
     spec: PathOrName | None = None,
     save_spec: PathOrName | None = None,
     csv: PathOrName | None = None,
@@ -95,10 +101,11 @@ def patch(
     revision: str | None = None,
     track: str = "nodes",
     device: str = "cpu",
+    dtype: str = FULL_PRECISION,
     out: PathOrName = "results",
     force: bool = False,
 ) -> Any:
-    """Measure exact patching effects.
+    """Measure patching effects, exactly unless a tolerance is given.
 
     They are on all pairs of a file, or on a built-in task's `explain` pairs. The result is a dict that also
     has `to_frame()`, `plot()` and `to_html()`.
@@ -120,10 +127,11 @@ def patch(
     request = Request(task, templates, model, revision, find_track(track), chosen, experiment).resolved(spec)
     outputs, workspace = (
         Outputs(csv, figure, html, save_spec, force),
-        Workspace(request.model, request.revision, out, device),
+        Workspace(request.model, request.revision, out, device, dtype),
     )
     outputs.require_possible(request)
-    results = [_patch_task(request, one, workspace, outputs) for one in request.tasks()]
+    tolerance = _checked_tolerance(tolerance, request.track)
+    results = [_patch_task(request, one, workspace, outputs, tolerance) for one in request.tasks()]
     return results if request.is_group else results[0]
 
 
@@ -138,12 +146,14 @@ def oracle(
     normalise: str | None = None,
     at: str | int | None = None,
     seed: int = 0,
+    tolerance: float | None = None,
     spec: PathOrName | None = None,
     templates: PathOrName | None = None,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
     device: str = "cpu",
+    dtype: str = FULL_PRECISION,
     out: PathOrName = "results",
     force: bool = False,
 ) -> Any:
@@ -162,14 +172,14 @@ def oracle(
         direction=direction, ablation=ablation, metric=metric, normalise=normalise, at=at, seed=seed
     )
     request = Request(task, templates, model, revision, find_track(track), None, experiment).resolved(spec)
-    workspace = Workspace(request.model, request.revision, out, device)
+    workspace = Workspace(request.model, request.revision, out, device, dtype)
     if circuits and (request.experiment.options or not request.track.has_circuits):
         raise TruepatchError(
             "A circuit oracle is of nodes or edges, with none of patch's options. Leave out --circuits."
         )
-    results = []
+    results, tolerance = [], _checked_tolerance(tolerance, request.track)
     for one in request.tasks():
-        results.append(_oracle_of(request, one, workspace, force and not circuits))
+        results.append(_oracle_of(request, one, workspace, force and not circuits, tolerance))
         if circuits:
             stored = workspace.find_or_build_oracle(one, request.track)
             results[-1]["circuits"] = build_circuit_oracle(workspace, one, stored, force)
@@ -220,11 +230,25 @@ def path_patch(
     return for_each_task(task, templates, patch_one)
 
 
-def _patch_task(request: Request, task: Task, workspace: Workspace, outputs: Outputs) -> PatchResult:
+def _checked_tolerance(tolerance: float | None, track: Track) -> float | None:
+    if tolerance is None:
+        return None
+    if isinstance(tolerance, bool) or not isinstance(tolerance, Real) or not 0 <= tolerance < 1:
+        raise TruepatchError(
+            f"--tolerance is {shorten(str(tolerance))}. Give a share of the gap, from 0 to 1, as in 1e-4."
+        )
+    if tolerance and track.has_regions:
+        raise TruepatchError("Only nodes and edges are screened. Leave out --tolerance.")
+    return float(tolerance) or None
+
+
+def _patch_task(
+    request: Request, task: Task, workspace: Workspace, outputs: Outputs, tolerance: float | None
+) -> PatchResult:
     from truepatch.oracle.measure.sweep import Sweep
 
     pairs = workspace.pairs_to_patch(task, request.track)
-    sweep = Sweep(workspace.model, pairs, request.sites, request.track, task.experiment)
+    sweep = Sweep(workspace.model, pairs, request.sites, request.track, task.experiment, tolerance)
     spec = None if outputs.spec is None else request.spec(task, workspace, workspace.model.commit)
     heading = _heading(workspace, task, request.track)
     try:
@@ -240,24 +264,35 @@ def _patch_task(request: Request, task: Task, workspace: Workspace, outputs: Out
             )
         raise
     result = PatchResult(heading | sweep.result())
+    if precision := sweep.precision():
+        result["precision"] = precision
     outputs.write(result)
     if spec and outputs.spec is not None:
         write_unless_different(user_path(outputs.spec), spec.content(user_path(outputs.spec)), outputs.force)
     return result
 
 
-def _oracle_of(request: Request, task: Task, workspace: Workspace, force: bool) -> dict[str, Any]:
+def _oracle_of(
+    request: Request, task: Task, workspace: Workspace, force: bool, tolerance: float | None
+) -> dict[str, Any]:
     """Its manifest. An oracle with options gets a spec, by which other commands can name it."""
     stored = None if force else workspace.find_oracle(task, request.track)
+    if stored and not stored.is_as_exact_as(tolerance, workspace.dtype):
+        raise TruepatchError(
+            f"The oracle of {task.name} in {workspace.out} is less exact than was asked for. Replace it with "
+            "--force, or choose another --out."
+        )
     if stored:
         log.info("There is already an oracle for %s.", task.name)
-    manifest = (stored or workspace.build_oracle(task, request.track, force)).manifest
+    manifest = (stored or workspace.build_oracle(task, request.track, force, tolerance)).manifest
     if request.experiment.options and not is_frame(request.task):
         path = workspace.folder("specs", task, request.track).with_suffix(".json")
         spec = request.spec(task, workspace, manifest["model"]["revision"])
         write_unless_different(path, spec.content(path), force)
         log.info("To score methods against it, give them --task %s", path)
-    return dict(manifest)
+    if tolerance is None or "screen" in manifest:
+        return dict(manifest)
+    return {**manifest, "screen": unscreened(tolerance)}
 
 
 def _heading(workspace: Workspace, task: Task, track: Track) -> Json:

@@ -43,7 +43,12 @@ class PatchResult(dict[str, Any]):
 
     def _title(self) -> str:
         heading = title_of(self)
-        return heading + " (partial)" * bool(self["partial"])
+        marks = {
+            "partial": self["partial"],
+            "screened": "screen" in self,
+            "half precision": "precision" in self,
+        }
+        return heading + "".join(f" ({mark})" for mark, applies in marks.items() if applies)
 
     def _axes(self) -> tuple[str, str]:
         if by := self["experiment"]["by"]:

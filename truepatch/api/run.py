@@ -15,6 +15,7 @@ from truepatch.oracle.claims.claim import Claim, implied_track
 from truepatch.oracle.claims.scores_file import read_claim
 from truepatch.pipeline import run_method, score_claim
 from truepatch.records.tracks import NODES, find_track
+from truepatch.records.types import FULL_PRECISION
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.experiment import require_seed
 from truepatch.tasks.task import Task
@@ -68,6 +69,7 @@ def run(
     revision: str | None = None,
     track: str | None = None,
     device: str = "cpu",
+    dtype: str = FULL_PRECISION,
     out: PathOrName = "results",
     force: bool = False,
 ) -> Any:
@@ -91,7 +93,7 @@ def run(
         if params:
             raise TruepatchError("Parameters belong to one method. Name it, or leave out --param.")
         files = built_in_methods(chosen_track := find_track(track or NODES.name))
-        workspace, tasks = Workspace(model, revision, out, device), Catalog(templates).find(task)
+        workspace, tasks = Workspace(model, revision, out, device, dtype), Catalog(templates).find(task)
         return [
             run_method(workspace, file, one, chosen_track, {}, int(seed), force)
             for one in tasks
@@ -99,7 +101,7 @@ def run(
         ]
     file = find_method(method)
     chosen_track = file.method.track(track)
-    workspace = Workspace(model, revision, out, device)
+    workspace = Workspace(model, revision, out, device, dtype)
     return for_each_task(
         task,
         templates,

@@ -7,6 +7,10 @@ class TruepatchError(Exception):
     """A problem that the user can fix. The message says where, why and what to do."""
 
 
+class UnsupportedModelError(TruepatchError):
+    """What was asked for rests on something that is not true of this model. A method is then skipped."""
+
+
 def name_some(names: Sequence[str], most: int = 8) -> str:
     """A list for a message: the first few names, and how many were left out."""
     shown = ", ".join(shorten(name) for name in names[:most])

@@ -71,6 +71,7 @@ def effects(results: Sequence[Json]) -> str:
             f"{heading}: {result['pairs']} pairs, {metric.replace('-', ' ')} "
             f"{result['clean']:.3f} on clean and {result['corrupt']:.3f} on corrupt"
         )
+        lines += _approximations(result)
         ranked = sorted(result["effects"].items(), key=lambda item: -abs(item[1]))
         joint = [("joint", result["joint"])] if "joint" in result else []
         width = max(12, *(len(site) + 1 for site in result["effects"]))
@@ -78,6 +79,16 @@ def effects(results: Sequence[Json]) -> str:
             f"{site:<{width}}{effect:+z.4f}{_margin(intervals.get(site))}" for site, effect in ranked + joint
         ]
     return "\n".join(lines)
+
+
+def _approximations(result: Json) -> Iterator[str]:
+    if screen := result.get("screen"):
+        yield (
+            "Screened to within {tolerance:g}, as measured and not proved: {exact_share:.1%} of the "
+            "patches were run exactly, and the audit's worst error is {audit_error:.1e}."
+        ).format(**screen)
+    if precision := result.get("precision"):
+        yield "In {dtype}: a sample of the effects is up to {error:.1e} from float32's.".format(**precision)
 
 
 def _margin(interval: Sequence[float] | None) -> str:
@@ -97,7 +108,11 @@ def manifests(results: Sequence[Json]) -> str:
             f"gap {manifest['clean'] - manifest['corrupt']:.2f}"
         ) + ("" if manifest["additivity"] is None else f", additivity {manifest['additivity']:.2f}")
 
-    return "\n".join(text for manifest in results for text in (line(manifest), *_circuits(manifest)))
+    return "\n".join(
+        text
+        for manifest in results
+        for text in (line(manifest), *_approximations(manifest), *_circuits(manifest))
+    )
 
 
 def _circuits(manifest: Json) -> Iterator[str]:

@@ -4,7 +4,8 @@ It starts from the stream in which every node's output is the other run's. Each 
 
     δ = its output − its output in the other run
 
-to the receivers that it reaches. Every token of the window must have a partner.
+to the receivers that it reaches. That needs a partner for every token of the window, and no norm after
+attention. Otherwise the ordinary schedule is used.
 """
 
 from functools import cached_property
@@ -16,11 +17,16 @@ from torch import Tensor
 
 from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.engine.architecture import normed
 from truepatch.oracle.engine.fast.edges import EdgeGates, FastEdges
-from truepatch.oracle.engine.fast.layers import KeysValues, Stream, mix, mlp
+from truepatch.oracle.engine.fast.layers import Stream, attend, by_head, mlp
 from truepatch.oracle.engine.fast.nodes import FastNodes
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.shared.prediction import Prediction
+
+
+def can_skip_nodes(runs: PairedRuns) -> bool:
+    return runs.all_have_partners and runs.weights.has_plain_outlets and not runs.weights.has_coupled_heads
 
 
 def _replaced_streams(runs: PairedRuns, embedded: Stream) -> list[Stream]:
@@ -28,7 +34,7 @@ def _replaced_streams(runs: PairedRuns, embedded: Stream) -> list[Stream]:
     streams, stream = [], embedded
     for block, cache in zip(runs.weights.blocks, runs.layers, strict=True):
         after_attention = stream + block.output(cache.other_z.flatten(-2))
-        streams += [stream, stream if runs.weights.parallel else after_attention]
+        streams += [stream, stream if runs.weights.shape.parallel else after_attention]
         stream = after_attention + cache.other_mlp
     return [*streams, stream]
 
@@ -41,12 +47,12 @@ class NodeCircuits(FastNodes):
         return _replaced_streams(self, self.embedded)
 
     def run(self, flat: Float[Tensor, "intervention pair site"]) -> Prediction:
-        if flat.requires_grad or not self.all_have_partners:
+        if flat.requires_grad or not can_skip_nodes(self):
             return super().run(flat)
         weights, n_layers = self.weights, len(self.layers)
         members = flat[:, 0].eq(0).cpu().numpy().reshape(len(flat), n_layers, -1)
-        is_head = np.arange(weights.n_heads + 1) < weights.n_heads
-        stages = [is_head | True] if weights.parallel else [is_head, ~is_head]
+        is_head = np.arange(weights.shape.n_heads + 1) < weights.shape.n_heads
+        stages = [is_head | True] if weights.shape.parallel else [is_head, ~is_head]
         added, branch_of = torch.zeros_like(self.embedded), np.zeros(len(flat), dtype=int)
         for layer in range(n_layers):
             for number, in_stage in enumerate(stages):
@@ -70,34 +76,29 @@ class NodeCircuits(FastNodes):
             added.index_add_(1, self._indices(np.flatnonzero(branches)), change)
 
         if members[:, :-1].any():
-            normed = block.attention_norm(stream)
-            for group, heads in enumerate(np.split(np.arange(weights.n_heads), cache.past.keys.shape[2])):
+            x = normed(block.attention_norm, stream)
+            for group, heads in enumerate(
+                np.split(np.arange(weights.shape.n_heads), cache.past.keys.shape[2])
+            ):
                 if len(computed := np.unique(parents[members[:, heads].any(1)])):
-                    z = self._attend(layer, group, self._rows(normed, computed), length)
+                    z = self._attend(layer, group, self._rows(x, computed), length)
                     for offset in np.flatnonzero(members[:, heads].any(0)):
                         head = heads[offset]
                         change = z[..., offset, :] - cache.other_z[-length:, :, :, head]
                         add(change @ weights.w_o(layer)[head], computed, members[:, head])
         if len(computed := np.unique(parents[members[:, -1]])):
-            output = mlp(weights, block, self._rows(stream[-length:], computed))
+            output = mlp(block, self._rows(stream[-length:], computed))
             add(output.sub_(cache.other_mlp[-length:]), computed, members[:, -1])
         return added
 
-    def _attend(self, layer: int, group: int, normed: Stream, queries: int) -> Tensor:
+    def _attend(self, layer: int, group: int, x: Stream, queries: int) -> Tensor:
         """z of the heads that share one group's keys."""
         weights, block, past = self.weights, self.weights.blocks[layer], self.layers[layer].past
-        n_groups, one = past.keys.shape[2], slice(group, group + 1)
         query, keys, values = (
-            linear.part(group, n_groups)(inputs).unflatten(-1, (-1, weights.d_head))
-            for linear, inputs in (
-                (block.query, normed[-queries:]),
-                (block.key, normed),
-                (block.value, normed),
-            )
+            by_head(weights, linear.part(group, weights.shape.n_groups)(inputs))
+            for linear, inputs in ((block.query, x[-queries:]), (block.key, x), (block.value, x))
         )
-        past = KeysValues(past.keys[:, :, one], past.values[:, :, one], past.origin[:, one])
-        query, keys = self.window.rotate(query), self.window.rotate(keys) - past.origin
-        return mix(weights, query, keys, values, self.window, past)
+        return attend(block, (query, keys, values), self.window, past.of_groups(slice(group, group + 1)))[0]
 
     def _rows(self, stream: Stream, rows: np.ndarray) -> Stream:
         return stream if len(rows) == stream.shape[1] else stream.index_select(1, self._indices(rows))
@@ -116,7 +117,7 @@ class EdgeCircuits(FastEdges):
         ]
 
     def run(self, gates: EdgeGates, probes: EdgeGates | None = None) -> Prediction:
-        if probes is not None or not self.runs.all_have_partners:
+        if probes is not None or not can_skip_nodes(self.runs):
             return super().run(gates, probes)
         return self.runs.predict(torch.stack([self._last_stream(1 - circuit) for circuit in gates]))
 
@@ -159,7 +160,7 @@ class EdgeCircuits(FastEdges):
                 changes.append(torch.einsum("tphd,hdm->phtm", change, weights.w_o(layer)[heads]))
             changes = [part[:, :, -length:] for part in changes]
             if run[end]:
-                output = mlp(weights, block, inputs(2 * layer + 1))
+                output = mlp(block, inputs(2 * layer + 1))
                 changes.append(output - _by_pair(cache.other_mlp[-length:]))
             if len(changes) > 1:
                 changes = [torch.cat(changes, dim=1)]

@@ -7,8 +7,11 @@ a receiver's input is
 
 So a node that no gate has reached is not run (its C is 0), and nor is one whose every path to the logits
 crosses a gate of 1. A sparse circuit costs what its own nodes do.
+
+Where a norm follows attention or an MLP, each receiver takes these sums before the norm and then applies it.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -18,9 +21,9 @@ from torch import Tensor
 
 from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.core.graph import Graph
-from truepatch.oracle.engine.fast.layers import HeadValues, KeysValues, Stream, mix, mlp
+from truepatch.oracle.engine.architecture import Linear, Outlet, normed
+from truepatch.oracle.engine.fast.layers import HeadValues, Stream, attend, mlp
 from truepatch.oracle.engine.fast.runs import PairedRuns
-from truepatch.oracle.engine.fast.weights import Linear
 from truepatch.oracle.engine.shared.prediction import Prediction
 
 EdgeGates = Float[Tensor, "intervention pair edge"]
@@ -34,15 +37,42 @@ class FastEdges:
 
     @cached_property
     def differences(self) -> Float[Tensor, "sender pair position d_model"]:
+        """D, before any outlet."""
         runs = self.runs
         parts = [_by_node(runs.embedding_change)]
         for layer, cache in enumerate(runs.layers):
             parts += [_written(cache.z_change, runs.weights.w_o(layer)), _by_node(cache.mlp_change)]
         return torch.cat(parts, dim=1)[0]
 
+    @cached_property
+    def lone_differences(self) -> Float[Tensor, "sender pair position d_model"]:
+        """What each sender changes in the stream, if it alone is patched."""
+        if self.runs.weights.has_plain_outlets:
+            return self.differences
+        differences = self.differences[None]
+        return torch.cat([through(differences[:, span]) for span, through in self._branches], dim=1)[0]
+
+    @cached_property
+    def _branches(self) -> list[tuple[slice, Callable[[ByNode], ByNode]]]:
+        """Senders whose outputs are added together, and what a shift of that sum does to the stream."""
+        if self.runs.weights.has_plain_outlets:
+            return [(slice(0, len(self.graph.senders)), lambda shift: shift)]
+
+        def through(outlet: Outlet, output: Stream) -> Callable[[ByNode], ByNode]:
+            return lambda shift: outlet.change(_by_node(output[-shift.shape[3] :]), shift)
+
+        found = [(slice(0, 1), through(Outlet(), self.runs.embedded))]
+        for layer, (block, cache) in enumerate(zip(self.runs.weights.blocks, self.runs.layers, strict=True)):
+            start, end = self.graph.first_sender(layer), self.graph.first_sender(layer + 1)
+            found.append((slice(start, end - 1), through(block.attention_outlet, cache.attention)))
+            found.append((slice(end - 1, end), through(block.mlp_outlet, cache.mlp)))
+        return found
+
     def nodes_to_run(self, gates: Float[Tensor, "... edge"]) -> Flags:
         """[sender]. The heads of a group are run together."""
         graph, flat = self.graph, gates.flatten(0, -2)
+        if self.runs.weights.has_coupled_heads:
+            return np.arange(len(graph.senders)) > 0
         is_open = flat.ne(1).any(0).cpu().numpy() | (not self.runs.all_have_partners)
         needed, is_gated = graph.reaching_logits(is_open), flat.ne(0).any(0).cpu().numpy()
         run = np.zeros_like(needed)
@@ -71,10 +101,15 @@ class FastEdges:
             direct, gated = (
                 g[..., stage.span].unflatten(-1, stage.shape)[:, :, rows] for g in (on_differences, gates)
             )
-            differences = self.differences[: stage.n_senders, :, -length:]
-            result = torch.einsum("iprs,sptm->irptm", direct, differences) + _by_node(stream[-length:])
-            senders = np.flatnonzero(run[: stage.n_senders])
-            return self._with_changes(result, gated[..., senders], changes[:, : len(senders)])
+            result = _by_node(stream[-length:])
+            for span, through in self._branches:
+                if (start := span.start) < (stop := min(span.stop, stage.n_senders)):
+                    differences = self.differences[start:stop, :, -length:]
+                    shift = torch.einsum("iprs,sptm->irptm", direct[..., start:stop], differences)
+                    senders, first = start + np.flatnonzero(run[start:stop]), run[:start].sum()
+                    own = changes[:, first : first + len(senders)]
+                    result = result + through(self._with_changes(shift, gated[..., senders], own))
+            return result
 
         for layer, (block, cache) in enumerate(zip(weights.blocks, runs.layers, strict=True)):
             start, end = graph.first_sender(layer), graph.first_sender(layer + 1) - 1
@@ -88,9 +123,7 @@ class FastEdges:
                 changes, added = torch.cat([changes, *added], dim=1), []
             if run[end]:
                 stream = runs.mlp_input(layer)
-                added.append(
-                    mlp(weights, block, inputs(2 * layer + 1, stream)) - _by_node(cache.mlp[-length:])
-                )
+                added.append(mlp(block, inputs(2 * layer + 1, stream)) - _by_node(cache.mlp[-length:]))
             changes = torch.cat([changes, *added], dim=1) if added else changes
         return runs.predict(inputs(2 * graph.n_layers, runs.layers[-1].after_block)[:, 0, :, -1])
 
@@ -109,17 +142,17 @@ class FastEdges:
 
     def _attend(self, layer: int, heads: np.ndarray, inputs: ByNode, queries: int) -> HeadValues:
         """z of `heads`, from their query inputs and their groups' key and value inputs."""
-        weights, window, past = self.runs.weights, self.runs.window, self.runs.layers[layer].past
-        block, groups = weights.blocks[layer], np.unique(heads * self.graph.n_groups // self.graph.n_heads)
-        for_query, for_key, for_value = block.attention_norm(inputs).split_with_sizes(
+        block, d_head = self.runs.weights.blocks[layer], self.runs.weights.shape.d_head
+        groups = np.unique(heads * self.graph.n_groups // self.graph.n_heads)
+        for_query, for_key, for_value = normed(block.attention_norm, inputs).split_with_sizes(
             [len(heads), len(groups), len(groups)], dim=1
         )
-        past = KeysValues(past.keys[:, :, groups], past.values[:, :, groups], past.origin[:, groups])
-        query = window.rotate(_projected(block.query, heads, weights.d_head, for_query[:, :, :, -queries:]))
-        keys = window.rotate(_projected(block.key, groups, weights.d_head, for_key)) - past.origin
-        return mix(
-            weights, query, keys, _projected(block.value, groups, weights.d_head, for_value), window, past
+        projections = (
+            _projected(block.query, heads, d_head, for_query[:, :, :, -queries:]),
+            _projected(block.key, groups, d_head, for_key),
+            _projected(block.value, groups, d_head, for_value),
         )
+        return attend(block, projections, self.runs.window, self.runs.layers[layer].past.of_groups(groups))[0]
 
 
 def _by_node(stream: Stream) -> ByNode:

@@ -1,20 +1,33 @@
-"""A transformer's arithmetic, on a window of trailing positions that attends to a cached past.
+"""A block's arithmetic, on a window of trailing positions that attends to a cached past.
 
 Tensors are laid out [position, intervention, pair, …]. With position first, both attention products
 are strided views for the batched matrix multiply, so queries, keys and values are not copied, and
 neither is the past that all interventions on a pair share.
 """
 
+import math
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
+from functools import cache
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
+from transformers.activations import ACT2FN
 
-from truepatch.oracle.engine.fast.weights import Block, Weights
+from truepatch.oracle.engine.architecture import Norm, Vectors, normed, soft_capped
+from truepatch.oracle.engine.fast.weights import BlockWeights, Weights
 
 Stream = Float[Tensor, "position intervention pair d_model"]
 HeadValues = Float[Tensor, "position intervention pair head d_head"]
+Rotation = tuple[Float[Tensor, "... 1 width"], Float[Tensor, "... 1 width"]] | None
+"""cos and sin for the leading dimensions of each head."""
+
+_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+_GELU_TILE = 2**18
 
 
 @dataclass(frozen=True)
@@ -32,77 +45,115 @@ class KeysValues:
     def first(self, length: int) -> "KeysValues":
         return KeysValues(self.keys[:length], self.values[:length], self.origin)
 
+    def of_groups(self, groups: slice | np.ndarray) -> "KeysValues":
+        return KeysValues(self.keys[:, :, groups], self.values[:, :, groups], self.origin[:, groups])
+
+    def of_pairs(self, pairs: Int[Tensor, "pair"]) -> "KeysValues":
+        return KeysValues(
+            self.keys.index_select(1, pairs), self.values.index_select(1, pairs), self.origin[pairs]
+        )
+
 
 class Window:
     """Where the positions being computed lie in their prompts, and which keys each may see."""
 
     def __init__(
-        self,
-        weights: Weights,
-        positions: Int[Tensor, "position pair"],
-        past_visible: Bool[Tensor, "past pair"],
+        self, weights: Weights, positions: Int[Tensor, "position pair"], past: Int[Tensor, "past pair"]
     ) -> None:
         """A negative position is padding. It sees itself, so that it stays finite, and nothing sees it."""
-        length = len(positions)
-        itself = torch.eye(length, dtype=torch.bool, device=positions.device)[:, None, :]
-        earlier = (positions.T >= 0) & (positions[..., None] > positions.T)
-        visible = torch.cat([past_visible.T.expand(length, -1, -1), earlier | itself], dim=-1)
-        self.hidden: Bool[Tensor, "position 1 pair 1 1 key"] = ~visible[:, None, :, None, None, :]
-        self.positions = positions.clamp(min=0)
-        self._rotation = weights.rotary(weights.embedding, self.positions) if weights.rotary else None
+        self.positions, keys = positions.clamp(min=0), torch.cat([past, positions]).T
+        itself = torch.eye(keys.shape[1], dtype=torch.bool, device=keys.device)[len(past) :, None]
+        behind = positions[..., None] - keys
+        is_earlier = (keys >= 0) & (behind > 0)
+        self._hidden = {
+            reach: ~(itself | (is_earlier if reach is None else is_earlier & (behind < reach)))
+            for reach in {block.sliding_window for block in weights.blocks}
+        }
+        self._rotations = {
+            rotary: rotary(weights.like, self.positions)
+            for rotary in {block.rotary for block in weights.blocks}
+            if rotary
+        }
 
-    def rotate(self, x: HeadValues) -> HeadValues:
-        """Rotary embedding of the leading dimensions of `x`, which covers the window's last positions."""
-        if self._rotation is None:
-            return x
-        return _rotated(x, *(part[-len(x) :, None, :, None, :] for part in self._rotation))
+    def of_pairs(self, pairs: Int[Tensor, "pair"]) -> "Window":
+        picked = copy(self)
+        picked.positions = self.positions[:, pairs]
+        picked._hidden = {reach: hidden[:, pairs] for reach, hidden in self._hidden.items()}
+        picked._rotations = {
+            key: (cos[:, pairs], sin[:, pairs]) for key, (cos, sin) in self._rotations.items()
+        }
+        return picked
 
-    def rotate_rows(
-        self, x: Float[Tensor, "row head d_head"], position: Int[Tensor, "row"], pair: Int[Tensor, "row"]
-    ) -> Float[Tensor, "row head d_head"]:
-        """The same for rows picked from the window."""
-        if self._rotation is None:
-            return x
-        return _rotated(x, *(part[position, pair, None] for part in self._rotation))
+    def hidden(self, block: BlockWeights, queries: int) -> Bool[Tensor, "position 1 pair 1 1 key"]:
+        return self._hidden[block.sliding_window][-queries:, None, :, None, None]
 
+    def rotation(self, block: BlockWeights, length: int) -> Rotation:
+        """For the window's last positions."""
+        return self._rotation(block, lambda part: part[-length:, None, :, None])
 
-def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    width = cos.shape[-1]
-    turned = torch.cat([-x[..., width // 2 : width], x[..., : width // 2]], dim=-1)
-    return torch.cat([torch.addcmul(x[..., :width] * cos, turned, sin), x[..., width:]], dim=-1)
+    def rotation_at(
+        self, block: BlockWeights, position: Int[Tensor, "row"], pair: Int[Tensor, "row"]
+    ) -> Rotation:
+        return self._rotation(block, lambda part: part[position, pair, None])
+
+    def _rotation(self, block: BlockWeights, pick: Callable[[Tensor], Tensor]) -> Rotation:
+        if block.rotary is None:
+            return None
+        cos, sin = self._rotations[block.rotary]
+        return pick(cos), pick(sin)
 
 
 def embed(weights: Weights, tokens: Int[Tensor, "position pair"], window: Window) -> Stream:
-    stream = weights.embedding[tokens]
+    stream = weights.embedding(tokens)
     if weights.position_embedding is not None:
         stream = stream + weights.position_embedding[window.positions]
     return stream[:, None]
 
 
-def project(
-    weights: Weights, block: Block, stream: Stream, window: Window, queries: int
-) -> tuple[HeadValues, HeadValues, HeadValues]:
-    """Queries at the last `queries` positions, and keys and values at all."""
-    normed = block.attention_norm(stream)
-    by_head = (-1, weights.d_head)
-    query = window.rotate(block.query(normed[-queries:]).unflatten(-1, by_head))
-    keys = window.rotate(block.key(normed).unflatten(-1, by_head))
-    return query, keys, block.value(normed).unflatten(-1, by_head)
+def by_head(weights: Weights, projected: Tensor) -> Float[Tensor, "... head d_head"]:
+    return torch.unflatten(projected, -1, (-1, weights.shape.d_head))
+
+
+def turned(x: Float[Tensor, "... head d_head"], norm: Norm | None, rotation: Rotation) -> Tensor:
+    """Projected queries or keys, under their norm and their rotary embedding."""
+    if norm is not None:
+        x = norm(x.reshape(*x.shape[:-2], -1, len(norm.gain))).view_as(x)  # of each head, or of all together
+    return x if rotation is None else _rotated(x, *rotation)
+
+
+def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    width = cos.shape[-1]
+    swapped = torch.cat([-x[..., width // 2 : width], x[..., : width // 2]], dim=-1)
+    rotated = torch.addcmul(x[..., :width] * cos, swapped, sin)
+    return rotated if width == x.shape[-1] else torch.cat([rotated, x[..., width:]], dim=-1)
+
+
+Projections = tuple[HeadValues, HeadValues, HeadValues]
+"""Queries at a window's last positions, and keys and values at all; not yet normed or rotated."""
+
+
+def project(weights: Weights, block: BlockWeights, stream: Stream, queries: int) -> Projections:
+    x = normed(block.attention_norm, stream)
+    query, keys, values = block.query(x[-queries:]), block.key(x), block.value(x)
+    return by_head(weights, query), by_head(weights, keys), by_head(weights, values)
 
 
 def attend(
-    weights: Weights, block: Block, stream: Stream, window: Window, past: KeysValues | None, queries: int
+    block: BlockWeights, projections: Projections, window: Window, past: KeysValues | None
 ) -> tuple[HeadValues, KeysValues]:
-    """Each head's z at the last `queries` positions, and the first intervention's keys and values."""
-    query, keys, values = project(weights, block, stream, window, queries)
+    """Each head's z, and the first intervention's keys and values."""
+    query, keys, values = projections
+    query = turned(query, block.query_norm, window.rotation(block, len(query)))
+    keys = turned(keys, block.key_norm, window.rotation(block, len(keys)))
     if past is None:
-        past = KeysValues(keys[:0, 0], values[:0, 0], origin=keys[-1, 0])
+        origin = keys[-1, 0] * (block.score_cap is None)  # a cap is not blind to a shift
+        past = KeysValues(keys[:0, 0], values[:0, 0], origin)
     keys = keys - past.origin
-    return mix(weights, query, keys, values, window, past), KeysValues(keys[:, 0], values[:, 0], past.origin)
+    return mix(block, query, keys, values, window, past), KeysValues(keys[:, 0], values[:, 0], past.origin)
 
 
 def mix(
-    weights: Weights,
+    block: BlockWeights,
     query: HeadValues,
     keys: HeadValues,
     values: HeadValues,
@@ -110,7 +161,7 @@ def mix(
     past: KeysValues,
 ) -> HeadValues:
     """z at the window's last positions, which `query` covers. `keys` have had the origin subtracted."""
-    queries = len(query)
+    hidden = window.hidden(block, len(query))
     query = query.unflatten(3, (keys.shape[3], -1))  # r query heads share each group g's keys
     scores = torch.cat(
         [
@@ -119,15 +170,38 @@ def mix(
         ],
         dim=-1,
     )
-    pattern = scores.mul_(weights.d_head**-0.5).masked_fill_(window.hidden[-queries:], -torch.inf).softmax(-1)
+    scores = soft_capped(scores.mul_(block.score_scale), block.score_cap)
+    pattern = scores.masked_fill_(hidden, -torch.inf).softmax(-1)
     on_past, on_window = pattern.split([len(past.keys), len(keys)], dim=-1)
     z = torch.einsum("sipgrt,tpgd->sipgrd", on_past, past.values).contiguous()
     z += torch.einsum("sipgrt,tipgd->sipgrd", on_window, values)
     return z.flatten(3, 4)
 
 
-def mlp(weights: Weights, block: Block, stream: Float[Tensor, "... d_model"]) -> Float[Tensor, "... d_model"]:
-    normed = block.mlp_norm(stream)
+def written(block: BlockWeights, z: Float[Tensor, "... head d_head"]) -> Vectors:
+    """What attention adds to the stream."""
+    return block.attention_outlet(block.output(z.flatten(-2)))
+
+
+def mlp(block: BlockWeights, stream: Vectors) -> Vectors:
+    """The site's value, which has yet to pass the block's `mlp_outlet`."""
+    x, activation = normed(block.mlp_norm, stream), _activation(block.activation)
     if block.mlp_gate is None:
-        return block.mlp_out(weights.activation(block.mlp_in(normed)))
-    return block.mlp_out(weights.activation(block.mlp_gate(normed)) * block.mlp_in(normed))
+        return block.mlp_out(activation(block.mlp_in(x)))
+    return block.mlp_out(activation(block.mlp_gate(x)) * block.mlp_in(x))
+
+
+@cache
+def _activation(name: str) -> Callable[[Tensor], Tensor]:
+    return _tanh_gelu if name in ("gelu_fast", "gelu_new", "gelu_pytorch_tanh") else ACT2FN[name]
+
+
+def _tanh_gelu(x: Tensor) -> Tensor:
+    """x·σ(2u) with u = √(2/π)(x + 0.044715x³), which equals ½x(1 + tanh u). May overwrite x."""
+    if x.requires_grad or x.device.type != "cpu" or x.dtype != torch.float32:
+        return F.gelu(x, approximate="tanh")
+    # torch's CPU tanh is so slow that four passes beat its fused kernel, on tiles that stay in the cache.
+    slope = x.new_tensor(_GELU_SLOPE)
+    for tile in x.view(-1).split(_GELU_TILE):
+        tile.mul_(torch.addcmul(slope, tile, tile, value=_GELU_SLOPE * 0.044715).mul_(tile).sigmoid_())
+    return x

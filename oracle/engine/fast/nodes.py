@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from truepatch.oracle.engine.fast.layers import Stream, attend, mlp
+from truepatch.oracle.engine.fast.layers import Stream, mlp, written
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.shared.interventions import Gates
 from truepatch.oracle.engine.shared.prediction import Prediction
@@ -17,7 +17,7 @@ from truepatch.oracle.engine.shared.prediction import Prediction
 class FastNodes(PairedRuns):
     def run(self, flat: Float[Tensor, "intervention pair site"]) -> Prediction:
         weights, gates = self.weights, Gates.of_nodes(flat, len(self.layers))
-        entry, order = _entry_stages(gates, weights.parallel).sort(stable=True)
+        entry, order = _entry_stages(gates, weights.shape.parallel).sort(stable=True)
         # At stage s the first joined[s] interventions are in the batch.
         joined = torch.bincount(entry, minlength=2 * len(self.layers)).cumsum(0).tolist()
         head_gates, mlp_gates = gates.heads[order], gates.mlps[order, ..., None]
@@ -29,19 +29,18 @@ class FastNodes(PairedRuns):
             length = 1 if block is weights.blocks[-1] else len(stream)
             block_input = stream[-length:]
             if running:
-                z, _ = attend(weights, block, stream, self.window, cache.past, length)
-                z = self._gated(z, cache.other_z, heads[:running, ..., None])
-                stream = block.output(z.flatten(-2)).add_(block_input)
+                z = self._gated(self.z_of(index, stream, length), cache.other_z, heads[:running, ..., None])
+                stream = written(block, z).add_(block_input)
             stream = stream[-length:]
             if after_heads > running:
                 change = self._head_change(index, heads[running:after_heads], length)
                 stream = torch.cat([stream, cache.after_attention[-length:] + change], dim=1)
             if after_heads:
-                mlp_input = block_input if weights.parallel else stream
-                stream = self._gated_mlp(index, mlp_input, mlps[:after_heads]).add_(stream)
+                mlp_input = block_input if weights.shape.parallel else stream
+                stream = block.mlp_outlet(self._gated_mlp(index, mlp_input, mlps[:after_heads])).add_(stream)
             if after_mlp > after_heads:
-                change = mlps[after_heads:after_mlp] * cache.mlp_change[-length:]
-                if weights.parallel:
+                change = self.mlp_change(index, mlps[after_heads:after_mlp] * cache.mlp_change[-length:])
+                if weights.shape.parallel:
                     change = change + self._head_change(index, heads[after_heads:after_mlp], length)
                 stream = torch.cat([stream, cache.after_block[-length:] + change], dim=1)
         return self.predict(stream[-1, order.argsort()])
@@ -57,15 +56,16 @@ class FastNodes(PairedRuns):
         by_head = torch.einsum(
             "sphd,hdm->sphm", self.layers[layer].z_change[-length:, 0], self.weights.w_o(layer)
         )
-        return torch.einsum("iph,sphm->sipm", gates.expand(-1, by_head.shape[1], -1), by_head)
+        shift = torch.einsum("iph,sphm->sipm", gates.expand(-1, by_head.shape[1], -1), by_head)
+        return self.attention_change(layer, shift)
 
     def _gated_mlp(self, layer: int, stream: Stream, gates: Float[Tensor, "intervention pair 1"]) -> Stream:
         block, other = self.weights.blocks[layer], self.layers[layer].other_mlp
         is_live = gates.ne(1).any(dim=(1, 2))
         if gates.requires_grad or not self.all_have_partners or is_live.all():
-            return self._gated(mlp(self.weights, block, stream), other, gates)
+            return self._gated(mlp(block, stream), other, gates)
         output = other[-len(stream) :].repeat(1, len(gates), 1, 1)
-        output[:, is_live] = self._gated(mlp(self.weights, block, stream[:, is_live]), other, gates[is_live])
+        output[:, is_live] = self._gated(mlp(block, stream[:, is_live]), other, gates[is_live])
         return output
 
 

@@ -12,8 +12,9 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from truepatch.oracle.engine.fast.layers import KeysValues, Window, mix, mlp
-from truepatch.oracle.engine.fast.runs import run_whole
+from truepatch.oracle.engine.architecture import normed
+from truepatch.oracle.engine.fast.layers import KeysValues, Window, by_head, mix, mlp, turned, written
+from truepatch.oracle.engine.fast.runs import predict, run_whole
 from truepatch.oracle.engine.fast.weights import Weights
 from truepatch.oracle.engine.shared.cost import PassCounter
 from truepatch.oracle.engine.shared.interventions import Cells, Edit, Trace
@@ -56,7 +57,7 @@ class FastResidual:
         by_token = pad_sequence([trace.by_token for trace in traces], padding_side="left")
         origins = torch.stack([trace.by_prompt for trace in traces])
         width = origins[0, 0].numel()
-        keys, values = by_token[..., : 2 * width].unflatten(-1, (2, -1, weights.d_head)).unbind(3)
+        keys, values = by_token[..., : 2 * width].unflatten(-1, (2, -1, weights.shape.d_head)).unbind(3)
         self._mlp = by_token[..., 2 * width :]
         self._keys_values = [
             KeysValues(*layer_parts)
@@ -66,7 +67,7 @@ class FastResidual:
         self._positions = torch.arange(len(self._stream), device=tokens.device)[:, None] - padding
         self._tokens = tokens + padding[:, None]
         self._final = self._stream[-1, :, -1]
-        self.prediction = self._predict(self._final, passes=0)
+        self.prediction = predict(weights, self._final, passes, 0)
 
     def edited(self, cells: Cells, edit: Edit) -> Prediction:
         n_layers, n_regions = cells.shape[2:]
@@ -74,7 +75,7 @@ class FastResidual:
         cells, length = cells[order], len(self._positions)
         first_token = torch.where(cells.any(dim=2), self._tokens, length).amin(dim=-1)
         start = int(first_token.min())
-        window = Window(self._weights, self._positions[start:], self._positions[:start] >= 0)
+        window = Window(self._weights, self._positions[start:], self._positions[:start])
 
         # Rows are in the order of their interventions, so each layer appends those that enter there.
         reached = torch.arange(start, length, device=cells.device)[:, None] >= first_token[:, None]
@@ -98,7 +99,7 @@ class FastResidual:
         is_last = places[0] == length - start - 1
         _, intervention, pair = places[:, is_last]
         final = self._final.expand(len(cells), -1, -1).index_put((order[intervention], pair), stream[is_last])
-        return self._predict(final, len(pair))
+        return predict(self._weights, final, self._passes, len(pair))
 
     def _block(
         self,
@@ -114,18 +115,20 @@ class FastResidual:
         The last block leaves all rows but the last token's as they were: nothing reads them.
         """
         weights, block, cached = self._weights, self._weights.blocks[layer], self._keys_values[layer]
-        by_head, length, count = (-1, weights.d_head), len(window.positions), int(places[1, -1]) + 1
-        normed = block.attention_norm(stream)
+        length, count = len(window.positions), int(places[1, -1]) + 1
+        x = normed(block.attention_norm, stream)
 
         changed = is_changed.nonzero()[:, 0]
         position, intervention, pair = places[:, changed]
-        source = normed.index_select(0, changed)
-        new_keys = window.rotate_rows(block.key(source).unflatten(-1, by_head), position, pair)
+        source = x.index_select(0, changed)
+        new_keys = turned(
+            by_head(weights, block.key(source)), block.key_norm, window.rotation_at(block, position, pair)
+        )
         keys, values = (
             unpatched[start:, None].repeat(1, count, 1, 1, 1).index_put_((position, intervention, pair), new)
             for unpatched, new in (
                 (cached.keys, new_keys - cached.origin[pair]),
-                (cached.values, block.value(source).unflatten(-1, by_head)),
+                (cached.values, by_head(weights, block.value(source))),
             )
         )
 
@@ -133,21 +136,20 @@ class FastResidual:
         rows = (places[0] >= length - queries).nonzero()[:, 0]
         position, intervention, pair = places[:, rows]
         at = (position - (length - queries), intervention, pair)
-        block_input, normed = (stream, normed) if queries == length else (stream[rows], normed[rows])
-        new_query = window.rotate_rows(block.query(normed).unflatten(-1, by_head), position, pair)
-        query = new_query.new_zeros(queries, *keys.shape[1:3], *new_query.shape[1:]).index_put_(at, new_query)
-        z = mix(weights, query, keys, values, window, cached.first(start))[at]
-        output = block.output(z.flatten(-2)) + block_input
-
-        if weights.parallel:
-            changed = is_changed[rows].nonzero()[:, 0]
-            new = mlp(weights, block, block_input.index_select(0, changed))
-            output = output + self._mlp[start + position, pair, layer].index_copy_(0, changed, new)
-        else:
-            output = output + mlp(weights, block, output)
-        return output if queries == length else stream.index_copy(0, rows, output)
-
-    def _predict(self, final: Float[Tensor, "*intervention pair d_model"], passes: int) -> Prediction:
-        return Prediction(
-            self._passes.count(self._weights.final_norm(final), passes), self._weights.unembedding
+        block_input, x = (stream, x) if queries == length else (stream[rows], x[rows])
+        new_query = turned(
+            by_head(weights, block.query(x)), block.query_norm, window.rotation_at(block, position, pair)
         )
+        query = new_query.new_zeros(queries, *keys.shape[1:3], *new_query.shape[1:]).index_put_(at, new_query)
+        z = mix(block, query, keys, values, window, cached.first(start))[at]
+        output = written(block, z) + block_input
+
+        if weights.shape.parallel:
+            changed = is_changed[rows].nonzero()[:, 0]
+            new = mlp(block, block_input.index_select(0, changed))
+            output = output + block.mlp_outlet(
+                self._mlp[start + position, pair, layer].index_copy_(0, changed, new)
+            )
+        else:
+            output = output + block.mlp_outlet(mlp(block, output))
+        return output if queries == length else stream.index_copy(0, rows, output)

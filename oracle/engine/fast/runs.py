@@ -7,7 +7,17 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from truepatch.oracle.engine.fast.layers import HeadValues, KeysValues, Stream, Window, attend, embed, mlp
+from truepatch.oracle.engine.architecture import normed
+from truepatch.oracle.engine.fast.layers import (
+    HeadValues,
+    KeysValues,
+    Stream,
+    Window,
+    attend,
+    embed,
+    mlp,
+    project,
+)
 from truepatch.oracle.engine.fast.weights import Weights
 from truepatch.oracle.engine.shared.cost import PassCounter
 from truepatch.oracle.engine.shared.interventions import Ablation
@@ -19,21 +29,25 @@ from truepatch.tasks.pair import Run, TokenizedPair, other_run
 class Layer:
     keys_values: KeysValues
     z: HeadValues
+    attention: Stream
     mlp: Stream
     after_attention: Stream
     after_block: Stream
 
 
 def run_unpatched(
-    weights: Weights, tokens: Int[Tensor, "position pair"], window: Window, past: list[KeysValues] | None
+    weights: Weights, stream: Stream, window: Window, past: list[KeysValues] | None
 ) -> list[Layer]:
-    stream, layers = embed(weights, tokens, window), []
+    """From the embedded tokens."""
+    layers = []
     for index, block in enumerate(weights.blocks):
-        z, keys_values = attend(weights, block, stream, window, past[index] if past else None, len(stream))
-        after_attention = stream + block.output(z.flatten(-2))
-        output = mlp(weights, block, stream if weights.parallel else after_attention)
-        stream = after_attention + output
-        layers.append(Layer(keys_values, z, output, after_attention, stream))
+        projections = project(weights, block, stream, len(stream))
+        z, keys_values = attend(block, projections, window, past[index] if past else None)
+        attention = block.output(z.flatten(-2))
+        after_attention = stream + block.attention_outlet(attention)
+        output = mlp(block, stream if weights.shape.parallel else after_attention)
+        stream = after_attention + block.mlp_outlet(output)
+        layers.append(Layer(keys_values, z, attention, output, after_attention, stream))
     return layers
 
 
@@ -41,14 +55,23 @@ def run_whole(
     weights: Weights, prompts: Sequence[Sequence[int]]
 ) -> tuple[list[Layer], Int[Tensor, "position pair"]]:
     """The prompts from their first token on, and their positions."""
-    tokens, positions = left_padded(prompts, [0] * len(prompts), weights.embedding.device)
-    return run_unpatched(weights, tokens, Window(weights, positions, positions[:0] > 0), None), positions
+    tokens, positions = left_padded(prompts, [0] * len(prompts), weights.like.device)
+    window = Window(weights, positions, positions[:0])
+    return run_unpatched(weights, embed(weights, tokens, window), window, None), positions
 
 
 def last_logits(weights: Weights, ids: Sequence[int]) -> Float[Tensor, "vocab"]:
-    """All logits after one prompt, for comparison with the bridge's."""
+    """All logits after one prompt, for comparison with the model's own."""
     layers, _ = run_whole(weights, [ids])
-    return weights.unembedding @ weights.final_norm(layers[-1].after_block[-1, 0, 0])
+    return weights.read_out(layers[-1].after_block[-1, 0, 0])
+
+
+def predict(
+    weights: Weights, last: Float[Tensor, "*intervention pair d_model"], passes: PassCounter, prompts: int
+) -> Prediction:
+    """From the final stream at the last token."""
+    features = passes.count(normed(weights.final_norm, last), prompts)
+    return Prediction(features, weights.unembedding.linear.weight, weights.unembedding.cap)
 
 
 def left_padded(
@@ -72,6 +95,8 @@ class LayerCache:
 
     past: KeysValues
     z: HeadValues
+    attention: Stream
+    """All heads' output, before its outlet."""
     mlp: Stream
     other_z: HeadValues
     other_mlp: Stream
@@ -99,25 +124,26 @@ class PairedRuns:
     ) -> None:
         """`length` shortens the window, which must still hold every differing token that has a partner."""
         self.weights, self._passes = weights, passes
-        device = weights.embedding.device
+        device = weights.like.device
         base_layers, positions = run_whole(weights, [pair.ids(base) for pair in pairs])
 
         shared = [pair.shared for pair in pairs]
         tokens, other_positions = left_padded([pair.ids(other_run(base)) for pair in pairs], shared, device)
         in_prefix = (positions >= 0) & (positions < torch.tensor(shared, device=device))
-        other_window = Window(weights, other_positions, in_prefix)
+        other_window = Window(weights, other_positions, positions.where(in_prefix, -1))
         prefix = [layer.keys_values for layer in base_layers]
-        other_layers = run_unpatched(weights, tokens, other_window, prefix)
+        other_embedded = embed(weights, tokens, other_window)
+        other_layers = run_unpatched(weights, other_embedded, other_window, prefix)
 
         self.base = self.predict(base_layers[-1].after_block[-1, 0])
         self.other = self.predict(other_layers[-1].after_block[-1, 0])
 
         if length is None:
             length = len(positions) if ablation else max(len(pair.ids(base)) - pair.shared for pair in pairs)
-        self.window = Window(weights, positions[-length:], positions[:-length] >= 0)
+        self.window = Window(weights, positions[-length:], positions[:-length])
         self._partners = _partner_rows(pairs, base, length, len(tokens)).to(device)
         is_patched = ablation.covers(pairs, positions) if ablation else self._partners >= 0
-        self.has_partner = is_patched.to(weights.embedding.dtype)[:, None, :, None]
+        self.has_partner = is_patched.to(weights.like.dtype)[:, None, :, None]
         self.all_have_partners = bool(self.has_partner.all())
         self.layers = []
         for index, (layer, other) in enumerate(zip(base_layers, other_layers, strict=True)):
@@ -129,19 +155,44 @@ class PairedRuns:
 
         base_tokens, _ = left_padded([pair.ids(base) for pair in pairs], [0] * len(pairs), device)
         self.embedded = embed(weights, base_tokens[-length:], self.window)
-        other_embedded = self._aligned(embed(weights, tokens, other_window))
-        self.embedding_change = (other_embedded - self.embedded) * self.has_partner
+        self.embedding_change = (self._aligned(other_embedded) - self.embedded) * self.has_partner
 
     def block_input(self, layer: int) -> Stream:
         return self.layers[layer - 1].after_block if layer else self.embedded
 
     def mlp_input(self, layer: int) -> Stream:
-        return self.block_input(layer) if self.weights.parallel else self.layers[layer].after_attention
+        return self.block_input(layer) if self.weights.shape.parallel else self.layers[layer].after_attention
 
     def predict(self, last: Float[Tensor, "*intervention pair d_model"]) -> Prediction:
-        """From the final stream at the last token."""
-        features = self._passes.count(self.weights.final_norm(last), prompts=last[..., 0].numel())
-        return Prediction(features, self.weights.unembedding)
+        return predict(self.weights, last, self._passes, last[..., 0].numel())
+
+    def positions_read(self, layer: int) -> int:
+        """Of the last block's output, only the last token is."""
+        return 1 if layer == len(self.layers) - 1 else len(self.embedded)
+
+    def z_of(self, layer: int, stream: Stream, queries: int) -> HeadValues:
+        """At the last `queries` positions, if the block's input were `stream`."""
+        block = self.weights.blocks[layer]
+        return attend(
+            block, project(self.weights, block, stream, queries), self.window, self.layers[layer].past
+        )[0]
+
+    def attention_change(self, layer: int, shift: Stream) -> Stream:
+        """The stream's at its last positions, when `shift` is added to the heads' output."""
+        outlet = self.weights.blocks[layer].attention_outlet
+        return outlet.change(self.layers[layer].attention[-len(shift) :], shift)
+
+    def mlp_change(self, layer: int, shift: Stream) -> Stream:
+        """The same for the MLP's output."""
+        return self.weights.blocks[layer].mlp_outlet.change(self.layers[layer].mlp[-len(shift) :], shift)
+
+    def lone_changes(self, stage: int) -> Float[Tensor, "position site pair d_model"]:
+        """The stream's, when each of layer l's heads (stage 2l) or its MLP (2l + 1) is patched alone."""
+        layer, is_mlp = divmod(stage, 2)
+        if is_mlp:
+            return self.mlp_change(layer, self.layers[layer].mlp_change)
+        by_head = torch.einsum("sphd,hdm->shpm", self.layers[layer].z_change[:, 0], self.weights.w_o(layer))
+        return self.attention_change(layer, by_head)
 
     def _aligned(self, other: Tensor) -> Tensor:
         columns = torch.arange(self._partners.shape[1], device=other.device)
@@ -153,6 +204,7 @@ class PairedRuns:
         return LayerCache(
             past=base.keys_values.first(len(base.z) - length),
             z=z,
+            attention=base.attention[-length:].clone(),
             mlp=mlp,
             other_z=other_z,
             other_mlp=other_mlp,

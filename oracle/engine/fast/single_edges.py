@@ -9,107 +9,91 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.engine.fast.edges import FastEdges
-from truepatch.oracle.engine.fast.layers import HeadValues, Stream, attend, mix, mlp, project
+from truepatch.oracle.engine.fast.layers import HeadValues, Stream, attend, mlp, project
+from truepatch.oracle.engine.fast.resume import Entering, resumed
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.shared.prediction import Prediction
 
 
 def run_alone(batch: FastEdges, edges: np.ndarray, batch_size: int) -> Iterator[Prediction]:
-    """`edges` are ascending indices, and the predictions follow their order."""
+    """On one pair. `edges` are ascending indices, and the predictions follow their order."""
+    return resumed(batch.runs, _entering(batch, edges), batch_size)
+
+
+def _entering(batch: FastEdges, edges: np.ndarray) -> Iterator[Entering]:
     runs, graph = batch.runs, batch.graph
     for number, stage in enumerate(graph.stages):
-        chosen = edges[(edges >= stage.start) & (edges < stage.span.stop)] - stage.start
+        chosen = edges[slice(*np.searchsorted(edges, [stage.start, stage.span.stop]))] - stage.start
         if not len(chosen):
             continue
         receivers, senders = np.divmod(chosen, stage.n_senders)
-        distinct, sender_rows = np.unique(senders, return_inverse=True)
-        differences = batch.differences[distinct].permute(2, 0, 1, 3)
+        distinct, rows = np.unique(senders, return_inverse=True)
+        differences = batch.lone_differences[distinct].permute(2, 0, 1, 3)
         layer, is_mlp = divmod(number, 2)
+        changes: Iterable[Stream]
         if layer == graph.n_layers:
-            yield runs.predict((runs.layers[-1].after_block + differences)[-1])
-            continue
-        length = 1 if layer == graph.n_layers - 1 else len(differences)
-        changes = (
-            [_mlp_change(runs, layer, differences[-length:])]
-            if is_mlp
-            else _head_changes(batch, layer, differences, receivers, sender_rows, length)
-        )
-        for change in _rebatched(changes, batch_size):
-            yield _resumed(runs, layer, change, before_mlp=not is_mlp and not graph.parallel)
-
-
-def _mlp_change(runs: PairedRuns, layer: int, differences: Stream) -> Stream:
-    cache, length = runs.layers[layer], len(differences)
-    stream = runs.mlp_input(layer)
-    return mlp(runs.weights, runs.weights.blocks[layer], stream[-length:] + differences) - cache.mlp[-length:]
-
-
-def _head_changes(
-    batch: FastEdges,
-    layer: int,
-    differences: Stream,
-    receivers: np.ndarray,
-    senders: np.ndarray,
-    length: int,
-) -> Iterator[Stream]:
-    """Δz·W_O for each edge, one receiver at a time. `senders` index `differences`."""
-    graph, w_o = batch.graph, batch.runs.weights.w_o(layer)
-    by_port, size = _z_changes(batch.runs, layer, differences, length), graph.n_heads // graph.n_groups
-    for receiver in np.unique(receivers).tolist():
-        if receiver < graph.n_heads:
-            port, heads = 0, slice(receiver, receiver + 1)
+            changes = [differences]
+        elif is_mlp:
+            changes = [mlp_response(runs, layer, differences)]
         else:
-            is_value, group = divmod(receiver - graph.n_heads, graph.n_groups)
-            port, heads = 1 + is_value, slice(group * size, (group + 1) * size)
-        yield by_port[port][..., heads, :][:, senders[receivers == receiver]].flatten(-2) @ w_o[
-            heads
-        ].flatten(0, 1)
+            heads = HeadResponses(runs, graph, layer, differences)
+            changes = (heads.change(own, rows[receivers == own]) for own in np.unique(receivers).tolist())
+        for change in changes:
+            only_pair = torch.zeros(change.shape[1], dtype=torch.long, device=change.device)
+            yield Entering(min(number, 2 * graph.n_layers - 1), change, only_pair)
 
 
-def _z_changes(runs: PairedRuns, layer: int, differences: Stream, length: int) -> list[HeadValues]:
-    """Every head's Δz when only its query input, only its key input, or only its value input moves."""
-    weights, window, cache, block = runs.weights, runs.window, runs.layers[layer], runs.weights.blocks[layer]
-
-    def projected(stream: Stream) -> list[Tensor]:
-        query, keys, values = project(weights, block, stream, window, length)
-        return [query, keys - cache.past.origin, values]
-
-    moved, unmoved = projected(runs.block_input(layer) + differences), projected(runs.block_input(layer))
-    query, keys, values = (part.expand_as(like) for part, like in zip(unmoved, moved, strict=True))
-    variants = ((moved[0], keys, values), (query, moved[1], values), (query, keys, moved[2]))
-    return [mix(weights, *variant, window, cache.past) - cache.z[-length:] for variant in variants]
+def mlp_response(runs: PairedRuns, layer: int, differences: Stream) -> Stream:
+    """The stream's change when the MLP's input alone moves by each of `differences`."""
+    length = runs.positions_read(layer)
+    output = mlp(runs.weights.blocks[layer], runs.mlp_input(layer)[-length:] + differences[-length:])
+    return runs.mlp_change(layer, output - runs.layers[layer].mlp[-length:])
 
 
-def _rebatched(streams: Iterable[Stream], size: int) -> Iterator[Stream]:
-    waiting: list[Stream] = []
-    for stream in streams:
-        waiting.append(stream)
-        if sum(part.shape[1] for part in waiting) >= size:
-            *full, rest = torch.cat(waiting, dim=1).split_with_sizes(_sizes(waiting, size), dim=1)
-            yield from full
-            waiting = [rest] if rest.shape[1] else []
-    if waiting:
-        yield torch.cat(waiting, dim=1)
+class HeadResponses:
+    """What a layer's heads do when one receiver's input alone moves by each of `differences`."""
 
+    def __init__(self, runs: PairedRuns, graph: Graph, layer: int, differences: Stream) -> None:
+        self._runs, self._graph, self._layer = runs, graph, layer
+        self._block, stream = runs.weights.blocks[layer], runs.block_input(layer)
+        self._moved, self._unmoved = (
+            project(runs.weights, self._block, x, runs.positions_read(layer))
+            for x in (stream + differences, stream)
+        )
+        self._by_port: dict[int, HeadValues] = {}
 
-def _sizes(streams: list[Stream], size: int) -> list[int]:
-    full, rest = divmod(sum(stream.shape[1] for stream in streams), size)
-    return [*[size] * full, rest]
+    def z_changes(self, port: int) -> HeadValues:
+        """Every head's Δz when its query input (0), its key input (1) or its value input (2) moves."""
+        if port not in self._by_port:
+            self._by_port[port] = self._z_change(port, self._moved[port])
+        return self._by_port[port]
 
+    def change(self, receiver: int, rows: np.ndarray) -> Stream:
+        """The stream's, for the differences at `rows`."""
+        graph, size = self._graph, self._graph.n_heads // self._graph.n_groups
+        port, unit = (
+            (0, receiver)
+            if receiver < graph.n_heads
+            else divmod(receiver - graph.n_heads + graph.n_groups, graph.n_groups)
+        )
+        if self._runs.weights.has_coupled_heads and port < 2:  # through their norm it reaches the others
+            moved = self._unmoved[port].repeat(1, len(rows), 1, 1, 1)
+            moved[..., unit, :] = self._moved[port][..., unit, :][:, rows]
+            heads, z_change = slice(None), self._z_change(port, moved)
+        else:
+            heads = slice(unit * size, (unit + 1) * size) if port else slice(unit, unit + 1)
+            z_change = self.z_changes(port)[..., heads, :][:, rows]
+        shift = z_change.flatten(-2) @ self._runs.weights.w_o(self._layer)[heads].flatten(0, 1)
+        return self._runs.attention_change(self._layer, shift)
 
-def _resumed(runs: PairedRuns, layer: int, change: Stream, before_mlp: bool) -> Prediction:
-    """The rest of the model, after `change` is added to the cached stream within or after block `layer`."""
-    weights, cache = runs.weights, runs.layers[layer]
-    stream = (cache.after_attention if before_mlp else cache.after_block)[-len(change) :] + change
-    if before_mlp:
-        stream = mlp(weights, weights.blocks[layer], stream).add_(stream)
-    for block, cache in zip(weights.blocks[layer + 1 :], runs.layers[layer + 1 :], strict=True):
-        length = 1 if block is weights.blocks[-1] else len(stream)
-        z, _ = attend(weights, block, stream, runs.window, cache.past, length)
-        block_input = stream[-length:]
-        stream = block.output(z.flatten(-2)).add_(block_input)
-        stream = mlp(weights, block, block_input if weights.parallel else stream).add_(stream)
-    return runs.predict(stream[-1])
+    def _z_change(self, port: int, moved: HeadValues) -> HeadValues:
+        cache = self._runs.layers[self._layer]
+        query, keys, values = (
+            moved if index == port else part.expand(-1, moved.shape[1], -1, -1, -1)
+            for index, part in enumerate(self._unmoved)
+        )
+        z, _ = attend(self._block, (query, keys, values), self._runs.window, cache.past)
+        return z - cache.z[-len(z) :]

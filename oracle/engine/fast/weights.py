@@ -1,123 +1,170 @@
-"""A GPT-2, GPT-NeoX or Llama model as plain tensors, shared with the bridge and never copied."""
+"""The families that the fast path knows, as plain tensors read from the Hugging Face model."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
-_ARCHITECTURES = ("GPT2LMHeadModel", "GPTNeoXForCausalLM", "LlamaForCausalLM")
-_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
-_GELU_TILE = 2**18
+from truepatch.oracle.engine.architecture import Architecture, Block, Linear, Norm, Outlet, Shape, Unembedding
 
+Rotary = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""The model's own module, which knows its frequency scaling: (like, positions) → (cos, sin)."""
 
-def _tanh_gelu(x: Tensor) -> Tensor:
-    """x·σ(2u) with u = √(2/π)(x + 0.044715x³), which equals ½x(1 + tanh u). May overwrite x."""
-    if x.requires_grad or x.device.type != "cpu":
-        return F.gelu(x, approximate="tanh")
-    # torch's CPU tanh is so slow that four passes beat its fused kernel, on tiles that stay in the cache.
-    slope = x.new_tensor(_GELU_SLOPE)
-    for tile in x.view(-1).split(_GELU_TILE):
-        tile.mul_(torch.addcmul(slope, tile, tile, value=_GELU_SLOPE * 0.044715).mul_(tile).sigmoid_())
-    return x
+_BEFORE = {"ln1": "input_layernorm", "ln2": "post_attention_layernorm"}
+_AFTER = {"ln1_post": "post_attention_layernorm", "ln2_post": "post_feedforward_layernorm"}
+_BOTH = {"ln1": "input_layernorm", "ln2": "pre_feedforward_layernorm"} | _AFTER
+_QUERY_KEY = {"attn.q_norm": "self_attn.q_norm", "attn.k_norm": "self_attn.k_norm"}
 
-
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu": F.gelu,
-    "gelu_fast": _tanh_gelu,
-    "gelu_new": _tanh_gelu,
-    "gelu_pytorch_tanh": _tanh_gelu,
-    "relu": F.relu,
-    "silu": F.silu,
+FAMILIES = {
+    "gpt2": {"ln1": "ln_1", "ln2": "ln_2"},
+    "gpt_neox": _BEFORE,
+    "llama": _BEFORE,
+    "mistral": _BEFORE,
+    "phi3": _BEFORE,
+    "qwen2": _BEFORE,
+    "qwen3": _BEFORE | _QUERY_KEY,
+    "gemma": _BEFORE,
+    "gemma2": _BOTH,
+    "gemma3_text": _BOTH | _QUERY_KEY,
+    "olmo2": _AFTER | _QUERY_KEY,
 }
+"""By `model_type`, a block's norms: from the bridge's name for each to transformers'."""
 
 
 @dataclass(frozen=True)
-class Linear:
-    weight: Float[Tensor, "d_out d_in"]
-    bias: Float[Tensor, "d_out"] | None
-
-    def __call__(self, x: Float[Tensor, "... d_in"]) -> Float[Tensor, "... d_out"]:
-        return F.linear(x, self.weight, self.bias)
-
-    def part(self, index: int, parts: int) -> "Linear":
-        """One of that many equal stretches of its outputs."""
-        bias = None if self.bias is None else self.bias.chunk(parts)[index]
-        return Linear(self.weight.chunk(parts)[index], bias)
-
-
-@dataclass(frozen=True)
-class Block:
-    attention_norm: Callable[[Tensor], Tensor]
+class BlockWeights(Block):
     query: Linear
     key: Linear
     value: Linear
-    output: Linear
-    mlp_norm: Callable[[Tensor], Tensor]
+    rotary: Rotary | None
+    score_scale: float
+    score_cap: float | None
+    sliding_window: int | None
+    """How many tokens a query sees, its own among them."""
     mlp_gate: Linear | None
     mlp_in: Linear
     mlp_out: Linear
 
 
 @dataclass(frozen=True)
-class Weights:
-    embedding: Float[Tensor, "vocab d_model"]
+class Weights(Architecture):
+    blocks: tuple[BlockWeights, ...]
+    embedding: Callable[[Int[Tensor, "..."]], Float[Tensor, "... d_model"]]
     position_embedding: Float[Tensor, "context d_model"] | None
-    rotary: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None
-    """The model's own module, which knows its frequency scaling: (like, positions) → (cos, sin)."""
-    blocks: tuple[Block, ...]
-    final_norm: Callable[[Tensor], Tensor]
-    unembedding: Float[Tensor, "vocab d_model"]
-    activation: Callable[[Tensor], Tensor]
-    parallel: bool
-    """Whether attention and the MLP both read the block's input, as in Pythia."""
-    n_heads: int
-    d_head: int
 
-    def w_o(self, layer: int) -> Float[Tensor, "head d_head d_model"]:
-        return torch.unflatten(self.blocks[layer].output.weight.T, 0, (self.n_heads, -1))
+    @property
+    def like(self) -> Float[Tensor, "d_model"]:
+        """A vector with the model's device and precision."""
+        return self.unembedding.linear.weight[0]
+
+    def projection_tensors(self) -> list[Tensor]:
+        """Those that may not be the model's own parameters."""
+        linears = [linear for block in self.blocks for linear in (block.query, block.key, block.value)]
+        return [tensor for linear in linears for tensor in (linear.weight, linear.bias) if tensor is not None]
 
 
-def read_weights(bridge: Any) -> Weights | None:
-    """None for a model that the fast path does not know."""
-    config = bridge.cfg
-    if config.architecture not in _ARCHITECTURES or config.act_fn not in _ACTIVATIONS:
-        return None
-    learned_positions = config.positional_embedding_type == "standard"
-    return Weights(
-        embedding=bridge.embed.original_component.weight,
-        position_embedding=bridge.pos_embed.original_component.weight if learned_positions else None,
-        rotary=None if learned_positions else bridge.rotary_emb.original_component,
-        blocks=tuple(_block(block) for block in bridge.blocks),
-        final_norm=bridge.ln_final.original_component,
-        unembedding=bridge.unembed.original_component.weight,
-        activation=_ACTIVATIONS[config.act_fn],
-        parallel=config.parallel_attn_mlp,
-        n_heads=config.n_heads,
-        d_head=config.d_head,
+def read_weights(model: Any) -> Weights:
+    """Tensors are shared with `model`. Only GPT-2's and GPT-NeoX's fused projections are copied."""
+    config = model.config.get_text_config()
+    body = getattr(model.base_model, "language_model", model.base_model)
+    unembedding = Unembedding.of(model.get_output_embeddings(), config)
+    like, layers = unembedding.linear.weight[0], _child(body, "h", "layers")
+    rotaries = _rotaries(body, config)
+    blocks = tuple(_block(config, index, layer, rotaries[index], like) for index, layer in enumerate(layers))
+    d_head = len(blocks[0].query.weight) // config.num_attention_heads
+    rope = getattr(config, "rope_parameters", None) or {}
+    shape = Shape(
+        n_layers=len(blocks),
+        n_heads=config.num_attention_heads,
+        n_groups=len(blocks[0].key.weight) // d_head,
+        d_model=len(like),
+        d_head=d_head,
+        d_mlp=len(blocks[0].mlp_in.weight),
+        d_vocab=len(unembedding.linear.weight),
+        # Past its first length LongRoPE turns every token otherwise, so that a prefix cannot be shared.
+        context=rope["original_max_position_embeddings"]
+        if rope.get("rope_type") == "longrope"
+        else config.max_position_embeddings,
+        parallel=config.model_type == "gpt_neox" and config.use_parallel_residual,
+    )
+    final_norm = Norm.of("ln_final", _child(body, "ln_f", "final_layer_norm", "norm"), like)
+    positions = body.wpe.weight if config.model_type == "gpt2" else None
+    return Weights(shape, blocks, final_norm, unembedding, model.get_input_embeddings(), positions)
+
+
+def _rotaries(body: Any, config: Any) -> list[Rotary | None]:
+    if config.model_type != "gemma3_text":
+        return [getattr(body, "rotary_emb", None)] * config.num_hidden_layers
+    by_kind = {kind: partial(body.rotary_emb, layer_type=kind) for kind in config.layer_types}
+    return [by_kind[kind] for kind in config.layer_types]
+
+
+def _block(config: Any, index: int, layer: Any, rotary: Rotary | None, like: Tensor) -> BlockWeights:
+    norms = {
+        name: Norm.of(f"blocks.{index}.{name}", layer.get_submodule(path), like)
+        for name, path in FAMILIES[config.model_type].items()
+    }
+    attention, mlp = _child(layer, "attn", "attention", "self_attn"), layer.mlp
+    query, key, value = _projections(config, attention)
+    gate, mlp_in = _mlp_inputs(mlp)
+    has_one_window = config.model_type in ("mistral", "phi3")
+    return BlockWeights(
+        attention_norm=norms.get("ln1"),
+        query=query,
+        key=key,
+        value=value,
+        query_norm=norms.get("attn.q_norm"),
+        key_norm=norms.get("attn.k_norm"),
+        rotary=rotary,
+        score_scale=attention.scaling,
+        # Gemma 3's attention keeps the setting, and does not apply it.
+        score_cap=config.attn_logit_softcapping if config.model_type == "gemma2" else None,
+        sliding_window=getattr(config if has_one_window else attention, "sliding_window", None),
+        output=Linear.of(_child(attention, "c_proj", "dense", "o_proj")),
+        attention_outlet=Outlet(norms.get("ln1_post")),
+        mlp_norm=norms.get("ln2"),
+        mlp_gate=gate,
+        mlp_in=mlp_in,
+        activation=_child(config, "activation_function", "hidden_activation", "hidden_act"),
+        is_gated=gate is not None,
+        mlp_out=Linear.of(_child(mlp, "c_proj", "dense_4h_to_h", "down_proj")),
+        mlp_outlet=Outlet(norms.get("ln2_post")),
     )
 
 
-def _block(block: Any) -> Block:
-    attention, mlp = block.attn, block.mlp.submodules
-    return Block(
-        attention_norm=block.ln1.original_component,
-        query=_linear(attention.q),
-        key=_linear(attention.k),
-        value=_linear(attention.v),
-        output=_linear(attention.o),
-        mlp_norm=block.ln2.original_component,
-        mlp_gate=_linear(mlp["gate"]) if "gate" in mlp else None,
-        mlp_in=_linear(mlp["in"]),
-        mlp_out=_linear(mlp["out"]),
+def _projections(config: Any, attention: Any) -> list[Linear]:
+    if hasattr(attention, "q_proj"):
+        return [Linear.of(module) for module in (attention.q_proj, attention.k_proj, attention.v_proj)]
+    fused, heads = (
+        Linear.of(_child(attention, "c_attn", "query_key_value", "qkv_proj")),
+        config.num_attention_heads,
     )
+    groups = config.num_key_value_heads if config.model_type == "phi3" else heads
+
+    def split(x: Tensor) -> list[Tensor]:
+        by_head = torch.unflatten(x, 0, (heads + 2 * groups, -1))
+        if config.model_type == "gpt_neox":  # each head's query, key and value lie together
+            parts = [by_head[port::3] for port in range(3)]
+        else:
+            parts = list(by_head.split_with_sizes([heads, groups, groups]))
+        return [part.flatten(0, 1).contiguous() for part in parts]
+
+    biases = [None] * 3 if fused.bias is None else split(fused.bias)
+    return [Linear(*parts) for parts in zip(split(fused.weight), biases, strict=True)]
 
 
-def _linear(component: Any) -> Linear:
-    module = component.original_component
-    # GPT-2's Conv1D stores the transpose of what nn.Linear does.
-    return Linear(module.weight if isinstance(module, torch.nn.Linear) else module.weight.T, module.bias)
+def _mlp_inputs(mlp: Any) -> tuple[Linear | None, Linear]:
+    if hasattr(mlp, "gate_up_proj"):
+        fused = Linear.of(mlp.gate_up_proj)
+        return fused.part(0, 2), fused.part(1, 2)
+    gate = Linear.of(mlp.gate_proj) if hasattr(mlp, "gate_proj") else None
+    return gate, Linear.of(_child(mlp, "c_fc", "dense_h_to_4h", "up_proj"))
+
+
+def _child(parent: Any, *names: str) -> Any:
+    """Families name one thing differently."""
+    return next(getattr(parent, name) for name in names if getattr(parent, name, None) is not None)

@@ -2,21 +2,28 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from truepatch.base.errors import TruepatchError
+from truepatch.base.errors import UnsupportedModelError
 from truepatch.oracle.core.graph import Graph
-from truepatch.oracle.engine.hooks.runs import Hook, HookedRuns, head_hook, mlp_hook, node_hooks, recording
+from truepatch.oracle.engine.architecture import Architecture, Outlet
+from truepatch.oracle.engine.hooks.runs import (
+    INPUT_HOOK,
+    LOGITS_HOOK,
+    Hook,
+    HookedRuns,
+    head_hook,
+    mlp_hook,
+    node_hooks,
+    recording,
+)
 from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.tasks.pair import Run, TokenizedPair
-
-INPUT_HOOK, LOGITS_HOOK = "blocks.0.hook_in", "ln_final.hook_in"
-
-_SUM_TOLERANCE = 1e-3
 
 BySender = Float[Tensor, "... position sender d_model"]
 
@@ -34,9 +41,8 @@ def separate_inputs(bridge: Any) -> Iterator[None]:
             bridge.set_use_split_qkv_input(True)
             bridge.set_use_hook_mlp_in(True)
         except NotImplementedError as error:
-            raise TruepatchError(
-                "TransformerLens cannot give this model's receivers separate inputs, so it has no edges. "
-                "Use --track nodes."
+            raise UnsupportedModelError(
+                "TransformerLens cannot give its receivers separate inputs, so it has no edges"
             ) from error
         yield
     finally:
@@ -44,61 +50,70 @@ def separate_inputs(bridge: Any) -> Iterator[None]:
         bridge.set_use_hook_mlp_in(False)
 
 
-def written(bridge: Any, name: str, value: Tensor) -> BySender:
-    """What the senders at the hook `name` add to the stream."""
-    layer = int(name.split(".")[1])
-    if name == head_hook(layer):
-        return torch.einsum("...hd,hdm->...hm", value, bridge.blocks[layer].attn.W_O)
-    return value[..., None, :]
+@dataclass(frozen=True)
+class _Sent:
+    """The embedding, a layer's heads or an MLP, in one run."""
+
+    toward_other: BySender
+    output: Float[Tensor, "... position 1 d_model"] | None
+    """Their sum, if a norm follows it."""
+    outlet: Outlet
 
 
 class HookedEdges(HookedRuns):
-    def __init__(self, bridge: Any, pairs: Sequence[TokenizedPair], base: Run, graph: Graph) -> None:
-        self.graph, names = graph, [INPUT_HOOK, *node_hooks(graph.n_layers)]
-        super().__init__(bridge, pairs, base, [*names, LOGITS_HOOK])
+    def __init__(
+        self, bridge: Any, architecture: Architecture, pairs: Sequence[TokenizedPair], base: Run, graph: Graph
+    ) -> None:
+        self.graph, self._architecture, names = graph, architecture, [INPUT_HOOK, *node_hooks(bridge)]
+        super().__init__(bridge, pairs, base, names)
         unpatched: dict[str, Tensor] = {}
-        self._predict(1, recording([*names, LOGITS_HOOK], unpatched))
+        self._predict(1, recording(names, unpatched))
         self._differences = torch.cat(
-            [self._toward_other(name, unpatched[name][None]) for name in names], dim=-2
+            [self._sent(name, unpatched[name][None]).toward_other for name in names], -2
         )
-        total = self._toward_other(INPUT_HOOK, unpatched[LOGITS_HOOK][None], LOGITS_HOOK)[..., 0, :]
-        if (self._differences.sum(-2) - total).norm() > _SUM_TOLERANCE * unpatched[LOGITS_HOOK].norm():
-            raise TruepatchError(
-                "This model's stream is not the sum of its heads and MLPs (it may normalise or scale their "
-                "outputs), so it has no edges. Use --track nodes."
-            )
 
     def run(self, gates: Float[Tensor, "intervention pair edge"], probes: Tensor | None = None) -> Prediction:
         """As `FastEdges.run`."""
         with separate_inputs(self._bridge):
             return self._predict(len(gates), self._hooks(gates, probes))
 
-    def _toward_other(self, name: str, live: Tensor, other: str | None = None) -> BySender:
-        return (
-            written(self._bridge, name, self._other[other or name] - live)
-            * self._has_partner[..., None, None]
-        )
+    def _sent(self, name: str, live: Tensor) -> _Sent:
+        layer, change = int(name.split(".")[1]), self._other[name] - live
+        block, has_partner = self._architecture.blocks[layer], self._has_partner[..., None, None]
+        if name != head_hook(layer):
+            outlet = Outlet() if name == INPUT_HOOK else block.mlp_outlet
+            return _Sent(change[..., None, :] * has_partner, live[..., None, :], outlet)
+        by_head = torch.einsum("...hd,hdm->...hm", change, self._architecture.w_o(layer))
+        output = block.output(live.flatten(-2))[..., None, :] if block.attention_outlet.norm else None
+        return _Sent(by_head * has_partner, output, block.attention_outlet)
 
     def _hooks(self, gates: Tensor, probes: Tensor | None) -> Iterator[Hook]:
-        graph, sent = self.graph, list[Tensor]()
+        graph, sent = self.graph, list[_Sent]()
 
         def sending(name: str) -> Hook:
-            return name, lambda live, hook: sent.append(
-                self._toward_other(name, live.unflatten(0, (len(gates), -1)))
-            )
+            return name, lambda live, hook: sent.append(self._sent(name, live.unflatten(0, (len(gates), -1))))
 
         def receiving(number: int, rows: slice) -> Callable[..., Tensor]:
             stage = graph.stages[number]
 
-            def weighted(weights: Tensor, by_sender: BySender) -> Tensor:
+            def weighted(weights: Tensor, by_sender: BySender, start: int) -> Tensor:
                 weighting = torch.unflatten(weights[..., stage.span], -1, stage.shape)[:, :, None, rows]
-                return (weighting @ by_sender[..., : stage.n_senders, :]).flatten(0, 1)
+                return weighting[..., start : start + by_sender.shape[-2]] @ by_sender
 
             def apply(live: Tensor, hook: Any) -> Tensor:
-                shift = weighted(gates, torch.cat(sent, dim=-2))
-                if probes is not None:
-                    shift = shift + weighted(probes, self._differences)
-                return live + shift.view_as(live)
+                start, parts = 0, sent[: number + 1 - number % 2 * graph.parallel]
+                if self._architecture.has_plain_outlets:
+                    parts = [_Sent(torch.cat([part.toward_other for part in parts], dim=-2), None, Outlet())]
+                for part in parts:
+                    shift, stop = (
+                        weighted(gates, part.toward_other, start),
+                        start + part.toward_other.shape[-2],
+                    )
+                    if probes is not None:
+                        shift = shift + weighted(probes, self._differences[..., start:stop, :], start)
+                    change = part.outlet.change(shift if part.output is None else part.output, shift)
+                    live, start = live + change.reshape(live.shape), stop
+                return live
 
             return apply
 
@@ -109,5 +124,5 @@ class HookedEdges(HookedRuns):
                 yield receiver_hook(layer, port), receiving(2 * layer, slice(start, end))
             yield sending(head_hook(layer))
             yield receiver_hook(layer, "mlp"), receiving(2 * layer + 1, slice(None))
-            yield sending(mlp_hook(layer))
+            yield sending(mlp_hook(self._bridge, layer))
         yield LOGITS_HOOK, receiving(2 * graph.n_layers, slice(None))

@@ -17,14 +17,14 @@ class HookedNodes(HookedRuns):
     def __init__(
         self, bridge: Any, pairs: Sequence[TokenizedPair], base: Run, ablation: Ablation | None = None
     ) -> None:
-        super().__init__(bridge, pairs, base, () if ablation else node_hooks(bridge.cfg.n_layers))
+        super().__init__(bridge, pairs, base, () if ablation else node_hooks(bridge))
         if ablation:
             last = torch.tensor([[len(ids) - 1] for ids in self._prompts], device=self._has_partner.device)
             positions = torch.arange(self._has_partner.shape[1], device=last.device)
             self._has_partner = ablation.covers(pairs, positions[:, None]).T
             for layer in range(bridge.cfg.n_layers):
                 values = ablation.at(layer, positions.minimum(last), last)
-                self._other[head_hook(layer)], self._other[mlp_hook(layer)] = values
+                self._other[head_hook(layer)], self._other[mlp_hook(bridge, layer)] = values
 
     def run(self, flat: Float[Tensor, "intervention pair site"]) -> Prediction:
         return self._predict(len(flat), self._hooks(Gates.of_nodes(flat, self._bridge.cfg.n_layers)))
@@ -33,7 +33,9 @@ class HookedNodes(HookedRuns):
         for layer in range(self._bridge.cfg.n_layers):
             heads = gates.heads[:, :, layer, None] * self._has_partner[..., None]
             yield self._gated(head_hook(layer), heads[..., None])
-            yield self._gated(mlp_hook(layer), (gates.mlps[:, :, layer, None] * self._has_partner)[..., None])
+            yield self._gated(
+                mlp_hook(self._bridge, layer), (gates.mlps[:, :, layer, None] * self._has_partner)[..., None]
+            )
 
     def _gated(self, name: str, gate: Float[Tensor, "intervention pair position ..."]) -> Hook:
         def apply(live: Tensor, hook: Any) -> Tensor:

@@ -12,21 +12,27 @@ from truepatch.tasks.pair import Run, TokenizedPair, other_run
 
 Hook = tuple[str, Callable[..., Tensor | None]]
 
+INPUT_HOOK, LOGITS_HOOK = "blocks.0.hook_in", "ln_final.hook_in"
+
 
 def head_hook(layer: int) -> str:
     return f"blocks.{layer}.attn.hook_z"
 
 
-def mlp_hook(layer: int) -> str:
-    return f"blocks.{layer}.mlp.hook_out"
+def mlp_hook(bridge: Any, layer: int) -> str:
+    """Bloom's and MPT's MLPs add the stream themselves, so their last projection is taken."""
+    is_inside = bridge.blocks[layer].hook_aliases.get("hook_mlp_out") == "mlp.out.hook_out"
+    return f"blocks.{layer}.mlp.out.hook_out" if is_inside else f"blocks.{layer}.mlp.hook_out"
 
 
 def block_hook(layer: int) -> str:
     return f"blocks.{layer}.hook_out"
 
 
-def node_hooks(n_layers: int) -> list[str]:
-    return [hook(layer) for layer in range(n_layers) for hook in (head_hook, mlp_hook)]
+def node_hooks(bridge: Any) -> list[str]:
+    return [
+        name for layer in range(bridge.cfg.n_layers) for name in (head_hook(layer), mlp_hook(bridge, layer))
+    ]
 
 
 def hooked_logits(

@@ -1,5 +1,3 @@
-import dataclasses
-
 import brute_edges
 import pytest
 import tiny
@@ -21,14 +19,17 @@ EQUAL = Pair(clean="ban cet dip fan fox", corrupt="ban gum dip fan fox", answer=
 UNEQUAL = Pair(clean="ban cet dip fox", corrupt="ban gum fan cip fox", answer=" fox", distractor=" gum")
 PATHS = [
     *((family, True) for family in tiny.FAST_FAMILIES),
+    *((family, True) for family in ("qwen3", "gemma2", "gemma3", "phi3", "olmo2")),
+    ("gemma2", False),
+    ("granite", False),
     ("gpt2", False),
     ("neox", False),
-    ("qwen2", False),
+    ("qwen2-hooks", False),
 ]
 
 
 def on_path(model, tuned):
-    return model if tuned else dataclasses.replace(model, weights=None)
+    return model if tuned else tiny.on_hooks(model)
 
 
 def pairs_for(model):
@@ -80,7 +81,7 @@ def test_each_edge_alone_matches_its_gate_and_brute_force(tiny_model, family, tu
     assert_close(patcher.alone(sample).patched, expected, **CLOSE)
 
 
-@pytest.mark.parametrize("family", tiny.FAST_FAMILIES)
+@pytest.mark.parametrize("family", [*tiny.FAST_FAMILIES, *tiny.NEWER_FAMILIES])
 def test_all_edges_out_of_a_node_equal_that_nodes_patch(tiny_model, family):
     model = tiny_model(family)
     pairs = model.tokenizer.tokenize_all(tiny.random_pairs(6))
@@ -143,7 +144,16 @@ def test_a_sparse_circuit_costs_less_than_a_dense_one(tiny_model):
     assert flops[1] < flops[2] / 3
 
 
-def test_a_model_that_normalises_what_its_heads_write_is_refused(tiny_model):
-    model = tiny_model("gemma2")
-    with pytest.raises(TruepatchError, match="has no edges"):
+@pytest.mark.parametrize("family", ["gemma2", "olmo2", "granite", "bloom"])
+def test_all_of_a_senders_edges_are_its_node(tiny_model, family):
+    model = tiny_model(family)
+    pairs = model.tokenizer.tokenize_all([EQUAL])
+    gates = torch.tensor([[edge.sender == site.name for edge in model.graph.edges] for site in model.sites])
+    nodes = Patcher(model, pairs).measure(torch.eye(len(gates)))
+    assert_close(EdgePatcher(model, pairs).measure(gates).patched, nodes.patched, **CLOSE)
+
+
+def test_a_model_whose_stream_is_no_sum_is_refused(tiny_model):
+    model = tiny_model("opt-post-norm")
+    with pytest.raises(TruepatchError, match="do not add up to block 0"):
         EdgePatcher(model, pairs_for(model)).alone([0])

@@ -10,7 +10,7 @@ from truepatch.oracle.engine.lesions import LesionPatcher
 
 
 @pytest.mark.parametrize("lesion", ["zero", "mean"])
-@pytest.mark.parametrize("family", [*tiny.FAST_FAMILIES, "qwen2"])
+@pytest.mark.parametrize("family", [*tiny.FAST_FAMILIES, "qwen2-hooks"])
 def test_a_lesion_replaces_the_site_at_every_position(tiny_model, family, lesion):
     pairs, model = tiny.pairs_with_a_gap(tiny_model(family), 4), tiny.hf_model(family).double()
     prompts = [ids for pair in pairs for ids in (pair.clean_ids, pair.corrupt_ids)]

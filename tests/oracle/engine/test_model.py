@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from truepatch import TruepatchError
 from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.engine.activations import read_activations
-from truepatch.oracle.engine.model import load_model
+from truepatch.oracle.engine.loading import load_model
 from truepatch.oracle.engine.patcher import Patcher
 
 
@@ -26,7 +26,7 @@ def test_a_half_precision_checkpoint_runs_in_float32(tmp_path):
     tiny.hf_model("llama").bfloat16().save_pretrained(tmp_path / "half")
     tiny.word_tokenizer().save_pretrained(tmp_path / "half")
     model = load_model(resolve_model("half"))
-    assert (model.path, model.weights.embedding.dtype) == ("tuned", torch.float32)
+    assert (model.path, model.weights.like.dtype) == ("tuned", torch.float32)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,3 @@
-import dataclasses
-
 import brute_force
 import pytest
 import tiny
@@ -43,15 +41,13 @@ def pairs_for(model, count=4, seed=0):
     return model.tokenizer.tokenize_all(tiny.random_pairs(count, seed) + AWKWARD)
 
 
-def on_hooks(model):
-    return dataclasses.replace(model, weights=None)
-
-
 @pytest.mark.parametrize("base", ["corrupt", "clean"])
-@pytest.mark.parametrize("family", [*tiny.FAST_FAMILIES, "qwen2", "gemma2"])
+@pytest.mark.parametrize(
+    "family", [*tiny.FAST_FAMILIES, *tiny.NEWER_FAMILIES, *tiny.HOOKED_FAMILIES, "gemma2-hooks"]
+)
 def test_metric_matches_brute_force(tiny_model, family, base):
     model = tiny_model(family)
-    assert model.path == ("tuned" if family in tiny.FAST_FAMILIES else "hooks")
+    assert model.path == ("tuned" if family in tiny.FAST_FAMILIES + tiny.NEWER_FAMILIES else "hooks")
     pairs, gates, reference = pairs_for(model), some_gates(), tiny.hf_model(family).double()
     measured = Patcher(model, pairs, base).measure(gates)
     assert_close(measured.patched, brute_force.metrics(reference, pairs, gates, base), **CLOSE)
@@ -68,12 +64,12 @@ def test_tuned_path_matches_transformer_lens_hooks(tiny_model, family, seed, bas
     model = tiny_model(family)
     pairs, gates = pairs_for(model, seed=seed), some_gates(seed)
     tuned, hooked = (
-        Patcher(m, pairs, base).measure(gates, gradient=gradient) for m in (model, on_hooks(model))
+        Patcher(m, pairs, base).measure(gates, gradient=gradient) for m in (model, tiny.on_hooks(model))
     )
     assert_close(vars(tuned), vars(hooked), **CLOSE)
 
 
-@pytest.mark.parametrize("family", tiny.FAST_FAMILIES)
+@pytest.mark.parametrize("family", [*tiny.FAST_FAMILIES, "gemma2", "olmo2"])
 def test_gradient_matches_autograd_through_brute_force(tiny_model, family):
     model, reference = tiny_model(family), tiny.hf_model(family).double()
     pairs, gates = pairs_for(model), some_gates()[[0, 17]]
@@ -85,7 +81,7 @@ def test_gradient_matches_autograd_through_brute_force(tiny_model, family):
     assert_close(measured.gradient, torch.stack([torch.stack(row) for row in expected]), **CLOSE)
 
 
-@pytest.mark.parametrize("path", [lambda model: model, on_hooks], ids=["tuned", "hooks"])
+@pytest.mark.parametrize("path", [lambda model: model, tiny.on_hooks], ids=["tuned", "hooks"])
 @pytest.mark.parametrize("budget", [1, 100_000])
 def test_batch_size_and_order_change_nothing(tiny_model, path, budget):
     model = path(tiny_model("llama"))
@@ -103,7 +99,7 @@ def test_batch_size_and_order_change_nothing(tiny_model, path, budget):
 def test_passes_are_counted(weights_kept):
     model = tiny.wrap(tiny.hf_model("gpt2"))
     if not weights_kept:
-        object.__setattr__(model, "weights", None)
+        model.weights = None
     pairs = pairs_for(model)
     patcher = Patcher(model, pairs, kept_batches=100)
     patcher.measure(torch.eye(N_SITES))
@@ -142,5 +138,5 @@ def test_huge_attention_scores_keep_their_precision():
     pairs, gates = pairs_for(model), torch.eye(N_SITES)
     # The constant cancels in the softmax, so the model without it is the exact reference.
     expected = brute_force.metrics(pythia_like(0.0).double(), pairs, gates)
-    assert (Patcher(on_hooks(model), pairs).measure(gates).patched - expected).abs().max() > 1e-3
+    assert (Patcher(tiny.on_hooks(model), pairs).measure(gates).patched - expected).abs().max() > 1e-3
     assert_close(Patcher(model, pairs).measure(gates).patched, expected, **CLOSE)

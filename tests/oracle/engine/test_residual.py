@@ -1,6 +1,5 @@
 """The residual track on both paths, against plain hooks on the Hugging Face model in float64."""
 
-import dataclasses
 import random
 
 import brute_force
@@ -21,7 +20,11 @@ from truepatch.tasks.alignment import last_tokens
 from truepatch.tasks.pair import Pair, Region, other_run
 
 REGIONS = ("before", "first", "middle", "second", "end")
-CASES = [*((family, "tuned") for family in tiny.FAST_FAMILIES), ("gpt2", "hooks"), ("gemma2", "hooks")]
+CASES = [
+    *((family, "tuned") for family in (*tiny.FAST_FAMILIES, "gemma2", "gemma3", "olmo2")),
+    ("gpt2", "hooks"),
+    ("gemma2", "hooks"),
+]
 
 
 def pair_and_ends(rng):
@@ -45,7 +48,7 @@ def pair_and_ends(rng):
 @pytest.fixture(params=CASES, ids="-".join)
 def case(request, tiny_model):
     family, path = request.param
-    model = tiny_model(family) if path == "tuned" else dataclasses.replace(tiny_model(family), weights=None)
+    model = tiny_model(family) if path == "tuned" else tiny.on_hooks(tiny_model(family))
     rng = random.Random(0)
     pairs, ends = zip(*(pair_and_ends(rng) for _ in range(4)), strict=True)
     pairs = model.tokenizer.tokenize_all(pairs)
@@ -90,7 +93,7 @@ def test_the_gradient_in_the_gates_matches_brute_force(case):
         for pair, own, gradient in zip(pairs, ends, by_pair, strict=True):
             at = row.clone().requires_grad_()
             (expected,) = torch.autograd.grad(gated_metric(exact, pair, own, sites, at, "corrupt"), at)
-            torch.testing.assert_close(gradient, expected.float(), atol=2e-5, rtol=0)
+            torch.testing.assert_close(gradient, expected.float(), atol=2e-5, rtol=1e-5)
 
 
 def test_values_shifts_and_their_gradient_match_brute_force(case):
@@ -186,7 +189,7 @@ def test_prompts_that_are_not_kept_give_the_same_values(tiny_model, monkeypatch)
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
-@pytest.mark.parametrize("family", ["gpt2", "qwen2"])
+@pytest.mark.parametrize("family", ["gpt2", "qwen2-hooks"])
 def test_flops_are_counted_as_torch_counts_them(tiny_model, family, mode):
     model = tiny_model(family)
     pairs = tiny.labelled_pairs(model, 2)

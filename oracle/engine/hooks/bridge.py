@@ -1,0 +1,279 @@
+"""Putting a TransformerLens bridge on a model's weights, describing it, and checking what it does."""
+
+import copy
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from transformers.activations import ACT2FN
+
+from truepatch.base.errors import UnsupportedModelError, shorten
+from truepatch.oracle.engine.architecture import Architecture, Block, Linear, Norm, Outlet, Shape, Unembedding
+from truepatch.oracle.engine.fast.weights import Weights
+from truepatch.oracle.engine.hooks.edges import HookedEdges
+from truepatch.oracle.engine.hooks.runs import (
+    INPUT_HOOK,
+    block_hook,
+    head_hook,
+    hooked_logits,
+    mlp_hook,
+    node_hooks,
+    recording,
+)
+from truepatch.oracle.engine.precision import float32_arithmetic
+from truepatch.oracle.engine.probe import Probe, are_close
+from truepatch.oracle.engine.shared.cost import PassCounter
+from truepatch.tasks.pair import TokenizedPair
+
+Property = Literal["logits", "nodes", "description", "sum", "readout", "edges"]
+
+_ACTIVATIONS = ("gelu", "gelu_new", "relu", "relu2", "silu", "quick_gelu")
+_SUM_TOLERANCE = 1e-3
+
+
+class CheckedBridge:
+    """TransformerLens rebuilds the model that it is given, so it gets new modules around the same weights."""
+
+    def __init__(
+        self,
+        network: Any,
+        tokenizer: Any,
+        name: str,
+        probe: Probe,
+        weights: Weights | None,
+        passes: PassCounter,
+    ) -> None:
+        self._probe, self._weights, self._config = probe, weights, network.config.get_text_config()
+        self._problems: dict[Property, str | None] = {}
+        self.bridge: Any = None
+        try:
+            self.bridge = _booted(network, tokenizer, name, weights, passes)
+        except Exception as error:  # TransformerLens has no one error for a model that it does not know
+            self._problems["logits"] = (
+                f"TransformerLens cannot load it ({_first_line(error)}). Choose another model."
+            )
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.bridge)
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        if self._weights:
+            return self._weights
+        unembedding = Unembedding.of(self.bridge.unembed.original_component, self._config)
+        like = unembedding.linear.weight.new_zeros(self.shape.d_model)
+        final = getattr(self.bridge, "ln_final", None)
+        blocks = tuple(self._block(layer, like) for layer in range(self.shape.n_layers))
+        return Architecture(self.shape, blocks, _norm("ln_final", final, like), unembedding)
+
+    def reset_hooks(self) -> None:
+        if self.bridge is not None:
+            self.bridge.reset_hooks()
+
+    def has_checked(self, checked: Property) -> bool:
+        return checked in self._problems
+
+    def check(self, checked: Property) -> str | None:
+        """What is wrong, if anything: with this property, or with one that it rests on."""
+        if checked not in self._problems:
+            test, *premises = _CHECKS[checked]
+            self._problems[checked] = next(filter(None, map(self.check, premises)), None) or self._tried(
+                checked, test
+            )
+        return self._problems[checked]
+
+    def _tried(self, checked: Property, test: Callable[["CheckedBridge"], str | None]) -> str | None:
+        try:
+            return test(self)
+        except UnsupportedModelError as error:
+            return f"{error}. Patch its nodes or its residual sites."
+        except Exception as error:  # an architecture can break TransformerLens in any way
+            remedy = "Use --track nodes" if checked == "edges" else "Choose another model"
+            return f"TransformerLens fails in the check of its {checked} ({_first_line(error)}). {remedy}."
+
+    def _logits(self) -> str | None:
+        if missing := [name for name in node_hooks(self.bridge) if name not in self.bridge.hook_dict]:
+            return f"it has no {missing[0]}. Choose a decoder with attention and an MLP in every block."
+        if self._probe.agrees(lambda ids: hooked_logits(self.bridge, [ids], [])[0]):
+            return None
+        remedy = "Use a method that does not need the bridge." if self._weights else "Choose another model."
+        return f"TransformerLens's logits differ from the model's own. {remedy}"
+
+    def _nodes(self) -> str | None:
+        """Some MLPs add the stream themselves, and their output is then no site."""
+        lasts = [f"blocks.{layer}.mlp.out.hook_out" for layer in range(self.shape.n_layers)]
+        seen = self._seen([*node_hooks(self.bridge), *lasts])
+        if all(name in seen for name in node_hooks(self.bridge)) and (
+            self.check("sum") is None
+            or all(
+                last not in seen
+                or _are_parallel(seen[last].flatten(), seen[mlp_hook(self.bridge, layer)].flatten())
+                for layer, last in enumerate(lasts)
+            )
+        ):
+            return None
+        return "its heads' and MLPs' own outputs cannot be told from the stream. Use --track residual."
+
+    def _description(self) -> str | None:
+        _ = self.architecture
+        return None
+
+    def _sum(self) -> str | None:
+        streams = [INPUT_HOOK, *map(block_hook, range(self.shape.n_layers))]
+        seen = self._seen([*streams, *node_hooks(self.bridge)])
+        for layer, block in enumerate(self.architecture.blocks):
+            with float32_arithmetic(self._probe.dtype):
+                added = block.attention_outlet(block.output(seen[head_hook(layer)].flatten(-2)))
+                added = added + block.mlp_outlet(seen[mlp_hook(self.bridge, layer)])
+            before, after = (seen[name] for name in streams[layer : layer + 2])
+            if not ((before + added - after).norm(dim=-1) <= _SUM_TOLERANCE * after.norm(dim=-1)).all():
+                return (
+                    f"its heads and MLP do not add up to block {layer}'s change in the stream, which "
+                    "edges and sites' outputs rest on. Patch its nodes or its residual sites."
+                )
+        return None
+
+    def _readout(self) -> str | None:
+        name = block_hook(self.shape.n_layers - 1)
+        last = self._seen([name])[name][0, -1]
+        fits = self.architecture.unembedding.linear.weight.shape[1] == len(last)
+        if fits and self._probe.agrees(lambda _: self.architecture.read_out(last)):
+            return None
+        return "its logits are not its last block's output, normed and unembedded. Use another method."
+
+    def _edges(self) -> str | None:
+        """Patching all that leaves the input, or all that enters the logits, must give the other run."""
+        graph, ids = self.shape.graph, tuple(self._probe.ids)
+        pair = TokenizedPair.of_ids(ids, (ids[0], *ids[:0:-1]))
+        gates = torch.zeros(2, 1, graph.n_edges, device=self._probe.device)
+        for stage in graph.stages:
+            gates[0, 0, stage.start : stage.span.stop : stage.n_senders] = 1
+        gates[1, 0, graph.stages[-1].span] = 1
+        with float32_arithmetic(self._probe.dtype):
+            runs = HookedEdges(self.bridge, self.architecture, [pair], "corrupt", graph).run(gates)
+        if all(are_close(logits, self._probe.logits) for logits in runs.logits()[:, 0]):
+            return None
+        return "TransformerLens mixes its receivers' inputs, so it has no edges. Use --track nodes."
+
+    def _seen(self, names: list[str]) -> dict[str, Tensor]:
+        seen: dict[str, Tensor] = {}
+        hooks = recording([name for name in dict.fromkeys(names) if name in self.bridge.hook_dict], seen)
+        with float32_arithmetic(self._probe.dtype):
+            hooked_logits(self.bridge, [self._probe.ids], hooks)
+        return seen
+
+    def _block(self, layer: int, like: Tensor) -> Block:
+        block = self.bridge.blocks[layer]
+
+        def norm(name: str) -> Norm | None:
+            owner = block.attn if name.startswith("attn.") else block
+            return _norm(f"blocks.{layer}.{name}", owner.submodules.get(name.removeprefix("attn.")), like)
+
+        scale, first, parts = (
+            getattr(self._config, "residual_multiplier", 1.0),
+            norm("ln1"),
+            block.mlp.submodules,
+        )
+        return Block(
+            attention_norm=first,
+            query_norm=norm("attn.q_norm"),
+            key_norm=norm("attn.k_norm"),
+            output=Linear.of(block.attn.o.original_component),
+            attention_outlet=Outlet(norm("ln1_post"), scale),
+            mlp_norm=norm("ln2") or (first if self.shape.parallel else None),
+            activation=self._activation(layer) if "in" in parts else None,
+            is_gated="in" in parts and "gate" in parts,
+            mlp_outlet=Outlet(norm("ln2_post"), scale),
+        )
+
+    def _activation(self, layer: int) -> str | None:
+        """The one that gives the MLP's neurons. TransformerLens's setting is a default for some families."""
+        names = [f"blocks.{layer}.mlp.hook_{name}" for name in ("pre", "pre_linear", "post")]
+        before, gate, after = map(self._neurons.get, names)
+        if before is None or after is None or before.shape != after.shape:
+            return None
+        errors = {
+            name: (ACT2FN[name](before) * (1 if gate is None else gate) - after).norm()
+            for name in _ACTIVATIONS
+        }
+        best = min(errors, key=lambda name: float(errors[name]))
+        return best if errors[best] <= _SUM_TOLERANCE * after.norm() else None
+
+    @cached_property
+    def _neurons(self) -> dict[str, Tensor]:
+        layers = range(self.shape.n_layers)
+        return self._seen(
+            [f"blocks.{layer}.mlp.hook_{name}" for layer in layers for name in ("pre", "pre_linear", "post")]
+        )
+
+
+_CHECKS: dict[Property, Any] = {
+    "logits": (CheckedBridge._logits,),
+    "nodes": (CheckedBridge._nodes, "logits"),
+    "description": (CheckedBridge._description, "logits"),
+    "sum": (CheckedBridge._sum, "description"),
+    "readout": (CheckedBridge._readout, "description"),
+    "edges": (CheckedBridge._edges, "sum"),
+}
+"""Each property's test, and then what it rests on."""
+
+
+def shape_of(bridge: Any) -> Shape:
+    config = bridge.cfg
+    return Shape(
+        n_layers=config.n_layers,
+        n_heads=config.n_heads,
+        n_groups=config.n_key_value_heads or config.n_heads,
+        d_model=config.d_model,
+        d_head=config.d_head,
+        d_mlp=config.d_mlp,
+        d_vocab=config.d_vocab,
+        context=config.n_ctx,
+        parallel=bool(config.parallel_attn_mlp),
+    )
+
+
+def _booted(network: Any, tokenizer: Any, name: str, weights: Weights | None, passes: PassCounter) -> Any:
+    from transformer_lens.model_bridge import TransformerBridge
+
+    modules = copy.deepcopy(network, {id(parameter): parameter for parameter in network.parameters()})
+    modules.config.architectures = [type(network).__name__]
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.name_or_path = tokenizer.init_kwargs["name_or_path"] = (
+        ""  # or it is loaded again, at any revision
+    )
+    bridge = TransformerBridge.boot_transformers(name, hf_model=modules, tokenizer=tokenizer)
+    bridge.eval().requires_grad_(False)
+    for block, own in zip(bridge.blocks, weights.blocks if weights else (), strict=False):
+        # It has copied fused projections. Sharing ours saves that memory, and lets both paths see an edit.
+        for component, linear in (
+            (block.attn.q, own.query),
+            (block.attn.k, own.key),
+            (block.attn.v, own.value),
+        ):
+            component.original_component.weight.data = linear.weight.data
+            if linear.bias is not None:
+                component.original_component.bias.data = linear.bias.data
+
+    # A torch hook outlives TransformerLens's reset_hooks, so direct use of the bridge is counted too.
+    def count(_module: Any, _inputs: Any, logits: Tensor) -> None:
+        passes.count(logits, prompts=len(logits))
+
+    bridge.unembed.original_component.register_forward_hook(count)
+    return bridge
+
+
+def _norm(name: str, component: Any, like: Tensor) -> Norm | None:
+    module = getattr(component, "original_component", None)
+    return None if module is None or isinstance(module, torch.nn.Identity) else Norm.of(name, module, like)
+
+
+def _are_parallel(first: Tensor, second: Tensor) -> bool:
+    return bool(first @ second >= (1 - _SUM_TOLERANCE) * first.norm() * second.norm())
+
+
+def _first_line(error: Exception) -> str:
+    return shorten(f"{type(error).__name__}: {error}".strip().partition("\n")[0].rstrip("."), 120)
