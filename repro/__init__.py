@@ -9,6 +9,8 @@ from truepatch.tasks.experiment import require_seed
 
 __all__ = ["bench", "check", "replay", "suite"]
 
+_BENCHMARKS = ("heads", "qwen", "edges", "screening", "das")
+
 
 @verb()
 def check(*, recompute: bool = False, seed: int = 0, device: str = "cpu") -> list[dict[str, Any]]:
@@ -90,27 +92,31 @@ def bench(
     quick: bool = False,
     only: str | None = None,
 ) -> dict[str, Any]:
-    """Time exact patching and DAS beside TransformerLens, on the CPU.
+    """Time patching and DAS beside TransformerLens, on the CPU.
 
-    The results for edges and DAS are under their own keys.
+    The results for all but heads are under their own keys.
 
     Args:
         task: By default 32 built-in IOI pairs, and agr_sv_num_pp for das.
-        model: By default gpt2, and pythia-70m for das.
-        quick: Measure no memory, take 32 edges, and train DAS for 10 steps.
-        only: heads, edges or das. Given a task or a model, the default is heads.
+        model: By default gpt2, and pythia-70m for das. For qwen it gives only the tokenizer.
+        quick: Measure no memory, take 32 edges, train DAS for 10 steps, and skip qwen and screening, or
+            give them one pair.
+        only: heads, qwen, edges, screening or das. Given a task or a model, the default is heads.
 
     Example:
         print(truepatch.repro.bench(only="heads", quick=True)["speedup"])
     """
-    if only not in (None, "heads", "edges", "das"):
-        raise TruepatchError(f"There is no benchmark {quote(str(only))}. Choose heads, edges or das.")
-    from truepatch.repro.benchmarks import das, edges, heads
+    if only is not None and only not in _BENCHMARKS:
+        raise TruepatchError(
+            f"There is no benchmark {quote(str(only))}. Choose from: {', '.join(_BENCHMARKS)}."
+        )
+    from truepatch.repro.benchmarks import das, edges, heads, screening
 
-    chosen = [only or "heads"] if only or task or model else ["heads", "edges", "das"]
+    every = ("heads", "edges", "das") if quick else _BENCHMARKS
+    chosen = [only or "heads"] if only or task or model else every
     result = heads.benchmark(task, model or "gpt2", quick) if "heads" in chosen else {}
-    if "edges" in chosen:
-        result["edges"] = edges.benchmark(task, model or "gpt2", quick)
+    others = {"qwen": heads.of_qwen_shape, "edges": edges.benchmark, "screening": screening.benchmark}
+    result |= {name: run(task, model or "gpt2", quick) for name, run in others.items() if name in chosen}
     if "das" in chosen:
         result["das"] = das.benchmark(task or "agr_sv_num_pp", model or "pythia-70m", quick)
     return result

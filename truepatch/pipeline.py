@@ -21,8 +21,10 @@ from truepatch.circuit_scorer import CircuitScorer
 from truepatch.methods.harness.definition import checked_name
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.claims.claim import CheckedClaim, Claim, check_claim
+from truepatch.oracle.claims.graph_file import GraphClaim
 from truepatch.oracle.claims.recorded import SiteWriter
 from truepatch.oracle.core.effects import Floats
+from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.scoring.agreement import run_checks
 from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims, sites_named_by
 from truepatch.oracle.scoring.swap_scores import score_swaps
@@ -138,6 +140,8 @@ def score_claim(
         raise TruepatchError(
             f"{source}: swapping directions needs the model. Return the claim from a method, and run that."
         )
+    if isinstance(claim, GraphClaim) and (graph := oracle.manifest.get("graph")):
+        claim = claim.grouped(Graph(**graph))
     try:
         checked = check_claim(claim, oracle.sites)
     except TruepatchError as error:

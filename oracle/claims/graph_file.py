@@ -31,6 +31,18 @@ Entries = dict[str, tuple[float, bool]]
 """By name: a score, and whether it is in the circuit."""
 
 
+class GraphClaim(Claim):
+    """The file does not say which heads share their keys and values. The oracle's graph does."""
+
+    def grouped(self, graph: Graph) -> Claim:
+        """Edges into the key or the value of any head of a group, as the group's."""
+        shared_name, scores = _shared_names(graph), defaultdict[str, float](float)
+        for name, score in (self.scores or {}).items():
+            scores[shared_name(name)] += score
+        circuit = self.circuit and [*dict.fromkeys(shared_name(str(name)) for name in self.circuit)]
+        return Claim(scores or None, circuit)
+
+
 def looks_like_graph(document: Any) -> bool:
     keys = {key.strip().lower() for key in document} if isinstance(document, dict) else set()
     return bool(keys & {"cfg", "nodes", "edges"}) and not keys & {"scores", "circuit"}
@@ -69,7 +81,7 @@ def graph_claim(document: Mapping[str, Any], path: Path, track: Track | None) ->
             raise TruepatchError(
                 f"{path}: none of its {track.name} has a score or is in the graph. Check --track."
             )
-        return Claim(circuit=circuit)
+        return GraphClaim(circuit=circuit)
     scores = {name: entries.get(name, (0.0, False))[0] for name in sites}
     if _OURS not in document and _is_reversed(scores, track):
         log.warning(
@@ -77,20 +89,7 @@ def graph_claim(document: Mapping[str, Any], path: Path, track: Track | None) ->
         )
         scores = {name: -score for name, score in scores.items()}
     # Until a circuit is chosen, those tools mark nothing as in the graph; earlier versions marked everything.
-    return Claim(scores, circuit if 0 < len(circuit) < len(sites) else None)
-
-
-def with_shared_inputs(claim: Claim, graph: Graph) -> Claim:
-    """Edges into the key or the value of any head of a group, as the group's."""
-    if graph.n_groups == graph.n_heads:
-        return claim
-    shared_name, scores = _shared_names(graph), claim.scores
-    if isinstance(scores, Mapping) and any(shared_name(name) != name for name in scores):
-        scores = defaultdict(float)
-        for name, score in claim.scores.items():
-            scores[shared_name(name)] += score
-    circuit = None if claim.circuit is None else [*dict.fromkeys(map(shared_name, claim.circuit))]
-    return replace(claim, scores=scores, circuit=circuit)
+    return GraphClaim(scores, circuit if 0 < len(circuit) < len(sites) else None)
 
 
 def _shared_names(graph: Graph) -> Callable[[str], str]:

@@ -107,7 +107,9 @@ class Plan:
         if self.tolerance is None:
             measured = runner.measure(shard.members, range(len(runner.sites)), sets, at, advance)
         else:
-            measured, found = runner.screen(shard.members, sets, at, self.tolerance, advance)
+            measured, found = runner.screen(
+                shard.members, range(len(runner.sites)), sets, at, self.tolerance, advance
+            )
             screen = [
                 np.full_like(measured.clean, value) for value in (found["exact_share"], found["audit_error"])
             ]

@@ -99,28 +99,32 @@ class ExperimentRunner:
     def screen(
         self,
         members: Sequence[int],
+        indices: Sequence[int],
         sets: Flags,
         place: str | None,
         tolerance: float,
         advance: Callable[[int], object],
     ) -> tuple[Patches, Screen]:
-        """As `measure` of every site, each within `tolerance` in its mean effect. `sets` are exact."""
+        """As `measure`, each site within `tolerance` in its mean effect. `sets` are exact."""
         patcher = self._patcher(members, place, _KEPT_BATCHES)
         assert not isinstance(patcher, ResidualPatcher)
         estimates = patcher.estimated()
         joint = self._as_patches(patcher.measure(torch.from_numpy(sets), advance=advance), members)
         by_pair = self._experiment.normalise != "dataset"
         gap = joint.clean - joint.corrupt if by_pair else self.require_gap()
-        left = estimates.changes.size
+        changes, risks = estimates.changes[list(indices)] / gap, estimates.risks[list(indices)] / gap
+        left = changes.size
 
         def exact(wanted: Flags) -> Floats:
             nonlocal left
-            values = (patcher.cells(wanted) - estimates.base) / gap
+            cells = np.zeros(estimates.changes.shape, dtype=bool)
+            cells[list(indices)] = wanted
+            values = (patcher.cells(cells)[list(indices)] - estimates.base) / gap
             advance(done := left // 2)  # how many rounds there will be is not known
             left -= done
             return values
 
-        effects, screen = screened(estimates.changes / gap, estimates.risks / gap, exact, tolerance)
+        effects, screen = screened(changes, risks, exact, tolerance)
         advance(left)
         return replace(
             joint, patched=_finite(np.vstack([estimates.base + effects * gap, joint.patched]))

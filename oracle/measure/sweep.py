@@ -86,7 +86,9 @@ class Sweep:
     ) -> Patches:
         if self._tolerance is None or not self._is_screened:
             return self._runner.measure(members, indices, self._together, place, advance)
-        patches, screen = self._runner.screen(members, self._together, place, self._tolerance, advance)
+        patches, screen = self._runner.screen(
+            members, indices, self._together, place, self._tolerance, advance
+        )
         self._screens.append((screen, len(members)))
         return patches
 

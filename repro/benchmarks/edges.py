@@ -22,7 +22,8 @@ from truepatch.oracle.engine.hooks.edges import receiver_hook, separate_inputs
 from truepatch.oracle.engine.hooks.runs import INPUT_HOOK, LOGITS_HOOK, head_hook, mlp_hook, node_hooks
 from truepatch.oracle.engine.loading import load_model
 from truepatch.oracle.engine.model import Model
-from truepatch.repro.benchmarks.heads import equal_length_pairs, peer_batches
+from truepatch.repro.benchmarks.pairs import equal_length_pairs, peer_batches
+from truepatch.repro.benchmarks.screening import largest_difference
 from truepatch.repro.benchmarks.timing import timed
 from truepatch.tasks.pair import TokenizedPair
 
@@ -40,7 +41,6 @@ def benchmark(task: PathOrName | None, model_name: str, quick: bool) -> dict[str
     before, measured = timed(patcher.alone, sample)
     theirs, expected = timed(_hook_loop, model, pairs, edges)
     ours = (before + timed(patcher.alone, sample)[0]) / 2
-    gap = (measured.clean - measured.corrupt).mean()
     return {
         "model": model.ref.name,
         "edges": len(edges),
@@ -50,7 +50,7 @@ def benchmark(task: PathOrName | None, model_name: str, quick: bool) -> dict[str
         "truepatch": {"seconds": ours},
         "transformer_lens": {"seconds": theirs},
         "speedup": theirs / ours,
-        "largest_difference": ((measured.patched.mean(1) - expected) / gap).abs().max().item(),
+        "largest_difference": largest_difference(measured.as_patches(), expected.numpy()),
     }
 
 

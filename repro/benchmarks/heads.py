@@ -7,8 +7,7 @@ import json
 import logging
 import subprocess
 import sys
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,33 +16,67 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from truepatch.base import provenance
-from truepatch.base.errors import TruepatchError
 from truepatch.base.user_files import PathOrName
-from truepatch.oracle.core.models import resolve_model
+from truepatch.oracle.core.models import ModelRef, resolve_model
 from truepatch.oracle.engine.loading import load_model
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement, Patcher
+from truepatch.records.tracks import NODES
+from truepatch.repro.benchmarks.pairs import equal_length_pairs, peer_batches
+from truepatch.repro.benchmarks.screening import largest_difference, screened_sweep
 from truepatch.repro.benchmarks.timing import matrix_product_peak, peak_memory_gb, timed
-from truepatch.tasks.builtin import ioi
-from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.pair import TokenizedPair
 
 log = logging.getLogger(__name__)
 
-_PAIRS = 32
-_PEER_BATCH = 8
+_TOLERANCE = 1e-3
+_QWEN = {
+    "num_hidden_layers": 24,
+    "num_attention_heads": 14,
+    "num_key_value_heads": 2,
+    "hidden_size": 896,
+    "intermediate_size": 4864,
+    "vocab_size": 151936,
+    "tie_word_embeddings": True,
+}
+"""Qwen2.5-0.5B's shape."""
 
 
 def benchmark(task: PathOrName | None, model_name: str, quick: bool) -> dict[str, Any]:
     model = load_model(resolve_model(model_name))
-    pairs = equal_length_pairs(model, task)
-    batches = list(peer_batches(pairs))
+    return _beside_peer(
+        model, list(peer_batches(equal_length_pairs(model, task))), model.weights is not None
+    ) | {
+        "alone": None if quick else _in_own_process(task, model_name, copies=1),
+        "ten_times_the_pairs": None if quick else _in_own_process(task, model_name, copies=10),
+    }
+
+
+def of_qwen_shape(task: PathOrName | None, tokenizer_of: str, quick: bool) -> dict[str, Any]:
+    """On one batch, since the peer takes minutes. Time does not depend on the weights, which are random."""
+    import transformers
+
+    tokenizer = load_model(resolve_model(tokenizer_of)).tokenizer.backend
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        network = transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.for_model("qwen2", **_QWEN), attn_implementation="eager"
+        )
+    name = "a random model of Qwen2.5-0.5B's shape"
+    model = Model(network, tokenizer, ModelRef(name, "qwen2", "random"), "random")
+    batch = next(peer_batches(equal_length_pairs(model, task)))
+    return _beside_peer(model, [batch[:1] if quick else batch], screens=False)
+
+
+def _beside_peer(model: Model, batches: Sequence[Sequence[TokenizedPair]], screens: bool) -> dict[str, Any]:
+    pairs = [pair for batch in batches for pair in batch]
+    heads = [index for index, site in enumerate(model.sites) if site.head is not None]
     with FlopCounterMode(display=False) as our_flops:  # this also warms both up
         _sweep(model, batches[0])
     with FlopCounterMode(display=False) as pass_flops:
         model.bridge(torch.tensor([pair.corrupt_ids for pair in batches[0]]))
 
-    ours, theirs, differences, peaks = [], [], [], []
+    ours, theirs, differences, peaks, sums, screened = [], [], [], [], [], []
     for number, batch in enumerate(batches, 1):
         log.info("Batch %d of %d", number, len(batches))
         # Ours is short, so it runs before and after the peer's to meet the same load on average.
@@ -51,51 +84,40 @@ def benchmark(task: PathOrName | None, model_name: str, quick: bool) -> dict[str
         seconds, expected = timed(_peer_sweep, model, batch)
         ours.append((before + timed(_sweep, model, batch)[0]) / 2)
         theirs.append(seconds)
-        gap = (measured.clean - measured.corrupt).mean()
-        differences.append(((measured.patched.mean(1) - expected) / gap).abs().max().item())
+        differences.append(largest_difference(measured.as_patches(), expected.numpy()))
+        sums.append(expected.numpy() * len(batch))
+        if screens:  # the tolerance is of the mean over all pairs, so each turn takes them all
+            screened.append(timed(screened_sweep, model, pairs, NODES, heads, _TOLERANCE))
         peaks.append(matrix_product_peak())
 
-    heads = sum(site.head is not None for site in model.sites)
+    of_screening = None
+    if screened:
+        seconds, (patches, screen) = sum(own for own, _ in screened) / len(screened), screened[0][1]
+        of_screening = {
+            "seconds_per_pair": seconds / len(pairs),
+            "speedup": sum(theirs) / seconds,
+            "largest_difference": largest_difference(patches, sum(sums) / len(pairs)),
+            **screen,
+        }
     our_gflop = our_flops.get_total_flops() / len(batches[0]) / 1e9
     return {
         "model": model.ref.name,
-        "heads": heads,
+        "heads": len(heads),
         "pairs": len(pairs),
         "hardware": model.hardware,
         "versions": provenance.versions(),
         "truepatch": {"seconds_per_pair": sum(ours) / len(pairs), "gflop_per_pair": our_gflop},
         "transformer_lens": {
             "seconds_per_pair": sum(theirs) / len(pairs),
-            "gflop_per_pair": (heads + 1) * pass_flops.get_total_flops() / len(batches[0]) / 1e9,
+            "gflop_per_pair": (len(heads) + 1) * pass_flops.get_total_flops() / len(batches[0]) / 1e9,
         },
         "speedup": sum(theirs) / sum(ours),
         "speedups": [peer / ours_seconds for peer, ours_seconds in zip(theirs, ours, strict=True)],
         "largest_difference": max(differences),
         "peak_gflops": max(peaks),
         "share_of_peak": our_gflop * len(pairs) / sum(ours) / max(peaks),
-        "alone": None if quick else _in_own_process(task, model_name, copies=1),
-        "ten_times_the_pairs": None if quick else _in_own_process(task, model_name, copies=10),
+        "screened": of_screening,
     }
-
-
-def equal_length_pairs(model: Model, task: PathOrName | None) -> list[TokenizedPair]:
-    given = ioi.sample(model.tokenizer, _PAIRS) if task is None else Catalog().find(task)[0].pairs
-    pairs = model.tokenizer.tokenize_all(given)
-    if not pairs or any(len(pair.clean_ids) != len(pair.corrupt_ids) for pair in pairs):
-        raise TruepatchError(
-            f"{task}: TransformerLens needs clean and corrupt prompts of equal length. Give a file of such "
-            "pairs, or leave out --task."
-        )
-    return pairs
-
-
-def peer_batches(pairs: Sequence[TokenizedPair]) -> Iterator[Sequence[TokenizedPair]]:
-    by_length = defaultdict(list)
-    for pair in pairs:
-        by_length[len(pair.clean_ids)].append(pair)
-    for group in by_length.values():
-        for start in range(0, len(group), _PEER_BATCH):
-            yield group[start : start + _PEER_BATCH]
 
 
 def _sweep(model: Model, pairs: Sequence[TokenizedPair]) -> Measurement:

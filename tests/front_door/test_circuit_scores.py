@@ -1,7 +1,6 @@
 """Circuit scores from `run`, `score`, `verify` and `oracle --circuits`, and on the board."""
 
 import csv
-import dataclasses
 import io
 import json
 import shutil
@@ -41,20 +40,13 @@ def node_oracle():
     return load_oracle(next(Path("results/oracles").glob("*/*/nodes")))
 
 
-def small_settings(patch):
-    for track, settings in circuit_oracle.SETTINGS.items():
-        effort = dataclasses.replace(settings.effort, steps=30, rounds=1, candidates=4)
-        size = {"circuits": 120, "steps": 30} if track.has_graph else {"circuits": 2400, "steps": 400}
-        patch.setitem(circuit_oracle.SETTINGS, track, dataclasses.replace(settings, effort=effort, **size))
-
-
 @pytest.fixture(scope="module")
 def _built(_built_study, tmp_path_factory):
     folder = tmp_path_factory.mktemp("circuits")
     shutil.copytree(_built_study, folder, dirs_exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        small_settings(patch)
+        tiny.small_searches(patch)
         truepatch.score(SCORES, "pairs.jsonl", model="tiny", name="earlier", measure=True)
         truepatch.oracle("pairs.jsonl", model="tiny", circuits=True)
     return folder
@@ -185,7 +177,7 @@ def test_an_emulator_that_is_far_off_gives_no_prediction(emulated):
 
 @pytest.mark.slow
 def test_an_interrupted_build_goes_on_and_searches_on_no_held_out_pair(edge_study, monkeypatch):
-    small_settings(monkeypatch)
+    tiny.small_searches(monkeypatch)
     heldout, slopes, seen = set(node_oracle().splits.heldout), CircuitRunner.slopes, []
     monkeypatch.setattr(CircuitRunner, "slopes", lambda self, c: seen.extend(self.pairs) or slopes(self, c))
     with monkeypatch.context() as stopping:

@@ -46,19 +46,15 @@ def test_a_tree_on_two_prompts_is_the_edge_patch_that_it_spells(tiny_model, fami
     clean, corrupt = (brute_edges.run(reference, ids)[1] for ids in (pair.clean_ids, pair.corrupt_ids))
 
     def written(node, ids, shifts):
-        return brute_edges.run(reference, ids, lambda receiver, _: shifts.get(receiver, 0))[1][node]
-
-    def change(*senders):
-        return sum(clean[sender] - corrupt[sender] for sender in senders)
+        return brute_edges.run(reference, ids, lambda receiver, _: shifts.get(receiver, {}))[1][node]
 
     before_mover = [sender for sender in clean if not sender.startswith(("a2", "m2"))]
-    mover = written(
-        "a2.h0", pair.clean_ids, {"a2.h0<q>": change("input", "a0.h1", "m0") - change(*before_mover)}
-    )
-    mlp = written("m1", pair.corrupt_ids, {"m1": change("a0.h1", "m0")})
-    shift = mover - corrupt["a2.h0"] + mlp - corrupt["m1"]
+    scrubbed_inputs = {s: corrupt[s] - clean[s] for s in before_mover if s not in ("input", "a0.h1", "m0")}
+    mover = written("a2.h0", pair.clean_ids, {"a2.h0<q>": scrubbed_inputs})
+    mlp = written("m1", pair.corrupt_ids, {"m1": {s: clean[s] - corrupt[s] for s in ("a0.h1", "m0")}})
+    shift = {"a2.h0": mover - corrupt["a2.h0"], "m1": mlp - corrupt["m1"]}
     expected = brute_edges.run(
-        reference, pair.corrupt_ids, lambda receiver, _: shift * (receiver == "logits")
+        reference, pair.corrupt_ids, lambda receiver, _: shift if receiver == "logits" else {}
     )[0]
     assert_close(scrubbed[0], expected.detach(), atol=1e-4, rtol=1e-4, check_dtype=False)
 

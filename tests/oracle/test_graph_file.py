@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny
 
 import truepatch
 from truepatch.api.record_file import open_record
@@ -105,3 +106,20 @@ def test_an_edge_record_needs_its_arrays(edge_study, effects, cli):
     (path,) = Path("results/records").rglob("*.npz")
     path.unlink()
     assert "cannot be read" in cli("export", path.with_suffix(".json"), format="dot").err
+
+
+def test_a_grouped_query_models_graph_has_every_heads_key_and_value(study):
+    study |= {"model": tiny.saved("llama", "grouped")}
+    record = truepatch.run("edge-attribution-patching", **study)
+    values = read_recorded(open_record(record, "results"))
+    ours = dict(zip(values.sites, values.claims[0].scores, strict=True))
+    path = truepatch.export(record, model="grouped")["path"]
+    edges = json.loads(Path(path).read_text())["edges"]
+    assert len(edges) == 12 * (1 + 6 + 11) + (5 + 10 + 15) + 16  # into heads, MLPs and the logits
+    assert edges["m0->a1.h3<v>"]["score"] == pytest.approx(ours["m0->a1.h2<v>"] / 2)
+    assert edges["m0->a1.h3<q>"]["score"] == pytest.approx(ours["m0->a1.h3<q>"])
+    assert truepatch.score(path, **study)["scores"] == record["scores"]
+
+    scored = truepatch.score(graph({"m0->a1.h2<v>": 1, "m0->a1.h3<v>": 2, "m0->logits": 4}), **study)
+    scores = read_recorded(open_record(scored, "results")).claims[0].scores
+    assert (scores[values.sites.index("m0->a1.h2<v>")], scores.sum()) == (3, 7)

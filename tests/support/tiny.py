@@ -13,6 +13,7 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from truepatch.oracle.core.models import ModelRef
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.measure import circuit_oracle
 from truepatch.tasks.builtin.templates import fill
 from truepatch.tasks.pair import Pair
 
@@ -161,3 +162,16 @@ def write_pairs(path, pairs):
     )
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def small_searches(patch):
+    for track, settings in circuit_oracle.SETTINGS.items():
+        effort = replace(settings.effort, steps=30, rounds=1, candidates=4)
+        size = {"circuits": 120, "steps": 30} if track.has_graph else {"circuits": 2400, "steps": 400}
+        patch.setitem(circuit_oracle.SETTINGS, track, replace(settings, effort=effort, **size))
+
+
+def saved(family, folder=None, **overrides):
+    hf_model(family, **overrides).save_pretrained(folder := folder or family)
+    word_tokenizer().save_pretrained(folder)
+    return folder

@@ -39,8 +39,27 @@ def replays(results: Sequence[Json]) -> str:
 def benchmark(results: Sequence[Json]) -> str:
     (result,) = results
     parts = [_head_sweep(result)] if "heads" in result else []
-    parts += [report(result[key]) for key, report in (("edges", _edge_sweep), ("das", _das)) if key in result]
-    return "\n\n".join(parts)
+    reports = {"qwen": _head_sweep, "edges": _edge_sweep, "screening": _screening, "das": _das}
+    return "\n\n".join(parts + [report(result[key]) for key, report in reports.items() if key in result])
+
+
+def _screening(result: Json) -> str:
+    return "\n".join(
+        [
+            f"All {result['edges']:,} edges of {result['model']} on {result['pairs']} pairs, in float32",
+            f"Hardware: {result['hardware']}",
+            f"Exactly: {result['exact_seconds_per_pair']:.1f} s a pair",
+            _screened(result),
+        ]
+    )
+
+
+def _screened(result: Json) -> str:
+    return (
+        f"Within {result['tolerance']:g}: {result['seconds_per_pair']:.3f} s a pair, a speed-up of "
+        f"{result['speedup']:.1f}×; {result['exact_share']:.1%} run exactly; largest difference "
+        f"{result['largest_difference']:.1e}"
+    )
 
 
 def _edge_sweep(result: Json) -> str:
@@ -71,7 +90,7 @@ def _das(result: Json) -> str:
 
 
 def _head_sweep(result: Json) -> str:
-    ours, peer, large = result["truepatch"], result["transformer_lens"], result["ten_times_the_pairs"]
+    ours, peer, large = result["truepatch"], result["transformer_lens"], result.get("ten_times_the_pairs")
     by_batch = ", ".join(f"{speedup:.1f}" for speedup in result["speedups"])
     lines = [
         f"{result['heads']} heads of {result['model']} on {result['pairs']} pairs, in float32",
@@ -84,7 +103,8 @@ def _head_sweep(result: Json) -> str:
         f"Share of the matrix-product peak ({result['peak_gflops']:.0f} GFLOP/s): "
         f"{result['share_of_peak']:.0%}",
     ]
-    for label, sweep in (("Alone in a process", result["alone"]), ("At ten times the pairs", large)):
+    lines += [_screened(result["screened"])] if result["screened"] else []
+    for label, sweep in (("Alone in a process", result.get("alone")), ("At ten times the pairs", large)):
         if sweep:
             lines.append(
                 f"{label}: {sweep['seconds_per_pair']:.3f} s a pair, peak memory {sweep['peak_gb']:.2f} GB"

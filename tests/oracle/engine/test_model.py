@@ -11,14 +11,35 @@ from truepatch.oracle.engine.loading import load_model
 from truepatch.oracle.engine.patcher import Patcher
 
 
-def test_a_variant_that_the_tuned_path_gets_wrong_falls_back(caplog):
-    model = tiny.wrap(tiny.hf_model("gpt2", scale_attn_by_inverse_layer_idx=True))
+def test_a_variant_that_the_fast_path_gets_wrong_falls_back(caplog):
+    def variant():
+        network = tiny.hf_model("llama")
+        network.model.layers[1].mlp.act_fn = torch.nn.GELU()  # its configuration says SiLU
+        return network
+
+    model = tiny.wrap(variant())
     assert model.path == "hooks"
     assert "hooks path" in caplog.text
+    assert_like_brute_force(model, variant())
+
+
+@pytest.mark.parametrize(
+    "setting", [{"scale_attn_by_inverse_layer_idx": True}, {"scale_attn_weights": False}]
+)
+def test_gpt2s_other_scales_of_attention_are_honoured(setting):
+    assert_like_brute_force(tiny.wrap(tiny.hf_model("gpt2", **setting)), tiny.hf_model("gpt2", **setting))
+
+
+def test_a_model_that_neither_path_gets_right_is_refused():
+    network = tiny.hf_model("gpt2")
+    network.transformer.h[1].attn.c_attn.register_forward_hook(lambda _, __, output: -output)
+    with pytest.raises(TruepatchError, match="logits differ"):
+        tiny.wrap(network)
+
+
+def assert_like_brute_force(model, network):
     pairs, gates = model.tokenizer.tokenize_all(tiny.random_pairs(2)), torch.eye(15)
-    expected = brute_force.metrics(
-        tiny.hf_model("gpt2", scale_attn_by_inverse_layer_idx=True).double(), pairs, gates
-    )
+    expected = brute_force.metrics(network.double(), pairs, gates)
     assert_close(Patcher(model, pairs).measure(gates).patched.double(), expected, atol=1e-4, rtol=0)
 
 
