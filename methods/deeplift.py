@@ -32,8 +32,8 @@ from truepatch.methods.parts.backward_rules import (
     softmaxes,
 )
 from truepatch.methods.parts.saliency import Prompts, as_nodes, difference, dot, mean_over_pairs
-from truepatch.oracle.engine.architecture import Architecture
 from truepatch.oracle.engine.hooks.runs import node_hooks
+from truepatch.oracle.engine.shared.architecture import Architecture
 
 _LOGITS = "unembed.hook_out"
 _LEAST = 1e-30

@@ -11,8 +11,8 @@ import torch
 
 from truepatch import Activations, Claim, Subject, method, run_as_script
 from truepatch.methods.harness.subject import model_of
-from truepatch.oracle.engine.architecture import Architecture, normed
-from truepatch.oracle.engine.precision import float32_arithmetic
+from truepatch.oracle.engine.shared.architecture import Architecture, normed
+from truepatch.oracle.engine.shared.precision import float32_arithmetic
 
 
 @method(

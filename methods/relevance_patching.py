@@ -17,8 +17,8 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.backward_rules import Activation, activations, norms, secant
 from truepatch.methods.parts.saliency import Prompts, as_nodes, dot, mean_over_pairs
-from truepatch.oracle.engine.architecture import Architecture, Norm
 from truepatch.oracle.engine.hooks.runs import node_hooks
+from truepatch.oracle.engine.shared.architecture import Architecture, Norm
 
 
 @method(

@@ -9,9 +9,9 @@ from torch import Tensor
 from transformers.activations import ACT2FN
 
 from truepatch import Skip
-from truepatch.oracle.engine.architecture import Architecture, Norm
 from truepatch.oracle.engine.hooks.runs import Hook, recording
-from truepatch.oracle.engine.precision import at_least_float32
+from truepatch.oracle.engine.shared.architecture import Architecture, Norm
+from truepatch.oracle.engine.shared.precision import at_least_float32
 
 Rule = Callable[..., Sequence[Tensor]]
 """(the output's gradient, *inputs) → the inputs' gradients."""

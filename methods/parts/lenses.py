@@ -8,7 +8,7 @@ from torch import Tensor
 
 from truepatch import Claim, Subject
 from truepatch.methods.harness.subject import model_of
-from truepatch.oracle.engine.precision import at_least_float32
+from truepatch.oracle.engine.shared.precision import at_least_float32
 
 Layers = Float[Tensor, "token layer d_model"]
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from truepatch import Subject
 from truepatch.methods.harness.subject import model_of
 from truepatch.oracle.engine.hooks.runs import Hook, hooked_logits, hooked_metric, node_hooks, recording
-from truepatch.oracle.engine.precision import at_least_float32
+from truepatch.oracle.engine.shared.precision import at_least_float32
 from truepatch.tasks.pair import Run, TokenizedPair
 
 Embedded = Float[Tensor, "pair position d_model"]

@@ -7,12 +7,12 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from truepatch.oracle.engine.architecture import normed
 from truepatch.oracle.engine.budget import Budget
 from truepatch.oracle.engine.fast.layers import HeadValues, Stream, attend, by_head, mlp, written
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.precision import at_least_float32
+from truepatch.oracle.engine.shared.architecture import normed
+from truepatch.oracle.engine.shared.precision import at_least_float32
 from truepatch.oracle.engine.shared.prediction import logit_difference
 from truepatch.tasks.pair import TokenizedPair
 

@@ -17,7 +17,7 @@ from truepatch.oracle.engine.hooks.runs import (
     recording,
 )
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.precision import at_least_float32
+from truepatch.oracle.engine.shared.precision import at_least_float32
 from truepatch.tasks.pair import Run, TokenizedPair
 
 _TOKENS_PER_BATCH = 256

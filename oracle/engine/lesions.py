@@ -13,8 +13,8 @@ from truepatch.oracle.engine.hooks.nodes import HookedNodes
 from truepatch.oracle.engine.hooks.runs import hooked_logits, node_hooks, recording
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
-from truepatch.oracle.engine.precision import at_least_float32
 from truepatch.oracle.engine.shared.interventions import Ablation, Batch, slots
+from truepatch.oracle.engine.shared.precision import at_least_float32
 from truepatch.tasks.pair import TokenizedPair
 
 Lesion = Literal["zero", "mean"]

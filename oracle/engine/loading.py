@@ -11,8 +11,8 @@ import torch
 
 from truepatch.base.errors import TruepatchError, name_some, quote, shorten
 from truepatch.oracle.core.models import ADAPTER, PINNED, ModelRef, adapter_refusal
-from truepatch.oracle.engine.architecture import Shape
 from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.shared.architecture import Shape
 from truepatch.records.types import FULL_PRECISION
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def load_shape(ref: ModelRef) -> Shape:
     """Without the weights."""
     from transformer_lens.model_bridge import TransformerBridge
 
-    from truepatch.oracle.engine.hooks.bridge import shape_of
+    from truepatch.oracle.engine.bridge import shape_of
 
     with _explained(ref):
         revision = None if ref.is_local else _resolve_commit(ref)

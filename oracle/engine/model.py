@@ -16,11 +16,11 @@ from truepatch.base.provenance import processor
 from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.core.models import ModelRef
 from truepatch.oracle.core.sites import Site, node_sites
-from truepatch.oracle.engine.architecture import Architecture, Shape
+from truepatch.oracle.engine.bridge import CheckedBridge, Property
 from truepatch.oracle.engine.fast.runs import last_logits
 from truepatch.oracle.engine.fast.weights import FAMILIES, Weights, read_weights
-from truepatch.oracle.engine.hooks.bridge import CheckedBridge, Property
 from truepatch.oracle.engine.probe import Probe
+from truepatch.oracle.engine.shared.architecture import Architecture, Shape
 from truepatch.oracle.engine.shared.cost import PassCounter
 from truepatch.records.types import ModelInfo
 from truepatch.tasks.tokenizer import Tokenizer

@@ -13,11 +13,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.oracle.core.effects import Flags, Floats, Patches
+from truepatch.oracle.engine.bridge import Property
 from truepatch.oracle.engine.budget import Budget, within_memory
 from truepatch.oracle.engine.fast.nodes import FastNodes
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.fast.screen import run_nodes_alone, screen_nodes
-from truepatch.oracle.engine.hooks.bridge import Property
 from truepatch.oracle.engine.hooks.nodes import HookedNodes
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.shared.interventions import Batch

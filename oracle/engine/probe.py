@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.base.errors import TruepatchError, shorten
-from truepatch.oracle.engine.precision import float32_arithmetic
+from truepatch.oracle.engine.shared.precision import float32_arithmetic
 
 # Of the logits' standard deviation. float32 rounding reaches 1e-3 of it on pythia-14m.
 _TOLERANCE = 1e-2

@@ -7,7 +7,7 @@ import numpy as np
 from truepatch.oracle.core.effects import Patches
 from truepatch.oracle.engine.loading import unrounded
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.precision import float32_arithmetic
+from truepatch.oracle.engine.shared.precision import float32_arithmetic
 from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.records.tracks import Track
 from truepatch.records.types import FULL_PRECISION, Precision

@@ -31,7 +31,9 @@ def test_the_audit_finds_the_first_order_miss_of_mlp_0(cli):
 
 def test_every_committed_oracle_has_a_noise_ceiling_and_both_estimates():
     rows = truepatch.leaderboard()
-    assert len({row["oracle"] for row in rows if row["noise_ceiling"]}) == len(list(COMMITTED.glob("*/*/*")))
+    assert len({row["oracle"] for row in rows if row["noise_ceiling"]}) == len(
+        [*COMMITTED.glob("*/*/*/manifest.json")]
+    )
     for names in (
         ("attribution-patching", "edge-attribution-patching"),
         ("integrated-gradients", "eap-ig-activations"),

@@ -102,7 +102,7 @@ def test_the_headline_follows_its_rule():
     study = Study(entries, None)
     convincing, faithful = contrast(study)
     assert convincing.row["faithfulness"]["value"] < 0.5 < 0.9 <= faithful.row["faithfulness"]["value"]
-    for claim in (claim for claim in study.claims if claim.row["family"] != "control"):
+    for claim in (claim for claim in study.claims if claim.row["family"] not in ("control", "reference")):
         f, flops = claim.row["faithfulness"]["value"], claim.row["cost"]["flops_per_pair"]
         assert f >= 0.5 or plausibility(claim.draws) <= plausibility(convincing.draws)
         assert f < 0.9 or flops >= faithful.row["cost"]["flops_per_pair"]

@@ -199,7 +199,9 @@ def test_the_terminals_tables_fit_and_are_short(cli):
     rows = truepatch.leaderboard(task="ioi", sort="circuit_faithfulness")
     methods = [row["label"] for row in rows if row["family"] not in ("control", "reference")]
     lines = [line for line in short.splitlines() if "±" in line]
-    assert [label for label in methods if any(f" {label}  " in line for line in lines)] == methods[:10]
+    shown = [cells[1] for line in lines if len(cells := line.split()) > 1 and cells[0].isdigit()]
+    assert shown[:10] == [label.split()[0] for label in methods[:10]]
+    assert len(shown) <= 15
     for name, kind in (("a name that", "handed-in"), ("random", "control"), ("best-known", "reference")):
         assert any(name in line and line.endswith(kind) for line in lines)
 

@@ -83,7 +83,7 @@ def test_the_query_key_fix_recomputes_each_later_softmax(subject_of):
 
 
 def test_atp_star_skips_a_model_that_only_hooks_can_run(subject_of):
-    with pytest.raises(Skip, match="Llama family"):
+    with pytest.raises(Skip, match="the fast path serves"):
         claim_of("atp-star", subject_of("qwen2-hooks"))
 
 

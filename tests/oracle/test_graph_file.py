@@ -20,6 +20,10 @@ def effects(edge_study):
     return dict(zip(oracle.sites, oracle.explain.effects().tolist(), strict=True))
 
 
+def site_scores(record):
+    return [record["scores"][key] for key in ("faithfulness", "sufficiency", "minimality", "named")]
+
+
 def graph(scores, circuit=(), **more):
     edges = {name: {"score": score, "in_graph": name in circuit} for name, score in reversed(scores.items())}
     Path("graph.json").write_text(json.dumps({"cfg": CFG, "nodes": {}, "edges": edges} | more))
@@ -98,7 +102,7 @@ def test_an_exported_graph_scores_as_its_record_did(edge_study, effects, method,
     document = json.loads(Path(path).read_text())
     assert document["cfg"] == CFG
     assert document["edges"].keys() == effects.keys()
-    assert truepatch.score(path, **edge_study)["scores"] == record["scores"]
+    assert site_scores(truepatch.score(path, **edge_study)) == site_scores(record)
 
 
 def test_an_edge_record_needs_its_arrays(edge_study, effects, cli):
@@ -118,7 +122,7 @@ def test_a_grouped_query_models_graph_has_every_heads_key_and_value(study):
     assert len(edges) == 12 * (1 + 6 + 11) + (5 + 10 + 15) + 16  # into heads, MLPs and the logits
     assert edges["m0->a1.h3<v>"]["score"] == pytest.approx(ours["m0->a1.h2<v>"] / 2)
     assert edges["m0->a1.h3<q>"]["score"] == pytest.approx(ours["m0->a1.h3<q>"])
-    assert truepatch.score(path, **study)["scores"] == record["scores"]
+    assert site_scores(truepatch.score(path, **study)) == site_scores(record)
 
     scored = truepatch.score(graph({"m0->a1.h2<v>": 1, "m0->a1.h3<v>": 2, "m0->logits": 4}), **study)
     scores = read_recorded(open_record(scored, "results")).claims[0].scores

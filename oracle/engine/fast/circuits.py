@@ -17,11 +17,11 @@ from torch import Tensor
 
 from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.core.graph import Graph
-from truepatch.oracle.engine.architecture import normed
 from truepatch.oracle.engine.fast.edges import EdgeGates, FastEdges
 from truepatch.oracle.engine.fast.layers import Stream, attend, by_head, mlp
 from truepatch.oracle.engine.fast.nodes import FastNodes
 from truepatch.oracle.engine.fast.runs import PairedRuns
+from truepatch.oracle.engine.shared.architecture import normed
 from truepatch.oracle.engine.shared.prediction import Prediction
 
 

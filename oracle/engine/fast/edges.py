@@ -21,9 +21,9 @@ from torch import Tensor
 
 from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.core.graph import Graph
-from truepatch.oracle.engine.architecture import Linear, Outlet, normed
 from truepatch.oracle.engine.fast.layers import HeadValues, Stream, attend, mlp
 from truepatch.oracle.engine.fast.runs import PairedRuns
+from truepatch.oracle.engine.shared.architecture import Linear, Outlet, normed
 from truepatch.oracle.engine.shared.prediction import Prediction
 
 EdgeGates = Float[Tensor, "intervention pair edge"]

@@ -18,8 +18,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from transformers.activations import ACT2FN
 
-from truepatch.oracle.engine.architecture import Norm, Vectors, normed, soft_capped
 from truepatch.oracle.engine.fast.weights import BlockWeights, Weights
+from truepatch.oracle.engine.shared.architecture import Norm, Vectors, normed, soft_capped
 
 Stream = Float[Tensor, "position intervention pair d_model"]
 HeadValues = Float[Tensor, "position intervention pair head d_head"]

@@ -12,10 +12,10 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from truepatch.oracle.engine.architecture import normed
 from truepatch.oracle.engine.fast.layers import KeysValues, Window, by_head, mix, mlp, turned, written
 from truepatch.oracle.engine.fast.runs import predict, run_whole
 from truepatch.oracle.engine.fast.weights import Weights
+from truepatch.oracle.engine.shared.architecture import normed
 from truepatch.oracle.engine.shared.cost import PassCounter
 from truepatch.oracle.engine.shared.interventions import Cells, Edit, Trace
 from truepatch.oracle.engine.shared.prediction import Prediction

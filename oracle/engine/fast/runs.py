@@ -7,7 +7,6 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from truepatch.oracle.engine.architecture import normed
 from truepatch.oracle.engine.fast.layers import (
     HeadValues,
     KeysValues,
@@ -19,6 +18,7 @@ from truepatch.oracle.engine.fast.layers import (
     project,
 )
 from truepatch.oracle.engine.fast.weights import Weights
+from truepatch.oracle.engine.shared.architecture import normed
 from truepatch.oracle.engine.shared.cost import PassCounter
 from truepatch.oracle.engine.shared.interventions import Ablation
 from truepatch.oracle.engine.shared.prediction import Prediction

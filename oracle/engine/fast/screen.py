@@ -23,7 +23,7 @@ from truepatch.oracle.engine.fast.layers import Stream
 from truepatch.oracle.engine.fast.resume import Entering, resumed
 from truepatch.oracle.engine.fast.runs import PairedRuns, run_unpatched
 from truepatch.oracle.engine.fast.single_edges import HeadResponses, mlp_response
-from truepatch.oracle.engine.precision import at_least_float32
+from truepatch.oracle.engine.shared.precision import at_least_float32
 from truepatch.oracle.engine.shared.prediction import Prediction
 
 Read = Callable[[Prediction], Tensor]

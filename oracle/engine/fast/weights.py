@@ -9,7 +9,15 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from truepatch.oracle.engine.architecture import Architecture, Block, Linear, Norm, Outlet, Shape, Unembedding
+from truepatch.oracle.engine.shared.architecture import (
+    Architecture,
+    Block,
+    Linear,
+    Norm,
+    Outlet,
+    Shape,
+    Unembedding,
+)
 
 Rotary = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """The model's own module, which knows its frequency scaling: (like, positions) → (cos, sin)."""

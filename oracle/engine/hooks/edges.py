@@ -11,7 +11,6 @@ from torch import Tensor
 
 from truepatch.base.errors import UnsupportedModelError
 from truepatch.oracle.core.graph import Graph
-from truepatch.oracle.engine.architecture import Architecture, Outlet
 from truepatch.oracle.engine.hooks.runs import (
     INPUT_HOOK,
     LOGITS_HOOK,
@@ -22,6 +21,7 @@ from truepatch.oracle.engine.hooks.runs import (
     node_hooks,
     recording,
 )
+from truepatch.oracle.engine.shared.architecture import Architecture, Outlet
 from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.tasks.pair import Run, TokenizedPair
 

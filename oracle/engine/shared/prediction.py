@@ -7,8 +7,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from truepatch.oracle.engine.architecture import soft_capped
-from truepatch.oracle.engine.precision import at_least_float32
+from truepatch.oracle.engine.shared.architecture import soft_capped
+from truepatch.oracle.engine.shared.precision import at_least_float32
 from truepatch.tasks.pair import TokenizedPair
 
 _VOCABULARY_TILE = 2048

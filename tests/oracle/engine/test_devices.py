@@ -122,4 +122,5 @@ def test_a_circuit_oracle_is_built_and_a_claim_is_measured(few, monkeypatch):
     tiny.small_searches(monkeypatch)
     truepatch.oracle(**few, circuits=True, device=DEVICE)
     record = truepatch.score(truepatch.Claim(circuit=["m0"]), **few, measure=True, device=DEVICE)
-    assert record["scores"]["circuit"]["minimality"] is not None
+    assert record["scores"]["circuit"]["source"] == "measured"
+    assert record["scores"]["circuit"]["best_known"]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from truepatch.base.errors import UnsupportedModelError
 from truepatch.oracle.core.graph import Graph
-from truepatch.oracle.engine.precision import at_least_float32, float32_arithmetic
+from truepatch.oracle.engine.shared.precision import at_least_float32, float32_arithmetic
 
 Vectors = Float[Tensor, "... d_model"]
 

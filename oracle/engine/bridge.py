@@ -10,7 +10,6 @@ from torch import Tensor
 from transformers.activations import ACT2FN
 
 from truepatch.base.errors import UnsupportedModelError, shorten
-from truepatch.oracle.engine.architecture import Architecture, Block, Linear, Norm, Outlet, Shape, Unembedding
 from truepatch.oracle.engine.fast.weights import Weights
 from truepatch.oracle.engine.hooks.edges import HookedEdges
 from truepatch.oracle.engine.hooks.runs import (
@@ -22,9 +21,18 @@ from truepatch.oracle.engine.hooks.runs import (
     node_hooks,
     recording,
 )
-from truepatch.oracle.engine.precision import float32_arithmetic
 from truepatch.oracle.engine.probe import Probe, are_close
+from truepatch.oracle.engine.shared.architecture import (
+    Architecture,
+    Block,
+    Linear,
+    Norm,
+    Outlet,
+    Shape,
+    Unembedding,
+)
 from truepatch.oracle.engine.shared.cost import PassCounter
+from truepatch.oracle.engine.shared.precision import float32_arithmetic
 from truepatch.tasks.pair import TokenizedPair
 
 Property = Literal["logits", "nodes", "description", "sum", "readout", "edges"]
