@@ -91,8 +91,8 @@ def test_what_cannot_be_screened_is_exact_and_says_so(study, cli, options):
     assert "run exactly" in finished.err
 
 
-@pytest.mark.parametrize("tolerance", [0, -1, "nan", "inf"])
-def test_a_tolerance_must_be_a_positive_number(study, cli, tolerance):
+@pytest.mark.parametrize("tolerance", [-1, "nan", "inf"])
+def test_a_tolerance_must_be_finite_and_not_negative(study, cli, tolerance):
     assert "tolerance" in cli("patch", **study, tolerance=tolerance).err
 
 

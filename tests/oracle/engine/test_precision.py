@@ -18,9 +18,9 @@ from truepatch.oracle.engine.patcher import Patcher
 @pytest.mark.parametrize("family", ["gpt2", "gemma2", "granite"])
 def test_half_precision_halves_the_weights_and_reports_its_error(study, family, dtype):
     tiny.write_pairs(path := Path("four.jsonl"), tiny.pairs_with_a_gap(tiny.model(family), 4))
-    arguments = {"task": path, "model": tiny.saved(family)}
+    arguments = {"task": path, "model": tiny.saved(family, "own")}
     exact, rounded = (truepatch.patch(**arguments, dtype=own) for own in ("float32", dtype))
-    assert {p.itemsize for p in load_model(resolve_model(family), dtype=dtype).network.parameters()} == {2}
+    assert {p.itemsize for p in load_model(resolve_model("own"), dtype=dtype).network.parameters()} == {2}
     assert "precision" not in exact
     # Here the sample is every site and pair.
     error = max(abs(rounded["effects"][site] - effect) for site, effect in exact["effects"].items())
