@@ -95,8 +95,6 @@ def _contributions(architecture: Architecture, prompts: Prompts) -> Tensor:
         clean = prompts.record(names, embedded)
     with _Limits() as reference_limits:
         reference = prompts.record(names, blank)
-    if missing := [name for name in names if name not in clean]:
-        raise Skip(f"it needs {missing[0]}, which TransformerLens does not give on this model")
     runs = {name: (clean[name], reference[name]) for name in names}
 
     hooks = [

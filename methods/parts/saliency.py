@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from truepatch import Subject
+from truepatch import Skip, Subject
 from truepatch.methods.harness.subject import model_of
 from truepatch.oracle.engine.hooks.runs import Hook, hooked_logits, hooked_metric, node_hooks, recording
 from truepatch.oracle.engine.shared.precision import at_least_float32
@@ -58,7 +58,10 @@ class Prompts:
     def record(self, names: Sequence[str], embedded: Embedded | None = None) -> dict[str, Tensor]:
         seen: dict[str, Tensor] = {}
         given: Hook = (EMBEDDING, lambda value, hook: embedded)
-        hooked_logits(self.bridge, self.ids, [given, *recording(names, seen)])
+        if present := [name for name in names if name in self.bridge.hook_dict]:
+            hooked_logits(self.bridge, self.ids, [given, *recording(present, seen)])
+        if missing := [name for name in names if name not in seen]:
+            raise Skip(f"it needs {missing[0]}, which TransformerLens does not give on this model")
         return seen
 
     @torch.enable_grad()

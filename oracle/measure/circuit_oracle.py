@@ -51,7 +51,8 @@ class Settings:
     def for_model(self, n_nodes: int) -> "Settings":
         """They are given for GPT-2's 156 heads and MLPs. A smaller model needs less."""
         share = min(1, max(0.45, n_nodes / 156))
-        effort = replace(self.effort, steps=round(share * self.effort.steps))
+        of_search = min(1, max(0.12, (n_nodes / 156) ** 2))  # there are that many fewer edges
+        effort = replace(self.effort, steps=round(of_search * self.effort.steps))
         return replace(
             self, effort=effort, circuits=round(share * self.circuits), steps=round(share * self.steps)
         )
@@ -59,7 +60,7 @@ class Settings:
 
 SETTINGS: dict[Track, Settings] = {
     NODES: Settings(
-        search.Effort(160, 6, 2, 0.2, largest_swapped=44, candidates=10, rounds=3),
+        search.Effort(600, 6, 2, 0.2, largest_swapped=44, candidates=10, rounds=3),
         swap_pairs=48,
         circuits=20_000,
         batch_size=1,
@@ -67,7 +68,7 @@ SETTINGS: dict[Track, Settings] = {
         schedule=Schedule(4, 16, 12, 1e-2, 0.02, slope_weight=0, tried_drops=64),
     ),
     EDGES: Settings(
-        search.Effort(360, 1, 8, 0.2, largest_swapped=30, candidates=10, rounds=3),
+        search.Effort(1350, 1, 8, 0.2, largest_swapped=30, candidates=10, rounds=3),
         swap_pairs=32,
         circuits=1200,
         batch_size=4,

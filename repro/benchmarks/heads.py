@@ -53,7 +53,7 @@ def benchmark(task: PathOrName | None, model_name: str, quick: bool) -> dict[str
 
 
 def of_qwen_shape(task: PathOrName | None, tokenizer_of: str, quick: bool) -> dict[str, Any]:
-    """On one batch, since the peer takes minutes. Time does not depend on the weights, which are random."""
+    """On four pairs, since the peer takes minutes. Time does not depend on the weights, which are random."""
     import transformers
 
     tokenizer = load_model(resolve_model(tokenizer_of)).tokenizer.backend
@@ -65,7 +65,7 @@ def of_qwen_shape(task: PathOrName | None, tokenizer_of: str, quick: bool) -> di
     name = "a random model of Qwen2.5-0.5B's shape"
     model = Model(network, tokenizer, ModelRef(name, "qwen2", "random"), "random")
     batch = next(peer_batches(equal_length_pairs(model, task)))
-    return _beside_peer(model, [batch[:1] if quick else batch], screens=False)
+    return _beside_peer(model, [batch[: 1 if quick else 4]], screens=False)
 
 
 def _beside_peer(model: Model, batches: Sequence[Sequence[TokenizedPair]], screens: bool) -> dict[str, Any]:

@@ -63,7 +63,7 @@ _IN_BOTH = (
 )
 _HEADLINE = (
     *(name for name in _IN_BOTH if name not in ("budgeted-patching", "whole-state")),
-    *("best-known", "rise", "minimum-faithful-circuit", "learned-mask", "node-probe", "vanilla-gradient"),
+    *("best-known", "minimum-faithful-circuit", "learned-mask", "node-probe", "vanilla-gradient"),
 )
 _CIRCUITS = (*_IN_BOTH, "minimum-faithful-circuit", "learned-mask", "activation-magnitude")
 _CAUSALGYM = (
@@ -192,14 +192,14 @@ def best_known() -> Iterator[Cells]:
         assert circuit is not None
         ranked = _rows(row["model"], row["track"], [row["task"]])
         methods = [one for one in ranked if CIRCUIT_F.of(one) and role(one) != REFERENCE]
-        (place,) = (index for index, one in enumerate(methods) if one["method"] in _EXACT)
+        place = next((index for index, one in enumerate(methods) if one["method"] in _EXACT), None)
         yield (
             _oracle_name(row),
             f"{circuit['best_known_size']:.1f}",
             _scores([row], [CIRCUIT_F]),
             f"`{methods[0]['label']}` {_scores(methods[:1], [CIRCUIT_F])}",
-            _scores([methods[place]], [CIRCUIT_F]),
-            f"{place + 1} of {len(methods)}",
+            "n/a" if place is None else _scores([methods[place]], [CIRCUIT_F]),
+            "n/a" if place is None else f"{place + 1} of {len(methods)}",
         )
 
 

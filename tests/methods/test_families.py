@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tiny
 
+from truepatch import TruepatchError
 from truepatch.methods.harness.discovery import built_in_methods
 from truepatch.oracle.engine.activations import read_activations
 from truepatch.oracle.engine.patcher import Patcher
@@ -19,7 +20,7 @@ def outcome_of(name, family, track=None):
     return golden.run(FILES[name], track or FILES[name].method.tracks[0], family)
 
 
-@pytest.mark.parametrize("family", [family for family in WHOLE if family not in ("mixtral", "bloom")])
+@pytest.mark.parametrize("family", [family for family in WHOLE if family not in ("mixtral", "bloom", "gptj")])
 def test_deeplifts_contributions_are_complete(family):
     outcome = outcome_of("deeplift", family)
     assert outcome.status == "ok", outcome.reason
@@ -55,7 +56,7 @@ def test_without_biases_the_outputs_add_up_to_the_stream(family):
         ("relevance-patching", "mixtral", "MLP"),
         ("logit-lens", "opt-post-norm", "its logits are not its last block's output"),
         ("direct-logit-attribution", "opt-post-norm", "do not add up"),
-        ("edge-attribution-patching", "opt-post-norm", "do not add up"),
+        ("deeplift", "gptj", "hook_attn_scores"),
     ],
 )
 def test_a_skip_gives_the_true_reason(name, family, reason):
@@ -64,8 +65,14 @@ def test_a_skip_gives_the_true_reason(name, family, reason):
     assert reason in outcome.reason
 
 
+def test_edges_are_refused_where_the_stream_is_not_a_sum():
+    with pytest.raises(TruepatchError, match="do not add up"):
+        outcome_of("edge-attribution-patching", "opt-post-norm")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["gemma2", "olmo2", "mixtral", "opt-post-norm"])
 def test_no_method_fails(family):
-    outcomes = {name: outcome_of(name, family) for name in FILES}
+    names = [name for name, file in FILES.items() if family in WHOLE or file.method.tracks[0] != "edges"]
+    outcomes = {name: outcome_of(name, family) for name in names}
     assert {name: outcome.reason for name, outcome in outcomes.items() if outcome.status == "error"} == {}

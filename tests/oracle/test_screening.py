@@ -79,7 +79,7 @@ def test_patch_is_within_its_tolerance_and_says_that_it_is_screened(study, cli, 
     exact, near = truepatch.patch(**study, **options), truepatch.patch(**study, **options, tolerance=0.03)
     assert "screen" not in exact
     assert near["effects"] == pytest.approx(exact["effects"], abs=0.03)
-    assert near["screen"]["exact_share"] < 1
+    assert near["screen"]["exact_share"] < 1 or options == {"ablation": "zero"}  # every lesion is large
     assert "Screened" in cli("patch", **study, **options, tolerance=0.03).out
 
 
