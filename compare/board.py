@@ -1,6 +1,6 @@
 """From records to ranked rows: one for each method and oracle."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -147,7 +147,7 @@ def entries_of(
 ) -> list[TaskEntry]:
     """Records that differ only in their seed are averaged."""
     seeds, by_table = defaultdict(list), defaultdict(list)
-    for record in sorted(_with_measurements(records), key=lambda record: record["seed"]):
+    for record in sorted(_with_measurements(records, verifications), key=lambda record: record["seed"]):
         seeds[run_key(record)._replace(seed=0).digest, record["status"]].append(record)
     # Not every record of an oracle need give its ceiling.
     ceilings = {r["oracle"]["sha256"]: ceiling for r in records if (ceiling := r["oracle"]["noise_ceiling"])}
@@ -162,15 +162,16 @@ def circuit_of(record: Record) -> CircuitScores | None:
     return record["scores"]["circuit"] if record["scores"] else None
 
 
-def _with_measurements(records: Sequence[Record]) -> Iterator[Record]:
-    """A prediction gives way to any record's measurement of the same circuits."""
+def _with_measurements(
+    records: Sequence[Record], verifications: Mapping[str, Verification]
+) -> Iterator[Record]:
+    """A prediction gives way to the record's verification, or to any measurement of the same circuits."""
     measured = {one["claim"]: one for one in map(circuit_of, records) if one and one["source"] == "measured"}
     for record in records:
-        if record["scores"] and (circuit := circuit_of(record)) and circuit["source"] == "predicted":
-            yield {
-                **record,
-                "scores": with_circuit(record["scores"], measured.get(circuit["claim"], circuit)),
-            }
+        own, verification = circuit_of(record), verifications.get(record["fingerprint"])
+        found = (own and measured.get(own["claim"])) or (verification and verification.get("circuit"))
+        if record["scores"] and found and (not own or own["source"] == "predicted"):
+            yield {**record, "scores": with_circuit(record["scores"], found)}
         else:
             yield record
 
@@ -221,6 +222,23 @@ def title(model: str, task: str, kind: str, track: str) -> str:
 def title_of(row: Mapping[str, Any]) -> str:
     """Of a row, or of a command's result with the same four keys."""
     return title(row["model"], row["task"], row["task_kind"], row["track"])
+
+
+def distinct_titles(rows: Sequence[Row]) -> dict[str, str]:
+    """By oracle. Each has just what tells it from the others: its model's revision, and then its own hash."""
+    by_oracle, revisions = {row["oracle"]: row for row in rows}, defaultdict(set)
+    for row in by_oracle.values():
+        revisions[row["model"]].add(row["revision"])
+    titles = {
+        oracle: title_of({**row, "model": model_label(row, len(revisions[row["model"]]) > 1)})
+        for oracle, row in by_oracle.items()
+    }
+    counts = Counter(titles.values())
+    return {key: text + f" (oracle {key[:8]})" * (counts[text] > 1) for key, text in titles.items()}
+
+
+def model_label(row: Row, with_revision: bool) -> str:
+    return row["model"] + f"@{row['revision'][:8]}" * with_revision
 
 
 def record_title(record: Mapping[str, Any]) -> str:

@@ -24,17 +24,25 @@ class RecordIndex:
             record["task"]["name"] for record in self._users
         }
 
-    def entries(self, tasks: Collection[str] | None = None, model: str | None = None) -> list[TaskEntry]:
-        """Those of one oracle are adjacent, best first."""
+    @property
+    def users(self) -> Sequence[Record]:
+        return self._users
+
+    def entries(
+        self,
+        tasks: Collection[str] | None = None,
+        model: str | None = None,
+        users: Sequence[Record] | None = None,
+    ) -> list[TaskEntry]:
+        """Those of one oracle are adjacent, best first. `users` stand for the user's of these names."""
 
         def is_wanted(its_model: str, task: str) -> bool:
             return model in (None, its_model) and (tasks is None or task in tasks)
 
         folders = [folder for folder in _task_folders() if is_wanted(folder.parent.name, folder.name)]
         committed = [record for folder in folders for record in _committed_records(folder)]
-        users = [
-            record for record in self._users if is_wanted(record["model"]["name"], record["task"]["name"])
-        ]
+        if users is None:
+            users = [r for r in self._users if is_wanted(r["model"]["name"], r["task"]["name"])]
         fingerprints = {record["fingerprint"] for record in committed}
         return entries_of(_current(committed, users), fingerprints, self._verifications(folders))
 

@@ -1,6 +1,6 @@
 """Means over tasks: for each model and track, and for each track overall."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -15,8 +15,10 @@ from truepatch.compare.board import (
     is_own,
     mean_circuit,
     mean_verified,
+    model_label,
     ranked,
     role,
+    title_of,
     variant_of,
 )
 from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES, Score
@@ -72,7 +74,12 @@ def summaries(entries: Sequence[TaskEntry]) -> Iterator[Summary]:
                 groups[None, ""][oracle] = members
         for oracle, members in tasks.items():
             groups[members[0].row["model"], members[0].row["revision"]][oracle] = members
-        yield from (_summary(model, of_user, group) for (model, _), group in groups.items() if len(group) > 1)
+        revisions = Counter(model for model, _ in groups)
+        for (model, _), group in groups.items():
+            rows = [members[0].row for members in group.values()]
+            # Two checkpoints or two versions of a file are not two tasks.
+            if len(group) > 1 and len({title_of(row) for row in rows}) == len(group):
+                yield _summary(model and model_label(rows[0], revisions[model] > 1), of_user, group)
 
 
 def _summary(model: str | None, of_user: bool, tasks: Tasks) -> Summary:

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from truepatch.compare.board import MethodRow, TaskEntry, table_of
+from truepatch.compare.board import MethodRow, TaskEntry, distinct_titles, table_of
 from truepatch.compare.figures.choices import featured
 from truepatch.compare.means import summaries
 from truepatch.compare.ordering import Sort
@@ -78,7 +78,9 @@ class Paper:
     @cached_property
     def _studies(self) -> list[Study]:
         by_table = groupby(self._shown, key=lambda entry: table_of(entry.row))
-        return [Study(list(entries), self.senders) for _, entries in by_table]
+        titles = distinct_titles([entry.row for entry in self._shown])
+        groups = (list(entries) for _, entries in by_table)
+        return [Study(entries, self.senders, titles[entries[0].row["oracle"]]) for entries in groups]
 
     @cached_property
     def _tables(self) -> dict[str, Table[Any]]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from truepatch.compare.board import Row, TaskEntry, title_of, value_of
+from truepatch.compare.board import Row, TaskEntry, value_of
 from truepatch.records.scores import FAITHFULNESS
 from truepatch.records.store import read_arrays
 from truepatch.records.tracks import TRACKS
@@ -72,10 +72,10 @@ def place_of(site: str) -> tuple[str, str]:
 class Study:
     """On a map, an edge study shows each sender's Σ|value| over the edges that leave it."""
 
-    def __init__(self, entries: Sequence[TaskEntry], senders: EdgeSenders) -> None:
+    def __init__(self, entries: Sequence[TaskEntry], senders: EdgeSenders, title: str) -> None:
         self.entries, self.row = entries, entries[0].row
         self._senders, self._oracle = senders, entries[0].records[0]["oracle"]
-        self.title = title_of(self.row)
+        self.title = title
         self.track = TRACKS[self.row["track"]]
 
     @cached_property

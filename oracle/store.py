@@ -11,6 +11,7 @@ from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
+from truepatch.base.array_files import read_array_file, stored_limit
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import fingerprint, json_bytes, json_hash, sha256, write_atomically
 from truepatch.base.user_files import read_json
@@ -142,30 +143,44 @@ def save_oracle(oracle: Oracle, folder: Path) -> None:
     shutil.rmtree(replaced, ignore_errors=True)
 
 
+def oracle_folders(path: Path) -> list[Path]:
+    """Those at or below `path` that have any of an oracle's files, hidden ones aside."""
+    found = {file.parent for name in (_PAIRS, _VALUES) for file in path.rglob(name)}
+    return sorted(
+        folder for folder in found if not any(p.startswith(".") for p in folder.relative_to(path).parts)
+    )
+
+
 def load_oracle(folder: Path) -> Oracle:
     manifest = _read_manifest(folder / MANIFEST)
     experiment = Experiment(**manifest["conventions"].get("experiment", {}))
     pairs = json.loads(gzip.decompress(_verified(folder / _PAIRS, manifest)))
     explain, heldout, train = (tuple(map(TokenizedPair.from_json, pairs[name])) for name in SPLITS)
-    with np.load(io.BytesIO(_verified(folder / _VALUES, manifest)), allow_pickle=False) as arrays:
+    content = _verified(folder / _VALUES, manifest)
+    arrays = read_array_file(content, folder / _VALUES, stored_limit(content), _REMEDY)
 
-        def patches(split: str, patched: str) -> Patches:
-            keys = (f"{split}_clean", f"{split}_corrupt", f"{patched}_patched")
-            return Patches(*(arrays[key].astype(np.float64) for key in keys)).under(experiment)
+    def patches(split: str, patched: str) -> Patches:
+        keys = (f"{split}_clean", f"{split}_corrupt", f"{patched}_patched")
+        return Patches(*(arrays[key].astype(np.float64) for key in keys)).under(experiment)
 
-        return Oracle(
-            manifest=manifest,
-            splits=Splits(explain, heldout, train, manifest["task"]["filter"], manifest["task"]["dropped"]),
-            explain=patches("explain", "explain"),
-            heldout=patches("heldout", "heldout"),
-            bank=arrays["bank"],
-            joint=patches("heldout", "joint"),
-            place=Path(*folder.parts[-3:]),
-        )
+    return Oracle(
+        manifest=manifest,
+        splits=Splits(explain, heldout, train, manifest["task"]["filter"], manifest["task"]["dropped"]),
+        explain=patches("explain", "explain"),
+        heldout=patches("heldout", "heldout"),
+        bank=arrays["bank"],
+        joint=patches("heldout", "joint"),
+        place=Path(*folder.parts[-3:]),
+    )
 
 
 def _read_manifest(path: Path) -> Manifest:
-    manifest = read_json(path)
+    if not path.exists():
+        raise TruepatchError(f"{path.parent}: the oracle has lost its {MANIFEST}. {_REMEDY}")
+    try:
+        manifest = read_json(path)
+    except TruepatchError as error:
+        raise TruepatchError(f"{path}: is damaged, or cannot be read. {_REMEDY}") from error
     version = manifest.get("format_version") if isinstance(manifest, dict) else None
     if not isinstance(version, int):
         raise TruepatchError(f"{path}: not an oracle's manifest. {_REMEDY}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
-from truepatch.base.errors import TruepatchError, shorten
+from truepatch.base.errors import NewerFormatError, TruepatchError, shorten
 from truepatch.base.schemas import Schema
 from truepatch.base.storage import fingerprint, is_intact, json_bytes, json_hash, locked, write_atomically
 from truepatch.base.user_files import parse_json, read_json
@@ -36,7 +36,7 @@ class Format(Generic[Document]):
         if version is None:
             raise TruepatchError(f"{path}: not a record, since it has no {self.version_key}. Check the path.")
         if isinstance(version, int) and version > self.version:
-            raise TruepatchError(
+            raise NewerFormatError(
                 f"{path}: has {self.version_key} {version}, and this truepatch reads up to {self.version}. "
                 "Upgrade truepatch."
             )

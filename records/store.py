@@ -3,14 +3,15 @@
 import io
 import logging
 import re
-import zipfile
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from truepatch.base.errors import TruepatchError
+from truepatch.base.array_files import read_array_file, stored_limit
+from truepatch.base.errors import NewerFormatError, TruepatchError, quote
 from truepatch.base.storage import Json, file_name, fingerprint, json_hash, sha256
 from truepatch.base.user_files import parse_json, read_json, read_text
 from truepatch.records.documents import ADDED_SCORES, added_scores_name, json_files, other_format
@@ -85,7 +86,10 @@ def packed_arrays(arrays: Arrays) -> tuple[ArraysInfo, bytes]:
 
 def as_record(document: Any, path: Path) -> Record:
     """Checked, brought up to date, and with any circuit scores that were added beside it."""
-    record = upgraded(RECORDS.checked(document, path), path)
+    return _joined(upgraded(RECORDS.checked(document, path), path))
+
+
+def _joined(record: Record) -> Record:
     if record["scores"] and (added := added_scores(record)):
         record["scores"] = with_circuit(record["scores"], added["circuit"])
     return record
@@ -136,11 +140,39 @@ def unpacked_arrays(entry: ArraysInfo, document: Path) -> Arrays:
         raise TruepatchError(f"{path}: cannot be read ({error.strerror}). {_KEEP_ARRAYS}") from error
     if sha256(content) != entry["sha256"]:
         raise TruepatchError(f"{path}: edited or damaged, since its SHA-256 does not match. {_KEEP_ARRAYS}")
+    arrays = read_array_file(content, path, stored_limit(content), _KEEP_ARRAYS)
+    for key, shape in entry["shapes"].items():
+        if key not in arrays or arrays[key].dtype.kind not in "biuf" or [*arrays[key].shape] != shape:
+            raise TruepatchError(
+                f"{path}: does not hold the record's plain arrays: {quote(key)} is not {shape} numbers. "
+                + _KEEP_ARRAYS
+            )
+    return {key: arrays[key] for key in entry["shapes"]}
+
+
+def intact_record(path: Path) -> Record | None:
+    """One of our own. If it or its added scores are damaged, those are set aside, to be made again."""
     try:
-        with np.load(io.BytesIO(content), allow_pickle=False) as stored:
-            return {key: stored[key] for key in entry["shapes"]}
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
-        raise TruepatchError(f"{path}: does not hold the record's plain arrays. {_KEEP_ARRAYS}") from error
+        read_arrays(record := upgraded(RECORDS.read(path), path))
+    except NewerFormatError:
+        raise
+    except TruepatchError:
+        _set_aside(path, path.with_suffix(".npz"))
+        return None
+    try:
+        added_scores(record)
+    except NewerFormatError:
+        raise
+    except TruepatchError:
+        _set_aside(added_scores_path(record))
+    return _joined(record)
+
+
+def _set_aside(path: Path, *beside: Path) -> None:
+    ending = f".{uuid.uuid4().hex[:6]}.damaged"
+    for file in filter(Path.exists, (path, *beside)):
+        file.rename(f"{file}{ending}")
+    log.warning("%s is damaged, so it is set aside as *%s, and made again.", path, ending)
 
 
 def find_records(path: Path) -> Iterator[Record]:
@@ -152,7 +184,11 @@ def find_records(path: Path) -> Iterator[Record]:
         try:
             document = parse_json(text := read_text(file), file)
         except TruepatchError as error:
-            if file == path or '"schema_version"' in text:
+            if '"schema_version"' in text:
+                raise TruepatchError(
+                    f"{file}: is a damaged record, not valid JSON. Remove it, or repeat the run that made it."
+                ) from error
+            if file == path:
                 raise
             log.warning("Passed over %s", error)
             continue

@@ -149,6 +149,7 @@ class TaskInfo(TypedDict):
     kind: str
     sha256: str
     family: str | None
+    key: str | None
     experiment: dict[str, Any]
 
 

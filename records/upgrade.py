@@ -20,7 +20,7 @@ _VERSION_ONE: dict[str, str] = json.loads(Path(__file__).with_name("version_one.
 _OPTIONAL: dict[str, Json] = {
     "record": {"swaps": None, "site_diagnostics": {}, "arrays": None, "engine": {}},
     "method": {"version": None, "file": None, "summary": None},
-    "task": {"family": None, "experiment": {}},
+    "task": {"family": None, "key": None, "experiment": {}},
     "oracle": {"sites": [], "graph": None, "screen": None, "precision": None},
     "claim": {"heads_only": False},
 }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from truepatch.base.errors import TruepatchError, quote
+from truepatch.base.errors import NewerFormatError, TruepatchError, quote
 from truepatch.base.storage import Json
 from truepatch.records.documents import REMEDY, Format, schema_named
 from truepatch.records.scores import RECORD_PARTS, RESAMPLES
@@ -20,7 +20,7 @@ class _RecordFormat(Format[Json]):
         stored = super().checked(document, path)
         track = TRACKS.get(stored["track"])
         if track is None or stored["schema_version"] > track.schema_version:
-            raise TruepatchError(
+            raise NewerFormatError(
                 f"{path}: has schema_version {stored['schema_version']} of the track "
                 f"{quote(stored['track'])}, which this truepatch cannot read. Upgrade truepatch."
             )
@@ -52,14 +52,26 @@ def _inconsistencies(record: Record) -> Iterator[str]:
     ]
     sets = [sites for claim in record["claims"] for sites in (claim["circuit"], claim["named"])]
     given = [values for values in per_site + sets if values is not None]
+    shapes = record["arrays"]["shapes"] if record["arrays"] else {}
     if oracle["graph"]:
-        shapes = record["arrays"]["shapes"] if record["arrays"] else {}
         if not all(isinstance(key, str) and shapes.get(key) == shapes.get("effects", 0) for key in given):
             yield "its scores or effects are not arrays of one length in its .npz"
+        if shapes.keys() - {key for key in given if isinstance(key, str)}:
+            yield "its .npz has arrays that it does not use"
     elif any(isinstance(values, str) for values in given) or any(
         values is not None and len(values) != len(oracle["sites"]) for values in per_site
     ):
         yield "its scores or effects are not one for each site"
+    else:
+        n_sites = len(oracle["sites"])
+        for name, shape in shapes.items():
+            fits = len(shape) == 3 if name.endswith("directions") else shape[1:] == [oracle["heldout_pairs"]]
+            if (
+                name.removeprefix("control_") not in ("directions", "log_odds")
+                or shape[:1] != [n_sites]
+                or not fits
+            ):
+                yield f"its array {quote(name)} has the shape {shape}, which does not fit its sites and pairs"
     for key, scores in RECORD_PARTS.items():
         if part := record[key]:
             for score in scores:

@@ -36,7 +36,7 @@ def suite(
     file: PathOrName | None = None,
     *,
     workers: int | None = None,
-    scheduler: str | None = None,
+    scheduler: Any = None,
     device: str = "cpu",
     out: PathOrName = "results",
 ) -> list[dict[str, Any]]:
@@ -47,7 +47,7 @@ def suite(
     Args:
         file: A TOML file; by default, all that is committed.
         workers: Run in this many processes.
-        scheduler: Run on the Dask cluster at this address.
+        scheduler: Run on the Dask cluster at this address. In Python, also a cluster, which brings its TLS.
 
     Example:
         records = truepatch.repro.suite("suite.toml", workers=4)

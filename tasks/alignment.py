@@ -20,7 +20,8 @@ def align(
         prefix = shared_prefix(clean[:-1], corrupt[:-1])
         cuts = [(prefix, prefix)]
     matches: list[tuple[int, int]] = []
-    for start, end in pairwise([(0, 0), (1, 1), *cuts, (len(clean), len(corrupt))]):
+    bos = [(1, 1)] if clean[0] == corrupt[0] and min(cuts[0]) > 0 else []
+    for start, end in pairwise([(0, 0), *bos, *cuts, (len(clean), len(corrupt))]):
         length = min(end[0] - start[0], end[1] - start[1])
         matches += [(end[0] - back, end[1] - back) for back in range(length, 0, -1)]
     return tuple(matches)

@@ -10,6 +10,7 @@ from truepatch.base.user_files import PathOrName, user_path
 from truepatch.tasks.builtin import capital, causalgym, ioi
 from truepatch.tasks.readers.pairs_file import task_from_file, task_from_frame
 from truepatch.tasks.readers.spec_file import data_hash, is_spec, read_spec
+from truepatch.tasks.reading import Reading
 from truepatch.tasks.task import Task
 
 CORE = {
@@ -25,8 +26,8 @@ CORE = {
 class Catalog:
     """The built-in tasks and their groups; or, given `templates`, only that file's."""
 
-    def __init__(self, templates: PathOrName | None = None) -> None:
-        self._templates = templates
+    def __init__(self, templates: PathOrName | None = None, reading: Reading | None = None) -> None:
+        self._templates, self._reading = templates, reading or Reading()
         is_file = templates is not None and templates != "official"
         self._found_at = (
             None if templates is None else str(user_path(templates).resolve() if is_file else templates)
@@ -39,16 +40,32 @@ class Catalog:
             self.tasks = causalgym.template_tasks(templates)
             self.groups = causalgym.groups(self.tasks)
 
+    def name_of(self, task: Any) -> str | None:
+        """The task or group that it names, in any letter case unless a file has that spelling."""
+        if not isinstance(task, str):
+            return None
+        if task in self.tasks or task in self.groups:
+            return task
+        found = [name for name in self.tasks | self.groups if name.casefold() == task.strip().casefold()]
+        return found[0] if len(found) == 1 and not user_path(task).is_file() else None
+
     def is_group(self, task: Any) -> bool:
-        return not is_frame(task) and task in self.groups and task not in self.tasks
+        return (name := self.name_of(task)) is not None and name not in self.tasks
 
     def find(self, task: Any) -> list[Task]:
         """A task, a group, a file of pairs, a spec or a DataFrame. `./ioi` is a file of that name."""
         if is_frame(task):
-            return [task_from_frame(task)]
-        if task in self.tasks or task in self.groups:
-            names = [task] if task in self.tasks else self.groups[task]
-            return [replace(self.tasks[name], source=(name, self._found_at)) for name in names]
+            return [task_from_frame(task, self._reading).read_with(self._reading)]
+        if found := self.name_of(task):
+            if self._reading.options.keys() - {"no_bos"}:
+                raise TruepatchError(
+                    f"--columns, --answers and --verbatim are for files, not for {found}. Leave them out."
+                )
+            names = [found] if found in self.tasks else self.groups[found]
+            return [
+                replace(self.tasks[name], source=(name, self._found_at)).read_with(self._reading)
+                for name in names
+            ]
         if self._templates is not None:
             raise TruepatchError(
                 f"{self._templates}: has no task {quote(str(task))}. Choose from "
@@ -56,7 +73,13 @@ class Catalog:
             )
         path = user_path(task)
         if path.suffix or str(task) != path.name or path.exists():
-            return [_from_spec(path) if is_spec(path) else _from_pairs(path)]
+            if not is_spec(path):
+                return [_from_pairs(path, self._reading)]
+            if self._reading.options:
+                raise TruepatchError(
+                    f"{path} says how its pairs are read. Leave those options out, or edit it."
+                )
+            return [_from_spec(path)]
         close = difflib.get_close_matches(str(task).lower(), [*self.tasks, *self.groups], n=1)
         raise TruepatchError(
             f"There is no task or file {quote(str(task))}. "
@@ -69,14 +92,18 @@ def is_frame(task: Any) -> bool:
     return isinstance(task, list) or hasattr(task, "itertuples")
 
 
-def _from_pairs(path: Path) -> Task:
-    return replace(task_from_file(path), source=(str(path.resolve()), None))
+def _from_pairs(path: Path, reading: Reading) -> Task:
+    return replace(task_from_file(path, reading), source=(str(path.resolve()), None)).read_with(reading)
 
 
 def _from_spec(path: Path) -> Task:
     spec = read_spec(path)
-    catalog = Catalog(spec.templates)
-    task = catalog.find(spec.task)[0] if spec.task in catalog.tasks else _from_pairs(Path(spec.task))
+    catalog = Catalog(spec.templates, spec.reading)
+    task = (
+        catalog.find(spec.task)[0]
+        if spec.task in catalog.tasks
+        else _from_pairs(Path(spec.task), spec.reading)
+    )
     if data_hash(task) != spec.data_sha256:
         raise TruepatchError(
             f"{path}: the pairs of {spec.task} are not those that it was saved with. Restore them, or save a "

@@ -5,7 +5,11 @@ from typing import Any, Literal, Self
 
 Run = Literal["clean", "corrupt"]
 
-_NEVER_STORED = ("origin", "split", "given_ids")
+Spelling = Literal["spaced", "verbatim", "alone", "one-token"]
+"""How answers become tokens: after a space where one belongs; as written; each encoded with no prompt before
+it, as MIB does; or after a space, keeping only the words that are one token."""
+
+_NEVER_STORED = ("origin", "split", "given_ids", "spelling", "chats")
 _REGIONS = ("regions", "token_regions")
 
 
@@ -39,8 +43,11 @@ class Pair:
     """File and line, for messages. This and what follows are never stored."""
     split: str = ""
     """The one that a user's file puts it in."""
-    given_ids: tuple[int, int] | None = None
-    """The answer's and the distractor's, where a file has tokens in place of text."""
+    given_ids: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    """The answers' and the distractors', where a file has tokens. The words are then the file's, or `#id`."""
+    spelling: Spelling = "spaced"
+    chats: tuple[str, str] | None = None
+    """Both prompts' messages as JSON, where a file has those in place of text."""
 
     @property
     def answers(self) -> tuple[str, ...]:
@@ -61,7 +68,7 @@ class Pair:
 
 @dataclass(frozen=True, kw_only=True)
 class TokenizedPair(Pair):
-    """A pair for one model. Position 0 of both prompts is the BOS token."""
+    """A pair for one model. Position 0 of both prompts is the BOS token, unless the task has none."""
 
     clean_tokens: tuple[str, ...]
     corrupt_tokens: tuple[str, ...]
@@ -100,6 +107,11 @@ class TokenizedPair(Pair):
     @property
     def distractor_ids(self) -> list[int]:
         return [self.distractor_id, *self.more_distractor_ids]
+
+    @property
+    def tokens(self) -> tuple[tuple[int, ...], ...]:
+        """Equal for two pairs that the model cannot tell apart."""
+        return self.clean_ids, self.corrupt_ids, tuple(self.answer_ids), tuple(self.distractor_ids)
 
     def contrast(self, by_token: Any) -> Any:
         """The answers' mean row of a [vocab, …] array less the distractors': of logits, the metric."""

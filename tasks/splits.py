@@ -44,7 +44,7 @@ class Splits:
 
     def holds(self, part: "Splits") -> bool:
         """Whether the held-out pairs of `part` are among its own."""
-        mine, theirs = ({json_hash(pair.to_json()) for pair in splits.heldout} for splits in (self, part))
+        mine, theirs = ({pair.tokens for pair in splits.heldout} for splits in (self, part))
         return theirs <= mine
 
 

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field, replace
 from truepatch.base.storage import json_hash
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.pair import Pair
+from truepatch.tasks.reading import Reading
 from truepatch.tasks.splits import Metrics, Splits
 from truepatch.tasks.tokenizer import Tokenizer
+
+NO_BOS = "-no-bos"
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,19 @@ class Task:
     source: tuple[str, str | None] = ("", None)
     """The --task and --templates that find it again, from any folder."""
     experiment: Experiment = field(default_factory=Experiment)
+    reading: Reading = field(default_factory=Reading)
+
+    def tokenizer(self, of_model: Tokenizer) -> Tokenizer:
+        return of_model.with_bos(not self.reading.no_bos)
+
+    def read_with(self, reading: Reading) -> "Task":
+        """Without BOS it is another task."""
+        if not reading.no_bos:
+            return replace(self, reading=reading)
+        key, plain_key = f"{self.key}{NO_BOS}", self.plain_key and f"{self.plain_key}{NO_BOS}"
+        return replace(
+            self, name=f"{self.name} (no BOS)", key=key, plain_key=plain_key, family=None, reading=reading
+        )
 
     def under(self, experiment: Experiment) -> "Task":
         """Patched another way it is another task, with oracles and tables of its own."""

@@ -1,13 +1,19 @@
 """Text to tokens, the same way for every model."""
 
+import copy
+import json
 import logging
-import unicodedata
+import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
+from datetime import date
+from functools import cached_property, lru_cache
 from typing import Any
 
-from truepatch.base.errors import TruepatchError, quote
+from truepatch.base.errors import TruepatchError, quote, shorten
+from truepatch.tasks import spacing
 from truepatch.tasks.alignment import align, shared_prefix
 from truepatch.tasks.pair import Pair, Region, TokenizedPair
 
@@ -15,18 +21,34 @@ log = logging.getLogger(__name__)
 
 MAX_PROMPT_TOKENS = 2048
 
+_LAST_WORD = re.compile(r" ?\S*\s*\Z")
+_LONGEST_WORD = 64
+_TEMPLATE_DATE = date(2025, 1, 1)
+"""Some chat templates write today's date, which would change an oracle from day to day."""
+_MOST_WORD_PIECES = 0.2
+"""Of given ids that follow a whole word. About half of another tokenizer's are the middles of words."""
+
+Tokens = tuple[int, ...]
+
 
 class Tokenizer:
     """Wraps a Hugging Face tokenizer, whose own handling of BOS differs from model to model."""
 
     def __init__(self, backend: Any, context_length: int) -> None:
-        self.backend = backend
+        self.backend, self._adds_bos = backend, True
         self._max_tokens = min(context_length, MAX_PROMPT_TOKENS)
         # Models without a BOS token were trained with EOS between documents.
         self._bos_id = backend.eos_token_id if backend.bos_token_id is None else backend.bos_token_id
         if self._bos_id is None:
             raise TruepatchError("The tokenizer has neither a BOS nor an EOS token. Set one in its config.")
         self._bos_text = backend.decode([self._bos_id])
+        self.text_of = lru_cache(maxsize=None)(self._text_of)
+        self._continuations = lru_cache(maxsize=1024)(self._uncached_continuations)
+
+    def with_bos(self, adds_bos: bool) -> "Tokenizer":
+        other = copy.copy(self)
+        other._adds_bos = adds_bos
+        return other
 
     def is_one_token(self, word: str) -> bool:
         """Whether `word` is one token in the middle of a sentence."""
@@ -34,24 +56,25 @@ class Tokenizer:
 
     def token_of(self, text: str) -> int | None:
         """The one token that `text` is in the middle of a sentence, if it is one."""
-        tokens = self.encode(f"to{text}")
-        return tokens[-1] if len(tokens) == len(self.encode("to")) + 1 else None
+        tokens = self._ids(f"to{text}")
+        return tokens[-1] if len(tokens) == len(self._ids("to")) + 1 else None
 
-    def tokenize_all(self, pairs: Iterable[Pair]) -> list[TokenizedPair]:
-        """Tokenise a user's pairs, and say once for each kind what had to be interpreted."""
-        notices: dict[str, list[str]] = {}
-        tokenized, seen = [], set[tuple[Any, ...]]()
-        for given in pairs:
-            pair = self._spelled_out(given) if given.given_ids else _with_leading_spaces(given)
+    def tokenize_all(self, pairs: Iterable[Pair], quiet: bool = False) -> list[TokenizedPair]:
+        """Tokenise a user's pairs and, unless `quiet`, say once for each kind what had to be interpreted."""
+        notices = defaultdict[str, list[str]](list)
+        tokenized, seen = [], set[tuple[Tokens, ...]]()
+        for given in map(self._rendered, pairs):
+            spaced = spacing.with_leading_spaces(given)
+            pair = self._spelled_out(spaced) if given.given_ids else self._of_one_token(spaced)
             tokenized.append(encoded := self.tokenize(pair))
-            found = list(self._notices(given, pair))
-            if (
-                key := (encoded.clean_ids, encoded.corrupt_ids, encoded.answer_id, encoded.distractor_id)
-            ) in seen:
-                found.append("this repeats an earlier pair, and counts each time")
-            seen.add(key)
-            for notice in found:
-                notices.setdefault(notice, []).append(pair.origin)
+            found = [*spacing.notices(given, spaced), *self._notices(spaced, encoded)]
+            found += ["this repeats an earlier pair, and counts each time"] * (encoded.tokens in seen)
+            seen.add(encoded.tokens)
+            for notice in dict.fromkeys(found):
+                notices[notice].append(pair.origin)
+        _require_own_ids(tokenized)
+        if quiet:
+            return tokenized
         if tokenized and (first := tokenized[0]).given_ids:
             words = quote(first.answer), quote(first.distractor)
             log.warning("%s: this model's tokenizer reads the token ids as %s and %s.", first.origin, *words)
@@ -62,7 +85,8 @@ class Tokenizer:
 
     def tokenize(self, pair: Pair) -> TokenizedPair:
         common, answers, distractors = self._deciding_tokens(pair)
-        clean, corrupt = (self.encode(prompt) + common for prompt in (pair.clean, pair.corrupt))
+        adds_bos = self._adds_bos and not pair.chats
+        clean, corrupt = (self._encoded(text, adds_bos) + common for text in (pair.clean, pair.corrupt))
         if clean == corrupt:
             raise TruepatchError(f"{pair.origin}: clean and corrupt are the same tokens. Change one of them.")
         if (length := max(len(clean), len(corrupt))) > self._max_tokens:
@@ -70,34 +94,100 @@ class Tokenizer:
                 f"{pair.origin}: the prompt has {length} tokens, and the limit on this model is "
                 f"{self._max_tokens}. Shorten it."
             )
-        regions = self._in_tokens(pair)
+        regions = self._in_tokens(pair, adds_bos)
         return TokenizedPair(
             **{field.name: getattr(pair, field.name) for field in fields(Pair)},
-            clean_tokens=tuple(self.backend.decode([token]) for token in clean),
-            corrupt_tokens=tuple(self.backend.decode([token]) for token in corrupt),
-            clean_ids=tuple(clean),
-            corrupt_ids=tuple(corrupt),
+            clean_tokens=tuple(map(self.text_of, clean)),
+            corrupt_tokens=tuple(map(self.text_of, corrupt)),
+            clean_ids=clean,
+            corrupt_ids=corrupt,
             answer_id=answers[0],
             distractor_id=distractors[0],
-            more_answer_ids=tuple(answers[1:]),
-            more_distractor_ids=tuple(distractors[1:]),
+            more_answer_ids=answers[1:],
+            more_distractor_ids=distractors[1:],
             token_regions=regions,
             alignment=align(clean, corrupt, regions),
         )
 
-    def _deciding_tokens(self, pair: Pair) -> tuple[list[int], list[int], list[int]]:
+    def encode(self, prompt: str) -> list[int]:
+        """Token ids that begin with exactly one BOS, or with a chat template's own first token."""
+        return [*self._encoded(prompt, self._adds_bos)]
+
+    def _encoded(self, prompt: str, adds_bos: bool) -> Tokens:
+        """A BOS that is written stays in the text, or SentencePiece would put a space after it."""
+        ids = self._ids(self._with_one_bos(prompt))
+        has_start = prompt.startswith(self._bos_text) or (bool(ids) and ids[0] in self._chat_openers)
+        return (self._bos_id, *ids) if adds_bos and not has_start else ids
+
+    def _with_one_bos(self, prompt: str) -> str:
+        while self._bos_text and prompt.startswith(self._bos_text * 2):
+            prompt = prompt.removeprefix(self._bos_text)
+        return prompt
+
+    def _ids(self, text: str) -> Tokens:
+        return tuple(self.backend.encode(text, add_special_tokens=False, verbose=False))
+
+    def _text_of(self, token: int) -> str:
+        """Decoding drops the space of a first token that has SentencePiece's mark for one."""
+        text: str = self.backend.decode([token])
+        is_marked = (self.backend.convert_ids_to_tokens(token) or "").startswith("▁")
+        return f" {text}" if is_marked and not text.startswith(" ") else text
+
+    @cached_property
+    def _chat_openers(self) -> set[int]:
+        """The special tokens with which a prompt in a chat template begins, and before which nothing goes."""
+        special = {token for token, added in self.backend.added_tokens_decoder.items() if added.special}
+        if self.backend.bos_token_id is None:
+            return special - {self.backend.unk_token_id}
+        try:
+            opening = self._in_template([{"role": "user", "content": "a"}], "")
+        except TruepatchError:
+            return set()
+        return set(self._ids(opening)[:1]) & set(self.backend.added_tokens_decoder)
+
+    def _rendered(self, pair: Pair) -> Pair:
+        if not pair.chats:
+            return pair
+        clean, corrupt = (self._in_template(json.loads(chat), pair.origin) for chat in pair.chats)
+        return replace(pair, clean=clean, corrupt=corrupt)
+
+    def _in_template(self, messages: Sequence[Any], origin: str) -> str:
+        """The answer begins the assistant's turn, or goes on with it if the last message is its own."""
+        if not self.backend.chat_template:
+            raise TruepatchError(
+                f"{origin}: the prompts are chat messages, and this model has no chat template. Give them as "
+                "text, or choose a chat model."
+            )
+        goes_on = messages[-1]["role"] == "assistant"
+        try:
+            return str(
+                self.backend.apply_chat_template(
+                    messages,
+                    tokenize=False,
+                    add_generation_prompt=not goes_on,
+                    continue_final_message=goes_on,
+                    strftime_now=_TEMPLATE_DATE.strftime,
+                )
+            )
+        except Exception as error:  # a template is a program, and may raise anything
+            raise TruepatchError(
+                f"{origin}: the model's chat template refuses these messages ({shorten(str(error), 120)}). "
+                "Change them, or give the prompts as text."
+            ) from error
+
+    def _deciding_tokens(self, pair: Pair) -> tuple[Tokens, Tokens, Tokens]:
         """The tokens that all of the words begin with, and then the answers' and the distractors' next."""
         if pair.given_ids:
-            words = [[[token]] for token in pair.given_ids]
-        else:
-            words = [
-                [self._continuation(pair, word) for word in listed]
-                for listed in (pair.answers, pair.distractors)
-            ]
+            if set(pair.given_ids[0]) == set(pair.given_ids[1]):
+                raise TruepatchError(
+                    f"{pair.origin}: the answer and the distractor are one token. Change one."
+                )
+            return (), *pair.given_ids
+        words = [self._tokens_after(pair, listed) for listed in (pair.answers, pair.distractors)]
         every = words[0] + words[1]
-        common = min(shared_prefix(every[0], tokens) for tokens in every)
+        common = shared_prefix(min(every), max(every))
         answers, distractors = (
-            list(dict.fromkeys(t for tokens in side for t in tokens[common:][:1])) for side in words
+            tuple(dict.fromkeys(t for tokens in side for t in tokens[common:][:1])) for side in words
         )
         if min(map(len, every)) > common and set(answers).isdisjoint(distractors):
             return every[0][:common], answers, distractors
@@ -106,62 +196,93 @@ class Tokenizer:
                 f"{pair.origin}: no token tells the answer {quote(pair.answer)} from the distractor "
                 f"{quote(pair.distractor)}. Neither may be the beginning of the other."
             )
-        both = quote(self.backend.decode(sorted(set(answers) & set(distractors))[:1] or every[0][:common]))
+        both = quote(self.backend.decode(sorted(set(answers) & set(distractors))[:1] or [*every[0][:common]]))
         raise TruepatchError(
             f"{pair.origin}: no one token tells the answers from the distractors, since both lists have "
             f"a word that begins with {both}. Remove those words."
         )
 
+    def _tokens_after(self, pair: Pair, words: tuple[str, ...]) -> tuple[Tokens, ...]:
+        """Only the prompt's last word can change them, so the time does not grow with its length."""
+        if pair.spelling == "alone":
+            return self._continuations("", words)
+        if not pair.clean[-1].isspace() and all(word[0] == " " for word in words):
+            return self._continuations("to", words)
+        last = _LAST_WORD.search(pair.clean[-_LONGEST_WORD:])
+        assert last is not None
+        return self._continuations(last[0], words)
+
+    def _uncached_continuations(self, before: str, words: tuple[str, ...]) -> tuple[Tokens, ...]:
+        return tuple(self._continuation(before, word) for word in words)
+
+    def _continuation(self, before: str, word: str) -> Tokens:
+        """If `word` merges with what is before it, as in "17" + "45", it is encoded after something else.
+
+        That cannot always be nothing, since SentencePiece would add a space.
+        """
+        for start in (before, "", "\n", self._bos_text, "0", "."):
+            first, whole = self._ids(start), self._ids(start + word)
+            if whole[: len(first)] == first:
+                rest = whole[len(first) :]
+                if start == before or not rest or self.text_of(rest[0])[:1].isspace() <= word[0].isspace():
+                    return rest
+        raise TruepatchError(f"The tokenizer cannot begin a token at {quote(word)}. Give its token id.")
+
+    def _of_one_token(self, pair: Pair) -> Pair:
+        if pair.spelling != "one-token":
+            return pair
+        answers, distractors = (
+            tuple(
+                word
+                for word, tokens in zip(words, self._tokens_after(pair, words), strict=True)
+                if len(tokens) == 1
+            )
+            for words in (pair.answers, pair.distractors)
+        )
+        if not answers or not distractors:
+            raise TruepatchError(f"{pair.origin}: a class of --answers has no word of one token. Add some.")
+        return spacing.with_words(pair, answers, distractors)
+
     def _spelled_out(self, pair: Pair) -> Pair:
         assert pair.given_ids is not None
-        if (highest := max(pair.given_ids)) >= len(self.backend):
-            raise TruepatchError(
-                f"{pair.origin}: the token id {highest} is past this model's {len(self.backend):,} "
-                "tokens. Give the --model that the file was made for, or the columns answer and distractor."
-            )
-        answer, distractor = (self.backend.decode([token]) for token in pair.given_ids)
-        return replace(pair, answer=answer, distractor=distractor)
+        if (highest := max(map(max, pair.given_ids))) >= len(self.backend):
+            raise _other_tokenizer(pair, f"{highest} is past this model's {len(self.backend):,} tokens")
+        answers, distractors = (tuple(map(self.text_of, ids)) for ids in pair.given_ids)
+        for written, read in ((pair.answers, answers), (pair.distractors, distractors)):
+            start = read[0].strip().casefold().rstrip("\ufffd")
+            if written[0][0] != "#" and not any(
+                word.strip().casefold().startswith(start) for word in written
+            ):
+                raise _other_tokenizer(
+                    pair, f"that of {quote(written[0])} is {quote(read[0])} for this model"
+                )
+        return spacing.with_words(pair, answers, distractors)
 
-    def _notices(self, given: Pair, pair: Pair) -> Iterator[str]:
-        if pair != given and not pair.given_ids:
-            yield "the space between prompt and answer was put where tokenizers expect it, in the answer"
-        words = () if pair.given_ids else pair.answers + pair.distractors
-        if any(len(self._continuation(pair, word)) > 1 for word in words):
-            yield "the answer and the distractor are compared at the first token where they differ"
-        text = "\n".join((pair.clean, pair.corrupt, *words))
-        if odd := next((c for c in text if not c.isprintable() and c not in "\n\t"), None):
-            yield f"the invisible character U+{ord(odd):04X} is kept, and changes the tokens"
-        if not unicodedata.is_normalized("NFC", text):
-            yield "accents are separate characters here (not NFC); they are kept, and change the tokens"
-        if pair.clean.startswith(" ") != pair.corrupt.startswith(" "):
-            yield "only one of the prompts begins with a space; it is kept, and changes the tokens"
+    def _notices(self, given: Pair, pair: TokenizedPair) -> Iterator[str]:
+        if not pair.given_ids:
+            if len(pair.answers + pair.distractors) < len(given.answers + given.distractors):
+                yield "the words of --answers that are not one token are left out"
+            sides = (self._tokens_after(pair, words) for words in (pair.answers, pair.distractors))
+            if any(len(tokens) > 1 for side in sides for tokens in side):
+                yield "the answer and the distractor are compared at the first token where they differ"
+        if self._adds_bos and not pair.chats and not pair.clean.startswith(self._bos_text):
+            if pair.clean_ids[0] != self._bos_id:
+                yield "the prompt is in a chat template, so no BOS is put before it"
+            elif self.backend.bos_token_id is None:
+                yield f"for want of a BOS, {quote(self._bos_text)} is put first; --no-bos leaves it out"
 
-    def encode(self, prompt: str) -> list[int]:
-        """Token ids that begin with exactly one BOS."""
-        text = self._without_bos(prompt)
-        return [self._bos_id, *self.backend.encode(text, add_special_tokens=False, verbose=False)]
-
-    def _without_bos(self, prompt: str) -> str:
-        while self._bos_text and prompt.startswith(self._bos_text):
-            prompt = prompt.removeprefix(self._bos_text)
-        return prompt
-
-    def _continuation(self, pair: Pair, word: str) -> list[int]:
-        """The tokens of `word` after the prompt; alone, SentencePiece would add a space to it."""
-        prompt, whole = self.encode(pair.clean), self.encode(pair.clean + word)
-        if whole[: len(prompt)] == prompt:
-            return whole[len(prompt) :]
-        return self.encode(word)[1:]  # the word merged with the prompt's last token, as in "17" + "45"
-
-    def _in_tokens(self, pair: Pair) -> tuple[Region, ...]:
-        """A token belongs to the region that holds its last character."""
+    def _in_tokens(self, pair: Pair, adds_bos: bool) -> tuple[Region, ...]:
+        """A token belongs to the region that holds its last character. BOS belongs to none."""
         if not pair.regions:
             return ()
 
         def token_ends(prompt: str) -> list[int]:
-            text = self._without_bos(prompt)
+            text = self._with_one_bos(prompt)
             encoding = self.backend(text, add_special_tokens=False, return_offsets_mapping=True)
-            return [0, *(len(prompt) - len(text) + end for _, end in encoding["offset_mapping"])]
+            ends = [len(prompt) - len(text) + end for _, end in encoding["offset_mapping"]]
+            if text.startswith(self._bos_text):
+                return [0, *ends[1:]]
+            return [0] * (len(self._encoded(prompt, adds_bos)) - len(ends)) + ends
 
         def span(ends: list[int], characters: tuple[int, int]) -> tuple[int, int]:
             return bisect_right(ends, characters[0]), bisect_right(ends, characters[1])
@@ -170,28 +291,23 @@ class Tokenizer:
         return tuple(Region(r.name, span(clean, r.clean), span(corrupt, r.corrupt)) for r in pair.regions)
 
 
-def _with_leading_spaces(pair: Pair) -> Pair:
-    """Tokenizers attach a space to the word after it: "is " + "Paris" and "is" + "Paris" mean " Paris"."""
-    clean, corrupt = pair.clean.rstrip(" "), pair.corrupt.rstrip(" ")
+def _require_own_ids(pairs: Sequence[TokenizedPair]) -> None:
+    words = [
+        (pair, word)
+        for pair in pairs
+        if pair.given_ids and pair.spelling != "verbatim" and spacing.has_case(pair.clean[-1])
+        for word in (pair.answer, pair.distractor)
+    ]
+    pieces = [(pair, word) for pair, word in words if word[:1].isalnum() or "\ufffd" in word]
+    if len(pieces) > _MOST_WORD_PIECES * len(words):
+        pair, word = pieces[0]
+        raise _other_tokenizer(
+            pair, f"for this model one is {quote(word)}, the rest of a word; --verbatim takes it as that"
+        )
 
-    def spaced(word: str) -> str:
-        first, last = word[0], clean[-1]
-        # Chinese has no spaces between words, and in "17" + "45" or "3." + "14" a number goes on.
-        starts_a_word = _has_case(first) and (last.isalnum() or last in ",.:;?!")
-        starts_a_number = first.isdigit() and _has_case(last)
-        needs_space = first != " " and (clean != pair.clean or starts_a_word or starts_a_number)
-        return " " + word if needs_space else word
 
-    return replace(
-        pair,
-        clean=clean,
-        corrupt=corrupt,
-        answer=spaced(pair.answer),
-        distractor=spaced(pair.distractor),
-        more_answers=tuple(map(spaced, pair.more_answers)),
-        more_distractors=tuple(map(spaced, pair.more_distractors)),
+def _other_tokenizer(pair: Pair, evidence: str) -> TruepatchError:
+    return TruepatchError(
+        f"{pair.origin}: the token ids are another tokenizer's ({evidence}). Give the --model that the file "
+        "was made for, or name columns of words with --columns answer=…,distractor=…."
     )
-
-
-def _has_case(character: str) -> bool:
-    return character.lower() != character.upper()

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from truepatch.base import provenance
+from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import require_writable
 from truepatch.base.user_files import read_json
 from truepatch.oracle.circuit_store import BEST_KNOWN, EMULATOR, BestKnown, EmulatorDocument, StoredPart
@@ -130,10 +132,11 @@ class CircuitScorer:
         for path in (path for folder in folders for path in sorted(folder.glob("*.json"))):
             if claim.encode() not in path.read_bytes():  # far quicker than parsing every record
                 continue
-            if ADDED_SCORES.matches(document := read_json(path)):
-                found.append(ADDED_SCORES.checked(document, path)["circuit"])
-            elif looks_like_record(document) and (scores := as_record(document, path)["scores"]):
-                found += [scores["circuit"]] if scores["circuit"] else []
+            with suppress(TruepatchError):  # a damaged file has nothing to offer
+                if ADDED_SCORES.matches(document := read_json(path)):
+                    found.append(ADDED_SCORES.checked(document, path)["circuit"])
+                elif looks_like_record(document) and (scores := as_record(document, path)["scores"]):
+                    found += [scores["circuit"]] if scores["circuit"] else []
         measured = [
             circuit for circuit in found if (circuit["source"], circuit["claim"]) == ("measured", claim)
         ]

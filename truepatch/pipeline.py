@@ -32,9 +32,8 @@ from truepatch.oracle.store import Oracle
 from truepatch.records.store import (
     Arrays,
     RunKey,
-    read_arrays,
+    intact_record,
     read_joined,
-    read_record,
     record_name,
     write_record,
 )
@@ -68,10 +67,26 @@ def run_method(
     if not force and (record := run.reused(may_measure=True)):
         return record
     require_writable(run.folder)
+    _notice_other_tokens(workspace, task, run.oracle)
     outcome = _executed(workspace, file, chosen, run.oracle, seed)
     if outcome.claims:
         outcome = replace(outcome, circuit_errors=run.circuits.measure(outcome.claims))
     return run.written(outcome, keep_directions)
+
+
+def _notice_other_tokens(workspace: Workspace, task: Task, oracle: Oracle) -> None:
+    """An earlier release may have read the same file otherwise."""
+    if not task.pairs:
+        return
+    tokenizer, stored = task.tokenizer(workspace.model_of(oracle).tokenizer), oracle.splits.explain
+    if not {pair.tokens for pair in stored} <= {
+        pair.tokens for pair in tokenizer.tokenize_all(task.pairs, True)
+    }:
+        log.warning(
+            "The oracle of %s has other tokens than its file gives now. Rebuild it with "
+            "`truepatch oracle --force`.",
+            task.name,
+        )
 
 
 def _executed(
@@ -212,10 +227,9 @@ class PendingRecord:
 
     def reused(self) -> Record | None:
         path = self.folder / self._key.file_name()
-        if not path.exists():
+        if not path.exists() or not (record := intact_record(path)):
             return None
         log.info("This has been done before, so %s is reused. --force makes it again.", path)
-        read_arrays(record := read_record(path))
         return record
 
     def handed_in(self, outcome: Outcome, measure: bool, force: bool) -> Json:
@@ -240,6 +254,7 @@ class PendingRecord:
                 "kind": manifest["task"]["kind"],
                 "sha256": manifest["task"]["sha256"],
                 "family": self._task.family,
+                "key": self._task.key if self._task.pairs else None,
                 "experiment": self._task.experiment.options,
             },
             "track": oracle.track.name,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from truepatch.base.errors import TruepatchError
+from truepatch.base.errors import TruepatchError, shorten
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.oracle.circuit_store import SUFFIX
 from truepatch.oracle.core.models import checked_dtype, resolve_model
@@ -69,10 +69,17 @@ class Workspace:
 
     def model_of(self, oracle: Oracle) -> "Model":
         """The model, checked to be the one that `oracle` was built on: a branch can move."""
-        if (built_on := oracle.manifest["model"]["revision"]) != self.model.commit:
+        built_on = oracle.manifest["model"]
+        if built_on["revision"] != self.model.commit:
+            is_moved = not self.ref.is_local and built_on["id"] == self.ref.source
             raise TruepatchError(
-                f"The oracle was built on {self.ref.name} at {built_on}, and {self.ref.revision} is now "
-                f"{self.model.commit}. Rebuild it with `truepatch oracle --force`."
+                f"The oracle was built on {shorten(built_on['name'])} at {built_on['revision'][:12]}, and "
+                f"this is {shorten(self.ref.name)} at {self.model.commit[:12]}. "
+                + (
+                    "Give that --revision, or rebuild it with `truepatch oracle --force`."
+                    if is_moved
+                    else "Give the --model that it was built on."
+                )
             )
         return self.model
 
@@ -109,13 +116,17 @@ class Workspace:
 
     def oracle_by_hash(self, sha256: str, track: Track) -> Oracle:
         """The one that a record names, whatever its task's file or templates were called."""
+        damaged = []
         for root in self._oracle_roots:
             for folder in sorted(root.glob(f"*/*/{track.name}")):
-                if (oracle := load_oracle(folder)).sha256 == sha256:
-                    return oracle
+                try:
+                    if (oracle := load_oracle(folder)).sha256 == sha256:
+                        return oracle
+                except TruepatchError as error:
+                    damaged.append(f" Or it may be this one: {error}")
         raise TruepatchError(
             f"The record's oracle {sha256[:8]} is neither committed nor in {self.out}. Give the --out that "
-            "the record was made with."
+            f"the record was made with.{''.join(damaged[:1])}"
         )
 
     def circuit_folders(self, oracle: Oracle) -> list[Path]:
@@ -156,7 +167,7 @@ class Workspace:
         from truepatch.oracle.measure.build import track_splits
 
         if task.pairs:
-            return self.model.tokenizer.tokenize_all(task.pairs)
+            return task.tokenizer(self.model.tokenizer).tokenize_all(task.pairs)
         stored = self.find_oracle(task, track)
         return [*(stored.splits if stored else track_splits(self.model, task, track)).explain]
 

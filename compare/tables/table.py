@@ -13,13 +13,13 @@ from truepatch.compare.board import (
     MethodRow,
     Row,
     RowCost,
+    distinct_titles,
     is_of_one_task,
     is_own,
     is_predicted,
     role,
     section,
     table_of,
-    title_of,
 )
 from truepatch.compare.means import Summary
 from truepatch.compare.ordering import Sort, sections, shortened
@@ -76,6 +76,7 @@ class View:
 
 def tables(rows: Sequence[Row], view: View) -> Iterator[Table[MethodRow]]:
     """One for each oracle. Records of different oracles are never ranked together."""
+    titles = distinct_titles(rows)
     for _, group in groupby(rows, key=table_of):
         members = list(group)
         first = members[0]
@@ -86,9 +87,8 @@ def tables(rows: Sequence[Row], view: View) -> Iterator[Table[MethodRow]]:
             + f", noise ceiling of site F {with_margin(ceiling)}"
             * bool(ceiling)
         )
-        heading = title_of(first)
         name = ("tasks", f"{first['model']}-{first['task']}-{first['track']}")
-        yield _table(heading, subtitle, name, members, view)
+        yield _table(titles[first["oracle"]], subtitle, name, members, view)
 
 
 def summary_table(summary: Summary, rows: Sequence[MethodRow], view: View) -> Table[MethodRow]:

@@ -1,8 +1,9 @@
-"""A user's file of scores, as a claim."""
+"""A user's scores or circuit, in a file or in Python, as a claim."""
 
 import csv
 import logging
 import re
+from collections.abc import Mapping, Set
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 from truepatch.base.errors import TruepatchError, name_some, quote, shorten
 from truepatch.base.user_files import parse_json, read_text
 from truepatch.oracle.claims.array_file import array_claim, is_array_file
+from truepatch.oracle.claims.circuit_files import dot_claim, edge_list_claim, is_dot, is_edge_list
 from truepatch.oracle.claims.claim import Claim, head_grid
 from truepatch.oracle.claims.graph_file import graph_claim, looks_like_graph, stated_model
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.core.models import pinned_name
-from truepatch.oracle.core.sites import is_site_name
+from truepatch.oracle.core.sites import Site, is_site_name
 from truepatch.records.store import as_record
 from truepatch.records.tracks import Track
 from truepatch.records.types import Record
@@ -23,6 +25,7 @@ from truepatch.records.validation import looks_like_record
 log = logging.getLogger(__name__)
 
 _SITE_COLUMNS, _SCORE_COLUMNS = ("site", "node", "name"), ("score", "effect", "value")
+_DOCUMENT_KEYS = {"scores", "circuit", "effects", "cfg", "nodes", "edges"}
 _EXPECTED = 'Give JSON such as {"a9.h9": 0.4, …}, or CSV with the columns site,score.'
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -37,19 +40,54 @@ def read_claim(path: Path, model: str, track: Track | None = None) -> Claim:
         return array_claim(path)
     text = read_text(path)
     if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
-        document = parse_json(text, path)
-        if isinstance(document, dict) and document.get("partial") is True:
-            raise TruepatchError(f"{path}: is the partial result of an interrupted run. Run it to its end.")
-        if looks_like_record(document):
-            return _from_record(as_record(document, path), model)
-        if looks_like_graph(document):
-            _require_model(stated_model(document), model, path)
-            return graph_claim(document, path, track)
-        return _from_json(document, path, model)
-    return Claim(scores=_from_table(text, path))
+        return _from_document(parse_json(text, path), path, model, track)
+    return dot_claim(text, path) if is_dot(text) else Claim(scores=_from_table(text, path))
 
 
-def _from_record(record: Record, model: str) -> Claim:
+def as_claim(given: Any, model: str, track: Track | None) -> Claim:
+    """What a file may hold, as a Python value; or anything that Claim takes as scores."""
+    source = Path("scores")
+    if isinstance(given, Claim):
+        return given
+    if hasattr(given, "itertuples") and not all(dtype.kind in "biuf" for dtype in given.dtypes):
+        return Claim(scores=_from_table(given.to_csv(index=False), source))
+    names = [*given.index] if hasattr(given, "to_numpy") and given.size == len(given) else []
+    if names and all(isinstance(name, str) and is_site_name(name) for name in names):  # a Series, or a column
+        return _from_json({"sites": names, "scores": given.to_numpy().ravel().tolist()}, source, model)
+    if isinstance(given, Mapping):
+        if not {str(key).strip().lower() for key in given} & _DOCUMENT_KEYS:
+            return Claim(scores=given)
+        return _from_document({str(key): _plain(value) for key, value in given.items()}, source, model, track)
+    if is_edge_list(items := _plain(given)) or (_is_circuit(items) and not _is_number(items[0])):
+        return _from_json(items, source, model)
+    return Claim(scores=given)
+
+
+def _plain(value: Any) -> Any:
+    """As JSON would hold it."""
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | Set):
+        return [*map(_plain, value)]
+    return value.name if isinstance(value, Site) else value.tolist() if hasattr(value, "tolist") else value
+
+
+def _from_document(document: Any, path: Path, model: str, track: Track | None) -> Claim:
+    if isinstance(document, dict) and document.get("partial") is True:
+        raise TruepatchError(f"{path}: is the partial result of an interrupted run. Run it to its end.")
+    if looks_like_record(document):
+        return record_claim(as_record(document, path), model)
+    if looks_like_graph(document):
+        _require_model(stated_model(document), model, path)
+        return graph_claim(document, path, track)
+    return _from_json(document, path, model)
+
+
+def _is_circuit(document: Any) -> bool:
+    return isinstance(document, list) and bool(document) and all(isinstance(item, str) for item in document)
+
+
+def record_claim(record: Record, model: str) -> Claim:
     """Its claim, to be scored against another oracle. Of several draws, the first."""
     _require_model(record["model"], model, record["path"])
     require_claim(record)
@@ -65,16 +103,15 @@ def _from_record(record: Record, model: str) -> Claim:
 
 
 def _from_json(document: Any, path: Path, model: str) -> Claim:
+    if is_edge_list(document):
+        return edge_list_claim(document, path)
     parts = (
         {key.strip().lower(): value for key, value in document.items()} if isinstance(document, dict) else {}
     )
     if "effects" in parts and "scores" not in parts:  # what `truepatch patch --json` prints
         parts = {"scores": parts["effects"], "model": parts.get("model")}
     if "scores" not in parts and "circuit" not in parts:
-        is_circuit = (
-            isinstance(document, list) and document and all(isinstance(item, str) for item in document)
-        )
-        parts = {"circuit" if is_circuit else "scores": document}
+        parts = {"circuit" if _is_circuit(document) else "scores": document}
     scores, circuit, sites, stated = (parts.pop(key, None) for key in ("scores", "circuit", "sites", "model"))
     if parts:
         log.warning("%s: ignored %s.", path, name_some(list(parts)))

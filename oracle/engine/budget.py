@@ -71,6 +71,12 @@ def _evenly(indices: Tensor, most: int) -> Sequence[Tensor]:
     return indices.tensor_split(-(-len(indices) // max(1, most))) if len(indices) else ()
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """On MPS and the CPU, torch says so only in its message."""
+    is_said = any(words in str(error) for words in ("out of memory", "can't allocate memory"))
+    return is_said or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
 def within_memory(
     model: Model, attempt: Callable[[], Result], release: Callable[[], object] = lambda: None
 ) -> Result:
@@ -79,8 +85,8 @@ def within_memory(
         forward, backward = model.passes.forward, model.passes.backward
         try:
             return attempt()
-        except RuntimeError as error:
-            if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # MPS
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
                 raise
         if model.halvings >= _MOST_HALVINGS:
             model.halvings = 0

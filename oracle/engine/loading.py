@@ -179,6 +179,12 @@ def _resolve_commit(ref: ModelRef) -> str:
     return Path(hf_hub_download(ref.source, "config.json", revision=ref.revision)).parent.name
 
 
+def nth_device(device: str, number: int) -> str:
+    """Plain "cuda" stands for each of the machine's GPUs in turn."""
+    count = torch.cuda.device_count() if device == "cuda" else 0
+    return f"cuda:{number % count}" if count else device
+
+
 def _require_device(device: str) -> None:
     kind, _, index = device.partition(":")
     counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}

@@ -234,7 +234,7 @@ def draw_splits(model: Model, task: Task) -> Splits:
         return unpatched.clean.tolist(), unpatched.corrupt.tolist()
 
     log.info("Drawing the pairs of %s", task.name)
-    return task.draw(model.tokenizer, metrics)
+    return task.draw(task.tokenizer(model.tokenizer), metrics)
 
 
 def redrawn_splits(model: Model, task: Task, kept: Splits) -> Splits:
@@ -261,6 +261,8 @@ def _require_gap(runner: ExperimentRunner) -> None:
 
 def _describe(model: Model, task: Task, track: Track, sites: list[str], splits: Splits) -> PlannedManifest:
     conventions: dict[str, Any] = CONVENTIONS | {"dtype": model.precision}
+    if task.reading.no_bos:
+        conventions["bos"] = "not prepended"
     if task.experiment.options:
         kept = {key: conventions[key] for key in ("bos", "alignment", "dtype")}
         conventions = kept | {"experiment": asdict(task.experiment)}

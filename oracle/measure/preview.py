@@ -35,14 +35,13 @@ def preview(model: Model, task: Task, track: Track, pairs: Sequence[TokenizedPai
 
 
 def _described(model: Model, pair: TokenizedPair, clean: float, corrupt: float) -> dict[str, Any]:
-    decode = model.tokenizer.backend.decode
     return {
         "origin": pair.origin,
         "clean_tokens": list(pair.clean_tokens),
         "corrupt_tokens": list(pair.corrupt_tokens),
         "alignment": list(map(list, pair.alignment)),
-        "answer_tokens": [decode([token]) for token in pair.answer_ids],
-        "distractor_tokens": [decode([token]) for token in pair.distractor_ids],
+        "answer_tokens": [*map(model.tokenizer.text_of, pair.answer_ids)],
+        "distractor_tokens": [*map(model.tokenizer.text_of, pair.distractor_ids)],
         "clean": clean,
         "corrupt": corrupt,
     }

@@ -110,8 +110,10 @@ class ExperimentRunner:
         assert not isinstance(patcher, ResidualPatcher)
         estimates = patcher.estimated()
         joint = self._as_patches(patcher.measure(torch.from_numpy(sets), advance=advance), members)
-        by_pair = self._experiment.normalise != "dataset"
-        gap = joint.clean - joint.corrupt if by_pair else self.require_gap()
+        gap: Floats | float = joint.clean - joint.corrupt
+        if self._experiment.normalise == "dataset":
+            whole = joint if len(members) == len(self.pairs) else self.unpatched
+            gap = checked_gap(float(whole.clean.mean()), float(whole.corrupt.mean()))
         changes, risks = estimates.changes[list(indices)] / gap, estimates.risks[list(indices)] / gap
         left = changes.size
 

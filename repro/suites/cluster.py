@@ -1,7 +1,7 @@
 """Making a worker's calls on Dask: in this process, in new ones, or on a user's cluster."""
 
 import logging
-import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -17,6 +17,9 @@ from truepatch.repro.suites.bundle import FileBundle
 log = logging.getLogger(__name__)
 
 MAX_WORKERS = 256
+PATIENCE_SECONDS = 600
+"""For new workers, once all have gone."""
+_LOOK_SECONDS = 1
 
 Call = tuple[Any, ...]
 """One of `worker`'s functions, and its arguments after the model."""
@@ -25,13 +28,13 @@ Dispatch = Callable[[worker.ModelRequest, Sequence[Call]], Iterator[tuple[int, A
 
 
 @contextmanager
-def dispatcher(workers: int | None, scheduler: str | None) -> Iterator[Dispatch]:
+def dispatcher(workers: int | None, scheduler: Any) -> Iterator[Dispatch]:
     if workers is not None and (scheduler is not None or not 1 <= workers <= MAX_WORKERS):
         raise TruepatchError(f"Give --workers from 1 to {MAX_WORKERS}, or --scheduler, and not both.")
     with ExitStack() as stack:
         stack.callback(worker.forget)
         is_here = workers is None and scheduler is None
-        yield _in_process if is_here else partial(_on_cluster, _client(stack, workers, scheduler))
+        yield _in_process if is_here else partial(_on_cluster, _Watch(_client(stack, workers, scheduler)))
 
 
 def _in_process(request: worker.ModelRequest, calls: Sequence[Call]) -> Iterator[tuple[int, Any]]:
@@ -48,11 +51,12 @@ def _in_process(request: worker.ModelRequest, calls: Sequence[Call]) -> Iterator
         )
 
 
-def _client(stack: ExitStack, workers: int | None, scheduler: str | None) -> Any:
+def _client(stack: ExitStack, workers: int | None, scheduler: Any) -> Any:
+    from dask.system import cpu_count
     from distributed import Client, LocalCluster
 
     if workers is not None:
-        threads = str(max(1, (os.cpu_count() or 1) // workers))
+        threads = str(max(1, cpu_count() // workers))  # it heeds the job's affinity and cgroup
         cluster = LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -70,17 +74,43 @@ def _client(stack: ExitStack, workers: int | None, scheduler: str | None) -> Any
             f"No Dask scheduler answers at {quote(str(scheduler))}. Give the address that `dask scheduler` "
             "printed, such as tcp://node1:8786."
         ) from error
-    if not client.nthreads():
-        log.warning("The scheduler has no workers yet. The suite waits for one.")
     return client
 
 
+class _Watch:
+    """The first worker may be hours away in a queue, but after the last one there may be no other."""
+
+    def __init__(self, client: Any) -> None:
+        self.client, self._looked = client, 0.0
+        self._last_seen: float | None = None
+        self._has_said = False
+
+    def look(self) -> None:
+        if (now := time.monotonic()) < self._looked + _LOOK_SECONDS:
+            return
+        self._looked = now
+        if self.client.nthreads():
+            self._last_seen, self._has_said = now, False
+        elif not self._has_said:
+            self._has_said = True
+            if self._last_seen is None:
+                log.warning("The scheduler has no workers yet. The suite waits for one.")
+            else:
+                self._last_seen = now
+                log.warning(
+                    "All workers are gone. The suite waits %g minutes for one.", PATIENCE_SECONDS / 60
+                )
+        elif self._last_seen is not None and now > self._last_seen + PATIENCE_SECONDS:
+            raise TruepatchError("All workers are gone. Start some, and run the same command to go on.")
+
+
 def _on_cluster(
-    client: Any, request: worker.ModelRequest, calls: Sequence[Call]
+    watch: _Watch, request: worker.ModelRequest, calls: Sequence[Call]
 ) -> Iterator[tuple[int, Any]]:
     """Dask gives the calls of a worker that dies to the others."""
     from distributed import KilledWorker, as_completed
 
+    client = watch.client
     waiting, index_of = as_completed(loop=client.loop), dict[str, int]()
 
     def submit(index: int, sent: worker.ModelRequest) -> None:
@@ -91,16 +121,23 @@ def _on_cluster(
 
     for index in range(len(calls)):
         submit(index, request)
-    for future in waiting:
-        index = index_of.pop(future.key)
+    while index_of:
         try:
+            watch.look()
+            if not waiting.has_ready():
+                time.sleep(0.02)
+                continue
+            future = next(waiting)
+            index = index_of.pop(future.key)
             result, notices = future.result()
         except KilledWorker:
             result, notices = (
                 TruepatchError("it stopped every worker that ran it. Give them more memory."),
                 [],
             )
-        except Exception as error:  # whatever a worker raises, or the loss of the scheduler
+        except TruepatchError:
+            raise
+        except Exception as error:  # such as the loss of the scheduler
             raise TruepatchError(
                 f"The cluster failed ({type(error).__name__}: {shorten(str(error), 200)}). Look at its logs, "
                 "and run the same command to go on."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.progress import progress_bar
@@ -21,16 +22,16 @@ from truepatch.tasks.task import Task
 from truepatch.workspace import Workspace
 
 
-def run_suite(
-    path: Path, workers: int | None, scheduler: str | None, device: str, out: PathOrName
-) -> list[Json]:
+def run_suite(path: Path, workers: int | None, scheduler: Any, device: str, out: PathOrName) -> list[Json]:
     """One model after another, so that no worker loads one twice. A failure stops only what depends on it."""
     suite, records, problems = read_suite(path), list[Json](), list[str]()
     require_writable(user_path(out))
     with dispatcher(workers, scheduler) as run:
         for ref in suite.models:
             workspace = Workspace(ref.source, None if ref.is_local else ref.revision, out, device)
-            part = _OneModel(suite, workspace, worker.ModelRequest(ref, device), run)
+            part = _OneModel(
+                suite, workspace, worker.ModelRequest(ref, device, shares_a_machine=bool(workers)), run
+            )
             records += part.records()
             problems += part.problems
     if problems:
@@ -48,7 +49,14 @@ class _OneModel:
     def records(self) -> list[Json]:
         tracks = dict.fromkeys(entry.track for entry in self._suite.methods)
         wanted = [(task, track) for task in self._suite.tasks for track in tracks]
-        self._build([oracle for oracle in wanted if not self._workspace.find_oracle(*oracle)])
+        missing = []
+        for task, track in [*wanted]:
+            try:
+                missing += [] if self._workspace.find_oracle(task, track) else [(task, track)]
+            except TruepatchError as error:
+                self._failed(task.name, error)
+                wanted.remove((task, track))
+        self._build(missing)
         runs = [
             run
             for task, track in wanted
@@ -91,7 +99,10 @@ class _OneModel:
                 bar.update(passes[index])
         for build in builds:
             if not build.left:
-                build.finish(force=False)
+                try:
+                    build.finish(force=False)
+                except TruepatchError as error:
+                    self._failed(build.plan.manifest["task"]["name"], error)
 
     def _runs(
         self, task: Task, oracle: Oracle

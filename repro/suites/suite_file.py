@@ -15,12 +15,14 @@ from truepatch.records.tracks import NODES, Track, find_track
 from truepatch.records.types import Parameter
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.experiment import MAX_SEED
+from truepatch.tasks.reading import Reading
 from truepatch.tasks.task import Task
 
 MAX_RUNS = 100_000
 
 _SCHEMA = Schema(Path(__file__).with_name("suite.schema.json"))
-_EXAMPLES = {"seeds": "[0, 1]", "params": "{steps = 8}"}
+_EXAMPLES = {"seeds": "[0, 1]", "params": "{steps = 8}", "columns": '{clean = "text"}'}
+_EXAMPLES |= dict.fromkeys(("verbatim", "no_bos"), "true")
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,10 @@ def _suite(document: dict[str, Any], folder: Path) -> Suite:
     if violation := _SCHEMA.violation(document):
         raise TruepatchError(_explained(violation))
     templates = _listed(document, "templates")[0]
-    catalog = Catalog(_beside(folder, templates) if templates else None)
     tasks = [
         task
-        for name in _listed(document, "tasks")
-        for task in catalog.find(name if name in catalog.tasks | catalog.groups else _beside(folder, name))
+        for given in _listed(document, "tasks")
+        for task in _tasks(given, _beside(folder, templates) if templates else None, folder)
     ]
     suite = Suite(
         list(dict.fromkeys(_model(given, folder) for given in _listed(document, "models", "gpt2"))),
@@ -68,6 +69,15 @@ def _suite(document: dict[str, Any], folder: Path) -> Suite:
     if (runs := len(suite.models) * len(suite.tasks) * len(suite.methods) * len(suite.seeds)) > MAX_RUNS:
         raise TruepatchError(f"that is {runs:,} runs, and the limit is {MAX_RUNS:,}. Split the suite.")
     return suite
+
+
+def _tasks(given: str | dict[str, Any], templates: str | None, folder: Path) -> list[Task]:
+    options = dict(given) if isinstance(given, dict) else {"name": given}
+    name = options.pop("name")
+    if "answers" in options:
+        options["answers"] = _beside(folder, options["answers"])
+    catalog = Catalog(templates, Reading.checked(**options))
+    return catalog.find(name if name in catalog.tasks | catalog.groups else _beside(folder, name))
 
 
 def _model(given: str | dict[str, Any], folder: Path) -> ModelRef:

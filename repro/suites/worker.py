@@ -8,7 +8,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
-from truepatch.base.errors import TruepatchError
+from truepatch.base.errors import TruepatchError, shorten
 from truepatch.base.storage import json_hash
 from truepatch.base.version import __version__
 from truepatch.methods.harness.discovery import find_method
@@ -16,7 +16,8 @@ from truepatch.methods.harness.execution import execute_and_swap
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.core.effects import Floats
 from truepatch.oracle.core.models import ModelRef, resolve_model
-from truepatch.oracle.engine.loading import load_model
+from truepatch.oracle.engine.budget import is_out_of_memory
+from truepatch.oracle.engine.loading import load_model, nth_device
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.measure.build import Plan, Shard, plan_oracle, redrawn_splits
 from truepatch.oracle.measure.circuits import CircuitRunner
@@ -47,6 +48,8 @@ class ModelRequest:
     device: str
     version: str = __version__
     files: FileBundle | None = None
+    shares_a_machine: bool = False
+    """The workers are numbered processes of one machine, and take its GPUs in turn."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,12 @@ def call(function: Callable[..., Any], request: ModelRequest, *arguments: Any) -
             result = function(lambda: _model(request), *arguments)
         except (TruepatchError, ModelMissing) as error:
             result = type(error)(*error.args)
+        except Exception as error:  # one call must not end the suite
+            forget()
+            remedy = "Give the workers more memory" if is_out_of_memory(error) else "Run the suite again"
+            result = TruepatchError(
+                f"it failed ({type(error).__name__}: {shorten(str(error), 200)}). {remedy}."
+            )
         finally:
             logger.removeHandler(notices)
     return result, [record.getMessage() for record in notices.buffer]
@@ -157,8 +166,16 @@ def _model(request: ModelRequest) -> Model:
         elif ref.is_local and (not Path(ref.source).is_dir() or resolve_model(ref.source) != ref):
             raise ModelMissing
         forget()
-        _loaded[key] = load_model(ref, request.device)
+        _loaded[key] = load_model(ref, _own_device(request))
     return _loaded[key]
+
+
+def _own_device(request: ModelRequest) -> str:
+    if not request.shares_a_machine:
+        return request.device
+    from distributed import get_worker
+
+    return nth_device(request.device, int(str(get_worker().name)))
 
 
 def _require_revision(model: Model, revision: str) -> None:

@@ -15,8 +15,8 @@ from typing import Any
 
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.tasks.pair import Pair, Region
-from truepatch.tasks.readers.row_formats import is_mib, structured, whole_as_text
-from truepatch.tasks.readers.rows import Row, column_name
+from truepatch.tasks.readers.rows import Row, structured, whole_as_text
+from truepatch.tasks.reading import column_name
 from truepatch.tasks.splits import MIN_GROUPS, SPLITS
 
 log = logging.getLogger(__name__)
@@ -42,8 +42,7 @@ def with_optional_columns(pairs: Sequence[Pair], rows: Sequence[Row]) -> tuple[P
         "positions": ("regions", _regions),
     }
     for column, (field, read) in readers.items():
-        # In MIB's rows, a label is the answer.
-        if all(row.get(column) is None for row in rows) or (column == "label" and is_mib(rows[0])):
+        if all(row.get(column) is None for row in rows):
             continue
         try:
             values = read(pairs, rows)
@@ -112,6 +111,8 @@ def _labels(pairs: Sequence[Pair], rows: Sequence[Row]) -> list[tuple[str, str]]
 def _regions(pairs: Sequence[Pair], rows: Sequence[Row]) -> list[tuple[Region, ...]]:
     found: list[tuple[Region, ...]] = []
     for pair, row in zip(pairs, rows, strict=True):
+        if pair.chats:
+            raise _Unusable(row, "the prompts are chat messages, which have no spans of characters")
         clean = _spans(row, "positions", pair.clean)
         given = row.get("corrupt_positions") is not None
         corrupt = _spans(row, "corrupt_positions", pair.corrupt) if given else _carried_over(clean, pair, row)

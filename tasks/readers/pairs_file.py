@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,39 +10,63 @@ from typing import Any
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import file_name, json_hash
 from truepatch.tasks.pair import Pair
+from truepatch.tasks.readers.answers_file import Answers
+from truepatch.tasks.readers.layouts import in_our_layout
 from truepatch.tasks.readers.optional_columns import with_optional_columns
-from truepatch.tasks.readers.row_formats import as_pair, is_header
+from truepatch.tasks.readers.row_formats import as_pair, is_header, renamed
 from truepatch.tasks.readers.rows import Row, frame_rows, read_rows
+from truepatch.tasks.reading import Reading
 from truepatch.tasks.splits import split
 from truepatch.tasks.task import Task
 
 
-def task_from_file(path: Path) -> Task:
-    return _task(path.stem, str(path), read_rows(path, is_header))
+def task_from_file(path: Path, reading: Reading) -> Task:
+    return _task(path.stem, str(path), read_rows(path, partial(is_header, columns=reading.columns)), reading)
 
 
-def task_from_frame(frame: Any) -> Task:
+def task_from_frame(frame: Any, reading: Reading) -> Task:
     """A DataFrame is named by its `attrs["name"]`."""
     name = str(getattr(frame, "attrs", {}).get("name", "pairs"))
-    return _task(name, name, frame_rows(frame, name))
+    return _task(name, name, frame_rows(frame, name), reading)
 
 
-def checked_pair(fields: dict[str, str], origin: str) -> Pair:
-    return as_pair(Row.of(origin, fields.items()))
+def checked_pair(fields: dict[str, str], origin: str, verbatim: bool) -> Pair:
+    return as_pair(Row.of(origin, fields.items()), verbatim=verbatim)
 
 
-def _task(stem: str, source: str, rows: Sequence[Row]) -> Task:
+def _task(stem: str, source: str, rows: Sequence[Row], reading: Reading) -> Task:
     """The key holds a hash of the pairs, so an edited file never finds the old file's oracle."""
     name = "".join(character for character in stem if character.isprintable()) or "pairs"
-    plain = tuple(map(as_pair, rows))
+    shared = Answers(Path(reading.answers)) if reading.answers else None
+    rows = in_our_layout([renamed(row, reading.columns) for row in rows], shared is not None)
+    plain = tuple(as_pair(row, shared, reading.verbatim) for row in rows)
     pairs = with_optional_columns(plain, rows)
-    texts = [
-        [p.clean, p.corrupt, p.answer, p.distractor, *(_lists(p) if any(_lists(p)) else ())] for p in plain
-    ]
-    whole = texts if pairs == plain else [[pair.to_json(), pair.split] for pair in pairs]
-    key, plain_key = (f"{file_name(name)}-{json_hash(content)[:8]}" for content in (whole, texts))
-    draw = partial(split, source, pairs)
-    return Task(name, key, "file", f"the pairs of {Path(source).name}", draw, pairs, plain_key=plain_key)
+
+    def key_of(content: list[Any]) -> str:
+        spellings = [pair.spelling for pair in plain]
+        if set(spellings) != {"spaced"}:
+            content = [content, spellings, shared and shared.by_class]
+        return f"{file_name(name)}-{json_hash(content)[:8]}"
+
+    def hashed(pair: Pair) -> Pair:
+        """Lists that all rows share are hashed once."""
+        return replace(pair, more_answers=(), more_distractors=()) if shared else pair
+
+    texts = [[*_texts(pair), *(_lists(pair) if any(_lists(pair)) else ())] for pair in map(hashed, plain)]
+    whole = texts if pairs == plain else [[pair.to_json(), pair.split] for pair in map(hashed, pairs)]
+    return Task(
+        f"{name} (verbatim)" if reading.verbatim else name,
+        key_of(whole),
+        "file",
+        f"the pairs of {Path(source).name}",
+        partial(split, source, pairs),
+        pairs,
+        plain_key=key_of(texts),
+    )
+
+
+def _texts(pair: Pair) -> list[str]:
+    return [pair.clean, pair.corrupt, pair.answer, pair.distractor]
 
 
 def _lists(pair: Pair) -> tuple[tuple[str, ...], tuple[str, ...]]:

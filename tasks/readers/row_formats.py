@@ -1,100 +1,154 @@
-"""One row as a pair: in our own columns, EAP-IG's, auto-circuit's or MIB's."""
+"""One row as a pair, under any of the names that published files give its columns."""
 
-import ast
 import json
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from truepatch.base.errors import TruepatchError, name_some
+from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.user_files import is_unicode
-from truepatch.tasks.pair import Pair, prompt_group
-from truepatch.tasks.readers.rows import Row
+from truepatch.tasks.pair import Pair, Spelling, prompt_group
+from truepatch.tasks.readers.answers_file import Answers, Words
+from truepatch.tasks.readers.rows import MAX_CHARACTERS, NAME_COLUMNS, Row, structured, whole_as_text
 
-MAX_CHARACTERS = 50_000
 MAX_ANSWERS = 1000
 
-_SPELLINGS = {
-    "clean": ("clean", "clean_prompt", "prompt"),
-    "corrupt": ("corrupt", "corrupted", "corrupt_prompt", "corrupted_prompt"),
-    "answer": ("answer", "answers", "correct"),
-    "distractor": ("distractor", "distractors", "wrong_answer", "wrong_answers", "incorrect"),
+SPELLINGS = {
+    "clean": ("clean", "clean_prompt", "prompt", "clean_prefix", "base"),
+    "corrupt": ("corrupt", "corrupted", "corrupt_prompt", "corrupted_prompt", "patch_prefix", "src"),
+    "answer": ("answer", "answers", "correct", "clean_answer", "base_label"),
+    "distractor": (
+        *("distractor", "distractors", "wrong_answer", "wrong_answers", "incorrect"),
+        *("corrupt_answer", "corrupted_answer", "corrupted_answers", "patch_answer", "src_label"),
+    ),
 }
-_TOKEN_IDS = ("correct_idx", "incorrect_idx")
-_COUNTERFACTUAL = "_counterfactual"
-_USUAL_COUNTERFACTUALS = ("s2_io_flip_counterfactual", "symbol_counterfactual", "random_counterfactual")
+_ID_COLUMNS = {
+    ("correct_idx", "incorrect_idx"): (),
+    ("clean_answer_idx", "corrupted_answer_idx"): (),
+    ("country_idx", "corrupted_country_idx"): ("country", "corrupted_country"),
+    ("answers_idx", "corrupted_answers_idx"): ("answers", "corrupted_answers"),
+}
+"""The answer's and the distractor's token ids, and the columns of words that the ids are checked against."""
+COUNTERFACTUAL = "_counterfactual"
 _LISTED = re.compile(r"""\s*\[\s*["'].*["']\s*\]\s*""", re.DOTALL)
+_SPELLED: tuple[Spelling, ...] = ("verbatim", "alone", "one-token")
 
 
-def is_header(names: Sequence[str]) -> bool:
-    has_corrupt = any(name in _SPELLINGS["corrupt"] or name.endswith(_COUNTERFACTUAL) for name in names)
-    return has_corrupt and any(name in _SPELLINGS["clean"] for name in names)
+def is_header(names: Sequence[str], columns: Mapping[str, str]) -> bool:
+    def has(key: str) -> bool:
+        return any(name in (*SPELLINGS[key], columns.get(key)) for name in names)
+
+    return has("clean") and (has("corrupt") or any(name.endswith(COUNTERFACTUAL) for name in names))
 
 
-def as_pair(row: Row) -> Pair:
-    if is_mib(row):
-        row = _from_mib(row)
-    clean, corrupt = (_text(_required(row, key), f'{row.origin}: "{key}"') for key in ("clean", "corrupt"))
-    common: dict[str, Any] = {
-        "clean": clean,
-        "corrupt": corrupt,
-        "group": prompt_group(clean, corrupt),
-        "origin": row.origin,
-    }
-    if row.cells.keys() >= set(_TOKEN_IDS) and row.cells.keys().isdisjoint(_SPELLINGS["answer"]):
-        first, second = (_token_id(row, name) for name in _TOKEN_IDS)
-        return Pair(**common, answer=f"#{first}", distractor=f"#{second}", given_ids=(first, second))
-    answers, distractors = (_words(row, key) for key in ("answer", "distractor"))
+def renamed(row: Row, columns: Mapping[str, str]) -> Row:
+    """`columns` is from our names to the file's. They come before any column that we would have taken."""
+    if missing := [name for name in columns.values() if name not in row.cells]:
+        raise TruepatchError(
+            f"{row.origin}: has no column {quote(missing[0])}, only {name_some(list(row.cells))}. "
+            "Check --columns."
+        )
+    passed_over = [*columns.values()]
+    if "answer" in columns:
+        passed_over += [name for names in _ID_COLUMNS for name in names]
+    elif "correct_idx" in columns:
+        passed_over += SPELLINGS["answer"]
+    kept = {name: cell for name, cell in row.cells.items() if name not in passed_over}
+    return Row(row.origin, kept | {ours: row.cells[theirs] for ours, theirs in columns.items()})
+
+
+def as_pair(row: Row, shared: Answers | None = None, verbatim: bool = False) -> Pair:
+    """`shared` takes the place of the row's own answers."""
+    chats = [_chat(row, key) for key in ("clean", "corrupt")]
+    clean, corrupt = (
+        _text(chat or _required(row, key), f'{row.origin}: "{key}"')
+        for key, chat in zip(("clean", "corrupt"), chats, strict=True)
+    )
+    if any(chats) != all(chats):
+        raise TruepatchError(f"{row.origin}: only one prompt is chat messages. Give both in one form.")
+    spelling: Spelling = next((name for name in _SPELLED if row.get("spelling") == name), "spaced")
+    ids = None
+    if shared:
+        (answers, distractors), spelling = shared.of(row), "one-token"
+    elif found := _given_ids(row):
+        ids, (answers, distractors) = found
+    else:
+        answers, distractors = (_words(_required(row, key), row, key) for key in ("answer", "distractor"))
     return Pair(
-        **common,
+        clean=clean,
+        corrupt=corrupt,
         answer=answers[0],
         distractor=distractors[0],
         more_answers=answers[1:],
         more_distractors=distractors[1:],
+        group=prompt_group(clean, corrupt),
+        origin=row.origin,
+        given_ids=ids,
+        spelling="verbatim" if verbatim else spelling,
+        chats=(clean, corrupt) if all(chats) else None,
     )
 
 
-def structured(value: Any) -> Any:
-    """A table holds a list or an object as text: JSON, or as Python prints it."""
-    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return parse(value.strip())
-    return value
+def _chat(row: Row, key: str) -> str | None:
+    """The prompt as JSON, if it is a list of messages."""
+    given = structured(_required(row, key))
+    if not isinstance(given, list) or not any(isinstance(item, dict) and "role" in item for item in given):
+        return None
+    if not all(
+        isinstance(m, dict) and all(isinstance(m.get(k), str) for k in ("role", "content")) for m in given
+    ):
+        raise TruepatchError(f'{row.origin}: a message of "{key}" lacks text as "role" or "content". Add it.')
+    return json.dumps([{k: message[k] for k in ("role", "content")} for message in given], ensure_ascii=False)
 
 
-def whole_as_text(value: Any) -> Any:
-    """pandas reads a column of digits as numbers."""
-    is_whole = type(value) is int or (isinstance(value, float) and value.is_integer())
-    return str(int(value)) if is_whole else value
+def _given_ids(row: Row) -> tuple[tuple[tuple[int, ...], tuple[int, ...]], list[Words]] | None:
+    """And their words. A column of answers that does not belong to the ids comes before them."""
+    for names, words in _ID_COLUMNS.items():
+        if row.cells.keys() >= set(names) and (row.cells.keys() - set(words)).isdisjoint(SPELLINGS["answer"]):
+            answers, distractors = (_token_ids(row, name) for name in names)
+            if words and all(map(row.get, words)):
+                return (answers, distractors), [_words(row.get(name), row, name) for name in words]
+            return (answers, distractors), [
+                tuple(f"#{token}" for token in ids) for ids in (answers, distractors)
+            ]
+    return None
 
 
 def _required(row: Row, key: str) -> Any:
-    if row.cells.keys().isdisjoint(_SPELLINGS[key]):
+    if row.cells.keys().isdisjoint(SPELLINGS[key]):
+        for_all = " If the rows have only a class, give each class's words with --answers." * (
+            key == "answer"
+        )
         raise TruepatchError(
             f'{row.origin}: "{key}" is missing; the keys are {name_some(list(row.cells))}. A pair needs '
-            "clean, corrupt, answer and distractor, or correct_idx and incorrect_idx for the last two."
+            f"clean, corrupt, answer and distractor. {NAME_COLUMNS}{for_all}"
         )
-    return row.get(*_SPELLINGS[key])
+    return row.get(*SPELLINGS[key])
 
 
-def _words(row: Row, key: str) -> tuple[str, ...]:
-    given, where = _required(row, key), f'{row.origin}: "{key}"'
+def _words(given: Any, row: Row, key: str) -> Words:
+    where = f'{row.origin}: "{key}"'
     if isinstance(given, str) and _LISTED.fullmatch(given):
         given = structured(given)
-    words = given if isinstance(given, list | tuple) and given else [given]
-    if len(words) > MAX_ANSWERS:
+    return tuple(dict.fromkeys(_text(whole_as_text(word), where) for word in _as_list(given, where)))
+
+
+def _token_ids(row: Row, name: str) -> tuple[int, ...]:
+    where = f'{row.origin}: "{name}"'
+    given = _as_list(structured(row.get(name)), where)
+    found = [digits for one in given if (digits := re.fullmatch(r"\s*([0-9]{1,9})([.,]0+)?\s*", str(one)))]
+    if len(found) < len(given):
+        raise TruepatchError(f"{where} is not a token id. Give a whole number from 0 up.")
+    return tuple(dict.fromkeys(int(digits[1]) for digits in found))
+
+
+def _as_list(given: Any, where: str) -> Sequence[Any]:
+    items = given if isinstance(given, list | tuple) and given else [given]
+    if len(items) > MAX_ANSWERS:
         raise TruepatchError(
-            f"{where} lists {len(words):,} words, and the limit is {MAX_ANSWERS:,}. Keep fewer."
+            f"{where} lists {len(items):,} words, and the limit is {MAX_ANSWERS:,}. Keep fewer."
         )
-    return tuple(dict.fromkeys(_text(whole_as_text(word), where) for word in words))
-
-
-def _token_id(row: Row, name: str) -> int:
-    if not (digits := re.fullmatch(r"\s*([0-9]{1,9})([.,]0+)?\s*", str(row.get(name)))):
-        raise TruepatchError(f'{row.origin}: "{name}" is not a token id. Give a whole number from 0 up.')
-    return int(digits[1])
+    return items
 
 
 def _text(value: Any, where: str) -> str:
@@ -107,53 +161,16 @@ def _text(value: Any, where: str) -> str:
     return value
 
 
-def _from_mib(row: Row) -> Row:
-    """The distractor is the counterfactual's answer or, where that is the same, every other choice."""
-    offered = [name for name in row.cells if name.endswith(_COUNTERFACTUAL)]
-    chosen = offered if len(offered) == 1 else [name for name in _USUAL_COUNTERFACTUALS if name in offered]
-    if not chosen or not isinstance(cells := structured(row.get(chosen[0])), dict):
-        raise TruepatchError(
-            f"{row.origin}: cannot tell which of {name_some(offered)} is the corrupt prompt. Keep one, as an "
-            'object with a "prompt".'
-        )
-    other = Row.of(row.origin, cells.items())
-    (answer, rest), (distractor, _) = _mib_answer(row), _mib_answer(other)
-    fields = {
-        "clean": row.get("prompt"),
-        "corrupt": other.get("prompt"),
-        "answer": answer,
-        "distractor": rest if distractor in (None, answer) else distractor,
-    }
-    return Row.of(row.origin, fields.items())
-
-
-def _mib_answer(row: Row) -> tuple[Any, list[Any]]:
-    """The right answer, and the other choices."""
-    choices, key = structured(row.get("choices")), str(whole_as_text(row.get("answerkey")))
-    choices = choices.get("label") if isinstance(choices, dict) else choices
-    choices = getattr(choices, "tolist", lambda: choices)()
-    if isinstance(choices, list) and key.isdecimal() and int(key) < len(choices):
-        return choices[int(key)], [choice for index, choice in enumerate(choices) if index != int(key)]
-    metadata = structured(row.get("metadata"))
-    if isinstance(metadata, dict) and "indirect_object" in metadata:
-        return metadata["indirect_object"], [metadata.get("subject")]
-    return row.get("label"), []
-
-
-def is_mib(row: Row) -> bool:
-    return row.cells.keys().isdisjoint(_SPELLINGS["corrupt"]) and any(
-        name.endswith(_COUNTERFACTUAL) for name in row.cells
-    )
-
-
 def as_row(pair: Pair) -> dict[str, Any]:
     """In our own columns, so that it is read back as the same pair."""
     row: dict[str, Any] = {"clean": pair.clean, "corrupt": pair.corrupt, "group": pair.group}
-    if pair.given_ids:
-        row |= dict(zip(("correct_idx", "incorrect_idx"), pair.given_ids, strict=True))
-    else:
-        words = {"answer": pair.answers, "distractor": pair.distractors}
-        row |= {key: list(listed) if len(listed) > 1 else listed[0] for key, listed in words.items()}
+    if pair.chats:
+        row["clean"], row["corrupt"] = map(json.loads, pair.chats)
+    keys = ("correct_idx", "incorrect_idx") if pair.given_ids else ("answer", "distractor")
+    sides: Sequence[Sequence[object]] = pair.given_ids or (pair.answers, pair.distractors)
+    row |= {key: list(side) if len(side) > 1 else side[0] for key, side in zip(keys, sides, strict=True)}
+    if pair.spelling != "spaced":
+        row["spelling"] = pair.spelling
     if pair.split:
         row["split"] = pair.split
     if pair.labels:

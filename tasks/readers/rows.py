@@ -1,21 +1,27 @@
 """The rows of a user's JSON Lines, JSON, CSV or TSV file, or of a DataFrame."""
 
+import ast
 import csv
 import io
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from truepatch.base.errors import TruepatchError, name_some
 from truepatch.base.user_files import parse_json, read_text
+from truepatch.tasks.reading import column_name
 
 MAX_PAIRS = 100_000
+MAX_CHARACTERS = 50_000
 
 _HEADER_WITHIN = 50
 _WRAPPERS = ("prompts", "pairs", "rows", "items", "data")
 _EXPECTED = "Give a table with the columns clean, corrupt, answer and distractor, as JSON Lines, JSON or CSV."
+NAME_COLUMNS = "If yours have other names, give them as --columns clean=…,corrupt=…,answer=…,distractor=…."
 
 
 @dataclass(frozen=True)
@@ -43,8 +49,19 @@ class Row:
         return None if isinstance(value, str) and not value.strip(" ") else value
 
 
-def column_name(spelling: Any) -> str:
-    return re.sub(r"[\s_-]+", "_", str(spelling).strip().lower())
+def structured(value: Any) -> Any:
+    """A table holds a list or an object as text: JSON, or as Python prints it."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(value.strip())
+    return value
+
+
+def whole_as_text(value: Any) -> Any:
+    """pandas reads a column of digits as numbers."""
+    is_whole = type(value) is int or (isinstance(value, float) and value.is_integer())
+    return str(int(value)) if is_whole else value
 
 
 def read_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
@@ -124,7 +141,7 @@ def _table_rows(text: str, path: Path, is_header: Callable[[Sequence[str]], bool
     first = next((line for line in lines[:_HEADER_WITHIN] if line.strip()), "")
     found = "; it begins with " + name_some(re.split("[,;\t]", first)) if first else ""
     raise TruepatchError(
-        f"{path}: found no header that names a clean and a corrupt prompt{found}. {_EXPECTED}"
+        f"{path}: found no header that names a clean and a corrupt prompt{found}. {_EXPECTED} {NAME_COLUMNS}"
     )
 
 
@@ -150,6 +167,10 @@ def _below_header(text: str, above: int, delimiter: str, path: Path) -> list[Row
                 rows.append(Row.of(origin, zip(header, padded, strict=False)))
                 _require_few(path, len(rows))
     except csv.Error as error:
+        if len(text.split("\n", reader.line_num)[reader.line_num - 1]) > MAX_CHARACTERS:
+            raise TruepatchError(
+                f"{path}, line {line}: a cell is over the limit of {MAX_CHARACTERS:,} characters. Shorten it."
+            ) from error
         raise TruepatchError(
             f"{path}, line {line}: {error}. A cell that begins with a double quote must end with one, and "
             "those inside it must be doubled."

@@ -11,12 +11,13 @@ from truepatch.base.storage import json_bytes, json_hash
 from truepatch.base.user_files import read_json, read_text
 from truepatch.base.version import BENCHMARK_VERSION
 from truepatch.tasks.experiment import Experiment
+from truepatch.tasks.reading import Reading
 from truepatch.tasks.task import Task
 
 SPEC_VERSION = 1
 
 _SCHEMA = Schema(Path(__file__).with_name("spec.schema.json"))
-_PATHS = ("model", "task", "templates")
+_PATHS = ("model", "task", "templates", "answers")
 _REMEDY = "Save it again with `truepatch patch --save-spec`."
 
 
@@ -32,11 +33,13 @@ class Spec:
     track: str
     sites: list[str] | None
     experiment: Experiment
+    reading: Reading
 
     def content(self, path: Path) -> bytes:
-        fields = asdict(self)
+        fields = asdict(self) | self.reading.options
+        del fields["reading"]
         for key in _PATHS:
-            if fields[key] and Path(fields[key]).is_absolute():
+            if fields.get(key) and Path(fields[key]).is_absolute():
                 fields[key] = f"./{Path(os.path.relpath(fields[key], path.resolve().parent)).as_posix()}"
         return json_bytes({"spec_version": SPEC_VERSION, **fields})
 
@@ -67,9 +70,12 @@ def read_spec(path: Path) -> Spec:
         raise TruepatchError(f"{path}: {violation.key!r} is missing, unknown or of the wrong kind. {_REMEDY}")
     document = {"templates": None, "sites": None} | document
     for key in _PATHS:
-        if (document[key] or "").startswith("./"):
+        if (document.get(key) or "").startswith("./"):
             document[key] = str((path.parent / document[key]).resolve())
     try:
-        return Spec(**document | {"experiment": Experiment.checked(**document["experiment"])})
+        reading = Reading.checked(**{key: document.pop(key) for key in asdict(Reading()) if key in document})
+        return Spec(
+            **document | {"experiment": Experiment.checked(**document["experiment"])}, reading=reading
+        )
     except TruepatchError as error:
         raise TruepatchError(f"{path}: {error}") from error

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import tiny
 
+from truepatch.repro.benchmarks import heads
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.pair import Pair
 
@@ -37,3 +38,21 @@ def test_das_is_timed_beside_a_loop_that_finds_the_same_directions(gym, cli, mon
     printed = cli("repro", "bench", "--quick", only="das", task=gym["task"], model=gym["model"]).out
     assert "DAS at 7 sites of tiny on agr_gender, 10 steps" in printed
     assert printed.endswith("directions: 1.0000\n")
+
+
+def test_screened_edges_are_timed_beside_the_exact_sweep(study, cli):
+    pair = Pair(clean="ban cet dip", corrupt="ban gal dip", answer=" fox", distractor=" gum")
+    tiny.write_pairs(Path("pairs.jsonl"), [pair])
+    result = cli("repro", "bench", "--json", only="screening", **study).json["screening"]
+    assert result["edges"] == 262
+    assert result["largest_difference"] < 10 * result["tolerance"]
+
+
+def test_both_sides_agree_on_a_model_of_qwens_kind(study, cli, monkeypatch):
+    small = {"num_hidden_layers": 2, "hidden_size": 56, "intermediate_size": 32, "vocab_size": 64}
+    monkeypatch.setattr(heads, "_QWEN", heads._QWEN | small)
+    pair = Pair(clean="ban cet dip", corrupt="ban gal dip", answer=" fox", distractor=" gum")
+    tiny.write_pairs(Path("pairs.jsonl"), [pair])
+    result = cli("repro", "bench", "--json", only="qwen", **study).json["qwen"]
+    assert result["heads"] == 28
+    assert result["largest_difference"] < 1e-3

@@ -12,15 +12,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
-from distributed import Client
+from distributed import Client, LocalCluster
 
 import truepatch
 from truepatch import TruepatchError
 from truepatch.oracle.core.models import model_files, resolve_model
-from truepatch.oracle.measure.build import Build, plan_oracle
+from truepatch.oracle.engine.loading import nth_device
+from truepatch.oracle.measure.build import Build, Plan, plan_oracle
 from truepatch.oracle.store import load_oracle
 from truepatch.records.tracks import NODES
-from truepatch.repro.suites import worker
+from truepatch.repro.suites import cluster, worker
 from truepatch.repro.suites.bundle import FileBundle
 from truepatch.repro.suites.suite_file import read_suite
 from truepatch.tasks.catalog import Catalog
@@ -223,3 +224,66 @@ def test_shards_agree_on_the_order_of_regions_whichever_pair_comes_first(study):
         expected = truepatch.patch(own.drop(columns="split"), model="tiny", track="residual")["effects"]
         for oracle in (sharded, whole):
             assert dict(zip(oracle["sites"], oracle[key], strict=True)) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_shard_that_runs_out_of_memory_stops_only_its_own_oracle(study, monkeypatch):
+    tiny.write_pairs(Path("large.jsonl"), tiny.random_pairs(20, seed=1))
+    Path("suite.toml").write_text(
+        'models = "tiny"\ntasks = ["large.jsonl", "pairs.jsonl"]\nmethods = "random"'
+    )
+
+    def failing(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(Plan, "measure", failing)
+    with pytest.raises(TruepatchError, match=r"tiny on large: .* more memory"):
+        truepatch.repro.suite("suite.toml")
+    assert list(Path("results/records").rglob("random-*.json"))
+
+
+def test_a_task_may_say_how_it_is_read(study):
+    Path("other.jsonl").write_text(Path("pairs.jsonl").read_text().replace('"clean"', '"text"'))
+    Path("suite.toml").write_text(
+        'tasks = [{name = "other.jsonl", columns = {clean = "text"}, no_bos = true}]'
+    )
+    (task,) = read_suite(Path("suite.toml")).tasks
+    assert (task.name, task.pairs[0].clean) == ("other (no BOS)", tiny.random_pairs(1)[0].clean)
+
+
+def test_workers_take_the_gpus_in_turn(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    assert [nth_device("cuda", number) for number in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+    assert [nth_device(device, 1) for device in ("cpu", "cuda:0")] == ["cpu", "cuda:0"]
+
+
+def test_workers_share_the_cores_that_the_job_may_use(monkeypatch):
+    def started(**options):
+        raise TruepatchError(options["env"]["OMP_NUM_THREADS"])
+
+    monkeypatch.setattr("distributed.LocalCluster", started)
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
+    monkeypatch.setattr("psutil.Process.cpu_affinity", lambda _: [0])
+    with pytest.raises(TruepatchError, match=r"^1$"):
+        cluster.dispatcher(1, None).__enter__()
+
+
+@pytest.mark.slow
+def test_a_suite_runs_over_tls_and_gives_up_when_all_workers_are_gone(study, monkeypatch, caplog):
+    Path("suite.toml").write_text('models = "tiny"\ntasks = "pairs.jsonl"\nmethods = "layer-prior"')
+    options = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1", "processes": False}
+    with LocalCluster(n_workers=1, security=True, protocol="tls://", **options) as secure:
+        assert secure.scheduler_address.startswith("tls://")
+        assert truepatch.repro.suite("suite.toml", scheduler=secure)[0]["status"] == "ok"
+
+        look = cluster._Watch.look
+
+        def once_with_workers(watch):
+            look(watch)
+            secure.scale(0)
+
+        monkeypatch.setattr(cluster._Watch, "look", once_with_workers)
+        monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0)
+        tiny.write_pairs(Path("pairs.jsonl"), tiny.random_pairs(400))
+        with pytest.raises(TruepatchError, match="All workers are gone"):
+            truepatch.repro.suite("suite.toml", scheduler=secure)
+    assert "The suite waits" in caplog.text

@@ -13,15 +13,15 @@ from truepatch.methods.harness.subject import Subject
 from truepatch.methods.parts.faithful_circuit import find_circuit
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.measure.verification import harmonic_mean
-from truepatch.tasks.pair import Pair
+from truepatch.tasks.pair import TokenizedPair
 
 _SUFFICIENCY, _COMPREHENSIVENESS = 0.85, 0.15
 
 
 class Analysis:
-    def __init__(self, model: Model, pair: Pair) -> None:
+    def __init__(self, model: Model, pair: TokenizedPair) -> None:
         self._model = model.ref.name
-        self._subject = Subject(model, model.tokenizer.tokenize_all([pair]), (), np.random.default_rng(0))
+        self._subject = Subject(model, [pair], (), np.random.default_rng(0))
         try:
             self._found = find_circuit(self._subject, _SUFFICIENCY, _COMPREHENSIVENESS)
         except Skip as reason:

@@ -16,6 +16,10 @@ from truepatch.tasks.task import Task
 SHARED = {
     "task": "A built-in task, a group such as core, a file of pairs or a spec. In Python, a DataFrame too.",
     "templates": "CausalGym templates to take the task from: a JSON file, or official.",
+    "columns": "A file's own names for our columns: clean=text,answer=target. In Python, a dict too.",
+    "answers": "A JSON file of each class's words, for pairs that have a label in place of answers.",
+    "verbatim": "Take a file's text exactly as written, and add no space before an answer.",
+    "no_bos": "Put no BOS token before the prompts.",
     "model": "A short name, a hub id or a folder.",
     "revision": "A commit, branch or training checkpoint of the model.",
     "track": f"The set of sites: {', '.join(TRACKS)}.",
@@ -66,9 +70,8 @@ def names_in(given: str | Sequence[str], what: str, example: str) -> Sequence[st
     return names
 
 
-def for_each_task(task: PathOrName, templates: PathOrName | None, action: Callable[[Task], Json]) -> Any:
+def for_each_task(task: PathOrName, catalog: Catalog, action: Callable[[Task], Json]) -> Any:
     """A group such as "core" gives a list, with one result for each of its tasks."""
-    catalog = Catalog(templates)
     results = [action(one) for one in catalog.find(task)]
     return results if catalog.is_group(task) else results[0]
 

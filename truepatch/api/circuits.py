@@ -16,6 +16,7 @@ from truepatch.oracle.scoring.heads import Heads, alignment, overlap_with
 from truepatch.oracle.scoring.site_scores import named_sites
 from truepatch.records.tracks import TRACKS
 from truepatch.tasks.builtin.ioi import CIRCUIT_MODEL, ROLES
+from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.readers.pairs_file import checked_pair, corrupted
 from truepatch.workspace import Workspace
 
@@ -27,6 +28,8 @@ def analyze(
     incorrect: str,
     *,
     corrupt: str | None = None,
+    verbatim: bool = False,
+    no_bos: bool = False,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     device: str = "cpu",
@@ -42,6 +45,7 @@ def analyze(
         correct: The right next word.
         incorrect: A wrong one.
         corrupt: A similar prompt that favours the wrong word; by default one is made.
+        verbatim: Take the text exactly as written, and add no space before a word.
 
     Example:
         truepatch.analyze("When Mary and John went out, John gave a drink to", " Mary", " John")["circuit"]
@@ -52,15 +56,15 @@ def analyze(
         "answer": correct,
         "distractor": incorrect,
     }
-    pair = checked_pair(fields, "analyze")
+    pair = checked_pair(fields, "analyze", verbatim)
     if corrupt is None:
-        pair = checked_pair(fields | {"corrupt": corrupted(prompt, correct, incorrect)}, "analyze")
+        pair = checked_pair(fields | {"corrupt": corrupted(prompt, correct, incorrect)}, "analyze", verbatim)
     if html is not None:
         require_free(user_path(html), force)
     loaded = Workspace(model, revision, "", device).model
     from truepatch.api.analysis import Analysis
 
-    analysis = Analysis(loaded, pair)
+    analysis = Analysis(loaded, loaded.tokenizer.with_bos(not no_bos).tokenize_all([pair])[0])
     if html is not None:
         write_unless_different(user_path(html), analysis.page().encode(errors="backslashreplace"), force)
     return analysis.summary() | {"corrupt_was_made": corrupt is None}
@@ -111,7 +115,9 @@ def overlap(*folders: PathOrName, task: str = "ioi", out: PathOrName = "results"
     Example:
         methods = truepatch.overlap(task="ioi-abc")[0]["methods"]
     """
-    every = RecordIndex(record_folders(folders, out)).entries([task], CIRCUIT_MODEL)
+    every = RecordIndex(record_folders(folders, out)).entries(
+        [Catalog().name_of(task) or task], CIRCUIT_MODEL
+    )
     entries = [
         entry for entry in every if entry.row["status"] == "ok" and TRACKS[entry.row["track"]].has_heads
     ]

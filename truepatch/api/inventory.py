@@ -10,8 +10,9 @@ from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.user_files import PathOrName, read_json, user_path
 from truepatch.methods.harness.discovery import built_ins
 from truepatch.oracle.circuit_store import PARTS
+from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.core.models import PINNED
-from truepatch.oracle.store import COMMITTED, MANIFEST, load_oracle
+from truepatch.oracle.store import COMMITTED, MANIFEST, load_oracle, oracle_folders
 from truepatch.records.documents import json_files, other_format
 from truepatch.records.store import as_record, read_arrays
 from truepatch.records.tracks import TRACKS
@@ -51,6 +52,8 @@ def validate(*paths: PathOrName) -> builtins.list[dict[str, Any]]:
     reports = []
     for path in map(user_path, paths):
         found = [report for file in json_files(path) if (report := _report(file, named=file == path))]
+        lost = [folder / MANIFEST for folder in oracle_folders(path) if not (folder / MANIFEST).exists()]
+        found += [report for file in lost if (report := _report(file, named=True))]
         if not found:
             raise TruepatchError(f"{path}: holds no record or oracle. Check the path.")
         reports += found
@@ -99,8 +102,9 @@ LISTINGS: dict[str, Callable[[], Listing]] = {"tasks": _tasks, "methods": _metho
 def _report(file: Path, named: bool) -> dict[str, Any] | None:
     """None for other JSON that merely lies in a folder."""
     try:
-        document = read_json(file)
-        if (
+        is_manifest = file.name == MANIFEST and file.parent in oracle_folders(file.parent)
+        document: Any = None if is_manifest else read_json(file)
+        if is_manifest or (
             file.name == MANIFEST
             and isinstance(document, dict)
             and {"format_version", "files"} & document.keys()
@@ -111,7 +115,8 @@ def _report(file: Path, named: bool) -> dict[str, Any] | None:
         elif file_format := other_format(document):
             file_format.checked(document, file)
         elif named or looks_like_record(document):
-            read_arrays(as_record(document, file))
+            record = as_record(document, file)
+            (read_recorded if record["oracle"]["graph"] and record["claims"] else read_arrays)(record)
         else:
             return None
     except TruepatchError as error:

@@ -25,6 +25,7 @@ from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.scoring.emulator_tests import report
 from truepatch.records.tracks import RESIDUAL
 from truepatch.records.types import GraphInfo, Record, Trials
+from truepatch.tasks.reading import Columns, Reading
 
 if TYPE_CHECKING:
     from truepatch.compare.paper import Paper
@@ -50,6 +51,8 @@ def leaderboard(
     track: str | None = None,
     family: str | None = None,
     sort: str | None = None,
+    columns: Columns | None = None,
+    answers: PathOrName | None = None,
     out: PathOrName = "results",
 ) -> list[Json]:
     """Rank the committed records, those under `out` and those in `folders`.
@@ -60,7 +63,10 @@ def leaderboard(
     Example:
         frame = pandas.json_normalize(truepatch.leaderboard(task="core", model="gpt2"))
     """
-    return [dict(row) for row in Board(record_folders(folders, out), task, model, track, family, sort).rows]
+    board = Board(
+        record_folders(folders, out), task, model, track, family, sort, Reading.checked(columns, answers)
+    )
+    return [dict(row) for row in board.rows]
 
 
 @verb(BOARD_FILTERS)
@@ -71,6 +77,8 @@ def paper(
     track: str | None = None,
     family: str | None = None,
     sort: str | None = None,
+    columns: Columns | None = None,
+    answers: PathOrName | None = None,
     out: PathOrName = "paper",
     force: bool = False,
 ) -> list[str]:
@@ -85,9 +93,8 @@ def paper(
     Example:
         truepatch.paper(task="ioi", out="paper")
     """
-    return Board(folders_for_paper(folders, out), task, model, track, family, sort).write(
-        user_path(out), force
-    )
+    filters = (task, model, track, family, sort, Reading.checked(columns, answers))
+    return Board(folders_for_paper(folders, out), *filters).write(user_path(out), force)
 
 
 def folders_for_paper(folders: Sequence[PathOrName], out: PathOrName) -> list[Path]:
@@ -109,10 +116,11 @@ class Board:
         track: str | None,
         family: str | None,
         sort: str | None = None,
+        reading: Reading | None = None,
     ) -> None:
         self.sort = None if sort is None else find_sort(sort)
         self._index = RecordIndex(folders)
-        self._entries = selected(self._index, task, model, track)
+        self._entries = selected(self._index, task, model, track, reading)
         if not self._entries:
             raise TruepatchError("No record matches. Check --task, --model, --track and --out.")
         known = {entry.row["family"] for entry in self._entries}

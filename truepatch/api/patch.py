@@ -16,10 +16,11 @@ from truepatch.circuit_pipeline import build_circuit_oracle
 from truepatch.oracle.measure.screening import unscreened
 from truepatch.records.tracks import EDGES, Track, find_track
 from truepatch.records.types import FULL_PRECISION
-from truepatch.tasks.catalog import is_frame
+from truepatch.tasks.catalog import Catalog, is_frame
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.pair import Run
 from truepatch.tasks.readers.row_formats import as_row
+from truepatch.tasks.reading import Columns, Reading
 from truepatch.tasks.task import Task
 from truepatch.workspace import Workspace
 
@@ -43,6 +44,10 @@ def check(
     *,
     keep: PathOrName | None = None,
     templates: PathOrName | None = None,
+    columns: Columns | None = None,
+    answers: PathOrName | None = None,
+    verbatim: bool = False,
+    no_bos: bool = False,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
@@ -59,7 +64,8 @@ def check(
     Example:
         print(truepatch.check("pairs.csv", model="pythia-70m")["accuracy"])
     """
-    request = Request(task, templates, model, revision, find_track(track)).resolved(None)
+    reading = Reading.checked(columns, answers, verbatim, no_bos)
+    request = Request(task, templates, reading, model, revision, find_track(track)).resolved(None)
     tasks, workspace = request.tasks(), Workspace(model, revision, out, device, dtype)
     from truepatch.oracle.measure.preview import preview
 
@@ -97,6 +103,10 @@ def patch(
     figure: PathOrName | None = None,
     html: PathOrName | None = None,
     templates: PathOrName | None = None,
+    columns: Columns | None = None,
+    answers: PathOrName | None = None,
+    verbatim: bool = False,
+    no_bos: bool = False,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
@@ -124,7 +134,10 @@ def patch(
     experiment = Experiment.checked(
         direction=direction, ablation=ablation, metric=metric, normalise=normalise, at=at, by=by, seed=seed
     )
-    request = Request(task, templates, model, revision, find_track(track), chosen, experiment).resolved(spec)
+    reading = Reading.checked(columns, answers, verbatim, no_bos)
+    request = Request(
+        task, templates, reading, model, revision, find_track(track), chosen, experiment
+    ).resolved(spec)
     outputs, workspace = (
         Outputs(csv, figure, html, save_spec, force),
         Workspace(request.model, request.revision, out, device, dtype),
@@ -149,6 +162,10 @@ def oracle(
     tolerance: float | None = None,
     spec: PathOrName | None = None,
     templates: PathOrName | None = None,
+    columns: Columns | None = None,
+    answers: PathOrName | None = None,
+    verbatim: bool = False,
+    no_bos: bool = False,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
@@ -171,7 +188,10 @@ def oracle(
     experiment = Experiment.checked(
         direction=direction, ablation=ablation, metric=metric, normalise=normalise, at=at, seed=seed
     )
-    request = Request(task, templates, model, revision, find_track(track), None, experiment).resolved(spec)
+    reading = Reading.checked(columns, answers, verbatim, no_bos)
+    request = Request(
+        task, templates, reading, model, revision, find_track(track), None, experiment
+    ).resolved(spec)
     workspace = Workspace(request.model, request.revision, out, device, dtype)
     if circuits and (request.experiment.options or not request.track.has_circuits):
         raise TruepatchError(
@@ -194,6 +214,10 @@ def path_patch(
     senders: str | Sequence[str] | None = None,
     base: str = "corrupt",
     templates: PathOrName | None = None,
+    columns: Columns | None = None,
+    answers: PathOrName | None = None,
+    verbatim: bool = False,
+    no_bos: bool = False,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     device: str = "cpu",
@@ -215,6 +239,7 @@ def path_patch(
     chosen_senders = (
         None if senders is None else names_in(senders, "senders", "a5.h5,m0, or leave it out for all")
     )
+    catalog = Catalog(templates, Reading.checked(columns, answers, verbatim, no_bos))
     workspace = Workspace(model, revision, out, device)
 
     def patch_one(one: Task) -> dict[str, Any]:
@@ -227,7 +252,7 @@ def path_patch(
             workspace.model, chosen, chosen_senders, into, run
         )
 
-    return for_each_task(task, templates, patch_one)
+    return for_each_task(task, catalog, patch_one)
 
 
 def _checked_tolerance(tolerance: float | None, track: Track) -> float | None:

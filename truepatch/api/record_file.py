@@ -38,8 +38,9 @@ def names_of(record: Record) -> dict[str, str]:
 
 def workspace_of(record: Record, model: PathOrName | None, out: PathOrName, device: str = "cpu") -> Workspace:
     """With the record's own model and revision. A local one has to be given again."""
-    if model:
-        return Workspace(model, None, out, device)
-    if (hub_id := record["model"]["id"]) is None:
+    hub_id = record["model"]["id"]
+    if model and (workspace := Workspace(model, None, out, device)).ref.source != hub_id:
+        return workspace
+    if hub_id is None:
         raise TruepatchError(f"{record['path']}: its model was a local folder. Give that folder as --model.")
     return Workspace(hub_id, record["model"]["revision"], out, device)

@@ -1,7 +1,7 @@
 """One experiment, from arguments or from a spec, and the files that `patch` writes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from truepatch.records.tracks import NODES, Track, find_track
 from truepatch.tasks.catalog import Catalog, is_frame
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.readers.spec_file import Spec, data_hash, read_spec
+from truepatch.tasks.reading import Reading
 from truepatch.tasks.task import Task
 from truepatch.workspace import Workspace
 
@@ -27,6 +28,7 @@ _FIGURES = ("png", "pdf", "svg")
 class Request:
     task: Any = None
     templates: PathOrName | None = None
+    reading: Reading = field(default_factory=Reading)
     model: PathOrName = "gpt2"
     revision: str | None = None
     track: Track = NODES
@@ -50,6 +52,7 @@ class Request:
         return Request(
             spec,
             None,
+            Reading(),
             saved.model,
             None if is_folder else saved.revision,
             find_track(saved.track),
@@ -61,7 +64,7 @@ class Request:
         return Catalog(self.templates).is_group(self.task)
 
     def tasks(self) -> list[Task]:
-        found = Catalog(self.templates).find(self.task)
+        found = Catalog(self.templates, self.reading).find(self.task)
         if self.experiment.options and found[0].experiment.options:
             raise TruepatchError(f"{self.task} has options of its own. Leave them out here, or edit it.")
         return [task.under(self.experiment) for task in found]
@@ -73,7 +76,15 @@ class Request:
         sites = None if self.sites is None else list(self.sites)
         digest = data_hash(task)
         return Spec(
-            workspace.ref.source, commit, source, templates, digest, self.track.name, sites, task.experiment
+            workspace.ref.source,
+            commit,
+            source,
+            templates,
+            digest,
+            self.track.name,
+            sites,
+            task.experiment,
+            task.reading,
         )
 
 

@@ -7,17 +7,20 @@ from os import PathLike
 from typing import Any
 
 from truepatch.api.arguments import for_each_task, verb
+from truepatch.api.record_file import open_record
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import json_bytes, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.methods.harness.discovery import built_in_methods, find_method
-from truepatch.oracle.claims.claim import Claim, implied_track
-from truepatch.oracle.claims.scores_file import read_claim
+from truepatch.oracle.claims.claim import implied_track
+from truepatch.oracle.claims.scores_file import as_claim, read_claim, record_claim
 from truepatch.pipeline import run_method, score_claim
 from truepatch.records.tracks import NODES, find_track
 from truepatch.records.types import FULL_PRECISION
+from truepatch.records.validation import looks_like_record
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.experiment import require_seed
+from truepatch.tasks.reading import Columns, Reading
 from truepatch.tasks.task import Task
 from truepatch.workspace import Workspace
 
@@ -29,6 +32,10 @@ def pairs(
     task: PathOrName,
     *,
     templates: PathOrName | None = None,
+    columns: Columns | None = None,
+    answers: PathOrName | None = None,
+    verbatim: bool = False,
+    no_bos: bool = False,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
@@ -42,6 +49,7 @@ def pairs(
     Example:
         prompts = [pair["clean"] for pair in truepatch.pairs("ioi")["pairs"]]
     """
+    catalog = Catalog(templates, Reading.checked(columns, answers, verbatim, no_bos))
     workspace = Workspace(model, revision, out)
 
     def write(one: Task) -> dict[str, Any]:
@@ -54,7 +62,7 @@ def pairs(
         log.info("Wrote %s", path)
         return dict(json.loads(content))
 
-    return for_each_task(task, templates, write)
+    return for_each_task(task, catalog, write)
 
 
 @verb()
@@ -65,6 +73,10 @@ def run(
     params: Mapping[str, Any] | None = None,
     seed: int = 0,
     templates: PathOrName | None = None,
+    columns: Columns | None = None,
+    answers: PathOrName | None = None,
+    verbatim: bool = False,
+    no_bos: bool = False,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str | None = None,
@@ -89,11 +101,12 @@ def run(
         print(record["scores"]["circuit"]["faithfulness"]["value"])
     """
     require_seed(seed)
+    catalog = Catalog(templates, Reading.checked(columns, answers, verbatim, no_bos))
     if method == "all":
         if params:
             raise TruepatchError("Parameters belong to one method. Name it, or leave out --param.")
         files = built_in_methods(chosen_track := find_track(track or NODES.name))
-        workspace, tasks = Workspace(model, revision, out, device, dtype), Catalog(templates).find(task)
+        workspace, tasks = Workspace(model, revision, out, device, dtype), catalog.find(task)
         return [
             run_method(workspace, file, one, chosen_track, {}, int(seed), force)
             for one in tasks
@@ -104,7 +117,7 @@ def run(
     workspace = Workspace(model, revision, out, device, dtype)
     return for_each_task(
         task,
-        templates,
+        catalog,
         lambda one: run_method(workspace, file, one, chosen_track, params or {}, int(seed), force),
     )
 
@@ -117,6 +130,10 @@ def score(
     name: str | None = None,
     measure: bool = False,
     templates: PathOrName | None = None,
+    columns: Columns | None = None,
+    answers: PathOrName | None = None,
+    verbatim: bool = False,
+    no_bos: bool = False,
     model: PathOrName = "gpt2",
     revision: str | None = None,
     track: str | None = None,
@@ -130,8 +147,8 @@ def score(
     list of them for a group.
 
     Args:
-        scores: A file: JSON as {"a9.h9": 0.4}, CSV site,score, .npy, .npz, a MIB graph or a record. In
-            Python, also a Claim, or anything that Claim takes as scores.
+        scores: A file: JSON as {"a9.h9": 0.4}, CSV site,score, .npy, .npz, a record, or the graph of MIB,
+            Edge Pruning or ACDC. In Python, also what such a file holds, a Claim, or an array.
         name: The method's name; by default the file's.
         measure: Run the model, and measure the circuit scores.
         track: By default edges if the claim names any, and otherwise nodes.
@@ -139,15 +156,19 @@ def score(
     Example:
         record = truepatch.score(truepatch.Claim(circuit=["a9.h9", "m0"]), "ioi", name="two sites")
     """
+    catalog = Catalog(templates, Reading.checked(columns, answers, verbatim, no_bos))
     workspace = Workspace(model, revision, out, device)
     given = find_track(track) if track else None
     if isinstance(scores, str | PathLike):
         path = user_path(scores)
         claim, source, name = read_claim(path, workspace.ref.name, given), str(path), name or path.stem
     else:
-        claim = scores if isinstance(scores, Claim) else Claim(scores)
         source, name = "scores", name or "scores"
+        if looks_like_record(scores) and scores.get("arrays"):  # they are in a file beside it
+            claim = record_claim(open_record(scores, out), workspace.ref.name)
+        else:
+            claim = as_claim(scores, workspace.ref.name, given)
     chosen = given or implied_track(claim)
     return for_each_task(
-        task, templates, lambda one: score_claim(workspace, claim, source, name, one, chosen, measure, force)
+        task, catalog, lambda one: score_claim(workspace, claim, source, name, one, chosen, measure, force)
     )

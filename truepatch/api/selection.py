@@ -1,18 +1,27 @@
 """Which records a command that reads them is about."""
 
 import logging
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
+from truepatch.base.errors import TruepatchError
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import Row, TaskEntry
 from truepatch.compare.index import RecordIndex
 from truepatch.oracle.core.models import resolve_model
 from truepatch.records.tracks import NODES, RESIDUAL
-from truepatch.records.types import Trials
+from truepatch.records.types import Record, Trials
 from truepatch.tasks.catalog import Catalog
+from truepatch.tasks.reading import Reading
+from truepatch.tasks.task import NO_BOS, Task
 
 log = logging.getLogger(__name__)
+
+_CONTENT = re.compile(rf"-[0-9a-f]{{8}}(?:-[0-9a-f]{{8}}|{NO_BOS})*\Z")
 
 
 def record_folders(folders: Iterable[PathOrName], out: PathOrName) -> list[Path]:
@@ -21,21 +30,71 @@ def record_folders(folders: Iterable[PathOrName], out: PathOrName) -> list[Path]
 
 
 def selected(
-    index: RecordIndex, task: PathOrName | None, model: PathOrName | None, track: str | None
+    index: RecordIndex,
+    task: PathOrName | None,
+    model: PathOrName | None,
+    track: str | None,
+    reading: Reading | None = None,
 ) -> list[TaskEntry]:
-    """The entries that pass the filters. A table is kept or left out whole."""
-    tasks = None
+    """The entries that pass the filters. A table is kept or left out whole.
+
+    A file of pairs and a model's folder select by their content, and anything else by its name.
+    """
+    ref, users, names = None if model is None else resolve_model(str(model)), index.users, None
+    if ref:
+        key: Literal["revision", "name"] = "revision" if ref.is_local else "name"
+        users = [record for record in users if record["model"][key] == getattr(ref, key)]
     if task is not None:
         tasks = (
-            [task]
+            []
             if isinstance(task, str) and task in index.tasks
-            else [one.name for one in Catalog().find(task)]
+            else _every_reading(task, reading or Reading())
         )
-    entries = index.entries(tasks, None if model is None else resolve_model(str(model)).name)
+        if tasks and tasks[0].pairs:
+            names, users = [], _of_content(users, tasks)
+        else:
+            names = [one.name for one in tasks] or [str(task), f"{task} (no BOS)"]
+            users = [record for record in users if record["task"]["name"] in names]
+    entries = index.entries([] if ref and ref.is_local else names, ref.name if ref else None, users)
     if task is not None and track is None:
         shown = _on_usual_track([entry.row for entry in entries])
         return [entry for entry in entries if entry.row["oracle"] in shown]
     return [entry for entry in entries if track in (None, "all", entry.row["track"])]
+
+
+def _every_reading(task: PathOrName, reading: Reading) -> list[Task]:
+    """With and without BOS, and for a file verbatim too."""
+    tasks = Catalog(None, reading).find(task)
+    if tasks[0].experiment.options or tasks[0].reading != reading:  # a spec
+        return tasks
+    if tasks[0].pairs:
+        with suppress(TruepatchError):  # a spec takes no options
+            tasks += Catalog(None, replace(reading, verbatim=True)).find(task)
+    return [*tasks, *(one.read_with(replace(one.reading, no_bos=True)) for one in tasks)]
+
+
+def _of_content(records: Sequence[Record], tasks: Sequence[Task]) -> list[Record]:
+    """An older record has its task's key only as its folder. If it was moved, its name has to do."""
+    keys = [key for one in tasks for key in (one.key, *[one.plain_key] * (not one.experiment.options))]
+    wanted, names = {_content(key or "") for key in keys} - {None}, {one.name for one in tasks}
+    found, others = [], 0
+    for record in (record for record in records if record["task"]["kind"] == "file"):
+        content = _content(record["task"]["key"] or record["path"].resolve().parent.parent.name)
+        is_namesake = record["task"]["name"] in names
+        if content in wanted or (is_namesake and content is None):
+            found.append(record)
+        else:
+            others += is_namesake
+    if others:
+        log.warning(
+            "%d records of that name are of other pairs. --task %s shows them too.", others, tasks[0].name
+        )
+    return found
+
+
+def _content(key: str) -> str | None:
+    """A file's key without its name."""
+    return found[0] if (found := _CONTENT.search(key)) else None
 
 
 def _on_usual_track(rows: list[Row]) -> set[str]:

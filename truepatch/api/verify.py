@@ -11,7 +11,6 @@ from truepatch.base.user_files import PathOrName
 from truepatch.circuit_scorer import CircuitScorer
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.records.documents import VERIFICATIONS, added_scores_name, verification_name
-from truepatch.records.store import COMMITTED
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Record, Verification, VerificationFields
 from truepatch.tasks.catalog import Catalog
@@ -38,8 +37,8 @@ def verify(
 ) -> Json:
     """Run the model on a record's circuits.
 
-    Returns the verification, which is written beside the record. If the record's circuit scores are missing
-    or predicted, measured ones are written there too, and join it whenever it is read.
+    Returns the verification, which is written beside the record if that is under `out`, and otherwise to its
+    place there. If the record's circuit scores are missing or predicted, measured ones are written too.
 
     Args:
         pairs: About how many of the held-out pairs to run. Circuit scores always take them all.
@@ -59,9 +58,9 @@ def verify_record(record: Record, workspace: Workspace, at_least: int, force: bo
     oracle = workspace.oracle_by_hash(record["oracle"]["sha256"], TRACKS[record["track"]])
     if values.sites != oracle.sites:
         raise TruepatchError(f"{record['path']}: its sites are not its oracle's. Make it again with --force.")
-    pairs, folder = subsample(oracle.splits.heldout, at_least), record["path"].resolve().parent
-    if folder.is_relative_to(COMMITTED.resolve()):  # nothing is written into the installed package
-        folder = workspace.out / "records" / folder.relative_to(COMMITTED.resolve())
+    pairs, beside = subsample(oracle.splits.heldout, at_least), record["path"].parent
+    is_own = beside.resolve().is_relative_to(workspace.out.resolve())
+    folder = beside if is_own else workspace.record_folders(oracle)[0]
     path = folder / verification_name(record["fingerprint"], len(pairs))
     added = folder / added_scores_name(record["fingerprint"])
     circuit = CircuitScorer(workspace, oracle, _built_in_task(record)).add_to(record, True, added)

@@ -7,6 +7,10 @@ class TruepatchError(Exception):
     """A problem that the user can fix. The message says where, why and what to do."""
 
 
+class NewerFormatError(TruepatchError):
+    """A later release wrote the file, so it is not to be taken for damaged."""
+
+
 class UnsupportedModelError(TruepatchError):
     """What was asked for rests on something that is not true of this model. A method is then skipped."""
 
@@ -34,3 +38,7 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import re
 import uuid
@@ -13,6 +14,10 @@ from typing import Any
 import ujson
 
 from truepatch.base.errors import TruepatchError
+
+log = logging.getLogger(__name__)
+
+LOCK_NOTICE_SECONDS, LOCK_SECONDS = 2, 600
 
 Json = dict[str, Any]
 """A document as it is stored, printed or returned to users."""
@@ -55,11 +60,20 @@ def write_unless_different(path: Path, content: bytes, force: bool) -> None:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """One process at a time changes files in `folder` that belong together. A process that dies lets go."""
-    from filelock import FileLock
+    from filelock import FileLock, Timeout
 
     lock = FileLock(folder / ".lock")
     try:
-        lock.acquire()
+        with suppress(Timeout):
+            lock.acquire(timeout=LOCK_NOTICE_SECONDS)
+        if not lock.is_locked:
+            log.warning("Waiting for another process, which holds %s.", lock.lock_file)
+            lock.acquire(timeout=LOCK_SECONDS)
+    except Timeout as error:
+        raise TruepatchError(
+            f"{lock.lock_file}: another process has held it for {LOCK_SECONDS / 60:g} minutes. End that "
+            "process, or choose another --out, and run the same command."
+        ) from error
     except OSError as error:
         raise _unwritable(folder, error) from error
     try:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from truepatch.base.errors import TruepatchError
+from truepatch.base.errors import TruepatchError, printable_lines
 from truepatch.base.version import __version__
 from truepatch.cli import circuits, inventory, leaderboard, patch, repro, run
 from truepatch.cli.command import app
@@ -31,8 +31,14 @@ def _root(
     """Score interpretability methods against exact activation patching."""
 
 
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable_lines(super().format(record))
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     logger, handler = logging.getLogger("truepatch"), logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Printable())
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False  # TransformerLens configures the root logger, which would repeat each line
@@ -41,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="truepatch")
     except (TruepatchError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable_lines(f"error: {error}"), file=sys.stderr)
         sys.exit(1)
     finally:
         logger.removeHandler(handler)

@@ -2,13 +2,14 @@
 
 import inspect
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, get_args, get_origin
 
 import typer
 
 from truepatch.api.arguments import documented_arguments
-from truepatch.base.errors import TruepatchError, shorten
+from truepatch.base.errors import TruepatchError, printable_lines, shorten
 from truepatch.base.storage import Json
 
 app = typer.Typer(
@@ -21,6 +22,17 @@ Failures = Callable[[Any], str | None]
 """From one result to the error, if any, for which the command fails once it has printed."""
 
 AS_JSON = "Print only JSON on standard output."
+_LISTS = ("sites", "senders", "receivers", "family", "columns")
+
+
+class _Command(typer.core.TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Of a repeated flag only the last would count."""
+        for given, count in Counter(self.make_parser(ctx).parse_args(args=[*args])[2]).items():
+            if count > 1 and not given.multiple and not getattr(given, "is_flag", False):
+                remedy = "Give it once" + ", with commas between its values" * (given.name in _LISTS)
+                raise TruepatchError(f"{given.opts[0]} is given {count} times. {remedy}.")
+        return super().parse_args(ctx, args)
 
 
 def command(
@@ -32,7 +44,7 @@ def command(
         def run(as_json: bool, **given: Any) -> None:
             result = call(verb, given)
             results = result if isinstance(result, list) else [result]
-            if text := json.dumps(result) if as_json else report(results):
+            if text := json.dumps(result) if as_json else printable_lines(report(results)):
                 print(text)
             if errors := dict.fromkeys(filter(None, map(failure, results))):
                 raise TruepatchError("\nerror: ".join(errors))
@@ -58,7 +70,8 @@ def add_command(
     parameters.append(_parameter("as_json", bool, typer.Option(False, "--json", help=AS_JSON)))
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     vars(run)["__signature__"] = inspect.Signature(parameters)
-    group.command(verb.__name__.replace("_", "-"), help=(verb.__doc__ or "").partition("\n")[0])(run)
+    summary = (verb.__doc__ or "").partition("\n")[0]
+    group.command(verb.__name__.replace("_", "-"), cls=_Command, help=summary)(run)
 
 
 def call(verb: Callable[..., Any], given: dict[str, Any]) -> Any:
@@ -78,7 +91,7 @@ def _for_typer(parameter: inspect.Parameter, text: str, is_argument: bool) -> in
     if _is_mapping(parameter):  # one is given at a time
         return _parameter(name, list[str], typer.Option(None, f"--{name.removesuffix('s')}", help=text))
     if parameter.annotation is bool:
-        return _parameter(name, bool, typer.Option(default, f"--{name}", help=text))
+        return _parameter(name, bool, typer.Option(default, f"--{name.replace('_', '-')}", help=text))
     kind, *others = _kinds(parameter)
     declared = (typer.Argument if is_argument else typer.Option)(default, help=text)
     return _parameter(name, str if others or kind is Any else kind, declared)

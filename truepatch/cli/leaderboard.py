@@ -17,6 +17,7 @@ from truepatch.compare.board import title_of
 from truepatch.compare.tables.formats import as_csv, as_json, as_markdown, board_tables
 from truepatch.compare.tables.table import Table, View
 from truepatch.compare.tables.terminal import as_terminal
+from truepatch.tasks.reading import Reading
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,8 @@ def leaderboard(
     track: str | None = None,
     family: str | None = None,
     sort: str | None = None,
+    columns: str | None = None,
+    answers: str | None = None,
     all: bool = False,
     out: str | None = None,
     force: bool = False,
@@ -64,14 +67,13 @@ def leaderboard(
         force: Replace files there that you have edited.
     """
     gc.set_threshold(100_000)  # the records all stay in memory, so collecting often only costs time
+    filters = (task, model, track, family, sort, Reading.checked(columns, answers))
     if format or out is None:
-        board = Board(
-            record_folders(folders, "results" if out is None else out), task, model, track, family, sort
-        )
+        board = Board(record_folders(folders, "results" if out is None else out), *filters)
         print(_printed(board, format or "table", all), end="")
         return
 
-    board = Board(folders_for_paper(folders, out), task, model, track, family, sort)
+    board = Board(folders_for_paper(folders, out), *filters)
     print(_printed(board, "table", all), end="", flush=True)
     try:
         board.write(user_path(out), force)

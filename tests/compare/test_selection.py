@@ -1,0 +1,54 @@
+"""The leaderboard shows the rows of the file and the model that were named, whatever they are called."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+
+import truepatch
+from truepatch import TruepatchError
+
+
+def oracles(**filters):
+    return {row["oracle"] for row in truepatch.leaderboard(**filters)}
+
+
+def run(**given):
+    return truepatch.run("layer-prior", **given)["oracle"]["sha256"]
+
+
+def test_an_edited_file_does_not_answer_with_the_old_files_rows(study, cli):
+    old = run(**study)
+    shutil.copy("pairs.jsonl", "copy.jsonl")
+    tiny.write_pairs(Path("pairs.jsonl"), tiny.random_pairs(24, seed=1))
+    with pytest.raises(TruepatchError, match="No record matches"):
+        oracles(task="pairs.jsonl")
+    new = run(**study)
+    assert [oracles(task=name) for name in ("pairs.jsonl", "copy.jsonl", "pairs")] == [
+        {new},
+        {old},
+        {old, new},
+    ]
+    printed = cli("leaderboard", task="pairs").out
+    assert f"(oracle {old[:8]})" in printed
+    assert f"(oracle {new[:8]})" in printed
+    assert "mean" not in printed.lower()
+
+
+def test_folders_of_one_name_are_two_models(study, cli):
+    made = {
+        folder: run(task="pairs.jsonl", model=tiny.saved(family, folder))
+        for family, folder in (("gpt2", "a/final"), ("llama", "b/final"))
+    }
+    assert {folder: oracles(model=folder) for folder in made} == {f: {own} for f, own in made.items()}
+    printed = cli("leaderboard", task="pairs.jsonl").out
+    assert len({line for line in printed.splitlines() if "final@" in line}) == 2
+    assert "mean" not in printed.lower()
+
+
+def test_every_reading_of_a_file_is_shown_under_its_own_title(study):
+    made = {run(**study, **{flag: True}) for flag in ("verbatim", "no_bos")} | {run(**study)}
+    rows = truepatch.leaderboard(task="pairs.jsonl")
+    assert {row["oracle"] for row in rows} == made
+    assert {row["task"] for row in rows} == {"pairs", "pairs (verbatim)", "pairs (no BOS)"}
