@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields, replace
 from datetime import date
 from functools import cached_property, lru_cache
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 from truepatch.base.errors import TruepatchError, quote, shorten
 from truepatch.tasks import spacing
@@ -31,6 +32,17 @@ _MOST_WORD_PIECES = 0.2
 Tokens = tuple[int, ...]
 
 
+class _Parting(NamedTuple):
+    """The tokens that all of a pair's words begin with, and then the answers' and the distractors' next."""
+
+    common: Tokens
+    answers: Tokens
+    distractors: Tokens
+    tells_apart: bool
+    longest: int
+    """The most tokens in a word."""
+
+
 class Tokenizer:
     """Wraps a Hugging Face tokenizer, whose own handling of BOS differs from model to model."""
 
@@ -43,7 +55,10 @@ class Tokenizer:
             raise TruepatchError("The tokenizer has neither a BOS nor an EOS token. Set one in its config.")
         self._bos_text = backend.decode([self._bos_id])
         self.text_of = lru_cache(maxsize=None)(self._text_of)
+        # The rows of a file often share long lists of words.
         self._continuations = lru_cache(maxsize=1024)(self._uncached_continuations)
+        self._whole_words = lru_cache(maxsize=1024)(self._uncached_whole_words)
+        self._parting = lru_cache(maxsize=1024)(self._uncached_parting)
 
     def with_bos(self, adds_bos: bool) -> "Tokenizer":
         other = copy.copy(self)
@@ -176,41 +191,38 @@ class Tokenizer:
             ) from error
 
     def _deciding_tokens(self, pair: Pair) -> tuple[Tokens, Tokens, Tokens]:
-        """The tokens that all of the words begin with, and then the answers' and the distractors' next."""
         if pair.given_ids:
             if set(pair.given_ids[0]) == set(pair.given_ids[1]):
                 raise TruepatchError(
                     f"{pair.origin}: the answer and the distractor are one token. Change one."
                 )
             return (), *pair.given_ids
-        words = [self._tokens_after(pair, listed) for listed in (pair.answers, pair.distractors)]
+        parting = self._parting(_before_answer(pair), pair.answers, pair.distractors)
+        if parting.tells_apart:
+            return parting.common, parting.answers, parting.distractors
+        if len(pair.answers + pair.distractors) == 2:
+            raise TruepatchError(
+                f"{pair.origin}: no token tells the answer {quote(pair.answer)} from the distractor "
+                f"{quote(pair.distractor)}. Neither may be the beginning of the other."
+            )
+        both = sorted(set(parting.answers) & set(parting.distractors))[:1] or [*parting.common]
+        raise TruepatchError(
+            f"{pair.origin}: no one token tells the answers from the distractors, since both lists have "
+            f"a word that begins with {quote(self.backend.decode(both))}. Remove those words."
+        )
+
+    def _uncached_parting(self, before: str, *sides: tuple[str, ...]) -> _Parting:
+        words = [self._continuations(before, side) for side in sides]
         every = words[0] + words[1]
         common = shared_prefix(min(every), max(every))
         answers, distractors = (
             tuple(dict.fromkeys(t for tokens in side for t in tokens[common:][:1])) for side in words
         )
-        if min(map(len, every)) > common and set(answers).isdisjoint(distractors):
-            return every[0][:common], answers, distractors
-        if len(every) == 2:
-            raise TruepatchError(
-                f"{pair.origin}: no token tells the answer {quote(pair.answer)} from the distractor "
-                f"{quote(pair.distractor)}. Neither may be the beginning of the other."
-            )
-        both = quote(self.backend.decode(sorted(set(answers) & set(distractors))[:1] or [*every[0][:common]]))
-        raise TruepatchError(
-            f"{pair.origin}: no one token tells the answers from the distractors, since both lists have "
-            f"a word that begins with {both}. Remove those words."
-        )
+        tells_apart = min(map(len, every)) > common and set(answers).isdisjoint(distractors)
+        return _Parting(every[0][:common], answers, distractors, tells_apart, max(map(len, every)))
 
-    def _tokens_after(self, pair: Pair, words: tuple[str, ...]) -> tuple[Tokens, ...]:
-        """Only the prompt's last word can change them, so the time does not grow with its length."""
-        if pair.spelling == "alone":
-            return self._continuations("", words)
-        if not pair.clean[-1].isspace() and all(word[0] == " " for word in words):
-            return self._continuations("to", words)
-        last = _LAST_WORD.search(pair.clean[-_LONGEST_WORD:])
-        assert last is not None
-        return self._continuations(last[0], words)
+    def _uncached_whole_words(self, before: str, words: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(compress(words, (len(tokens) == 1 for tokens in self._continuations(before, words))))
 
     def _uncached_continuations(self, before: str, words: tuple[str, ...]) -> tuple[Tokens, ...]:
         return tuple(self._continuation(before, word) for word in words)
@@ -231,13 +243,9 @@ class Tokenizer:
     def _of_one_token(self, pair: Pair) -> Pair:
         if pair.spelling != "one-token":
             return pair
+        before = _before_answer(pair)
         answers, distractors = (
-            tuple(
-                word
-                for word, tokens in zip(words, self._tokens_after(pair, words), strict=True)
-                if len(tokens) == 1
-            )
-            for words in (pair.answers, pair.distractors)
+            self._whole_words(before, words) for words in (pair.answers, pair.distractors)
         )
         if not answers or not distractors:
             raise TruepatchError(f"{pair.origin}: a class of --answers has no word of one token. Add some.")
@@ -262,8 +270,7 @@ class Tokenizer:
         if not pair.given_ids:
             if len(pair.answers + pair.distractors) < len(given.answers + given.distractors):
                 yield "the words of --answers that are not one token are left out"
-            sides = (self._tokens_after(pair, words) for words in (pair.answers, pair.distractors))
-            if any(len(tokens) > 1 for side in sides for tokens in side):
+            if self._parting(_before_answer(pair), pair.answers, pair.distractors).longest > 1:
                 yield "the answer and the distractor are compared at the first token where they differ"
         if self._adds_bos and not pair.chats and not pair.clean.startswith(self._bos_text):
             if pair.clean_ids[0] != self._bos_id:
@@ -291,6 +298,22 @@ class Tokenizer:
         return tuple(Region(r.name, span(clean, r.clean), span(corrupt, r.corrupt)) for r in pair.regions)
 
 
+def _before_answer(pair: Pair) -> str:
+    """Only a prompt's last word can change an answer's tokens, so time does not grow with its length."""
+    if pair.spelling == "alone":
+        return ""
+    if not pair.clean[-1].isspace() and _all_have_spaces(pair.answers + pair.distractors):
+        return "to"
+    last = _LAST_WORD.search(pair.clean[-_LONGEST_WORD:])
+    assert last is not None
+    return last[0]
+
+
+@lru_cache(maxsize=256)
+def _all_have_spaces(words: tuple[str, ...]) -> bool:
+    return all(word[0] == " " for word in words)
+
+
 def _require_own_ids(pairs: Sequence[TokenizedPair]) -> None:
     words = [
         (pair, word)
@@ -299,7 +322,7 @@ def _require_own_ids(pairs: Sequence[TokenizedPair]) -> None:
         for word in (pair.answer, pair.distractor)
     ]
     pieces = [(pair, word) for pair, word in words if word[:1].isalnum() or "\ufffd" in word]
-    if len(pieces) > _MOST_WORD_PIECES * len(words):
+    if len(pieces) > 1 + _MOST_WORD_PIECES * len(words):
         pair, word = pieces[0]
         raise _other_tokenizer(
             pair, f"for this model one is {quote(word)}, the rest of a word; --verbatim takes it as that"

@@ -31,6 +31,8 @@ class Step:
         seen: dict[str, Tensor] = {}
 
         def reroute(output: Tensor, hook: Any) -> Tensor:
+            if late := [name for name in self.inputs if name not in seen]:
+                raise Skip(f"it needs {late[0]}, which TransformerLens gives too late on this model")
             return rerouted(
                 rule, output.detach() if value is None else value, *(seen[name] for name in self.inputs)
             )

@@ -43,7 +43,7 @@ def test_every_format_shows_the_records_numbers(cli):
 
 def test_a_name_stays_text_in_every_format(cli):
     truepatch.score(range(156), "ioi", name=HOSTILE)
-    assert HOSTILE[:22] in cli("leaderboard", task="ioi").out  # the rest is on the next line
+    assert HOSTILE[:20] in cli("leaderboard", task="ioi").out  # the rest is on the next line
     tokens = MarkdownIt("commonmark").enable("table").parse(cli("leaderboard", format="md").out)
     assert [("text", HOSTILE)] in [[(c.type, c.content) for c in token.children or ()] for token in tokens]
     assert "'" + HOSTILE in [

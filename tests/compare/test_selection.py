@@ -1,5 +1,6 @@
 """The leaderboard shows the rows of the file and the model that were named, whatever they are called."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -21,7 +22,7 @@ def run(**given):
 def test_an_edited_file_does_not_answer_with_the_old_files_rows(study, cli):
     old = run(**study)
     shutil.copy("pairs.jsonl", "copy.jsonl")
-    tiny.write_pairs(Path("pairs.jsonl"), tiny.random_pairs(24, seed=1))
+    tiny.write_pairs(Path("pairs.jsonl"), tiny.random_pairs(24)[::-1])
     with pytest.raises(TruepatchError, match="No record matches"):
         oracles(task="pairs.jsonl")
     new = run(**study)
@@ -33,7 +34,7 @@ def test_an_edited_file_does_not_answer_with_the_old_files_rows(study, cli):
     printed = cli("leaderboard", task="pairs").out
     assert f"(oracle {old[:8]})" in printed
     assert f"(oracle {new[:8]})" in printed
-    assert "mean" not in printed.lower()
+    assert not re.search(r"\b2 tasks", printed)
 
 
 def test_folders_of_one_name_are_two_models(study, cli):
@@ -44,7 +45,7 @@ def test_folders_of_one_name_are_two_models(study, cli):
     assert {folder: oracles(model=folder) for folder in made} == {f: {own} for f, own in made.items()}
     printed = cli("leaderboard", task="pairs.jsonl").out
     assert len({line for line in printed.splitlines() if "final@" in line}) == 2
-    assert "mean" not in printed.lower()
+    assert not re.search(r"\b2 tasks", printed)
 
 
 def test_every_reading_of_a_file_is_shown_under_its_own_title(study):

@@ -56,9 +56,8 @@ def test_a_truncated_record_is_set_aside_and_made_again(edge_study, caplog, suff
     first = truepatch.run("edge-attribution-patching", **edge_study)
     damaged = record_file("edge-attribution-patching").with_suffix(suffix)
     damaged.write_bytes(half := damaged.read_bytes()[:300])
-    Path("suite.toml").write_text(
-        'models = "tiny"\ntasks = "pairs.jsonl"\nmethods = {name = "edge-attribution-patching", track = "edges"}'
-    )
+    methods = 'methods = {name = "edge-attribution-patching", track = "edges"}'
+    Path("suite.toml").write_text(f'models = "tiny"\ntasks = "pairs.jsonl"\n{methods}')
     again = (
         truepatch.repro.suite("suite.toml")[0]
         if is_suite

@@ -60,7 +60,7 @@ def huge_header(path):
         ("x.npy", lambda path: np.save(path, np.ones(156, complex)), "not real numbers"),
         ("x.npy", lambda path: np.save(path, np.ones((12, 11))), r"shape \(12, 11\)"),
         ("x.npy", lambda path: path.write_text("a0.h0,1"), "not numpy's format"),
-        ("x.npy", huge_header, "over the limit"),
+        ("x.npy", huge_header, "past the limit"),
         ("x.npz", lambda path: np.savez(path, a=[1], b=[2]), "has the arrays a, b"),
         ("x.npz", lambda path: np.savez(path, scores=[1, 2], sites=["m0"]), "do not match"),
     ],

@@ -28,15 +28,20 @@ def _modules(model):
     ]
 
 
-def _run(model, pair, ids, edit, read=None):
+def _run(model, pair, ids, edit, read=None, copies=1):
+    """[copy]."""
     handles = []
     for layer, (projection, mlp) in enumerate(_modules(model)):
         handles.append(projection.register_forward_pre_hook(lambda _, x, at=layer: edit(at, "z", x[0])))
         handles.append(mlp.register_forward_hook(lambda _, __, y, at=layer: edit(at, "mlp", y)))
-    logits = model(torch.tensor([ids])).logits[0, -1]
+    logits = model(torch.tensor([ids] * copies)).logits[:, -1]
     for handle in handles:
         handle.remove()
-    return read(logits) if read else logits[pair.answer_ids].mean() - logits[pair.distractor_ids].mean()
+    return (
+        read(logits[0])
+        if read
+        else logits[:, pair.answer_ids].mean(1) - logits[:, pair.distractor_ids].mean(1)
+    )
 
 
 def traced(model, pair, embedded):
@@ -78,31 +83,34 @@ def lesioned(model, pair, site, value):
 
 def metric(model, pair, gates, base="corrupt", read=None):
     """`model` is in float64, and `gates` is [site]. `read` takes the last logits."""
-    gates = gates.double().view(model.config.num_hidden_layers, -1)
+    found = _gated(model, pair, gates[None], base, read)
+    return found if read else found[0]
+
+
+def _gated(model, pair, gates, base, read=None):
+    gates = gates.double().reshape(len(gates), model.config.num_hidden_layers, -1)
     own, other = (pair.corrupt_ids, pair.clean_ids)[:: 1 if base == "corrupt" else -1]
     seen = {}
     with torch.no_grad():
         _run(model, pair, other, lambda layer, kind, value: seen.setdefault((layer, kind), value))
 
     def edit(layer, kind, live):
-        heads = gates[layer, :-1]
-        gate = heads.repeat_interleave(live.shape[-1] // len(heads)) if kind == "z" else gates[layer, -1]
-        edited, source = live.clone(), seen[layer, kind].flatten(0, -2)
-        rows = edited.view(-1, live.shape[-1])
+        heads, mlp = gates[:, layer, :-1], gates[:, layer, -1:]
+        gate = heads.repeat_interleave(live.shape[-1] // heads.shape[1], 1) if kind == "z" else mlp
+        rows, source = live.reshape(len(gates), len(own), -1), seen[layer, kind].flatten(0, -2)
+        edited = rows.clone()
         for in_clean, in_corrupt in pair.alignment:
             here, there = (in_corrupt, in_clean) if base == "corrupt" else (in_clean, in_corrupt)
-            rows[here] = torch.lerp(live.flatten(0, -2)[here], source[there], gate)
-        return edited
+            edited[:, here] = torch.lerp(rows[:, here], source[there], gate)
+        return edited.view_as(live)
 
-    return _run(model, pair, own, edit, read)
+    return _run(model, pair, own, edit, read, len(gates))
 
 
 @torch.no_grad()
 def metrics(model, pairs, gates, base="corrupt"):
     """[intervention, pair]."""
-    return torch.tensor(
-        [[metric(model, pair, row, base) for pair in pairs] for row in gates], dtype=torch.float64
-    )
+    return torch.stack([_gated(model, pair, gates, base) for pair in pairs], 1)
 
 
 def effects(model, pairs, gates):

@@ -174,4 +174,4 @@ def small_searches(patch):
 def saved(family, folder=None, **overrides):
     hf_model(family, **overrides).save_pretrained(folder := folder or family)
     word_tokenizer().save_pretrained(folder)
-    return folder
+    return f"./{folder}" if folder == "gpt2" else folder  # or it would name the real one

@@ -155,4 +155,4 @@ def test_kept_pairs_are_read_back_as_the_same_tokens():
     model = tiny.saved("gpt2")
     before = truepatch.check(rows, answers="answers.json", model=model, keep="kept.jsonl")
     after = truepatch.check("kept.jsonl", model=model)
-    assert (after["accuracy"], after["pairs"]) == (1, round(8 * before["accuracy"]))
+    assert (after["accuracy"], len(after["pairs"])) == (1, round(8 * before["accuracy"]))

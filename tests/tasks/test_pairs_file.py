@@ -165,7 +165,7 @@ def test_eap_igs_token_ids_are_used_as_they_are(caplog):
     (pair,) = tokenized(",clean,corrupted,correct_idx,incorrect_idx\n0,ban bet,can bet,4,7.0\n")
     assert (pair.answer_id, pair.distractor_id, pair.answer) == (4, 7, "ban")  # no space is added
     assert "reads the token ids as 'ban' and ' bet'" in caplog.text
-    with pytest.raises(TruepatchError, match="line 2: .*5000 is past"):
+    with pytest.raises(TruepatchError, match=r"line 2: .*5000 is past"):
         tokenized("clean,corrupted,correct_idx,incorrect_idx\nban bet,can bet,4,5000\n")
 
 

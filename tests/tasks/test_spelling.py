@@ -17,7 +17,8 @@ from truepatch.tasks.tokenizer import Tokenizer
 
 ROW = {"clean": "ban cet", "corrupt": "ban dip", "answer": "fox", "distractor": "gum"}
 SIGNS = [*tiny.WORDS[:24], "fox", "gum", "-", ">", "=", '"', "(", "12", "45", "."]
-TEMPLATE = "{% for m in messages %}<go> {{ m.content }}<end>{% endfor %}{% if add_generation_prompt %}<go>{% endif %}"
+TEMPLATE = """{% for message in messages %}<go> {{ message.content }}<end>{% endfor -%}
+{% if add_generation_prompt %}<go>{% endif %}"""
 
 
 def tokenized(backend=None, reading=None, **changes):
