@@ -10,6 +10,7 @@ from hypothesis import settings
 
 import truepatch
 from truepatch.cli import main
+from truepatch.oracle.engine.loading import forget_model
 from truepatch.oracle.store import COMMITTED, load_oracle
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -22,6 +23,14 @@ def pytest_collection_modifyitems(items):
     """The longest files start first, so that the workers finish together."""
     longest = ("test_check", "test_committed", "test_contract", "test_manual_commands", "test_paper")
     items.sort(key=lambda item: item.path.stem not in longest)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """Each change of model collects garbage, which need not look at all that was imported."""
+    forget_model()
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -22,7 +22,7 @@ def run(**given):
 def test_an_edited_file_does_not_answer_with_the_old_files_rows(study, cli):
     old = run(**study)
     shutil.copy("pairs.jsonl", "copy.jsonl")
-    tiny.write_pairs(Path("pairs.jsonl"), tiny.random_pairs(24)[::-1])
+    tiny.write_pairs(Path("pairs.jsonl"), tiny.random_pairs(30))
     with pytest.raises(TruepatchError, match="No record matches"):
         oracles(task="pairs.jsonl")
     new = run(**study)

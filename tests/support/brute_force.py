@@ -1,6 +1,6 @@
 """The gated metric in float64, one prompt at a time, with plain torch hooks on the Hugging Face model."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import torch
 
@@ -136,9 +136,14 @@ def edited_logits(model, ids, edit):
     return logits
 
 
-@torch.no_grad()
 def streams(model, ids):
     """[layer, position, d_model]."""
+    return _streams(model, tuple(ids)).clone()
+
+
+@lru_cache(maxsize=16)
+@torch.no_grad()
+def _streams(model, ids):
     seen = []
     edited_logits(model, ids, lambda _, stream: seen.append(stream))
     return torch.stack(seen)
