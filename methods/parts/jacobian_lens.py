@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from transformer_lens.tools.analysis.jacobian_lens import JacobianLens
 
-from truepatch.base.errors import TruepatchError, shorten
+from truepatch.base.errors import TruepatchError, UnsupportedModelError, shorten
 from truepatch.base.progress import progress_bar
 from truepatch.base.storage import cache_folder, write_atomically
 from truepatch.base.user_files import user_path
@@ -100,10 +100,17 @@ def _fitted(bridge: Any) -> Path:
         mean, done = cached.jacobians, cached.n_prompts
     with progress_bar("Fitting the Jacobian lens", len(PROMPTS) - done) as bar:
         for count, prompt in enumerate(PROMPTS[done:], done + 1):
-            one = JacobianLens.fit(bridge, [prompt], corpus="truepatch", dim_batch=16, show_progress=False)
+            one = _fitted_on(bridge, prompt)
             mean = {i: torch.lerp(mean.get(i, new), new, 1 / count) for i, new in one.jacobians.items()}
             packed = io.BytesIO()
             JacobianLens(mean, n_prompts=count, d_model=one.d_model).save(packed, dtype=torch.float32)
             write_atomically(file, packed.getvalue())
             bar.update()
     return file
+
+
+def _fitted_on(bridge: Any, prompt: str) -> Any:
+    try:
+        return JacobianLens.fit(bridge, [prompt], corpus="truepatch", dim_batch=16, show_progress=False)
+    except ValueError as error:  # how TransformerLens refuses an architecture
+        raise UnsupportedModelError(f"No Jacobian lens can be fitted on this model: {error}") from error

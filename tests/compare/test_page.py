@@ -53,10 +53,10 @@ def column(page, heading):
 
 def test_columns_sort_from_the_keyboard_with_na_last(visit, index):
     page = visit(index)
-    page.get_by_role("button", name="F", exact=True).focus()
+    page.get_by_role("button", name="site F", exact=True).focus()
     for key, falls in (("Enter", True), ("Space", False)):
         page.keyboard.press(key)
-        cells = column(page, "F")
+        cells = column(page, "site F")
         values = [float(cell.split()[0]) for cell in cells if cell != "n/a"]
         assert values == sorted(values, reverse=falls)
         assert cells[-1] == "n/a"
@@ -66,10 +66,10 @@ def test_the_filters_keep_the_rows_of_the_api(visit, index):
     page = visit(index)
     page.get_by_label("Family").select_option("control")
     assert column(page, "method") == [
-        row["label"] for row in truepatch.leaderboard(task="ioi", family="control")
+        f"{row['label']} [control]" for row in truepatch.leaderboard(task="ioi", family="control")
     ]
     page.get_by_label("Method", exact=True).fill(" RAND")
-    assert column(page, "method") == ["random"]
+    assert column(page, "method") == ["random [control]"]
 
 
 def test_a_hostile_name_is_text_and_its_row_is_highlighted(visit, index):
@@ -86,7 +86,7 @@ def test_a_methods_page_has_its_citation_source_scores_and_map(visit, index, che
     expect(page.locator("dl")).to_contain_text("Syed")
     source = (checkout / "methods/attribution_patching.py").read_text()
     assert page.locator("details pre").text_content() == source
-    assert column(page, "F")[0].startswith("0.79")
+    assert column(page, "site F")[0].startswith("0.79")
     assert page.get_by_role("grid").count() == 2
 
 

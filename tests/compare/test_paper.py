@@ -20,7 +20,7 @@ from truepatch.base.storage import fingerprint, json_bytes
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.tables import latex
 from truepatch.compare.tables.bibliography import bibtex
-from truepatch.records.store import COMMITTED
+from truepatch.records.store import COMMITTED, read_record
 
 HOSTILE = r"[x] \input{a} 5% $^_&#~ ../é α 漢"
 
@@ -59,17 +59,17 @@ def test_every_table_gives_the_version_the_pairs_and_what_is_measured(paper):
         text = path.read_text()
         assert re.search("(benchmark|trials) version 1", text), path
         assert re.search(r"\d (held-out pairs|trials)", text), path
-        assert re.search("F: faithfulness|log odds-ratio|succeeds", text), path
+        assert re.search(r"F \(faithfulness\)|ranked\s+first|log odds-ratio|succeeds", text), path
 
 
 @pytest.mark.slow
 def test_the_formats_give_the_records_numbers(paper):
     (path,) = COMMITTED.glob("gpt2/ioi/nodes/acdc-*.json")
-    value = json.loads(path.read_text())["scores"]["faithfulness"]["value"]
+    value = read_record(path)["scores"]["circuit"]["faithfulness"]["value"]
     base = paper / "tables/tasks/gpt2-ioi-nodes"
     with base.with_suffix(".csv").open() as stream:
         (row,) = (row for row in csv.DictReader(stream) if row["method"] == "acdc")
-    assert float(row["faithfulness"]) == pytest.approx(value)
+    assert float(row["circuit_faithfulness"]) == pytest.approx(value)
     assert f"| acdc | {value:.2f} ±" in base.with_suffix(".md").read_text()
     assert f"& acdc & {value:.2f}\\," in base.with_suffix(".tex").read_text()
 

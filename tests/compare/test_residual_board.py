@@ -117,6 +117,7 @@ def test_each_panel_is_a_claim_beside_the_oracle(records):
     assert "whole-state" not in shown
 
 
+@pytest.mark.slow
 def test_a_figure_is_the_same_each_time_and_replaces_nothing_unasked(cli):
     arguments = ("heatmap", "--task=agr_gender", "--format=pdf")
     path = Path(cli(*arguments).out.strip())

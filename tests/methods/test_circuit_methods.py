@@ -71,6 +71,7 @@ def test_eap_ig_over_activations_adds_up_to_each_mlps_exact_effect(tiny_model):
 @pytest.mark.parametrize(
     ("family", "metric", "threshold"), [("gpt2", "kl", 0.002), ("llama", "logit-diff", 0.02)]
 )
+@pytest.mark.slow
 def test_acdc_decides_as_a_plain_walk_does(tiny_model, family, metric, threshold):
     model, reference = tiny_model(family), tiny.hf_model(family).double()
     subject = subject_of(model, "edges")

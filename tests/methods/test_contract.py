@@ -19,6 +19,9 @@ from truepatch.records.tracks import TRACKS
 
 FILES = {file.method.name: file for file in built_in_methods()}
 CASES = [(name, *case) for name, file in FILES.items() for case in golden.cases(file)]
+FIRSTS = [*{case[:2]: case for case in CASES[::-1]}.values()]
+"""Each method on each track, on one family."""
+MARKED = [pytest.param(*case, marks=() if case in FIRSTS else pytest.mark.slow) for case in CASES]
 NEVER_RUN_THE_MODEL = {"random", "layer-prior", "whole-state"}
 SKIPPED = {
     "published-ioi-circuit": "it is about gpt2",
@@ -32,7 +35,7 @@ def outcome_of(name, track, family):
     return golden.run(FILES[name], track, family)
 
 
-@pytest.mark.parametrize(("name", "track", "family"), CASES)
+@pytest.mark.parametrize(("name", "track", "family"), MARKED)
 def test_gives_a_finite_claim_and_is_charged_for_it(name, track, family):
     outcome = outcome_of(name, track, family)
     if reason := SKIPPED.get(name) or SKIPPED.get((name, family)):
@@ -49,7 +52,7 @@ def test_gives_a_finite_claim_and_is_charged_for_it(name, track, family):
     assert (outcome.cost["forward_passes_per_pair"] == 0) == (is_free or name == "connectomics")
 
 
-@pytest.mark.parametrize(("name", "track", "family"), CASES)
+@pytest.mark.parametrize(("name", "track", "family"), MARKED)
 def test_makes_the_claim_of_its_version(name, track, family):
     stored = golden.read(FILES[name])
     assert stored["version"] == FILES[name].method.version, "Run `make golden`."
@@ -60,7 +63,7 @@ def test_makes_the_claim_of_its_version(name, track, family):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "track", "family"), [*{case[:2]: case for case in CASES[::-1]}.values()])
+@pytest.mark.parametrize(("name", "track", "family"), FIRSTS)
 def test_repeats_its_claim_and_its_cost_exactly(name, track, family):
     first, second = outcome_of(name, track, family), golden.run(FILES[name], track, family)
     np.testing.assert_equal([vars(claim) for claim in first.claims], [vars(claim) for claim in second.claims])

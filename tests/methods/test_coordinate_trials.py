@@ -42,6 +42,7 @@ def facts(tiny_model, monkeypatch):
     return corpus
 
 
+@pytest.mark.slow
 def test_trials_are_the_swaps_done_by_hand(study, facts, tiny_model, cli):
     result = cli("coordinate-swaps", "--json", model="tiny").json
     assert [prompt["excluded"] for prompt in result["prompts"]] == [None] * 4 + [

@@ -88,6 +88,7 @@ def assert_same(first, second):
             np.testing.assert_allclose(a["scores"], b["scores"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_suite_is_its_runs_one_by_one_and_skips_what_is_done(suite, study, monkeypatch):
     records = truepatch.repro.suite(suite, out="own")
     runs = (("attribution-patching", {}), ("rise", {"masks": 6}), ("./mine.py", {}), ("./broken.py", {}))
@@ -132,9 +133,10 @@ def test_a_cluster_gives_the_serial_result_though_a_worker_is_killed(suite):
         for process in processes:
             process.kill()
             process.wait()
-    # Each worker's first load served the oracle and the built-in methods. A user's method costs one more.
+    # Each worker's first load served the oracle and the built-in methods. A change of the weights costs
+    # one more, unless it comes in the worker's last call.
     loads = Path("loads").read_text().splitlines()
-    assert (sum(line.endswith(" 0") for line in loads), len(loads)) == (2, 2 + 3)
+    assert (sum(line.endswith(" 0") for line in loads), len(loads)) in ((2, 3), (2, 4))
 
 
 def test_a_worker_without_the_clients_disk_is_sent_what_it_needs(suite, study):

@@ -6,6 +6,7 @@ changes the claims of a version that it has.
 
 import functools
 import json
+from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import tiny
 
+from truepatch.base.errors import UnsupportedModelError
 from truepatch.base.storage import json_bytes
 from truepatch.methods.harness.discovery import built_in_methods
 from truepatch.methods.harness.execution import execute_and_swap
@@ -69,7 +71,8 @@ def splits_of(name, track, family):
 def run(file, track, family, device="cpu"):
     model, parameters = tiny.model(family, device), parameters_of(file)
     if "lens" in parameters:
-        obtain_lens(model.bridge, "")  # or the first run alone would pay for the fit
+        with suppress(UnsupportedModelError):
+            obtain_lens(model.bridge, "")  # or the first run alone would pay for the fit
     with TemporaryDirectory() as folder:
         if "hypothesis" in parameters:
             parameters["hypothesis"] = f"{folder}/hypothesis.json"

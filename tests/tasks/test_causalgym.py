@@ -50,6 +50,7 @@ def test_the_five_families_hold_the_29_tasks():
 
 
 @pytest.mark.parametrize("task", Catalog().find("causalgym"), ids=lambda task: task.name)
+@pytest.mark.slow
 def test_splits_are_full_swapped_and_hold_sentences_out(task):
     splits = task.draw(TOKENIZER, None)
     parts = (splits.explain, splits.heldout, splits.train)

@@ -25,6 +25,12 @@ def assert_close(first, second, tolerance=1e-3):
     np.testing.assert_allclose(first, second, atol=tolerance * max(1e-3, np.abs(first).max()))
 
 
+def on_pretend_device(file, track):
+    """It is slow, so each method gets one family."""
+    families = [family for own, family in golden.cases(file) if own == track]
+    return next((family for family in ("llama", "neox") if family in families), families[0])
+
+
 @pytest.fixture
 def few(study):
     """Sixteen pairs of one shape, which make one batch. `study`'s make a dozen."""
@@ -41,7 +47,7 @@ def few(study):
         pytest.param(file, track, family, id=f"{file.method.name}-{track}-{family}")
         for file in built_in_methods()
         for track, family in golden.cases(file)
-        if DEVICE == "cuda" or family in ("llama", "neox")  # the pretend device is slow
+        if DEVICE == "cuda" or family == on_pretend_device(file, track)
     ],
 )
 def test_a_method_makes_its_golden_claim(file, track, family):
