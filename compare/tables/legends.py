@@ -69,4 +69,4 @@ def is_new_best(row: MethodRow) -> bool:
 
 
 def marks(row: MethodRow) -> str:
-    return SELF_REPORTED * is_own(row) + HANDED_IN * int(row["handed_in"])
+    return SELF_REPORTED * is_own(row) + HANDED_IN * int(row["handed_in"] and role(row) != REFERENCE)

@@ -52,7 +52,8 @@ def _read(path: Path) -> Mapping[str, Words]:
                 f"{path}: is neither JSON nor a table of sing and plur. {_EXPECTED}"
             ) from error
         given = {
-            name: [*filter(None, (row.get(column) for row in rows))] for column, name in _VERB_LIST.items()
+            name: [row.get(column) for row in rows if any(map(str.isalpha, row.get(column) or ""))]
+            for column, name in _VERB_LIST.items()
         }
     if not isinstance(given, dict) or len(names := {_class_name(key): key for key in given}) < max(
         2, len(given)

@@ -96,7 +96,10 @@ def test_greater_than_sets_the_later_years_against_the_rest(column):
 
 @pytest.mark.parametrize(
     "answers",
-    [json.dumps({"0": ["fox", "fan", "dan dip"], "1": ["gum"]}), "sing,plur\nfox,gum\nfan,\ndan dip,\n"],
+    [
+        json.dumps({"0": ["fox", "fan", "dan dip"], "1": ["gum"]}),
+        "```\nsing,plur\nfox,gum\nfan,\ndan dip,\n```",
+    ],
 )
 def test_a_file_of_answers_serves_rows_that_have_only_a_class(caplog, answers):
     rows = [PROMPTS | {"plural": 0}, PROMPTS | {"clean": "can", "plural": 1}]
