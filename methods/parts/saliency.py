@@ -72,7 +72,10 @@ class Prompts:
         # hook_z is given a reshaped view, which is part of the graph only if the hook returns it.
         keeping = [(name, lambda value, hook, name=name: seen.setdefault(name, value)) for name in names]
         hooks = [(EMBEDDING, lambda value, hook: leaf), *rules, *keeping]
-        metric = hooked_metric(self.bridge, self.pairs, self.run, hooks)
+        try:
+            metric = hooked_metric(self.bridge, self.pairs, self.run, hooks)
+        except ValueError as error:  # on OPT with its norms last, it gives a norm's output back flattened
+            raise Skip(f"TransformerLens cannot run this model with a step replaced: {error}") from error
         values = [seen[name] for name in names]
         first, *gradients = torch.autograd.grad(metric.sum(), [leaf, *values])
         return SiteGradients(metric.detach(), as_nodes(values), as_nodes(gradients), leaf.detach(), first)

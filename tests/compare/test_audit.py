@@ -20,6 +20,7 @@ def test_a_site_disagrees_if_it_is_off_in_size_and_in_proportion():
     assert summary["error"] == pytest.approx(1.045 / 2.02)
 
 
+@pytest.mark.slow
 def test_the_audit_finds_the_first_order_miss_of_mlp_0(cli):
     result = cli("audit", "--json", task="ioi").json
     by_track = {own["track"]: own for own in result["gradients"]}

@@ -128,6 +128,7 @@ def test_on_edges_a_head_ranks_with_its_best_edge(edge_study, tiny_model):
     assert truepatch.align(record, record)["matches"] == [["a1.h3"] * 2, ["a0.h2"] * 2]
 
 
+@pytest.mark.slow
 def test_overlap_agrees_with_scikit_learn(ioi_oracle):
     scores = np.random.default_rng(0).normal(size=156).round(1)
     named = truepatch.score(scores, "ioi", name="mine")["claims"][0]["named"]

@@ -83,6 +83,7 @@ def test_a_method_cannot_change_the_model_that_its_circuits_run_on_and_is_not_ch
     assert circuit(record) == circuit(truepatch.score(SCORES, **study, measure=True))
 
 
+@pytest.mark.slow
 def test_edges_are_measured_on_all_held_out_pairs_with_or_without_a_node_oracle(study):
     tiny.write_pairs(Path("more.jsonl"), tiny.random_pairs(44))
     arguments = {"task": "more.jsonl", "model": "tiny"}

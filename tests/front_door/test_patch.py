@@ -171,6 +171,7 @@ def test_results_do_not_depend_on_order_or_company(tiny_model):
     assert forward["effects"] == pytest.approx(backward["effects"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_interval_is_about_that_of_a_ratio_of_means(tiny_model):
     model = tiny_model("gpt2")
     pairs = [replace(pair, group=pair.clean) for pair in tiny.pairs_with_a_gap(model, 40)]

@@ -56,6 +56,7 @@ def test_without_biases_the_outputs_add_up_to_the_stream(family):
         ("relevance-patching", "mixtral", "MLP"),
         ("logit-lens", "opt-post-norm", "its logits are not its last block's output"),
         ("direct-logit-attribution", "opt-post-norm", "do not add up"),
+        ("relevance-patching", "opt-post-norm", "with a step replaced"),
         ("deeplift", "gptj", "hook_attn_scores"),
     ],
 )

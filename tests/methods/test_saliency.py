@@ -146,6 +146,7 @@ def test_deeplift_is_the_gradient_times_the_difference_when_that_is_small():
     assert (scores - expected).norm() < 0.02 * expected.norm()
 
 
+@pytest.mark.slow
 def test_the_sweep_is_the_conductance_from_each_baseline(subject_of):
     subject, model = subject_of().subset([1]), tiny.hf_model("gpt2").double()
     (pair,) = subject.pairs

@@ -112,6 +112,7 @@ def test_an_edge_record_needs_its_arrays(edge_study, effects, cli):
     assert "cannot be read" in cli("export", path.with_suffix(".json"), format="dot").err
 
 
+@pytest.mark.slow
 def test_a_grouped_query_models_graph_has_every_heads_key_and_value(study):
     study |= {"model": tiny.saved("llama", "grouped")}
     record = truepatch.run("edge-attribution-patching", **study)

@@ -21,6 +21,7 @@ def test_both_sides_of_the_benchmark_compute_the_same_effects(study, cli):
     assert finished.json["ten_times_the_pairs"].keys() == {"seconds_per_pair", "peak_gb"}
 
 
+@pytest.mark.slow
 def test_both_sides_of_the_edge_benchmark_compute_the_same_effects(study, cli):
     pair = Pair(clean="ban cet dip", corrupt="ban gal dip", answer=" fox", distractor=" gum")
     tiny.write_pairs(Path("pairs.jsonl"), [pair])

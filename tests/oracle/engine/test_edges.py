@@ -56,7 +56,7 @@ def test_an_edge_may_be_spelt_as_people_do(spelling):
     assert canonical_name(spelling) == "a5.h5->a8.h6<v>"
 
 
-@pytest.mark.parametrize("base", ["corrupt", "clean"])
+@pytest.mark.parametrize("base", ["corrupt", pytest.param("clean", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("family", "tuned"), PATHS)
 def test_gated_edges_match_brute_force(tiny_model, family, tuned, base):
     model = on_path(tiny_model(family), tuned)

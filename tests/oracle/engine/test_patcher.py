@@ -41,7 +41,7 @@ def pairs_for(model, count=4, seed=0):
     return model.tokenizer.tokenize_all(tiny.random_pairs(count, seed) + AWKWARD)
 
 
-@pytest.mark.parametrize("base", ["corrupt", "clean"])
+@pytest.mark.parametrize("base", ["corrupt", pytest.param("clean", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "family", [*tiny.FAST_FAMILIES, *tiny.NEWER_FAMILIES, *tiny.HOOKED_FAMILIES, "gemma2-hooks"]
 )

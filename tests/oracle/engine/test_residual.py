@@ -70,7 +70,7 @@ def gated_metric(exact, pair, ends, sites, gates, base):
     return logits[pair.answer_id] - logits[pair.distractor_id]
 
 
-@pytest.mark.parametrize("base", ["corrupt", "clean"])
+@pytest.mark.parametrize("base", ["corrupt", pytest.param("clean", marks=pytest.mark.slow)])
 def test_gates_match_brute_force(case, base):
     model, pairs, sites, ends, exact = case
     generator = torch.Generator().manual_seed(0)
