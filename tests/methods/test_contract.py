@@ -19,7 +19,7 @@ from truepatch.records.tracks import TRACKS
 
 FILES = {file.method.name: file for file in built_in_methods()}
 CASES = [(name, *case) for name, file in FILES.items() for case in golden.cases(file)]
-FIRSTS = [*{case[:2]: case for case in CASES[::-1]}.values()]
+FIRSTS = [(name, track, family) for name, track, family in CASES if family == golden.families(track)[0]]
 """Each method on each track, on one family."""
 MARKED = [pytest.param(*case, marks=() if case in FIRSTS else pytest.mark.slow) for case in CASES]
 NEVER_RUN_THE_MODEL = {"random", "layer-prior", "whole-state"}

@@ -38,14 +38,12 @@ TOLERANCE = 2e-3
 """Of the largest value. Processors differ by up to a tenth of that."""
 
 
+def families(track):
+    return ("gpt2", "neox", "llama", "qwen2-hooks") if track == "nodes" else ("neox", "qwen2-hooks")
+
+
 def cases(file):
-    return [
-        (track, family)
-        for track in file.method.tracks
-        for family in (
-            ("gpt2", "neox", "llama", "qwen2-hooks") if track == "nodes" else ("neox", "qwen2-hooks")
-        )
-    ]
+    return [(track, family) for track in file.method.tracks for family in families(track)]
 
 
 def parameters_of(file):

@@ -25,10 +25,9 @@ def assert_close(first, second, tolerance=1e-3):
     np.testing.assert_allclose(first, second, atol=tolerance * max(1e-3, np.abs(first).max()))
 
 
-def on_pretend_device(file, track):
+def on_pretend_device(track):
     """It is slow, so each method gets one family."""
-    families = [family for own, family in golden.cases(file) if own == track]
-    return next((family for family in ("llama", "neox") if family in families), families[0])
+    return "llama" if "llama" in golden.families(track) else "neox"
 
 
 @pytest.fixture
@@ -47,7 +46,7 @@ def few(study):
         pytest.param(file, track, family, id=f"{file.method.name}-{track}-{family}")
         for file in built_in_methods()
         for track, family in golden.cases(file)
-        if DEVICE == "cuda" or family == on_pretend_device(file, track)
+        if DEVICE == "cuda" or family == on_pretend_device(track)
     ],
 )
 def test_a_method_makes_its_golden_claim(file, track, family):
