@@ -10,7 +10,7 @@ import torch
 from truepatch import Claim, Subject, method, run_as_script
 
 
-@method(family="activation", version=1, suites=("emulator-test", "nodes-everywhere"))
+@method(family="activation", fidelity="original", version=1, suites=("emulator-test", "nodes-everywhere"))
 def activation_magnitude(subject: Subject) -> Claim:
     norms = [
         (clean.outputs[:, clean.matched] - corrupt.outputs[:, corrupt.matched]).flatten(1).norm(dim=1)

@@ -14,8 +14,9 @@ from truepatch import Claim, Subject, method, run_as_script
     family="intervention",
     citation="Vig et al. 2020, arXiv 2004.12265; Meng et al. 2022, arXiv 2202.05262",
     tracks=("nodes", "residual"),
+    fidelity="published",
     version=1,
-    suites=("nodes", "nodes-ioi"),
+    suites=("circuit-nodes",),
 )
 def activation_patching(subject: Subject) -> Claim:
     return Claim(scores=subject.effect(torch.eye(len(subject.sites))))

@@ -19,6 +19,7 @@ from truepatch.methods.parts.requirements import require_positive
 @method(
     family="neuroscience",
     citation=f"Lee and Seung 1999; {JONAS_AND_KORDING}",
+    fidelity="adapted",
     version=1,
     suites=("nodes-everywhere",),
 )

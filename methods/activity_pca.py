@@ -15,6 +15,7 @@ from truepatch.methods.parts.requirements import require_positive
 @method(
     family="neuroscience",
     citation="Cunningham and Yu 2014, doi 10.1038/nn.3776",
+    fidelity="adapted",
     version=1,
     suites=("nodes-everywhere",),
 )

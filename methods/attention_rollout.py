@@ -18,6 +18,7 @@ from truepatch.methods.parts.saliency import Prompts, mean_over_pairs
 @method(
     family="saliency",
     citation="Abnar and Zuidema 2020, arXiv 2005.00928",
+    fidelity="adapted",
     version=1,
     suites=("nodes-everywhere",),
 )

@@ -12,6 +12,7 @@ from truepatch import Claim, Subject, method, run_as_script
     family="gradient",
     citation="Nanda 2023, Attribution Patching; Syed et al. 2023, arXiv 2310.10348",
     tracks=("nodes", "residual"),
+    fidelity="published",
     version=1,
     suites=("emulator-test", "nodes-everywhere", "residual-gpt2", "causalgym"),
 )

@@ -65,6 +65,7 @@ class _Evidence:
 
 @method(
     family="hybrid",
+    fidelity="original",
     version=1,
     suites=("nodes", "nodes-ioi", ("nodes", {"budget": [0.05, 0.1, 0.4]}), "nodes-seeds"),
 )

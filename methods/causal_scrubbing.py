@@ -24,6 +24,7 @@ from truepatch.methods.parts.hypothesis_file import IOI, as_hypothesis, read_doc
 from truepatch.methods.parts.requirements import require_model, require_positive, require_regions
 from truepatch.methods.parts.scrubbing import LaidOutPrompt, Resampler, Scrubber
 from truepatch.oracle.core.effects import checked_gap
+from truepatch.oracle.engine.shared.prediction import Prediction
 
 _BATCH = 16
 
@@ -31,8 +32,9 @@ _BATCH = 16
 @method(
     family="hypothesis",
     citation="Chan et al. 2022, Causal Scrubbing, AI Alignment Forum",
-    version=1,
-    suites=("nodes-everywhere",),
+    fidelity="adapted",
+    version=2,
+    suites=("nodes-everywhere", "ioi-seeds"),
 )
 def causal_scrubbing(subject: Subject, hypothesis: str = "", samples: int = 1) -> Claim:
     """`hypothesis` is a file; by default that of IOI in GPT-2. Each pair is scrubbed `samples` times."""
@@ -58,13 +60,9 @@ def causal_scrubbing(subject: Subject, hypothesis: str = "", samples: int = 1) -
             for indices in by_length.values()
             for at in range(0, len(indices), _BATCH)
         ):
-            pairs, rows = [subject.pairs[index] for index in batch], range(len(batch))
+            pairs = [subject.pairs[index] for index in batch]
             logits = torch.stack(scrubber.logits([LaidOutPrompt.clean(pair) for pair in pairs])).cpu()
-            metrics = (
-                logits[:, rows, [p.answer_id for p in pairs]]
-                - logits[:, rows, [p.distractor_id for p in pairs]]
-            )
-            np.add.at(totals.T, batch, metrics.numpy().T)
+            np.add.at(totals.T, batch, Prediction(logits, None).contrast(pairs).numpy().T)
             bar.update(len(batch))
 
     scrubbed, unrelated = totals / samples

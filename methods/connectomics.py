@@ -28,6 +28,7 @@ from truepatch.oracle.engine.shared.precision import float32_arithmetic
     citation="Jonas and Kording 2017, doi 10.1371/journal.pcbi.1005268; Elhage et al. 2021",
     tracks=("nodes", "edges"),
     checks=("precision", "recall"),
+    fidelity="adapted",
     version=1,
     suites=("emulator-test", "nodes-everywhere", "edges"),
 )

@@ -25,6 +25,7 @@ from truepatch.tasks.alignment import last_difference
     family="lens",
     citation="Gurnee et al. 2026, Verbalizable Representations Form a Global Workspace in Language Models",
     tracks=("residual",),
+    fidelity="adapted",
     version=1,
     suites=("residual-capital",),
 )

@@ -19,8 +19,13 @@ from truepatch.tasks.splits import shuffled_epochs
     family="direction",
     citation="Geiger et al. 2024, arXiv 2303.02536; Arora, Jurafsky and Potts 2024, arXiv 2402.12560",
     tracks=("residual",),
+    fidelity="published",
     version=1,
-    suites=("causalgym",),
+    suites=(
+        "residual-gpt2",
+        "residual-seeds",
+        "causalgym",
+    ),
 )
 def das(
     subject: Subject, rank: int = 1, steps: int = 100, batch: int = 4, learning_rate: float = 5e-3

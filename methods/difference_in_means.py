@@ -11,8 +11,12 @@ from truepatch.methods.parts.classes import supervised
     family="direction",
     citation="Marks and Tegmark 2023, arXiv 2310.06824",
     tracks=("residual",),
+    fidelity="published",
     version=1,
-    suites=("causalgym",),
+    suites=(
+        "residual-gpt2",
+        "causalgym",
+    ),
 )
 def difference_in_means(subject: Subject) -> Claim:
     return Claim(directions=supervised(subject, lambda x, classes: x[classes].mean(0) - x[~classes].mean(0)))

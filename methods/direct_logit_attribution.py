@@ -18,6 +18,7 @@ from truepatch.oracle.engine.shared.precision import float32_arithmetic
 @method(
     family="decomposition",
     citation="Elhage et al. 2021, A Mathematical Framework for Transformer Circuits",
+    fidelity="published",
     version=1,
     suites=("emulator-test", "nodes-everywhere"),
 )

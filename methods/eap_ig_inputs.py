@@ -17,6 +17,7 @@ from truepatch.methods.parts.requirements import require_positive
     family="gradient",
     citation="Hanna, Pezzelle and Belinkov 2024, arXiv 2403.17806",
     tracks=("edges",),
+    fidelity="published",
     version=1,
     suites=("emulator-test", "edges"),
 )

@@ -2,8 +2,8 @@
 
     score(sender → receiver) = (sender_clean − sender_corrupt) · ∂effect/∂(the receiver's input)
 
-The gradient is taken on the corrupt run, where the oracle's patches start. The paper takes it on the clean
-run, which `base=clean` gives.
+Adapted: the gradient is taken on the corrupt run, where the oracle's patches start. Its authors take it on
+the clean run: that is the row `eap`, and `base=clean` here.
 """
 
 from truepatch import Claim, Subject, method, run_as_script
@@ -14,6 +14,7 @@ from truepatch.methods.parts.requirements import as_run
     family="gradient",
     citation="Syed, Rager and Conmy 2023, arXiv 2310.10348",
     tracks=("edges",),
+    fidelity="adapted",
     version=1,
     suites=("emulator-test", "edges"),
 )

@@ -2,7 +2,8 @@
 
     score(edge) = effect(gate 1 on that edge, 0 elsewhere)
 
-This is what the edge oracle stores, so it is the positive control: F must be 1.
+This is what the edge oracle stores, so it is the positive control: F must be 1. MIB corrupts the clean run
+instead, as `exact-noising` does.
 """
 
 from truepatch import Claim, Subject, method, run_as_script
@@ -12,6 +13,7 @@ from truepatch import Claim, Subject, method, run_as_script
     family="intervention",
     citation="Mueller et al. 2025, arXiv 2504.13151",
     tracks=("edges",),
+    fidelity="adapted",
     version=1,
     suites=("edges-gpt2-oracle", "edges-pythia"),
 )

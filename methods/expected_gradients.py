@@ -17,6 +17,7 @@ from truepatch.methods.parts.saliency import Prompts, mean_over_pairs, trapezoid
 @method(
     family="saliency",
     citation="Erion et al. 2021, arXiv 1906.10670",
+    fidelity="adapted",
     version=1,
     suites=("nodes", "nodes-seeds"),
 )

@@ -29,6 +29,7 @@ _TIE = 1e-2
     family="perturbation",
     citation="Fong, Patrick and Vedaldi 2019, arXiv 1910.08485",
     checks=("iou",),
+    fidelity="adapted",
     version=1,
     suites=("nodes",),
 )

@@ -15,7 +15,13 @@ from truepatch.methods.parts.activity import JONAS_AND_KORDING, rates, variance_
 from truepatch.oracle.core.effects import Floats
 
 
-@method(family="neuroscience", citation=JONAS_AND_KORDING, version=1, suites=("nodes-everywhere",))
+@method(
+    family="neuroscience",
+    citation=JONAS_AND_KORDING,
+    fidelity="adapted",
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def field_potentials(subject: Subject) -> Claim:
     def pooled(run: Activations) -> Floats:
         site_rates = rates(run)[:, 1:-1]

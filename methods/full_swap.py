@@ -10,6 +10,7 @@ from truepatch import Claim, Subject, method, run_as_script
     family="intervention",
     citation="Geiger et al. 2021, arXiv 2106.02997",
     tracks=("residual",),
+    fidelity="published",
     version=1,
     suites=("residual-gpt2", "causalgym"),
 )

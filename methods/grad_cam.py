@@ -18,6 +18,7 @@ from truepatch.tasks.alignment import last_tokens
     family="saliency",
     citation="Selvaraju et al. 2017, arXiv 1610.02391",
     tracks=("nodes", "residual"),
+    fidelity="adapted",
     version=1,
     suites=("nodes-everywhere", "residual-gpt2", "causalgym-families"),
 )

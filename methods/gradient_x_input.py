@@ -14,6 +14,7 @@ from truepatch.methods.parts.saliency import Prompts, dot, mean_over_pairs
 @method(
     family="saliency",
     citation="Shrikumar et al. 2016, arXiv 1605.01713",
+    fidelity="adapted",
     version=1,
     suites=("emulator-test", "nodes-everywhere"),
 )

@@ -27,6 +27,7 @@ _FITTED = 3
     citation="Granger 1969; Jonas and Kording 2017, doi 10.1371/journal.pcbi.1005268",
     tracks=("nodes", "edges"),
     checks=("false", "missed"),
+    fidelity="adapted",
     version=1,
     suites=("emulator-test", "nodes-everywhere", "edges"),
 )

@@ -26,6 +26,7 @@ from truepatch.methods.parts.saliency import brightness, mean_over_pairs
 @method(
     family="saliency",
     citation="Springenberg et al. 2015, arXiv 1412.6806",
+    fidelity="adapted",
     version=1,
     suites=("emulator-test", "nodes-everywhere", "nodes-seeds"),
 )

@@ -18,6 +18,7 @@ from truepatch import Claim, Subject, method, run_as_script
     family="gradient",
     citation="Sundararajan, Taly and Yan 2017, arXiv 1703.01365",
     tracks=("nodes", "residual"),
+    fidelity="adapted",
     version=1,
     suites=("emulator-test", "nodes-everywhere", "residual-gpt2", "causalgym"),
 )

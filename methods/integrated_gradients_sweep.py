@@ -24,6 +24,7 @@ _BASELINES = ("zero", "padding", "blur")
 @method(
     family="saliency",
     citation="Sundararajan, Taly and Yan 2017, arXiv 1703.01365",
+    fidelity="adapted",
     version=1,
     suites=("nodes",),
 )

@@ -25,6 +25,7 @@ _PARTS = 8
 @method(
     family="perturbation",
     citation="Lundberg and Lee 2017, arXiv 1705.07874",
+    fidelity="adapted",
     version=1,
     suites=("nodes", "nodes-seeds"),
 )

@@ -15,6 +15,7 @@ from truepatch import Claim, Subject, method, run_as_script
 @method(
     family="control",
     tracks=("nodes", "edges", "residual"),
+    fidelity="original",
     version=1,
     suites=("emulator-test", "nodes-everywhere", "edges", "residual-gpt2", "causalgym"),
 )

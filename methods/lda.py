@@ -16,8 +16,12 @@ from truepatch.methods.parts.classes import Classes, Examples, supervised
     family="direction",
     citation="Arora, Jurafsky and Potts 2024, arXiv 2402.12560",
     tracks=("residual",),
+    fidelity="published",
     version=1,
-    suites=("causalgym",),
+    suites=(
+        "residual-gpt2",
+        "causalgym",
+    ),
 )
 def lda(subject: Subject) -> Claim:
     return Claim(directions=supervised(subject, _discriminant))

@@ -5,6 +5,9 @@
 Each site's mask is a hard-concrete variable (Louizos et al. 2018), sampled at every step. As in Conmy et
 al. 2023, masks lie on nodes or edges and not on weights, and move a site toward its corrupt value and not
 toward zero. The score is P(mask ≠ 0), and the circuit has the sites whose mask is above ½ without noise.
+
+Adapted: their loss is KL, and they sweep the penalty and train far longer, as `subnetwork-probing` does.
+The default penalty here is too weak, so this row understates their method.
 """
 
 import math
@@ -15,17 +18,15 @@ import torch
 
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.base.progress import progress_bar
+from truepatch.methods.parts.hard_concrete import MOSTLY_OPEN, p_open, sample
 from truepatch.methods.parts.requirements import require_positive
-
-# The hard-concrete distribution's temperature and stretch, from its paper.
-_BETA, _LOW, _HIGH = 2 / 3, -0.1, 1.1
-_MOSTLY_OPEN = 3.0
 
 
 @method(
     family="search",
     citation="Cao, Sanh and Rush 2021, arXiv 2104.03514; Conmy et al. 2023, arXiv 2304.14997",
     tracks=("nodes", "edges"),
+    fidelity="adapted",
     version=1,
     # The penalty is a mean over sites: 40 charges an edge of GPT-2 about what the default does a node.
     suites=(
@@ -44,24 +45,18 @@ def learned_mask(
     order = np.argsort([len(pair.clean_ids) - pair.shared for pair in subject.pairs], kind="stable")
     parts = [subject.subset(part) for part in np.array_split(order, math.ceil(len(order) / batch_size))]
     batches = [(part, part.metric(part.gates(0.0), base="clean")) for part in parts]
-    log_alpha = subject.gates(_MOSTLY_OPEN).requires_grad_()
+    log_alpha = subject.gates(MOSTLY_OPEN).requires_grad_()
     optimiser = torch.optim.Adam([log_alpha], lr=learning_rate)
-
-    def p_open() -> torch.Tensor:
-        return torch.sigmoid(log_alpha - _BETA * math.log(-_LOW / _HIGH))
-
     with torch.enable_grad(), progress_bar("Learning a mask", steps, unit="steps") as bar:
         for batch, target in islice(cycle(batches), steps):
-            noise = torch.logit(torch.rand_like(log_alpha), eps=1e-6)
-            mask = (torch.sigmoid((log_alpha + noise) / _BETA) * (_HIGH - _LOW) + _LOW).clamp(0, 1)
-            error = (batch.metric(1 - mask, base="clean") - target) / subject.gap
+            error = (batch.metric(1 - sample(log_alpha), base="clean") - target) / subject.gap
             optimiser.zero_grad()
-            (error.square().mean() + sparsity * p_open().mean()).backward()
+            (error.square().mean() + sparsity * p_open(log_alpha).mean()).backward()
             optimiser.step()
             bar.update()
     kept = log_alpha.detach() > 0
     return Claim(
-        scores=p_open(),
+        scores=p_open(log_alpha),
         circuit=[site for site, is_kept in zip(subject.sites, kept, strict=True) if is_kept],
         diagnostics={"lost_on_explain": subject.effect(~kept, base="clean").item()},
     )

@@ -17,6 +17,7 @@ from truepatch.oracle.engine.lesions import LesionPatcher
 @method(
     family="neuroscience",
     citation="Jonas and Kording 2017, doi 10.1371/journal.pcbi.1005268",
+    fidelity="adapted",
     version=1,
     suites=("nodes", ("nodes", {"ablation": ["mean"]})),
 )

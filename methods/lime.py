@@ -27,6 +27,7 @@ _TOP = 10
 @method(
     family="perturbation",
     citation="Ribeiro, Singh and Guestrin 2016, arXiv 1602.04938",
+    fidelity="adapted",
     version=1,
     suites=("nodes", "nodes-seeds"),
 )

@@ -13,6 +13,7 @@ from truepatch.methods.parts.lenses import lens_claim
     family="lens",
     citation="nostalgebraist 2020, Interpreting GPT: the logit lens",
     tracks=("residual",),
+    fidelity="adapted",
     version=1,
     suites=("residual-gpt2",),
 )

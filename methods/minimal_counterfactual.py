@@ -22,7 +22,13 @@ from truepatch.base.progress import progress_bar
 from truepatch.methods.parts.requirements import require_positive
 
 
-@method(family="perturbation", citation="Goyal et al. 2019, arXiv 1904.07451", version=1, suites=("nodes",))
+@method(
+    family="perturbation",
+    citation="Goyal et al. 2019, arXiv 1904.07451",
+    fidelity="adapted",
+    version=1,
+    suites=("nodes",),
+)
 def minimal_counterfactual(subject: Subject, shortlist: int = 8, most: int = 16) -> Claim:
     require_positive(shortlist=shortlist, most=most)
     right = (subject.metric(subject.gates(0.0), base="clean") > 0).nonzero()[:, 0].tolist()

@@ -12,6 +12,7 @@ from truepatch.methods.parts.faithful_circuit import find_circuit
 @method(
     family="search",
     citation="Glassbox 2.0, github.com/designer-coderajay/glassbox-mech",
+    fidelity="adapted",
     version=1,
     suites=("nodes-everywhere",),
 )

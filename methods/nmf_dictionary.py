@@ -21,8 +21,12 @@ from truepatch.methods.parts.dictionaries import Dictionary, Values, patch_featu
     family="dictionary",
     citation="Lee and Seung 1999, Nature 401",
     tracks=("residual",),
+    fidelity="adapted",
     version=1,
-    suites=("residual-gpt2",),
+    suites=(
+        "residual-seeds",
+        "residual-gpt2",
+    ),
 )
 def nmf_dictionary(subject: Subject, features: int = 32, candidates: int = 3) -> Claim:
     with warnings.catch_warnings():

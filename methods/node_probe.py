@@ -25,6 +25,7 @@ _PENALTIES = np.logspace(-1, 4, 6)
 @method(
     family="probe",
     citation="Alain and Bengio 2016, arXiv 1610.01644",
+    fidelity="adapted",
     version=1,
     suites=("nodes-everywhere",),
 )

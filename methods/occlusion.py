@@ -15,7 +15,11 @@ from truepatch.methods.parts.requirements import require_positive
 
 
 @method(
-    family="perturbation", citation="Zeiler and Fergus 2014, arXiv 1311.2901", version=1, suites=("nodes",)
+    family="perturbation",
+    citation="Zeiler and Fergus 2014, arXiv 1311.2901",
+    fidelity="adapted",
+    version=1,
+    suites=("nodes",),
 )
 def occlusion(subject: Subject, size: int = 2) -> Claim:
     require_positive(size=size)

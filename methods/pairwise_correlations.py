@@ -9,7 +9,13 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.activity import JONAS_AND_KORDING, recording
 
 
-@method(family="neuroscience", citation=JONAS_AND_KORDING, version=1, suites=("nodes-everywhere",))
+@method(
+    family="neuroscience",
+    citation=JONAS_AND_KORDING,
+    fidelity="adapted",
+    version=1,
+    suites=("nodes-everywhere",),
+)
 def pairwise_correlations(subject: Subject) -> Claim:
     activity = recording(subject).of_sites
     correlations = np.abs(activity.T @ activity) / len(activity)

@@ -18,6 +18,7 @@ from truepatch.methods.parts.wiring import receivers
     family="search",
     citation="Wang et al. 2022, arXiv 2211.00593",
     tracks=("edges",),
+    fidelity="adapted",
     version=1,
     suites=("emulator-test", "edges"),
 )

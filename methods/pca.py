@@ -13,6 +13,7 @@ from truepatch.methods.parts.classes import unsupervised
     family="direction",
     citation="Arora, Jurafsky and Potts 2024, arXiv 2402.12560",
     tracks=("residual",),
+    fidelity="published",
     version=1,
     suites=("causalgym",),
 )

@@ -16,8 +16,12 @@ from truepatch.methods.parts.dictionaries import Dictionary, Values, patch_featu
     family="dictionary",
     citation="Cunningham et al. 2023, arXiv 2309.08600",
     tracks=("residual",),
+    fidelity="adapted",
     version=1,
-    suites=("residual-gpt2",),
+    suites=(
+        "residual-seeds",
+        "residual-gpt2",
+    ),
 )
 def pca_dictionary(subject: Subject, features: int = 32, candidates: int = 3) -> Claim:
     dictionaries = {index: _fit(values, features) for index, values in training_values(subject).items()}

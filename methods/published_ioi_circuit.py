@@ -11,6 +11,7 @@ from truepatch.tasks.builtin.ioi import CIRCUIT_MODEL, ROLES
 @method(
     family="hypothesis",
     citation="Wang et al. 2022, arXiv 2211.00593",
+    fidelity="published",
     version=1,
     suites=("nodes-everywhere", ("nodes-ioi", {"mlps": [True]})),
 )

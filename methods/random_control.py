@@ -11,9 +11,17 @@ from truepatch import Claim, Subject, method, run_as_script
     name="random",
     family="control",
     tracks=("nodes", "edges", "residual"),
+    fidelity="original",
     version=1,
     # Each draw is stored, and on edges 20 would take too much of the wheel.
-    suites=("emulator-test", "nodes-everywhere", ("edges", {"draws": [10]}), "residual-gpt2", "causalgym"),
+    suites=(
+        "nodes-seeds",
+        "emulator-test",
+        "nodes-everywhere",
+        ("edges", {"draws": [10]}),
+        "residual-gpt2",
+        "causalgym",
+    ),
 )
 def random_control(subject: Subject, draws: int = 20) -> list[Claim]:
     noise = subject.rng.random((draws, len(subject.sites)))

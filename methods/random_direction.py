@@ -8,7 +8,17 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.harness.subject import model_of
 
 
-@method(family="control", tracks=("residual",), version=1, suites=("causalgym",))
+@method(
+    family="control",
+    tracks=("residual",),
+    fidelity="original",
+    version=1,
+    suites=(
+        "residual-gpt2",
+        "residual-seeds",
+        "causalgym",
+    ),
+)
 def random_direction(subject: Subject) -> Claim:
     return Claim(
         directions=subject.rng.standard_normal((len(subject.sites), model_of(subject).shape.d_model))

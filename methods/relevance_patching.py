@@ -24,6 +24,7 @@ from truepatch.oracle.engine.shared.architecture import Architecture, Norm
 @method(
     family="gradient",
     citation="Rezaei Jafari et al. 2025, arXiv 2508.21258",
+    fidelity="published",
     version=1,
     suites=("emulator-test", "nodes-everywhere"),
 )

@@ -14,6 +14,7 @@ from truepatch.methods.parts.masking import masked_runs
 @method(
     family="perturbation",
     citation="Petsiuk, Das and Saenko 2018, arXiv 1806.07421",
+    fidelity="adapted",
     version=1,
     suites=("nodes", "nodes-seeds"),
 )

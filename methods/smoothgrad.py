@@ -16,6 +16,7 @@ from truepatch.methods.parts.saliency import Prompts, brightness, mean_over_pair
 @method(
     family="saliency",
     citation="Smilkov et al. 2017, arXiv 1706.03825",
+    fidelity="adapted",
     version=1,
     suites=("nodes", "nodes-seeds"),
 )

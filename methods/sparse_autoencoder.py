@@ -25,8 +25,12 @@ _BATCH = 64
     family="dictionary",
     citation="Cunningham et al. 2023, arXiv 2309.08600",
     tracks=("residual",),
+    fidelity="adapted",
     version=1,
-    suites=("residual-gpt2",),
+    suites=(
+        "residual-seeds",
+        "residual-gpt2",
+    ),
 )
 def sparse_autoencoder(
     subject: Subject,

@@ -17,8 +17,12 @@ from truepatch.methods.parts.classes import both_runs, indicators
     family="intervention",
     citation="Turner et al. 2023, arXiv 2308.10248; Panickssery et al. 2023, arXiv 2312.06681",
     tracks=("residual",),
+    fidelity="adapted",
     version=1,
-    suites=("residual-gpt2",),
+    suites=(
+        "residual-seeds",
+        "residual-gpt2",
+    ),
 )
 def steering(subject: Subject, coefficients: str = "0.5,1,2,4") -> Claim:
     sweep = [float(text) for text in coefficients.split(",")]

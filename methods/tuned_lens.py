@@ -17,8 +17,12 @@ from truepatch.methods.parts.lenses import Layers, by_region, divergence, lens_c
     family="lens",
     citation="Belrose et al. 2023, arXiv 2303.08112",
     tracks=("residual",),
+    fidelity="adapted",
     version=1,
-    suites=("residual-gpt2",),
+    suites=(
+        "residual-seeds",
+        "residual-gpt2",
+    ),
 )
 def tuned_lens(subject: Subject, steps: int = 100, batch: int = 32) -> Claim:
     if min(steps, batch) < 1:

@@ -20,6 +20,7 @@ from truepatch.methods.parts.activity import JONAS_AND_KORDING, rates, variance_
     family="neuroscience",
     citation=JONAS_AND_KORDING,
     checks=("no_effect",),
+    fidelity="adapted",
     version=1,
     suites=("nodes-everywhere",),
 )

@@ -12,6 +12,7 @@ from truepatch.methods.parts.saliency import brightness, mean_over_pairs
 @method(
     family="saliency",
     citation="Simonyan, Vedaldi and Zisserman 2014, arXiv 1312.6034",
+    fidelity="adapted",
     version=1,
     suites=("emulator-test", "nodes-everywhere"),
 )

@@ -6,6 +6,7 @@ from truepatch import Claim, Skip, Subject, method, run_as_script
 @method(
     family="surrogate",
     citation="Bastani, Pu and Solar-Lezama 2018, arXiv 1805.08328",
+    fidelity="published",
     version=1,
     suites=("nodes-everywhere",),
 )

@@ -6,6 +6,7 @@ from truepatch import Claim, Subject, method, run_as_script
 @method(
     family="control",
     tracks=("nodes", "edges", "residual"),
+    fidelity="original",
     version=1,
     suites=("nodes-everywhere", "edges", "residual-gpt2", "causalgym"),
 )

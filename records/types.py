@@ -13,6 +13,8 @@ Status = Literal["ok", "skipped", "error"]
 
 CONTROL, REFERENCE = "control", "reference"
 """The families of rows that are there to be compared with."""
+FIDELITIES = PUBLISHED, ADAPTED, ORIGINAL = "published", "adapted", "original"
+"""Whether a method is its paper's, departs from that, or follows none."""
 
 PerSite = Any
 """A number for each site, or the names of some; on a track with a graph, the name of an array in the .npz."""
@@ -136,6 +138,7 @@ class MethodInfo(TypedDict):
     version: int | None
     file: str | None
     summary: str | None
+    fidelity: str | None
 
 
 class ModelInfo(TypedDict):

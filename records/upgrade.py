@@ -11,15 +11,38 @@ from typing import Any, cast
 from truepatch.base.storage import Json, json_hash
 from truepatch.records.scores import RECORD_PARTS
 from truepatch.records.tracks import TRACKS
-from truepatch.records.types import CircuitScores, Record, RecordFields, Scores, SiteScores
+from truepatch.records.types import (
+    ADAPTED,
+    ORIGINAL,
+    PUBLISHED,
+    CircuitScores,
+    Record,
+    RecordFields,
+    Scores,
+    SiteScores,
+)
 
 _VERSION_ONE: dict[str, str] = json.loads(Path(__file__).with_name("version_one.json").read_text())
 """The hashes by which methods were known before they had versions. Stored records carry them: never edit."""
 
+# Records of those methods may be older than the key `fidelity`. All that are not named here are adapted.
+_PUBLISHED = {
+    *("activation-patching", "attribution-patching", "direct-logit-attribution", "eap-ig-inputs", "das"),
+    *("relevance-patching", "difference-in-means", "lda", "pca", "k-means", "full-swap", "viper"),
+    *("published-ioi-circuit", ("acdc", "edges")),
+}
+_ORIGINAL = {
+    "activation-magnitude",
+    "budgeted-patching",
+    "layer-prior",
+    "random",
+    "random-direction",
+    "whole-state",
+}
 
 _OPTIONAL: dict[str, Json] = {
     "record": {"swaps": None, "site_diagnostics": {}, "arrays": None, "engine": {}},
-    "method": {"version": None, "file": None, "summary": None},
+    "method": {"version": None, "file": None, "summary": None, "fidelity": None},
     "task": {"family": None, "key": None, "experiment": {}},
     "oracle": {"sites": [], "graph": None, "screen": None, "precision": None},
     "claim": {"heads_only": False},
@@ -40,8 +63,10 @@ def upgraded(stored: Mapping[str, Any], path: Path) -> Record:
     """With every key of today's format. `stored` is left as it is."""
     record: Json = _each_part(stored, lambda part, optional: optional | part) | {"path": path}
     record["oracle"].setdefault("noise_ceiling", None)
-    if _VERSION_ONE.get(record["method"]["name"]) == record["method"]["source_sha256"]:
-        record["method"]["version"] = 1
+    if _VERSION_ONE.get(name := record["method"]["name"]) == record["method"]["source_sha256"]:
+        is_published = {name, (name, record["track"])} & _PUBLISHED
+        fidelity = PUBLISHED if is_published else ORIGINAL if name in _ORIGINAL else ADAPTED
+        record["method"] |= {"version": 1, "fidelity": fidelity}
     for key, table in RECORD_PARTS.items():
         if (part := record[key]) and (missing := [score.name for score in table if score.name not in part]):
             record[key] = (

@@ -112,7 +112,9 @@ class MethodRun:
         seed: int,
     ) -> None:
         self.oracle, self._checks = oracle, file.method.checks
-        self._record = PendingRecord(workspace, _described(file, parameters), seed, "harness", task, oracle)
+        self._record = PendingRecord(
+            workspace, _described(file, parameters, oracle.track), seed, "harness", task, oracle
+        )
         self.folder, self.circuits = self._record.folder, self._record.circuits
 
     def reused(self, may_measure: bool = False) -> Json | None:
@@ -170,6 +172,7 @@ def score_claim(
         "version": None,
         "file": None,
         "summary": None,
+        "fidelity": None,
     }
     pending = PendingRecord(workspace, method, 0, "handed-in", task, oracle)
     return pending.handed_in(Outcome("ok", claims=[checked]), measure, force)
@@ -178,7 +181,9 @@ def score_claim(
 def score_oracle(workspace: Workspace, file: "MethodFile", task: Task, track: Track) -> Json:
     """The record of a method that would repeat the oracle's own computation, taken from the oracle."""
     oracle = workspace.find_or_build_oracle(task, track)
-    pending = PendingRecord(workspace, _described(file, file.method.defaults), 0, "handed-in", task, oracle)
+    pending = PendingRecord(
+        workspace, _described(file, file.method.defaults, track), 0, "handed-in", task, oracle
+    )
     claim = check_claim(Claim(oracle.explain.effects().astype(np.float32)), oracle.sites)
     outcome = Outcome("ok", claims=[claim], diagnostics={"source": "the oracle's own computation"})
     return pending.handed_in(outcome, measure=True, force=False)
@@ -195,6 +200,7 @@ def score_reference(workspace: Workspace, task: Task, oracle: Oracle, scores: Fl
         "version": None,
         "file": None,
         "summary": "The best ranking that a long search on the explain and train pairs found.",
+        "fidelity": None,
     }
     outcome = Outcome("ok", claims=[check_claim(Claim(scores), oracle.sites)])
     return PendingRecord(workspace, method, 0, "handed-in", task, oracle).handed_in(outcome, True, force)
@@ -298,7 +304,7 @@ def named_files(parameters: Mapping[str, Any]) -> dict[str, Path]:
     return {key: path for key, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
 
 
-def _described(file: "MethodFile", parameters: Mapping[str, Any]) -> MethodInfo:
+def _described(file: "MethodFile", parameters: Mapping[str, Any], track: Track) -> MethodInfo:
     """A parameter that names a file counts as source, so that editing the file makes a new record."""
     inputs = {key: file_sha256(path) for key, path in named_files(parameters).items()}
     return {
@@ -310,6 +316,7 @@ def _described(file: "MethodFile", parameters: Mapping[str, Any]) -> MethodInfo:
         "version": file.version,
         "file": None if file.is_built_in else file.path.name,
         "summary": None if file.is_built_in else file.summary,
+        "fidelity": file.method.fidelity.get(track.name),
     }
 
 

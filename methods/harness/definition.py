@@ -3,14 +3,14 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, overload
 
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.oracle.claims.claim import Claim
 from truepatch.oracle.scoring.agreement import CHECKS
 from truepatch.records.tracks import Track, find_track
-from truepatch.records.types import Parameter
+from truepatch.records.types import FIDELITIES, Parameter
 
 Membership = str | tuple[str, Mapping[str, Sequence[Parameter]]]
 """A suite's name; or that and, for some parameters, the values to run there in place of the defaults."""
@@ -38,6 +38,8 @@ class Method:
     checks: tuple[str, ...] = ()
     version: int = 1
     suites: tuple[Membership, ...] = ()
+    fidelity: Mapping[str, str] = field(default_factory=dict)
+    """By track, where it is stated."""
 
     def __call__(self, subject: Any, **parameters: Parameter) -> Any:
         return self.function(subject, **parameters)
@@ -79,6 +81,7 @@ def method(
     checks: Sequence[str] = (),
     version: int = 1,
     suites: Sequence[Membership] = (),
+    fidelity: str | Mapping[str, str] | None = None,
 ) -> Callable[[Function], Method]: ...
 def method(
     function: Function | None = None,
@@ -91,6 +94,7 @@ def method(
     checks: Sequence[str] = (),
     version: int = 1,
     suites: Sequence[Membership] = (),
+    fidelity: str | Mapping[str, str] | None = None,
 ) -> Method | Callable[[Function], Method]:
     """Mark `function(subject, **parameters) -> Claim` as a method. Its defaults are its parameters.
 
@@ -105,6 +109,8 @@ def method(
         version: A built-in method's identity, raised whenever its claims change. Any other file is known by
             the hash of its source.
         suites: For a built-in method, the suites in which its records are committed.
+        fidelity: "published" if its defaults are its paper's algorithm and settings, "adapted" if they are
+            not, or "original" if it follows no paper; or one of those for each track. Tables show it.
 
     Example:
         @truepatch.method(family="gradient", tracks=("nodes", "edges"))
@@ -121,6 +127,12 @@ def method(
             raise TruepatchError(
                 f"there is no check {quote(str(unknown[0]))}. Choose from: {', '.join(CHECKS)}"
             )
+        stated = dict.fromkeys(track_names, fidelity) if isinstance(fidelity, str) else dict(fidelity or {})
+        if not (stated.keys() <= set(track_names) and all(value in FIDELITIES for value in stated.values())):
+            raise TruepatchError(
+                f"fidelity is {quote(str(fidelity))}. Give one of {', '.join(FIDELITIES)}, "
+                "or one for each track"
+            )
         return Method(
             function,
             checked_name(method_name),
@@ -131,6 +143,7 @@ def method(
             check_names,
             version,
             tuple(suites),
+            stated,
         )
 
     return define if function is None else define(function)

@@ -18,7 +18,7 @@ from truepatch.oracle.core.sites import Edge, Site
 from truepatch.oracle.engine.activations import Activations, read_activations
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.patcher import Measurement
+from truepatch.oracle.engine.patcher import BatchedPatcher, Measurement
 from truepatch.oracle.engine.residual_patcher import Readout, ResidualPatcher, Vectors
 from truepatch.oracle.engine.shared.prediction import log_likelihood, logit_difference
 from truepatch.oracle.engine.traces import Traces
@@ -289,6 +289,13 @@ class Subject:
 def model_of(subject: Subject) -> Model:
     """For built-in methods that need more of the engine than is public."""
     return subject._model
+
+
+def patcher_of(subject: Subject, base: Run) -> BatchedPatcher[Any]:
+    """The same, on nodes and edges."""
+    patcher = subject._patcher(base)
+    assert isinstance(patcher, BatchedPatcher)
+    return patcher
 
 
 class _WithGradient(torch.autograd.Function):

@@ -1,6 +1,8 @@
 """What a method requires: of its parameters, of the model, and of the task."""
 
+import math
 from collections.abc import Iterable
+from contextlib import suppress
 
 from truepatch import Skip, Subject
 from truepatch.methods.harness.subject import model_of
@@ -30,3 +32,12 @@ def require_model(subject: Subject, model: str) -> None:
 def require_regions(subject: Subject, names: Iterable[str]) -> None:
     if missing := sorted(set(names) - {region.name for region in subject.pairs[0].token_regions}):
         raise Skip(f"the task has no region {', '.join(missing)}")
+
+
+def positive_numbers(name: str, text: str) -> list[float]:
+    """A sweep's values, with commas or spaces between them."""
+    with suppress(ValueError):
+        values = [float(word) for word in text.replace(",", " ").split()]
+        if values and all(0 < value < math.inf for value in values):
+            return values
+    raise ValueError(f"{name} must be numbers above 0, with commas between them")

@@ -1,20 +1,22 @@
 """First-order estimates of each node's patch, with AtP*'s two corrections for what a gradient misses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.oracle.engine.budget import Budget
-from truepatch.oracle.engine.fast.layers import HeadValues, Stream, attend, by_head, mlp, written
+from truepatch.oracle.engine.fast.layers import HeadValues, Stream, attend, by_head, mlp, project, written
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.shared.architecture import normed
 from truepatch.oracle.engine.shared.precision import at_least_float32
 from truepatch.oracle.engine.shared.prediction import logit_difference
-from truepatch.tasks.pair import TokenizedPair
+from truepatch.tasks.pair import Run, TokenizedPair
 
 
 @dataclass(frozen=True)
@@ -31,20 +33,35 @@ def corrected_estimates(
     model: Model, pairs: Sequence[TokenizedPair], fix_softmax: bool, drop_blocks: bool
 ) -> Float[Tensor, "drop pair site"]:
     """The change in each corrupt metric. Row l has no gradient through block l, if blocks are dropped."""
+    return _in_batches(model, pairs, "corrupt", drop_blocks, partial(_estimates, fix_softmax=fix_softmax))
+
+
+def estimates_by_node(model: Model, pairs: Sequence[TokenizedPair]) -> Float[Tensor, "drop pair site 4"]:
+    """The change in each clean metric, when a site's output, query, key or value is corrupted."""
+    return _in_batches(model, pairs, "clean", True, _by_node)
+
+
+def _in_batches(
+    model: Model,
+    pairs: Sequence[TokenizedPair],
+    base: Run,
+    drop_blocks: bool,
+    estimate: Callable[[PairedRuns, Sequence[_Slopes]], Tensor],
+) -> Float[Tensor, "drop pair ..."]:
     assert model.weights is not None
     n_layers = len(model.weights.blocks)
-    passing = 1 - torch.eye(n_layers) if drop_blocks else torch.ones(1, n_layers)
+    passing = 1 - torch.eye(n_layers) if drop_blocks and n_layers > 1 else torch.ones(1, n_layers)
     longest = max(len(ids) for pair in pairs for ids in (pair.clean_ids, pair.corrupt_ids))
     # Pairs whose windows are equally long go together, so that little is spent on padding.
-    order = torch.tensor([len(pair.corrupt_ids) - pair.shared for pair in pairs]).argsort(stable=True)
+    order = torch.tensor([len(pair.ids(base)) - pair.shared for pair in pairs]).argsort(stable=True)
     estimates = []
     for members in Budget(model).split_pairs(order, longest):
         batch = [pairs[index] for index in members.tolist()]
         with torch.no_grad():
-            runs = PairedRuns(model.weights, batch, "corrupt", model.passes)
+            runs = PairedRuns(model.weights, batch, base, model.passes)
         slopes = _slopes(runs, batch, passing.to(runs.embedded))
         with torch.no_grad():
-            estimates.append(at_least_float32(_estimates(runs, slopes, fix_softmax)).cpu())
+            estimates.append(at_least_float32(estimate(runs, slopes)).cpu())
     return torch.cat(estimates, dim=1)[:, order.argsort()]
 
 
@@ -102,3 +119,20 @@ def _estimates(
                 estimate -= torch.einsum("sjpm,sipm->jpi", slopes[later].through_softmax, changes)
         by_layer.append(estimate)
     return torch.cat(by_layer, dim=-1)
+
+
+def _by_node(runs: PairedRuns, slopes: Sequence[_Slopes]) -> Float[Tensor, "drop pair site 4"]:
+    """z is linear in the pattern, so the pattern's change · its gradient is z's change · z's gradient."""
+    by_layer, apart = [], runs.embedding_change
+    for layer, (block, cache, slope) in enumerate(zip(runs.weights.blocks, runs.layers, slopes, strict=True)):
+        stream = runs.block_input(layer)
+        base, other = (project(runs.weights, block, x, len(x)) for x in (stream, stream + apart))
+        changes = [cache.z_change]
+        for port in range(3):
+            query, keys, values = (other[one] if one == port else base[one] for one in range(3))
+            changes.append(attend(block, (query, keys, values), runs.window, cache.past)[0] - cache.z)
+        heads = torch.stack([(slope.z * change).sum((0, -1)) for change in changes], dim=-1)
+        by_layer += [heads, F.pad((slope.mlp * cache.mlp_change).sum((0, -1))[..., None, None], (0, 3))]
+        of_heads = F.linear(cache.z_change.flatten(-2), block.output.weight)
+        apart = apart + runs.attention_change(layer, of_heads) + runs.mlp_change(layer, cache.mlp_change)
+    return torch.cat(by_layer, dim=2)

@@ -1,13 +1,15 @@
 """Patchers for circuits: the clean run, with every site outside a set corrupted."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.oracle.engine.edge_patcher import EdgeBatch, EdgePatcher
 from truepatch.oracle.engine.fast.circuits import EdgeCircuits, NodeCircuits, can_skip_nodes
 from truepatch.oracle.engine.fast.runs import PairedRuns
-from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.engine.patcher import BatchedPatcher, Measurement, Patcher
 from truepatch.oracle.engine.shared.interventions import Batch
 from truepatch.tasks.pair import TokenizedPair
 
@@ -23,6 +25,19 @@ def untouched_tokens(pair: TokenizedPair) -> int:
 
 def _window(pairs: Sequence[TokenizedPair]) -> int:
     return max(len(pair.clean_ids) - untouched_tokens(pair) for pair in pairs)
+
+
+def measure_masks(
+    patcher: BatchedPatcher[Any], gates: Float[Tensor, "pair site"], divergence: bool
+) -> Measurement:
+    """Each pair under gates of its own. The gradient holds for those under 1; the others may not be run."""
+
+    def read(batch: Batch, pairs: Sequence[TokenizedPair], of_batch: Tensor) -> tuple[Tensor, Tensor]:
+        run = batch.run_mask if isinstance(batch, NodeCircuits | EdgeCircuits) else batch.run
+        prediction = run(of_batch.requires_grad_())
+        return batch.base.divergence(prediction) if divergence else prediction.contrast(pairs), of_batch
+
+    return patcher.measure_with(gates[None], read, gradient=True)
 
 
 class NodeCircuitPatcher(Patcher):

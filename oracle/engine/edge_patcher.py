@@ -93,7 +93,7 @@ class EdgePatcher(BatchedPatcher[EdgeBatch]):
             ).requires_grad_()
             return self._read(batch.run(chunk_gates, probes), batch, pairs), probes
 
-        return self._measured(gates, read, True, advance)
+        return self.measure_with(gates, read, True, advance)
 
     def _run_alone(self, batch: EdgeBatch, pair: TokenizedPair, edges: np.ndarray) -> Iterator[Prediction]:
         length = len(pair.ids(self._base))

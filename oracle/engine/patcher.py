@@ -92,7 +92,7 @@ class BatchedPatcher(ABC, Generic[B]):
                 return batch.base.divergence(prediction), chunk_gates
             return self._read(prediction, batch, pairs), chunk_gates
 
-        return self._measured(gates, read, gradient, advance)
+        return self.measure_with(gates, read, gradient, advance)
 
     def unpatched(self) -> Measurement:
         return self.measure(torch.empty(0, 1))
@@ -100,14 +100,14 @@ class BatchedPatcher(ABC, Generic[B]):
     def _read(self, prediction: Prediction, batch: B, pairs: Sequence[TokenizedPair]) -> Tensor:
         return self._metric(prediction, batch.base if self._base == "clean" else batch.other, pairs)
 
-    def _measured(
+    def measure_with(
         self,
-        gates: Float[Tensor, "intervention site"],
+        gates: Float[Tensor, "intervention *pair site"],
         read: Callable[[B, Sequence[TokenizedPair], Tensor], tuple[Tensor, Tensor]],
         gradient: bool,
-        advance: Callable[[int], object],
+        advance: Callable[[int], object] = lambda _: None,
     ) -> Measurement:
-        """`read` gives a chunk's result, and what to differentiate it by."""
+        """`read` runs a chunk of the gates. It gives the result, and what to differentiate that by."""
         self._model.require(self._rests_on if len(gates) else "logits")
         return within_memory(
             self._model, lambda: self._in_batches(gates, read, gradient, advance), self._kept.clear
@@ -115,7 +115,7 @@ class BatchedPatcher(ABC, Generic[B]):
 
     def _in_batches(
         self,
-        gates: Float[Tensor, "intervention site"],
+        gates: Float[Tensor, "intervention *pair site"],
         read: Callable[[B, Sequence[TokenizedPair], Tensor], tuple[Tensor, Tensor]],
         gradient: bool,
         advance: Callable[[int], object],
@@ -124,9 +124,9 @@ class BatchedPatcher(ABC, Generic[B]):
         shape = (len(gates), len(self._pairs))
         base, other = torch.empty(2, len(self._pairs), dtype=self._dtype)
         patched = torch.empty(shape, dtype=self._dtype)
-        gradients = torch.empty(*shape, gates.shape[1], dtype=self._dtype) if gradient else None
+        gradients = torch.empty(*shape, gates.shape[-1], dtype=self._dtype) if gradient else None
         # Neighbours in this order start at about the same layer, so they fill a batch from its start.
-        order = gates.ne(0).int().argmax(dim=1).argsort(stable=True).cpu()
+        order = gates.flatten(1).ne(0).int().argmax(dim=1).argsort(stable=True).cpu()
 
         for number, (members, window) in enumerate(self._batches()):
             pairs = self._of(members)
@@ -137,7 +137,8 @@ class BatchedPatcher(ABC, Generic[B]):
             for chunk in self._chunks(batch, gates, order, window * len(members), gradient):
                 cells = (chunk[:, None], torch.tensor(members))
                 with torch.set_grad_enabled(gradient):
-                    result, variable = read(batch, pairs, gates[chunk, None])
+                    of_chunk = gates[chunk, None] if gates.ndim == 2 else gates[chunk][:, members]
+                    result, variable = read(batch, pairs, of_chunk)
                     if gradients is not None:
                         gradients[cells] = torch.autograd.grad(result.sum(), variable)[0].to(gradients)
                 patched[cells] = result.detach().cpu()

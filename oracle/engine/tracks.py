@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -74,10 +75,10 @@ def patcher_for(
 
 def circuit_patcher_for(
     model: Model, track: Track, pairs: Sequence[TokenizedPair], kept_batches: int
-) -> AnyPatcher:
+) -> Patcher | EdgePatcher:
     """For gates of 0 and 1 on the clean run."""
     if model.weights is None:
-        return patcher_for(model, track, pairs, (), "clean", kept_batches)
+        return cast(Patcher | EdgePatcher, patcher_for(model, track, pairs, (), "clean", kept_batches))
     return _FOR_CIRCUITS[track](model, pairs, "clean", kept_batches=kept_batches)
 
 

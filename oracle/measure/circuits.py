@@ -5,10 +5,12 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from truepatch.base.progress import progress_bar
 from truepatch.oracle.core.effects import MIN_GAP, Flags, Floats
-from truepatch.oracle.engine.circuit_patcher import untouched_tokens
+from truepatch.oracle.engine.circuit_patcher import measure_masks, untouched_tokens
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.tracks import circuit_patcher_for, track_sites
 from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits
@@ -67,6 +69,17 @@ class CircuitRunner:
         measured = self._patcher.measure(torch.from_numpy(1 - circuits.astype(np.float32)), gradient=True)
         assert measured.gradient is not None
         return (measured.clean - measured.patched).double().numpy(), -measured.gradient.numpy()
+
+    def masked(self, mask: Float[Tensor, "*pair site"], divergence: bool = False) -> Float[Tensor, "pair"]:
+        """Each pair's shortfall, or KL(model ‖ masked), when each site is in by that share.
+
+        It is differentiable in the shares above 0. The cost is that of the nodes that those need.
+        """
+        mask = mask.expand(len(self.pairs), -1)
+        measured = measure_masks(self._patcher, 1 - mask, divergence)
+        assert measured.gradient is not None
+        value = measured.patched[0] - ((mask - mask.detach()) * measured.gradient[0]).sum(-1)
+        return value if divergence else measured.clean - value
 
 
 def in_batches(pairs: Sequence[TokenizedPair], size: int) -> list[list[int]]:

@@ -57,8 +57,12 @@ SUITES = {
             "pythia-160m": ["agr_sv_num_pp"],
         },
     ),
+    # Wherever there is a circuit oracle.
+    "circuit-nodes": CommittedSuite(NODES, {"gpt2": ["core", "agr_sv_num_pp"], "pythia-70m": _FAMILIES}),
     "nodes-ioi": CommittedSuite(NODES, {"gpt2": ["ioi", "ioi-abc"]}),
     "nodes-seeds": CommittedSuite(NODES, {"pythia-70m": ["agr_sv_num_pp"]}, seeds=(1, 2)),
+    "ioi-seeds": CommittedSuite(NODES, {"gpt2": ["ioi"]}, seeds=(1, 2)),
+    "residual-seeds": CommittedSuite(RESIDUAL, {"pythia-70m": ["agr_sv_num_pp"]}, seeds=(0, 1, 2)),
     "edges": CommittedSuite(EDGES, {"gpt2": ["ioi"], "pythia-70m": _FAMILIES}),
     "edges-gpt2": CommittedSuite(EDGES, {"gpt2": ["ioi"]}),
     "edges-gpt2-oracle": CommittedSuite(EDGES, {"gpt2": ["ioi"]}, from_oracle=True),
@@ -69,10 +73,7 @@ SUITES = {
     "causalgym-families": CommittedSuite(RESIDUAL, {"pythia-70m": _FAMILIES}),
 }
 
-CIRCUIT_ORACLES = (
-    CommittedSuite(NODES, {"gpt2": ["core", "agr_sv_num_pp"], "pythia-70m": _FAMILIES}),
-    SUITES["edges"],
-)
+CIRCUIT_ORACLES = (SUITES["circuit-nodes"], SUITES["edges"])
 
 
 @dataclass(frozen=True)

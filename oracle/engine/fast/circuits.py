@@ -17,7 +17,7 @@ from torch import Tensor
 
 from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.core.graph import Graph
-from truepatch.oracle.engine.fast.edges import EdgeGates, FastEdges
+from truepatch.oracle.engine.fast.edges import EdgeGates, FastEdges, picked
 from truepatch.oracle.engine.fast.layers import Stream, attend, by_head, mlp
 from truepatch.oracle.engine.fast.nodes import FastNodes
 from truepatch.oracle.engine.fast.runs import PairedRuns
@@ -61,6 +61,34 @@ class NodeCircuits(FastNodes):
                 stream = added + self._replaced[2 * layer + number][-len(added) :]
                 added = self._branched(layer, stream, added, branches[:, 0], branches[:, 1:] > 0)
         return self.predict((added[-1] + self._replaced[-1][-1])[branch_of])
+
+    def run_mask(self, gates: Float[Tensor, "1 pair site"]) -> Prediction:
+        """Gates from 0 to 1. A node whose gate is 1 on every pair is not run, and has no gradient."""
+        if not can_skip_nodes(self):
+            return super().run(gates)
+        weights, shape, added = self.weights, self.weights.shape, torch.zeros_like(self.embedded)
+        kept = torch.unflatten(1 - gates, -1, (shape.n_layers, -1))
+        is_open = kept.ne(0).any(dim=(0, 1)).cpu().numpy()
+        for layer, (block, cache) in enumerate(zip(weights.blocks, self.layers, strict=True)):
+            length, before = self.positions_read(layer), added
+            added = added[-length:]
+            by_group = np.arange(shape.n_heads).reshape(shape.n_groups, -1)
+            if len(groups := np.flatnonzero(is_open[layer, by_group].any(1))):
+                heads = by_group[groups].ravel()
+                x = normed(block.attention_norm, before + self._replaced[2 * layer])
+                query, keys, values = (
+                    by_head(weights, linear.parts(groups.tolist(), shape.n_groups)(inputs))
+                    for linear, inputs in ((block.query, x[-length:]), (block.key, x), (block.value, x))
+                )
+                z = attend(block, (query, keys, values), self.window, cache.past.of_groups(groups))[0]
+                change = (z - cache.other_z[-length:, :, :, heads]) * kept[:, :, layer, heads, None]
+                added = added + change.flatten(-2) @ picked(weights.w_o(layer), heads).flatten(0, 1)
+            if is_open[layer, -1]:
+                stream = (before if shape.parallel else added)[-length:] + self._replaced[2 * layer + 1][
+                    -length:
+                ]
+                added = added + (mlp(block, stream) - cache.other_mlp[-length:]) * kept[:, :, layer, -1:]
+        return self.predict(added[-1] + self._replaced[-1][-1] + 0 * gates.sum())  # even if none was run
 
     def _branched(
         self, layer: int, stream: Stream, added: Stream, parents: np.ndarray, members: Flags
@@ -119,13 +147,23 @@ class EdgeCircuits(FastEdges):
     def run(self, gates: EdgeGates, probes: EdgeGates | None = None) -> Prediction:
         if probes is not None or not can_skip_nodes(self.runs):
             return super().run(gates, probes)
-        return self.runs.predict(torch.stack([self._last_stream(1 - circuit) for circuit in gates]))
+        return self.runs.predict(
+            torch.stack([self._last_stream(1 - one, gates.requires_grad) for one in gates])
+        )
 
-    def _last_stream(self, passed: Float[Tensor, "pair edge"]) -> Float[Tensor, "pair d_model"]:
+    def run_mask(self, gates: Float[Tensor, "1 pair edge"]) -> Prediction:
+        """Only the nodes that reach the logits are run, so an edge whose gate is 1 may lack its gradient."""
+        if not can_skip_nodes(self.runs):
+            return super().run(gates)
+        return self.runs.predict(self._last_stream(1 - gates[0], every_slope=False)[None])
+
+    def _last_stream(
+        self, passed: Float[Tensor, "pair edge"], every_slope: bool
+    ) -> Float[Tensor, "pair d_model"]:
         graph, runs, weights = self.graph, self.runs, self.runs.weights
         is_open = passed.ne(0).any(0).cpu().numpy()
         run = graph.reaching_logits(is_open)
-        if passed.requires_grad:
+        if every_slope:
             run |= graph.reached_by_input(is_open)
         of_heads = run[1:].reshape(graph.n_layers, -1)[:, :-1]  # a view; a group's heads are run together
         of_groups = of_heads.reshape(graph.n_layers, graph.n_groups, -1).any(-1)
@@ -157,7 +195,7 @@ class EdgeCircuits(FastEdges):
             if len(heads := np.flatnonzero(run[start:end])):
                 z = self._attend(layer, heads, inputs(2 * layer).transpose(0, 1)[None], length)
                 change = (z - cache.other_z[-length:, :, :, heads])[:, 0]
-                changes.append(torch.einsum("tphd,hdm->phtm", change, weights.w_o(layer)[heads]))
+                changes.append(torch.einsum("tphd,hdm->phtm", change, picked(weights.w_o(layer), heads)))
             changes = [part[:, :, -length:] for part in changes]
             if run[end]:
                 output = mlp(block, inputs(2 * layer + 1))

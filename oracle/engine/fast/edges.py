@@ -117,7 +117,7 @@ class FastEdges:
             added = []
             if len(heads := np.flatnonzero(run[start:end])):
                 z = self._attend(layer, heads, inputs(2 * layer, runs.block_input(layer)), length)
-                added = [_written(z - cache.z[-length:, :, :, heads], _picked(weights.w_o(layer), heads))]
+                added = [_written(z - cache.z[-length:, :, :, heads], picked(weights.w_o(layer), heads))]
             changes = changes[:, :, :, -length:]
             if added and not graph.parallel:
                 changes, added = torch.cat([changes, *added], dim=1), []
@@ -165,11 +165,9 @@ def _written(z: HeadValues, w_o: Float[Tensor, "head d_head d_model"]) -> ByNode
 
 def _projected(linear: Linear, heads: np.ndarray, d_head: int, inputs: ByNode) -> HeadValues:
     """Each of `heads` from its own input."""
-    result = torch.einsum(
-        "ihptm,hdm->tiphd", inputs, _picked(linear.weight.unflatten(0, (-1, d_head)), heads)
-    )
+    result = torch.einsum("ihptm,hdm->tiphd", inputs, picked(linear.weight.unflatten(0, (-1, d_head)), heads))
     return result if linear.bias is None else result + linear.bias.view(-1, d_head)[heads]
 
 
-def _picked(by_head: Tensor, heads: np.ndarray) -> Tensor:
+def picked(by_head: Tensor, heads: np.ndarray) -> Tensor:
     return by_head if len(heads) == len(by_head) else by_head[heads]  # indexing copies

@@ -1,8 +1,8 @@
 """One description of a transformer, which the engine and every method read."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -55,6 +55,16 @@ class Linear:
         """One of that many equal stretches of its outputs."""
         bias = None if self.bias is None else self.bias.chunk(parts)[index]
         return Linear(self.weight.chunk(parts)[index], bias)
+
+    def parts(self, indices: Sequence[int], parts: int) -> "Linear":
+        """Several of them, in rising order. Unless that is all, they are copied."""
+        if len(indices) == parts:
+            return self
+        weight, bias = (
+            None if tensor is None else torch.unflatten(tensor, 0, (parts, -1))[indices].flatten(0, 1)
+            for tensor in (self.weight, self.bias)
+        )
+        return Linear(cast(Tensor, weight), bias)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,99 @@
+"""What the methods that search for a circuit share: pairs, minibatches, and the rule of a sweep."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+from jaxtyping import Float
+from torch import Tensor
+
+from truepatch import Claim, Skip, Subject
+from truepatch.base.progress import progress_bar
+from truepatch.methods.harness.subject import model_of
+from truepatch.methods.parts.wiring import on_edges
+from truepatch.oracle.measure.circuits import CircuitRunner, in_batches
+from truepatch.oracle.measure.search import tops
+from truepatch.records.tracks import EDGES, NODES
+from truepatch.tasks.pair import TokenizedPair
+from truepatch.tasks.splits import subsample
+
+_TRAINING_PAIRS, _CHOOSING_PAIRS = 64, 16
+
+
+def runner_of(subject: Subject, pairs: Sequence[TokenizedPair]) -> CircuitRunner:
+    return CircuitRunner(model_of(subject), EDGES if on_edges(subject) else NODES, pairs)
+
+
+def on_fewer_pairs(subject: Subject, count: int) -> Subject:
+    """About that many, from every template."""
+    return subject.subset(map(subject.pairs.index, subsample(subject.pairs, count)))
+
+
+def _train_pairs(subject: Subject) -> Sequence[TokenizedPair]:
+    with suppress(Skip):
+        return subject.train.pairs
+    return ()
+
+
+def choosing_pairs(subject: Subject) -> Sequence[TokenizedPair]:
+    """Some of `train`, on which no mask is trained. A task that has none chooses on `explain`."""
+    return subsample(_train_pairs(subject) or subject.pairs, _CHOOSING_PAIRS)
+
+
+def training_pairs(subject: Subject, count: int = _TRAINING_PAIRS) -> Sequence[TokenizedPair]:
+    """About that many of `explain`. Where it has fewer, as on edges, `train` makes up the number."""
+    if len(subject.pairs) >= count:
+        return subsample(subject.pairs, count)
+    choosing = set(map(id, choosing_pairs(subject)))
+    others = [pair for pair in _train_pairs(subject) if id(pair) not in choosing]
+    return (*subject.pairs, *subsample(others, count - len(subject.pairs)))
+
+
+class Minibatches:
+    """Each keeps its unpatched runs, so those are paid for once."""
+
+    def __init__(self, subject: Subject, size: int, pairs: int = _TRAINING_PAIRS) -> None:
+        chosen, self._rng = training_pairs(subject, pairs), subject.rng
+        self.all = [runner_of(subject, [chosen[i] for i in batch]) for batch in in_batches(chosen, size)]
+
+    def draw(self, steps: int) -> Iterator[CircuitRunner]:
+        """Epoch after epoch, each in a new order."""
+        order = self._rng.random((-(-steps // len(self.all)), len(self.all))).argsort(axis=1)
+        with progress_bar("Training a mask", steps, unit="steps") as bar:
+            bar.leave = False
+            for index in order.ravel()[:steps]:
+                yield self.all[index]
+                bar.update()
+
+
+def as_scores(logits: Float[Tensor, "site"]) -> Float[Tensor, "site"]:
+    """In the same order, and none below 0, since scores are ranked by magnitude."""
+    return logits.detach() - logits.detach().min()
+
+
+def best_of_sweep(subject: Subject, name: str, claims: Mapping[float, Claim]) -> Claim:
+    """The one rule for every sweep: the claim whose ranking has the best circuit F on the choosing pairs.
+
+    `claims` are by their value of the parameter `name`. Each one's F is added to the diagnostics.
+    """
+    runner = runner_of(subject, choosing_pairs(subject))
+    shuffle = np.random.default_rng(0).permutation(len(subject.sites))  # so that site order breaks no tie
+
+    def faithfulness(claim: Claim) -> float:
+        order = shuffle[np.argsort(-claim.scores.abs().numpy()[shuffle], kind="stable")]
+        return float(runner.recovery(tops(order)).clip(0).mean())
+
+    found = {value: faithfulness(claim) for value, claim in claims.items()}
+    best = max(found, key=found.__getitem__)
+    tried = {f"train_f_at_{value:g}": f for value, f in found.items()}
+    return replace(claims[best], diagnostics={**claims[best].diagnostics, name: best, **tried})
+
+
+def penalty_for(subject: Subject, batches: Minibatches, exponent: float) -> float:
+    """A price in KL for one site, at which about n^exponent of the n are worth keeping.
+
+    It supposes that the kth best site removes 1 / 3k of the empty circuit's KL.
+    """
+    empty = np.mean([batch.masked(subject.gates(0.0), divergence=True).mean() for batch in batches.all[::2]])
+    return float(empty / (3 * len(subject.sites) ** exponent))
