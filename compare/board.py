@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
+from truepatch.compare.cost_classes import cost_class, exact_prices
 from truepatch.records.scores import (
     CIRCUIT_F,
     CIRCUIT_SCORES,
@@ -87,6 +88,10 @@ class MethodRow(SiteEstimates, SwapEstimates):
     verified: Verified | None
     circuit: RowCircuit | None
     wrong_signs: bool
+    fidelity: str | None
+    exact_flops_per_pair: float | None
+    """What exact patching costs on its oracle, if any record says."""
+    cost_class: str | None
 
 
 class Row(MethodRow):
@@ -151,9 +156,10 @@ def entries_of(
         seeds[run_key(record)._replace(seed=0).digest, record["status"]].append(record)
     # Not every record of an oracle need give its ceiling.
     ceilings = {r["oracle"]["sha256"]: ceiling for r in records if (ceiling := r["oracle"]["noise_ceiling"])}
+    prices = exact_prices(records)
     for group in seeds.values():
-        checked = _verifications_of(group, verifications)
-        row = _row(group, committed, checked, ceilings.get(group[0]["oracle"]["sha256"]))
+        checked, oracle = _verifications_of(group, verifications), group[0]["oracle"]["sha256"]
+        row = _row(group, committed, checked, ceilings.get(oracle), prices.get(oracle))
         by_table[table_of(row)].append(Entry(row, group, checked))
     return [entry for key in sorted(by_table) for entry in ranked(by_table[key])]
 
@@ -277,6 +283,11 @@ def is_predicted(row: MethodRow) -> bool:
     return row["circuit"] is not None and row["circuit"]["source"] == "predicted"
 
 
+def shown_score(score: Score, row: MethodRow) -> Estimate | None:
+    """Directions are compared by their swaps alone: even a random one gets high site scores."""
+    return None if row["log_odds"] and score in SITE_SCORES else score.of(row)
+
+
 def variant_of(row: Row) -> tuple[str, str, str]:
     """Equal for the rows of one method, with the same parameters, engine and source, on any task."""
     # Handed-in scores have no source but themselves, so their name alone follows them across tasks.
@@ -317,8 +328,9 @@ def _row(
     committed: set[str],
     verifications: Sequence[Verification],
     ceiling: Estimate | None,
+    exact_flops: float | None,
 ) -> Row:
-    first = records[0]
+    first, cost = records[0], _mean_cost(records)
     scores = [record["scores"] for record in records if record["scores"]]
     swaps = [record["swaps"] for record in records if record["swaps"]]
     is_committed = all(record["fingerprint"] in committed for record in records)
@@ -345,7 +357,7 @@ def _row(
             name: why for parts in (scores, swaps) for part in parts for name, why in part["reasons"].items()
         },
         "named": fmean(part["named"] for part in scores) if scores else None,
-        "cost": _mean_cost(records),
+        "cost": cost,
         "label": first["method"]["name"],
         "heads_only": any(claim["heads_only"] for claim in first["claims"]),
         "task_family": first["task"]["family"],
@@ -362,6 +374,9 @@ def _row(
         "circuit": _circuit_of_seeds([part["circuit"] for part in scores]),
         "wrong_signs": _has_wrong_signs(scores),
         "engine": first["engine"],
+        "fidelity": first["method"]["fidelity"],
+        "exact_flops_per_pair": exact_flops,
+        "cost_class": cost_class(cost["flops_per_pair"] if cost else None, exact_flops),
     }
 
 

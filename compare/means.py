@@ -21,6 +21,7 @@ from truepatch.compare.board import (
     title_of,
     variant_of,
 )
+from truepatch.compare.cost_classes import cost_class
 from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES, Score
 from truepatch.records.types import REFERENCE, CircuitEstimates, Estimate, SiteEstimates, SwapEstimates
 
@@ -118,6 +119,9 @@ def _mean(entries: Sequence[TaskEntry], n_tasks: int) -> Entry[MeanRow]:
         reasons = {name: why for found in circuits for name, why in found["reasons"].items()}
         circuit = mean_circuit(cast(CircuitEstimates, means(CIRCUIT_SCORES)), circuits, reasons)
 
+    cost = _mean_cost([entry.row["cost"] for entry in whole])
+    prices = [price for entry in whole if (price := entry.row["exact_flops_per_pair"])]
+    exact_flops = fmean(prices) if whole and len(prices) == len(whole) else None
     row: MeanRow = {
         "method": first["method"],
         "family": first["family"],
@@ -135,7 +139,7 @@ def _mean(entries: Sequence[TaskEntry], n_tasks: int) -> Entry[MeanRow]:
         "tasks": covered,
         "of_tasks": n_tasks,
         "reasons": {name: why for entry in whole for name, why in entry.row["reasons"].items()},
-        "cost": _mean_cost([entry.row["cost"] for entry in whole]),
+        "cost": cost,
         "verified": mean_verified([entry.verifications for entry in whole])
         if whole and all(entry.verifications for entry in whole)
         else None,
@@ -145,6 +149,9 @@ def _mean(entries: Sequence[TaskEntry], n_tasks: int) -> Entry[MeanRow]:
         "circuit": circuit,
         "engine": first["engine"],
         "wrong_signs": 2 * sum(entry.row["wrong_signs"] for entry in whole) > len(whole),
+        "fidelity": first["fidelity"],
+        "exact_flops_per_pair": exact_flops,
+        "cost_class": cost_class(cost["flops_per_pair"] if cost else None, exact_flops),
     }
     return Entry(row, [record for entry in whole for record in entry.records], ())
 

@@ -8,6 +8,7 @@ from itertools import groupby
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.compare.board import AnyRow, MethodRow, Row, is_own, role, table_of
 from truepatch.records.scores import (
+    ACCURACY,
     CIRCUIT_F,
     CIRCUIT_S,
     CIRCUIT_SCORES,
@@ -54,6 +55,7 @@ def find_sort(key: str) -> Sort:
     others |= {f"site {score.name}": score.key for score in SITE_SCORES}
     others |= {score.label: score.key for score in _SCORES if score.label}
     others |= {str(score.label)[-1]: score.key for score in CIRCUIT_SCORES}
+    others["IIA"] = ACCURACY.key
     others |= dict.fromkeys(("cost", "flops", "GFLOP"), "flops_per_pair")
     known = {
         plain(name): _SORTS[target] for name, target in (others | {name: name for name in _SORTS}).items()

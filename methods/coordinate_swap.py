@@ -7,6 +7,9 @@ This is TransformerLens's coordinate patch in its default mode, at the last regi
 has. A prompt's concept is the last token in which it differs from the other. Where the corrupt concept is
 not among the k, nothing changes, and `active_share` says how often it is. The direction depends on the pair,
 so the harness applies this rule to the held-out pairs, and the record stores no vectors.
+
+Adapted: the paper's own swap is held through several layers, so it belongs to no one site.
+`truepatch coordinate-swaps` runs that too. The default lens is fitted on far less text than the paper's.
 """
 
 import numpy as np

@@ -6,8 +6,9 @@ With `segments` = K, the paper's multi-step form, the way is cut into K parts an
 They are taken from the corrupt run on, as `attribution-patching` is. `unreliable` counts the corrected sites
 whose second term is larger than the first.
 
-Adapted to fit the time limit: each product costs several exact patches, so only the `sites` largest
-first-order scores are corrected, and on only `pairs` of the pairs. The paper uses every pair.
+Adapted to fit the time limit: each product costs several exact patches, so the correction is averaged over
+only `pairs` of the pairs. Every node gets one, but only the `edges` with the largest first-order scores do.
+The paper corrects every edge, on every pair.
 """
 
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from truepatch.base.progress import progress_bar
 from truepatch.methods.harness.subject import patcher_of
 from truepatch.methods.parts.requirements import require_positive
 from truepatch.methods.parts.training import on_fewer_pairs
+from truepatch.methods.parts.wiring import on_edges
 from truepatch.oracle.engine.shared.interventions import Batch
 from truepatch.tasks.pair import TokenizedPair
 
@@ -33,10 +35,10 @@ from truepatch.tasks.pair import TokenizedPair
     version=1,
     suites=("circuit-nodes", "edges"),
 )
-def hvp_attribution(subject: Subject, segments: int = 1, sites: int = 160, pairs: int = 8) -> Claim:
-    require_positive(segments=segments, sites=sites, pairs=pairs)
+def hvp_attribution(subject: Subject, segments: int = 1, edges: int = 64, pairs: int = 8) -> Claim:
+    require_positive(segments=segments, edges=edges, pairs=pairs)
     scores = subject.gradient(at=subject.gates(0.0))
-    chosen = scores.abs().topk(min(sites, len(scores))).indices
+    chosen = scores.abs().topk(min(edges, len(scores)) if on_edges(subject) else len(scores)).indices
     some = on_fewer_pairs(subject, pairs)
     first, second = _derivatives(some, F.one_hot(chosen, len(scores)).float(), segments) / subject.gap
     correction = (first + second / (2 * segments)).mean(0) - first[0]

@@ -8,7 +8,8 @@ weight, by default CausalGym's for Pythia-70m.
 Hewitt and Liang's control task gives each word type a fixed random class, which a probe can only memorise.
 A site sees more than its own word, so a type is here the prompt up to the site's token. Where the class is
 one of just two such types, the control is as easy as the task and the selectivity is 0. A negative
-selectivity counts as 0, because scores are ranked by magnitude.
+selectivity counts as 0, because scores are ranked by magnitude. Tables compare the probe with other
+directions by its swaps alone, which are as in CausalGym.
 """
 
 from collections import defaultdict

@@ -1,7 +1,7 @@
 """Control: a direction drawn uniformly from the sphere at each site.
 
-Its log odds-ratio is near 0. Its F is not: even a random coordinate moves the output most at the sites
-that matter most.
+Every score of its swaps is near 0. Its site F is not, since even a random coordinate moves the output most
+at the sites that matter most. That is why tables give directions no site scores.
 """
 
 from truepatch import Claim, Subject, method, run_as_script

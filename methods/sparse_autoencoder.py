@@ -3,10 +3,12 @@
     features = TopK(ReLU((value − mean)·W_enc + b))        value ≈ mean + features·W_dec
 
 By default one TopK autoencoder (Gao et al. 2024, arXiv 2406.04093) is trained for each site on both runs of
-`train`, by Adam on the squared error, with decoder rows of unit norm that start at random examples. A few
-hundred prompts support far fewer features than a general-purpose autoencoder has. `weights` loads those
-instead, from SAELens's folders, and a layer that has none scores 0. `parts/dictionaries.py` says how
-features become scores and directions.
+`train`, by Adam on the squared error, with decoder rows of unit norm that start at random examples.
+`parts/dictionaries.py` says how features become scores and directions.
+
+Adapted: that is 128 features from a few hundred vectors, where the papers train thousands to millions on
+millions of tokens or more. So the default says little about theirs. `weights` loads such autoencoders
+instead, from SAELens's folders, and a layer that has none scores 0.
 """
 
 import torch

@@ -3,8 +3,10 @@
     minimise KL(last layer's prediction ‖ logit lens(h + A·h + b)), from A = 0 and b = 0
 
 The optimiser is the paper's: SGD with Nesterov momentum 0.9, weight decay 1e-3, gradients clipped to 1 and
-linear decay. The paper trains on general text; here the tokens are the sites' own on `train`, so the
-translators are fit for this task only.
+linear decay.
+
+Adapted: the paper takes 250 steps of 262,144 tokens of general text. Here there are 100 steps of 32 tokens,
+the sites' own on `train`, so the translators are fit for this task only, and say little about the paper's.
 """
 
 import torch

@@ -36,6 +36,17 @@ def success_rates(trials: Mapping[str, Sequence[Any]]) -> list[LayerRates]:
     return [at(layer) for layer in [*np.unique(layers).tolist(), None]]
 
 
+def clamped_rates(trials: Mapping[str, Sequence[Any]]) -> dict[str, Rate | None]:
+    """A trial for which there was no control token counts in the real arm alone."""
+
+    def of(arm: str) -> Rate | None:
+        ranks = [rank for rank in trials[f"{arm}_rank"] if rank is not None]
+        successes = sum(map(bool, trials[f"{arm}_success"]))
+        return rate(successes, len(ranks), float(np.median(ranks))) if ranks else None
+
+    return {arm: of(arm) for arm in ("real", "control")}
+
+
 def rate(successes: int, trials: int, median_rank: float) -> Rate:
     """The percentile bootstrap collapses at a rate of 0 or 1. The Clopper-Pearson interval does not."""
     # Resampling the trials is drawing from a binomial. RandomState's stream is the same in every numpy.

@@ -63,7 +63,9 @@ CIRCUIT_SCORES = (
 SWAP_SCORES = (
     LOG_ODDS := Score("log_odds", "log odds"),
     SELECTIVITY := Score("selectivity", "selectivity"),
-    ACCURACY := Score("accuracy", "IIA", (0.0, 1.0)),
+    SWAP_F := Score("swap_faithfulness", "swap F", (-inf, 1.0)),
+    ACCURACY := Score("accuracy", None, (0.0, 1.0)),
+    ACCURACY_GAIN := Score("accuracy_gain", "IIA gain", (-1.0, 1.0)),
 )
 VERIFIED_SCORES = (
     Score("sufficiency", "alone", within="verified"),

@@ -16,6 +16,9 @@ CONTROL, REFERENCE = "control", "reference"
 FIDELITIES = PUBLISHED, ADAPTED, ORIGINAL = "published", "adapted", "original"
 """Whether a method is its paper's, departs from that, or follows none."""
 
+ESTIMATED_FLOPS = "estimated_flops_per_pair"
+"""The diagnostic of a record that was taken from its oracle, and so has no cost."""
+
 PerSite = Any
 """A number for each site, or the names of some; on a track with a graph, the name of an array in the .npz."""
 
@@ -38,7 +41,9 @@ class SiteEstimates(TypedDict):
 class SwapEstimates(TypedDict):
     log_odds: Estimate | None
     selectivity: Estimate | None
+    swap_faithfulness: Estimate | None
     accuracy: Estimate | None
+    accuracy_gain: Estimate | None
 
 
 class VerifiedEstimates(TypedDict):
@@ -318,9 +323,16 @@ class TrialsSetting(TypedDict):
     prompts: list[dict[str, str | None]]
 
 
+class Clamped(TypedDict):
+    rates: dict[str, Rate | None]
+    """Of the arms real and control."""
+    trials: dict[str, list[Any]]
+
+
 class TrialsFields(TrialsSetting, Stamp):
     rates: list[LayerRates]
     trials: dict[str, list[Any]]
+    clamped: NotRequired[Clamped]
 
 
 class Trials(TrialsFields):

@@ -38,7 +38,7 @@ from truepatch.records.store import (
     write_record,
 )
 from truepatch.records.tracks import Track
-from truepatch.records.types import REFERENCE, MethodInfo, Record, RecordFields, Scores
+from truepatch.records.types import ESTIMATED_FLOPS, REFERENCE, MethodInfo, Record, RecordFields, Scores
 from truepatch.records.upgrade import method_identity, with_circuit
 from truepatch.tasks.task import Task
 from truepatch.workspace import Workspace
@@ -185,8 +185,23 @@ def score_oracle(workspace: Workspace, file: "MethodFile", task: Task, track: Tr
         workspace, _described(file, file.method.defaults, track), 0, "handed-in", task, oracle
     )
     claim = check_claim(Claim(oracle.explain.effects().astype(np.float32)), oracle.sites)
-    outcome = Outcome("ok", claims=[claim], diagnostics={"source": "the oracle's own computation"})
-    return pending.handed_in(outcome, measure=True, force=False)
+    diagnostics: dict[str, float | str | None] = {"source": "the oracle's own computation"}
+    if not pending.reused():
+        diagnostics[ESTIMATED_FLOPS] = _estimated_flops(workspace, file, oracle)
+    return pending.handed_in(
+        Outcome("ok", claims=[claim], diagnostics=diagnostics), measure=True, force=False
+    )
+
+
+def _estimated_flops(workspace: Workspace, file: "MethodFile", oracle: Oracle) -> float | None:
+    """A pair's mean, from one pair: work goes with the number of tokens from the first difference on."""
+    from truepatch.methods.harness.execution import execute
+
+    pairs, model = oracle.splits.explain, workspace.model_of(oracle)
+    tokens = np.array([len(pair.corrupt_ids) - pair.shared for pair in pairs])
+    usual = np.abs(tokens - tokens.mean()).argmin()
+    cost = execute(file, file.method.defaults, model, [pairs[usual]], (), 0, oracle.track).cost
+    return float(cost["flops"] * tokens.mean() / tokens[usual]) if cost else None
 
 
 def score_reference(workspace: Workspace, task: Task, oracle: Oracle, scores: Floats, force: bool) -> Json:

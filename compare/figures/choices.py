@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from truepatch.compare.board import Row, is_own, role, value_of
+from truepatch.compare.board import Row, is_own, role, shown_score, value_of
 from truepatch.compare.studies import MethodClaim, Study, Values, relative
 from truepatch.records.scores import FAITHFULNESS, Score
 from truepatch.records.tracks import TRACKS, Track
@@ -36,7 +36,7 @@ def featured(studies: Sequence[Study]) -> dict[Track, Study]:
 
 def scored(study: Study) -> list[MethodClaim]:
     """Those that have an F, best first."""
-    claims = [claim for claim in study.claims if claim.row["faithfulness"]]
+    claims = [claim for claim in study.claims if shown_score(FAITHFULNESS, claim.row)]
     return sorted(claims, key=lambda claim: -claim.faithfulness)
 
 

@@ -10,8 +10,17 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from truepatch.compare.board import ACCURATE, NIL, Row, entries_of, present_and_unused, record_title
+from truepatch.compare.board import (
+    ACCURATE,
+    NIL,
+    Row,
+    entries_of,
+    present_and_unused,
+    record_title,
+    shown_score,
+)
 from truepatch.compare.figures.style import figure_bytes, plain
+from truepatch.records.scores import FAITHFULNESS
 from truepatch.records.types import Record
 
 _COLUMNS = 4
@@ -85,7 +94,7 @@ def _draw(axes: Any, panel: Panel, n_layers: int) -> None:
 
 
 def _caption(row: Row, scale: float) -> str:
-    shown = (("F", row["faithfulness"]), ("log odds", row["log_odds"]))
+    shown = (("F", shown_score(FAITHFULNESS, row)), ("log odds", row["log_odds"]))
     parts = [f"{name} {score['value']:z.2f}" for name, score in shown if score]
     return ", ".join([*parts, *([f"÷ {scale:.3g}"] if scale != 1 else [])])
 

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from truepatch.compare.board import Row, is_own, role, value_of
+from truepatch.compare.board import Row, is_own, role, shown_score, value_of
 from truepatch.compare.figures.choices import (
     PLAUSIBILITY_RULE,
     contrast,
@@ -37,7 +37,7 @@ _LEGEND: dict[str, Any] = {"loc": "lower center", "ncols": 4, "borderaxespad": 0
 
 def cost(study: Study) -> Picture | None:
     score = CIRCUIT_F if any(CIRCUIT_F.of(entry.row) for entry in study.entries) else FAITHFULNESS
-    rows = [entry.row for entry in study.entries if score.of(entry.row)]
+    rows = [entry.row for entry in study.entries if shown_score(score, entry.row)]
     shown = [row for row in rows if row["cost"]]
     if not shown:
         return None

@@ -1,16 +1,18 @@
 """What the page shows, as the JSON that its script reads."""
 
 import base64
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
-from truepatch.compare.board import MethodRow, Row, is_own
+from truepatch.compare.board import MethodRow, Row, is_own, shown_score
 from truepatch.compare.studies import Grid, Study
-from truepatch.compare.tables.legends import marks
+from truepatch.compare.tables.legends import form, marks
 from truepatch.compare.tables.table import Table
+from truepatch.records.scores import FAITHFULNESS
 from truepatch.records.tracks import RESIDUAL
 from truepatch.records.types import Record
 
@@ -35,12 +37,14 @@ def leaderboard_content(
 ) -> Json:
     """`sources` are by their hash."""
     methods: dict[tuple[str, bool], Json] = {}
+    forms = defaultdict[tuple[str, bool], dict[str, str]](dict)
     for entry in (entry for study in studies for entry in study.entries):
+        forms[_key(entry.row)][entry.row["track"]] = form(entry.row)
         if not methods.get(_key(entry.row), {}).get("source"):
             methods[_key(entry.row)] = _method(entry.row, entry.records[0], sources)
     number = {key: index for index, key in enumerate(sorted(methods))}
     return {
-        "methods": [methods[key] for key in number],
+        "methods": [methods[key] | {"form": _forms(forms[key])} for key in number],
         "tables": [_table(table, number) for table in tables],
         "studies": [_study(study, number) for study in studies if study.claims],
         "figures": [
@@ -85,6 +89,12 @@ def _key(row: MethodRow) -> tuple[str, bool]:
     return row["method"], row["family"] == "custom"
 
 
+def _forms(by_track: Mapping[str, str]) -> str:
+    if len(distinct := set(by_track.values())) == 1:
+        return distinct.pop()
+    return "; ".join(f"{kind} on {track}" for track, kind in sorted(by_track.items()) if kind)
+
+
 def _method(row: Row, record: Record, sources: Mapping[str, Source]) -> Json:
     method, source = record["method"], sources.get(row["source_sha256"])
     unknown = "Its scores were handed in." if row["handed_in"] else "Its record has no description."
@@ -121,7 +131,7 @@ def _study(study: Study, number: Mapping[tuple[str, bool], int]) -> Json:
     for claim in study.claims:
         row, named = claim.row, [] if study.track.has_graph else claim.entry.records[0]["claims"][0]["named"]
         label = f"{row['label']} {marks(row)}".rstrip()
-        label += f" (site F {row['faithfulness']['value']:z.2f})" if row["faithfulness"] else ""
+        label += f" (site F {f['value']:z.2f})" if (f := shown_score(FAITHFULNESS, row)) else ""
         claims.append(claim_content(label, study.mapped(claim.scores), named) | {"method": number[_key(row)]})
     note = "A cell adds up the magnitudes of the edges that leave it." * study.track.has_graph
     return explorer_content(

@@ -3,14 +3,14 @@
 const INTRODUCTION =
   "Interpretability methods claim that parts of a language model cause a behaviour. These tables score each " +
   "claim by what its circuits do, and against exact patching. Choose a heading to sort, or a method to see what it claimed.";
-const SCORES = ["rank", "log odds", "circuit F", "circuit S", "circuit M", "site F", "GFLOP"];
+const SCORES = ["rank", "log odds", "swap F", "circuit F", "circuit S", "circuit M", "site F", "GFLOP"];
 
 function methodList() {
   const rows = DATA.methods.map((own, method) => ({
     method,
-    cells: [own.name, own.family, own.about.split("\n")[0]],
+    cells: [own.name, own.family, own.form, own.about.split("\n")[0]],
   }));
-  return sortable([["method", false], ["family", false], ["what it does", false, "prose"]], rows).node;
+  return sortable([["method", false], ["family", false], ["form", false], ["what it does", false, "prose"]], rows).node;
 }
 
 function methodScores(method) {
@@ -28,7 +28,8 @@ function methodScores(method) {
 function methodPage(number) {
   const method = DATA.methods[number];
   const [summary, ...rest] = method.about.split("\n");
-  const facts = { Family: method.family, Citation: method.citation, File: method.file, "SHA-256": method.hash };
+  const { family, form, citation, file, hash } = method;
+  const facts = { Family: family, Form: form, Citation: citation, File: file, "SHA-256": hash };
   const given = Object.entries(facts).filter(([, text]) => text);
   const source = element("details", {}, element("summary", {}, "Source"), element("pre", {}, method.source));
   return [

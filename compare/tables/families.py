@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 
 from truepatch.base.errors import printable
 from truepatch.compare.board import Row, labels, title, variant_of
-from truepatch.compare.tables.legends import SWAPS, marks, marks_legend
+from truepatch.compare.tables.legends import SWAPS, form, marks, marks_legend
 from truepatch.compare.tables.table import Column, Table, pair_counts, presence_note
 from truepatch.records.scores import LOG_ODDS, SELECTIVITY, Score
 
@@ -80,6 +80,9 @@ def _table(
         for variant in ranked
         if first[variant]["presence"]
     ]
+    by_form = defaultdict(list)
+    for variant in ranked:
+        by_form[form(first[variant])].append(label_of[variant])
     return Table(
         title=title(model, "CausalGym", kind, "residual"),
         subtitle=(
@@ -88,7 +91,10 @@ def _table(
         ),
         columns=[Column("task", lambda line: line["task"], numeric=False), *map(column, ranked)],
         sections=[*sections, [line_of(f"all: mean of {len(every)}", every)]],
-        notes=[printable(presence_note(probe_rows)) for probe_rows in probes if score == SELECTIVITY],
+        notes=[
+            *(printable(presence_note(probe_rows)) for probe_rows in probes if score == SELECTIVITY),
+            *(printable(f"{', '.join(named)}: {kind}.") for kind, named in by_form.items() if kind),
+        ],
         legend=[SWAPS, *marks_legend(rows)],
         name=(f"{model}-{kind}-{score.name.replace('_', '-')}",),
     )

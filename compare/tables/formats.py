@@ -15,7 +15,10 @@ from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES, V
 from truepatch.records.types import Estimate, Trials
 
 _ESTIMATES = {*(score.name for score in (*SITE_SCORES, *SWAP_SCORES)), "noise_ceiling"}
-_LAST_COLUMNS = ("version", "circuit_", "wrong_signs")
+_LAST_COLUMNS = (
+    *("version", "circuit_", "wrong_signs"),
+    *("swap_faithfulness", "accuracy_gain", "fidelity", "exact_flops_per_pair", "cost_class"),
+)
 """So that every other column stays where scripts expect it."""
 # An underscore inside a word is not emphasis.
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|^[-+=]|(?<=\d)[.)](?= )")

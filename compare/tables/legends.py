@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from truepatch.compare.board import MethodRow, is_of_one_task, is_own, is_predicted, role
-from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, VERIFIED_SCORES, Score
+from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, SITE_SCORES, VERIFIED_SCORES, Score
 from truepatch.records.types import REFERENCE
 
 SELF_REPORTED, HANDED_IN = "†", "‡"
@@ -11,8 +11,13 @@ PREDICTED, NEW_BEST = "~", "*"
 
 SWAPS = (
     "Directions are swapped on held-out pairs and ranked among themselves by log odds-ratio. Selectivity is "
-    "that less a control task's, and IIA is interchange accuracy; each is the mean over layers of the best "
-    "region."
+    "that less a control task's, and IIA gain what the swap adds to interchange accuracy; each is the mean "
+    "over layers of the best region. Swap F is how nearly the swaps do what the whole vectors do. Chance is "
+    "0 in all four. It is not in the site scores, so those are not shown for directions."
+)
+_FORMS = (
+    "A published row is its paper's method, on these sites and pairs. An adapted one departs from its paper, "
+    "as its file says, and its score is no verdict on that paper. An original one follows no paper."
 )
 _CIRCUITS = (
     "Circuit scores run a claim's top sites alone, on held-out pairs. F (faithfulness) is how much of the "
@@ -45,13 +50,14 @@ def legend(rows: Sequence[MethodRow], marked: bool, scores: Sequence[Score]) -> 
     """Its sentences, for a table that shows `scores`."""
     applies = {
         _CIRCUITS: CIRCUIT_F in scores,
-        _SITES: rows,
+        _SITES: any(score in SITE_SCORES for score in scores),
         _UNITS: rows,
         _PASSES: len(scores) > 4,
         _CEILING: any(is_of_one_task(row) and row["noise_ceiling"] for row in rows),
         _RANKS.format("circuit F" if any(map(CIRCUIT_F.of, rows)) else "site F"): len(rows) > 1,
         SWAPS: any(row["log_odds"] for row in rows),
         _VERIFIED: any(score in VERIFIED_SCORES for score in scores),
+        _FORMS: any(form(row) for row in rows if not role(row)),
         _REFERENCE: any(role(row) == REFERENCE for row in rows),
         _PREDICTED: any(map(is_predicted, rows)),
         _NEW_BEST: any(map(is_new_best, rows)),
@@ -66,6 +72,11 @@ def marks_legend(rows: Sequence[MethodRow]) -> list[str]:
 def is_new_best(row: MethodRow) -> bool:
     found = CIRCUIT_M.of(row)
     return found is not None and found["value"] >= 1.005 and not is_predicted(row) and role(row) != REFERENCE
+
+
+def form(row: MethodRow) -> str:
+    """Published, adapted or original; empty if its record does not say."""
+    return row["fidelity"] or ""
 
 
 def marks(row: MethodRow) -> str:

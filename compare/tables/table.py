@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any, Generic, Literal, TypeVar
 
@@ -19,14 +20,27 @@ from truepatch.compare.board import (
     is_predicted,
     role,
     section,
+    shown_score,
     table_of,
+    value_of,
 )
+from truepatch.compare.cost_classes import EXACT, LIMITS
 from truepatch.compare.means import Summary
 from truepatch.compare.ordering import Sort, sections, shortened
-from truepatch.compare.tables.legends import NEW_BEST, PREDICTED, is_new_best, legend, marks
-from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, CIRCUIT_SCORES, SWAP_SCORES, VERIFIED_SCORES, Score
+from truepatch.compare.tables.legends import NEW_BEST, PREDICTED, form, is_new_best, legend, marks
+from truepatch.records.scores import (
+    ACCURACY_GAIN,
+    CIRCUIT_F,
+    CIRCUIT_M,
+    CIRCUIT_SCORES,
+    FAITHFULNESS,
+    SITE_SCORES,
+    SWAP_SCORES,
+    VERIFIED_SCORES,
+    Score,
+)
 from truepatch.records.tracks import TRACKS
-from truepatch.records.types import Estimate
+from truepatch.records.types import ADAPTED, PUBLISHED, Estimate
 
 Line = TypeVar("Line")
 """What a table has one line for: a method's row, a task, or a layer."""
@@ -134,6 +148,7 @@ def _table(
     notes += [printable(presence_note([row])) for row in shown if is_of_one_task(row) and row["presence"]]
     if len({row["circuit"]["best_known"] for row in shown if row["circuit"]} - {None}) > 1:
         notes.append("Circuit S and M rest on more than one set of best-known circuits, so compare only F.")
+    notes[:0] = _cost_notes(rows)
     if hidden := len(rows) - len(shown):
         notes.insert(0, f"--all shows {hidden} more.")
     about = legend(shown, view.medium == "paper", scores)
@@ -147,6 +162,41 @@ def _table(
         name,
         ordered if view.sort else rows,
     )
+
+
+def leaders_by_cost(rows: Sequence[MethodRow]) -> dict[str, MethodRow | None]:
+    """The best circuit F within each class of cost. Empty if exact patching's cost is not known."""
+    methods = [row for row in rows if CIRCUIT_F.of(row) and not role(row)]
+    if len(methods) < 2 or not any(row["cost_class"] for row in methods):
+        return {}
+    return {
+        name: max(
+            (row for row in methods if LIMITS[row["cost_class"] or "any"] <= limit or _is_exact(row, limit)),
+            key=partial(value_of, CIRCUIT_F),
+            default=None,
+        )
+        for name, limit in LIMITS.items()
+    }
+
+
+def _is_exact(row: MethodRow, limit: float) -> bool:
+    """A record taken from the oracle has no cost of its own."""
+    return limit >= 1 and row["method"] in EXACT and bool(row["version"])
+
+
+def _cost_notes(rows: Sequence[MethodRow]) -> list[str]:
+    def named(row: MethodRow | None) -> str:
+        return f"{row['label']}, {_marked(row, with_margin(CIRCUIT_F.of(row)))}" if row else "none"
+
+    if not (leaders := leaders_by_cost(rows)):
+        return []
+    cheap, whole, dear = map(named, leaders.values())
+    return [
+        printable(
+            f"Best circuit F within a twentieth of exact patching's FLOPs: {cheap}. Within the whole of "
+            f"them: {whole}. At any cost: {dear}."
+        )
+    ]
 
 
 def presence_note(rows: Sequence[Row]) -> str:
@@ -164,6 +214,8 @@ def _notes(row: MethodRow, scores: Sequence[Score], view: View) -> Iterator[str]
         yield f"{row['status']}: {row['reason']}."
     if is_of_one_task(row) and len(row["seeds"]) > 1:
         yield f"the mean of {len(row['seeds'])} seeds."
+    if view.medium == "terminal" and is_own(row) and row["fidelity"] in (PUBLISHED, ADAPTED):
+        yield "as published." if row["fidelity"] == PUBLISHED else "adapted from its paper."
     circuit = row["circuit"]
     reasons = {score.key: "it gives no directions" for score in SWAP_SCORES if section(row) in (1, 2)}
     reasons |= row["reasons"]
@@ -205,9 +257,10 @@ def _marked(row: MethodRow, cell: str) -> str:
     return PREDICTED + cell if is_predicted(row) and cell != "n/a" else cell
 
 
-def _score(score: Score) -> Column[MethodRow]:
+def _score(score: Score, view: View) -> Column[MethodRow]:
     def cell(row: MethodRow) -> str:
-        text = with_margin(score.of(row))
+        is_asked_for = view.sort and view.sort.score == score
+        text = with_margin(score.of(row) if is_asked_for else shown_score(score, row))
         if score == CIRCUIT_M and is_new_best(row):
             return text.replace(" ", f"{NEW_BEST} ")
         return _marked(row, text) if score in CIRCUIT_SCORES else text
@@ -226,8 +279,11 @@ def _scores_shown(rows: Sequence[MethodRow], view: View) -> list[Score]:
         for score in (*TRACKS[rows[0]["track"]].scores, *VERIFIED_SCORES)
         if score.label and (score.within is None or any(row.get(score.within) for row in rows))
     ]
+    if all(row["log_odds"] for row in rows):
+        scores = [score for score in scores if score not in SITE_SCORES]
     if view.medium == "terminal":
-        scores = [score for score in scores if score not in SWAP_SCORES or any(map(score.of, rows))][:4]
+        scores = [score for score in scores if score not in SWAP_SCORES or any(map(score.of, rows))]
+        scores = [score for score in scores if score != ACCURACY_GAIN or FAITHFULNESS not in scores][:4]
     if view.sort and view.sort.score and view.sort.score not in scores:
         scores = [*(scores[:3] if view.medium == "terminal" else scores), view.sort.score]
     return scores
@@ -241,24 +297,26 @@ def _columns(rows: Sequence[MethodRow], scores: Sequence[Score], view: View) -> 
         return (row["circuit"]["rank"] if row["circuit"] else None) if by_circuit else row["rank"]
 
     def name(row: MethodRow) -> str:
-        return " ".join(filter(None, [row["label"], role(row) and f"[{role(row)}]", marks(row) * is_paper]))
+        kind = role(row) or form(row) * is_paper
+        return " ".join(filter(None, [row["label"], kind and f"[{kind}]", marks(row) * is_paper]))
 
     is_paper = view.medium == "paper"
     # A method that is shown alone is first of nothing.
     ranks = [Column[MethodRow]("rank", lambda row: str(rank(row) or ""))] * (
         sum(rank(row) or 0 for row in rows) > 1
     )
+    of_scores = [_score(score, view) for score in scores]
     flops = _cost("GFLOP", lambda cost: f"{cost['flops_per_pair'] / 1e9:.1f}")
     passes = _cost(
         "passes", lambda cost: f"{cost['forward_passes_per_pair']:.0f}+{cost['backward_passes_per_pair']:.0f}"
     )
     if view.medium == "terminal":
-        kind = Column[MethodRow]("", lambda row: role(row) or row["origin"] * is_own(row), numeric=False)
-        return [*ranks, Column("method", lambda row: row["label"], False), *map(_score, scores), flops, kind]
+        kind = Column[MethodRow]("", lambda row: role(row) or row["origin"] * is_own(row) or form(row), False)
+        return [*ranks, Column("method", lambda row: row["label"], False), *of_scores, flops, kind]
     columns = [
         *ranks,
         Column("method", name, False, lambda row: is_paper and is_own(row)),
-        *map(_score, scores),
+        *of_scores,
         passes,
         flops,
     ]
@@ -268,4 +326,5 @@ def _columns(rows: Sequence[MethodRow], scores: Sequence[Score], view: View) -> 
         *columns,
         _cost("seconds", lambda cost: f"{cost['seconds']:.1f}"),
         Column("origin", lambda row: row["origin"], numeric=False),
+        Column("form", form, numeric=False),
     ]

@@ -2,11 +2,12 @@
 
 from truepatch.base.errors import printable
 from truepatch.compare.tables.table import Column, Table
-from truepatch.records.types import Arm, LayerRates, Trials
+from truepatch.records.types import Arm, LayerRates, Rate, Trials
 
 LEGEND = (
-    "A swap succeeds if the target country's answer becomes the model's first. The real swap exchanges the "
-    "two countries' lens coordinates, the control a token's of like norm, and the full swap the whole vector."
+    "A swap succeeds if the target country's answer becomes the model's first. The real swap moves one "
+    "country's lens coordinate to the other at one layer, which is not the paper's swap. The control moves "
+    "it to a token of like norm, and the full swap takes the whole vector."
 )
 
 
@@ -23,6 +24,18 @@ def trials_table(trials: Trials) -> Table[LayerRates]:
                 f"{heading}: {rate['value']:.1%}, bootstrap interval {low:.1%} to {high:.1%}; the target's "
                 f"answer has a median rank of {rate['median_rank']:g}."
             )
+    if clamped := trials.get("clamped"):
+        real, control = (_with_interval(clamped["rates"][arm]) for arm in ("real", "control"))
+        first, last = (trials["settings"].get(f"{end}_clamped", 0) for end in ("first", "last"))
+        notes.append(
+            f"The paper's own swap, clamped through layers {first:g} to {last:g}, on "
+            f"{len(clamped['trials']['source'])} trials: real {real}, control {control}."
+        )
+    if lens["lens"].startswith("fitted"):
+        notes.append(
+            "This lens rests on about 300 positions, where TransformerLens asks for about 12,800. These "
+            "rates say nothing about the paper's result."
+        )
     return Table(
         title=printable(f"{trials['model']['name']} / countries / coordinate swaps"),
         subtitle=printable(
@@ -53,10 +66,8 @@ _ARMS: dict[Arm, str] = {
 
 
 def _rate(arm: Arm) -> Column[LayerRates]:
-    def cell(row: LayerRates) -> str:
-        if (rate := row[arm]) is None:
-            return "n/a"
-        low, high = rate["clopper_pearson"]
-        return f"{rate['successes']} ({low:.1%} to {high:.1%})"
+    return Column(_ARMS[arm], lambda row: _with_interval(row[arm]))
 
-    return Column(_ARMS[arm], cell)
+
+def _with_interval(rate: Rate | None) -> str:
+    return "{} ({:.1%} to {:.1%})".format(rate["successes"], *rate["clopper_pearson"]) if rate else "n/a"

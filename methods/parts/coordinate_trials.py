@@ -4,11 +4,15 @@ A trial takes a prompt about one country and, at one layer's last position, move
 coordinate to another's. It succeeds if the other country's answer becomes the most likely token. The control
 moves the same coordinate to a random token of about the same atom norm, and the full swap takes the whole
 vector from the other country's prompt.
+
+The paper's own intervention is the *clamped* swap: it exchanges the two countries' coordinates at every
+position, and holds them so through a band of layers. It needs no decomposition, so no trial is skipped.
 """
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from itertools import permutations
 from typing import Any
 
@@ -23,7 +27,7 @@ from truepatch.base.progress import progress_bar
 from truepatch.methods.parts.pursuit import pursuit
 from truepatch.oracle.core.sites import residual_sites
 from truepatch.oracle.engine.hooks.residual import trace_hooked
-from truepatch.oracle.engine.hooks.runs import hooked_logits
+from truepatch.oracle.engine.hooks.runs import block_hook, hooked_logits, recording
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.shared.prediction import Prediction
@@ -65,13 +69,7 @@ def screen(model: Model, facts: Sequence[Fact]) -> list[dict[str, Any]]:
 
 def run_trials(model: Model, lens: Any, kept: Sequence[Fact], seed: int) -> list[Trial]:
     """Every ordered pair of facts with one function and different answers, at every layer of the lens."""
-    swaps = [
-        _Swap(source, target, _pair(model, source, target))
-        for source, target in permutations(kept, 2)
-        if source.function == target.function and source.answer != target.answer
-    ]
-    if not swaps:
-        raise TruepatchError("The model answers too few prompts for any swap. Choose a larger model.")
+    swaps = _swaps(model, kept)
     before, full = _full_swaps(model, [swap.pair for swap in swaps])
     prompts = dict.fromkeys(swap.pair.corrupt_ids for swap in swaps)
     values = {prompt: trace_hooked(model.bridge, [prompt])[0].stream[-1] for prompt in prompts}
@@ -81,19 +79,83 @@ def run_trials(model: Model, lens: Any, kept: Sequence[Fact], seed: int) -> list
             for index, (swap, arms) in enumerate(
                 zip(swaps, _lens_swaps(model, lens, layer, swaps, values, rng), strict=True)
             ):
-                where = {
-                    "function": swap.source.function,
-                    "source": swap.source.country,
-                    "target": swap.target.country,
-                }
                 trials.append(
-                    {"layer": layer, **where, **arms}
+                    {"layer": layer, **_where(swap), **arms}
                     | _named("before", before[:, index])
                     | _named("full", full[:, layer, index])
                 )
                 bar.update()
             lens.clear_device_cache()
     return trials
+
+
+def clamped_layers(lens: Any) -> list[int]:
+    """The later two thirds of those that the lens has."""
+    return list(lens.source_layers[-(-len(lens.source_layers) // 3) :] or lens.source_layers)
+
+
+def run_clamped(model: Model, lens: Any, kept: Sequence[Fact], seed: int) -> list[Trial]:
+    """The same pairs of facts under TransformerLens's `swap_hooks`. The control is matched in norm."""
+    bridge, layers, rng = model.bridge, clamped_layers(lens), np.random.default_rng(seed)
+    swaps, norms, trials = _swaps(model, kept), [], []
+    for layer in layers:
+        norms.append(lens.lens_vector_dictionary(bridge, layer).norm(dim=1))
+        lens.clear_device_cache()
+    mean_norms = torch.stack(norms).mean(0)
+
+    @cache
+    def unpatched(prompt: Prompt) -> dict[str, Tensor]:
+        seen: dict[str, Tensor] = {}
+        hooked_logits(bridge, [prompt], recording([*map(block_hook, layers)], seen))
+        return seen
+
+    with progress_bar("Clamped swaps", len(swaps)) as bar, warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # about atoms that are nearly parallel
+        for swap in swaps:
+            prompt, (source, target) = swap.pair.corrupt_ids, _concepts(model, swap)
+            barred = [source, swap.pair.answer_id]
+            control = matched_control(mean_norms, target, barred, rng)
+            trial = _where(swap) | {"control_token": control}
+            for arm, token in (("real", target), ("control", control)):
+                found = None
+                if token is not None:
+                    after_bos = range(1, len(prompt))
+                    hooks = lens.swap_hooks(
+                        bridge,
+                        source,
+                        token,
+                        layers,
+                        alpha=ALPHA,
+                        positions=after_bos,
+                        clamp_to=unpatched(prompt),
+                    )
+                    found = standing(Prediction(hooked_logits(bridge, [prompt], hooks), None), [swap.pair])[
+                        :, 0
+                    ]
+                trial |= _named(arm, found)
+            trials.append(trial)
+            bar.update()
+    return trials
+
+
+def _swaps(model: Model, kept: Sequence[Fact]) -> list[_Swap]:
+    swaps = [
+        _Swap(source, target, _pair(model, source, target))
+        for source, target in permutations(kept, 2)
+        if source.function == target.function and source.answer != target.answer
+    ]
+    if not swaps:
+        raise TruepatchError("The model answers too few prompts for any swap. Choose a larger model.")
+    return swaps
+
+
+def _where(swap: _Swap) -> Trial:
+    return {"function": swap.source.function, "source": swap.source.country, "target": swap.target.country}
+
+
+def _concepts(model: Model, swap: _Swap) -> list[int]:
+    """The tokens of its source and its target."""
+    return [model.tokenizer.encode(f"to {fact.country}")[-1] for fact in (swap.source, swap.target)]
 
 
 def standing(prediction: Prediction, pairs: Sequence[TokenizedPair]) -> Float[Tensor, "4 *intervention pair"]:
@@ -147,9 +209,7 @@ def _lens_swaps(
     decompositions = _decompositions({prompt: streams[layer] for prompt, streams in values.items()}, atoms)
     for swap in swaps:
         prompt = swap.pair.corrupt_ids
-        source, target = (
-            model.tokenizer.encode(f"to {fact.country}")[-1] for fact in (swap.source, swap.target)
-        )
+        source, target = _concepts(model, swap)
         control = matched_control(norms, target, [source, swap.pair.answer_id], rng)
         if source not in decompositions[prompt].support or control is None:
             skipped = "no atom has the target's norm" if control is None else "the source is not active"

@@ -27,6 +27,7 @@ from truepatch.records import store as record_store
 from truepatch.records.documents import ADDED_SCORES, TRIALS, VERIFICATIONS, json_files
 from truepatch.records.tracks import EDGES, NODES, RESIDUAL, Track
 from truepatch.records.types import REFERENCE, Parameter
+from truepatch.repro.committed.rescore import add_later_scores
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.task import Task
 from truepatch.workspace import Workspace
@@ -172,6 +173,7 @@ _WORK = Path("results/suite")
 
 def update(work: Path) -> None:
     committed = {"oracles": oracle_store.COMMITTED, "records": record_store.COMMITTED}
+    add_later_scores(record_store.COMMITTED)
     for name, folder in committed.items():
         shutil.copytree(folder, work / name, dirs_exist_ok=True)
     # The trials are named by their lens, so just looking for them would fit it, which is slow.

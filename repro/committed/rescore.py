@@ -19,10 +19,11 @@ from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims
 from truepatch.oracle.scoring.swap_scores import score_swaps
 from truepatch.records import store as record_store
 from truepatch.records.documents import TRIALS, json_files, other_format
-from truepatch.records.rates import success_rates
+from truepatch.records.rates import clamped_rates, success_rates
 from truepatch.records.store import added_scores, read_arrays
 from truepatch.records.types import Record, Resampled, Scores, SiteScores
 from truepatch.records.upgrade import PREDATES
+from truepatch.records.validation import RECORDS
 from truepatch.repro.committed import hashes
 from truepatch.workspace import Workspace
 
@@ -92,6 +93,18 @@ def rescore(path: Path, oracle: oracle_store.Oracle) -> Record:
     return record
 
 
+def add_later_scores(folder: Path) -> None:
+    """Score the stored swaps of each record that is older than a score of them. It keeps its identity."""
+    for record in record_store.find_records(folder):
+        if record["swaps"] and PREDATES in record["swaps"]["reasons"].values():
+            path = record["path"]
+            oracle = oracle_store.load_oracle(oracle_store.COMMITTED / path.parent.relative_to(folder))
+            rescore(path, oracle)  # so that no score that it has can change
+            swaps = score_swaps(Swaps.stored(record["swaps"], read_arrays(record)), oracle)
+            stored = {key: value for key, value in RECORDS.read(path).items() if key != "fingerprint"}
+            RECORDS.write(stored | {"swaps": swaps, "stored_fingerprint": record["fingerprint"]}, path)
+
+
 def _without_circuit(scores: Scores) -> SiteScores:
     reasons = {name: why for name, why in scores["reasons"].items() if name != "circuit"}
     return cast(
@@ -123,7 +136,12 @@ def _rescore_circuits(record: Record, oracle: oracle_store.Oracle) -> None:
 
 def recount(path: Path) -> None:
     trials = TRIALS.read(path)
-    if not _close(success_rates(trials["trials"]), trials["rates"]):
+    again: list[Any] = [success_rates(trials["trials"])]
+    stored: list[Any] = [trials["rates"]]
+    if clamped := trials.get("clamped"):
+        again.append(clamped_rates(clamped["trials"]))
+        stored.append(clamped["rates"])
+    if not _close(again, stored):
         raise TruepatchError(f"{path}: its trials now give other rates. Run `truepatch repro suite`.")
 
 

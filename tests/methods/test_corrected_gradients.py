@@ -208,9 +208,9 @@ def test_the_hessian_correction_is_the_second_term_of_each_sites_own_expansion(f
     subject = Subject(model, tiny.pairs_with_a_gap(model, 2), (), np.random.default_rng(0), track)
     plain, corrected = (
         subject.gradient(subject.gates(0.0)),
-        claim_of("hvp-attribution", subject, sites=4).scores,
+        claim_of("hvp-attribution", subject, edges=4).scores,
     )
-    chosen = plain.abs().topk(4).indices
+    chosen = plain.abs().topk(4 if track == "edges" else len(plain)).indices
 
     def metric(step):
         gates = step * torch.eye(len(plain), dtype=torch.float64)[chosen]
@@ -221,7 +221,7 @@ def test_the_hessian_correction_is_the_second_term_of_each_sites_own_expansion(f
     second = (metric(0.03) + metric(-0.03) - 2 * metric(0)) / 0.03**2
     assert second.abs().max() > 0.02
     assert_close(corrected, plain.index_add(0, chosen, second.float() / 2), atol=3e-3, rtol=0.02)
-    in_parts = claim_of("hvp-attribution", subject, sites=4, segments=12).scores[chosen]
+    in_parts = claim_of("hvp-attribution", subject, edges=4, segments=12).scores[chosen]
     assert_close(in_parts, (metric(1) - metric(0)).float(), atol=0.01, rtol=0)
 
 

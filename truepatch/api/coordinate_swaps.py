@@ -46,19 +46,29 @@ def coordinate_swaps(
 
 
 def run_coordinate_benchmark(workspace: Workspace, lens_path: str, seed: int, force: bool) -> Trials:
-    from truepatch.methods.parts.coordinate_trials import ALPHA, NORM_TOLERANCE, K, run_trials, screen
+    from truepatch.methods.parts.coordinate_trials import (
+        ALPHA,
+        NORM_TOLERANCE,
+        K,
+        clamped_layers,
+        run_clamped,
+        run_trials,
+        screen,
+    )
     from truepatch.methods.parts.jacobian_lens import obtain_lens
-    from truepatch.records.rates import success_rates
+    from truepatch.records.rates import clamped_rates, success_rates
 
     folder = workspace.out / "records" / workspace.ref.key / "countries"
     require_writable(folder)
     model, facts = workspace.model, list(countries.facts())
     lens, description = obtain_lens(model.bridge, lens_path)
     prompts = screen(model, facts)
+    layers = clamped_layers(lens)
+    band = {"first_clamped": layers[0], "last_clamped": layers[-1]}
     setting: TrialsSetting = {
         "model": model.identity,
         "lens": description,
-        "settings": {"k": K, "alpha": ALPHA, "norm_tolerance": NORM_TOLERANCE, "seed": seed},
+        "settings": {"k": K, "alpha": ALPHA, "norm_tolerance": NORM_TOLERANCE, "seed": seed, **band},
         "prompts": prompts,
     }
     path = folder / trials_name(setting)
@@ -67,12 +77,15 @@ def run_coordinate_benchmark(workspace: Workspace, lens_path: str, seed: int, fo
         return TRIALS.read(path)
 
     kept = [fact for fact, prompt in zip(facts, prompts, strict=True) if prompt["excluded"] is None]
-    trials = run_trials(model, lens, kept, seed)
-    columns = {key: [trial[key] for trial in trials] for key in trials[0]}
+    columns, clamped = (
+        {key: [trial[key] for trial in trials] for key in trials[0]}
+        for trials in (run_trials(model, lens, kept, seed), run_clamped(model, lens, kept, seed))
+    )
     fields: TrialsFields = {
         **setting,
         "rates": success_rates(columns),
         "trials": columns,
+        "clamped": {"rates": clamped_rates(clamped), "trials": clamped},
         **provenance.stamp(),
     }
     record = TRIALS.write(fields, path)
