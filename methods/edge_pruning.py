@@ -2,14 +2,15 @@
 
     min over masks, max over λ of  KL(model ‖ masked model) + λ₁ (s − t) + λ₂ (s − t)²
 
-s is the sparsity of the sampled masks, and t rises linearly to its target over five sixths of the steps. As
-in the authors' script, an edge's mask is multiplied by one of its sender's, which has no penalty, and the
-optimiser is AdamW with a warm-up and linear decay. On `nodes` each node has one mask. The score is log α, and
-the circuit has as many of the best sites as are open on average. Each of the `exponents` x is a target of nˣ
-of the n sites, and the one with the best circuit F on `train` is kept. The cost is that of the whole sweep.
+s is the sparsity of the sampled masks, and t rises to its target over five sixths of the steps. As in the
+authors' script, an edge's mask is multiplied by one of its sender's, which has no penalty, and the optimiser
+is AdamW with a warm-up and linear decay. On `nodes` each node has one mask. The score is log α, and the
+circuit has as many of the best sites as are open on average. Each of the `exponents` x is a target of nˣ of
+the n sites, and the one with the best circuit F on `train` is kept. The cost is that of the whole sweep.
 
 Adapted to fit the time limit: each target gets 200 steps of 8 pairs, where the paper has 3,000 of 32. To get
-there in time, log α starts at 3 and not 10.
+there in time, log α starts at 3 and not 10, and t follows their code's logarithmic schedule. The multipliers'
+rate is set by the task's KL: at the paper's, so short a run overshoots and closes the whole circuit.
 """
 
 import torch
@@ -17,11 +18,13 @@ import torch
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.hard_concrete import MOSTLY_OPEN, sample
 from truepatch.methods.parts.requirements import positive_numbers, require_positive
-from truepatch.methods.parts.training import Minibatches, as_scores, best_of_sweep
+from truepatch.methods.parts.training import Minibatches, as_scores, best_of_sweep, penalty_for
 from truepatch.methods.parts.wiring import graph_of, on_edges, senders
 
 _WARM_UP, _RAMP = 200 / 3000, 2500 / 3000
 """Shares of the steps."""
+_CLIMB = 12
+"""How many times over the multipliers could reach the value that they will need. Chosen on `train` pairs."""
 
 
 @method(
@@ -44,19 +47,20 @@ def edge_pruning(
     sender_of = torch.from_numpy(senders(graph)) if on_edges(subject) else None
 
     @torch.enable_grad()
-    def trained(size: float) -> Claim:
+    def trained(exponent: float) -> Claim:
+        size, rate = n_sites**exponent, _CLIMB * n_sites * penalty_for(subject, batches, exponent) / steps
         log_alpha, of_senders = (torch.full((n,), MOSTLY_OPEN) for n in (n_sites, len(graph.senders)))
         multipliers = torch.zeros(2, requires_grad=True)
         masks = [log_alpha.requires_grad_(), of_senders.requires_grad_()]
         optimiser = torch.optim.AdamW(
-            [{"params": masks}, {"params": multipliers, "maximize": True}], learning_rate
+            [{"params": masks}, {"params": multipliers, "maximize": True, "lr": rate}], learning_rate
         )
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimiser, lambda step: min((step + 1) / (_WARM_UP * steps), (1 - step / steps) / (1 - _WARM_UP))
         )
         for step, batch in enumerate(batches.draw(steps)):
             mask = sample(log_alpha.expand(len(batch.pairs), -1))
-            excess = 1 - mask.mean() - (1 - size / n_sites) * min(1, step / (_RAMP * steps))
+            excess = (size / n_sites) ** min(1, step / (_RAMP * steps)) - mask.mean()
             if sender_of is not None:
                 mask = mask * sample(of_senders.expand(len(mask), -1))[:, sender_of]
             constraint = multipliers[0] * excess + multipliers[1] * excess**2
@@ -69,7 +73,7 @@ def edge_pruning(
         return Claim(as_scores(log_alpha), [subject.sites[index] for index in best], {"target_size": size})
 
     sweep = positive_numbers("exponents", exponents)
-    return best_of_sweep(subject, "exponent", {x: trained(n_sites**x) for x in sweep})
+    return best_of_sweep(subject, "exponent", {x: trained(x) for x in sweep})
 
 
 if __name__ == "__main__":

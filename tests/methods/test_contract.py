@@ -26,7 +26,10 @@ NEVER_RUN_THE_MODEL = {"random", "layer-prior", "whole-state"}
 SKIPPED = {
     "published-ioi-circuit": "it is about gpt2",
     "viper": "it needs a policy",
-    ("atp-star", "qwen2-hooks"): "it needs a model that the fast path serves",
+    **{
+        (name, "qwen2-hooks"): "it needs a model that the fast path serves"
+        for name in ("atp-star", "atp-star-published", "gim")
+    },
 }
 
 

@@ -80,6 +80,25 @@ def test_trials_are_the_swaps_done_by_hand(study, facts, tiny_model, cli):
     assert overall["full_on_all"]["value"] == trials.full_success.mean()
     assert overall["real"]["successes"] == trials.real_success.sum()
 
+    clamped = pd.DataFrame(result["clamped"]["trials"])
+    assert len(clamped) == len(trials) / 2
+    assert (result["settings"]["first_clamped"], result["settings"]["last_clamped"]) == (1, 1)
+    atoms = lens.lens_vector_dictionary(model.bridge, 1).double()
+    for trial in clamped.itertuples():
+        source, target = (
+            model.tokenizer.encode(by_country[name].prompt) for name in (trial.source, trial.target)
+        )
+        answer = model.tokenizer.token_of(by_country[trial.target].answer)
+        for arm, token in (("real", target[2]), ("control", int(trial.control_token))):
+            basis, values = atoms[[source[2], token]], brute_force.streams(exact, source)[1, 1:]
+            coordinates = values @ basis.pinverse()
+            shift = (coordinates.flip(1) - coordinates) @ basis
+            logits = brute_force.shifted_logits(exact, source, 1, slice(1, None), shift).numpy()
+            margin = logits[answer] - np.delete(logits, answer).max()
+            assert getattr(trial, f"{arm}_margin") == pytest.approx(margin, abs=1e-2)
+    assert result["clamped"]["rates"]["real"]["successes"] == clamped.real_success.sum()
+    assert "clamped through layers 1 to 1" in " ".join(cli("leaderboard").out.split())
+
     (path,) = Path("results/records").rglob("*.json")
     recount(path)
     assert truepatch.validate(path)[0]["valid"]

@@ -1,17 +1,21 @@
 """Each method on the residual track against its formula, worked out another way."""
 
+from dataclasses import replace
+
 import brute_force
 import numpy as np
 import pytest
 import tiny
 import torch
 from scipy.optimize import minimize
+from torch.testing import assert_close
 
 from truepatch import Skip, Subject
 from truepatch.methods.harness.discovery import find_method
 from truepatch.methods.parts.dictionaries import Dictionary, patch_features
 from truepatch.methods.parts.jacobian_lens import obtain_lens
 from truepatch.repro.benchmarks.das import compare
+from truepatch.repro.committed.causalgym_indexing import read_at_base_index
 from truepatch.tasks.alignment import last_tokens
 from truepatch.tasks.splits import Splits
 
@@ -262,3 +266,16 @@ def test_the_coordinate_swap_is_transformer_lenss_on_the_whole_dictionary(subjec
     claim = claim_of("coordinate-swap", subject, k=20)
     np.testing.assert_allclose(claim.scores[[3, 7]], expected.mean(1) / subject.gap, atol=1e-3)
     assert claim.diagnostics["active_share"] == np.mean(expected != 0)
+
+
+def test_causalgyms_indexing_reads_the_source_at_the_bases_token(tiny_model):
+    model, network = tiny_model("gpt2"), tiny.hf_model("gpt2").double()
+    pairs = tiny.labelled_pairs(model, 40)
+    longer, equal = (next(p for p in pairs if len(p.clean_ids) - len(p.corrupt_ids) == by) for by in (1, 0))
+    assert read_at_base_index(equal) == replace(equal, labels=None)
+    subject = Subject(model, [read_at_base_index(longer)], (), np.random.default_rng(0), "residual")
+    site = [site.name for site in subject.sites].index("r1.middle")
+    expected = brute_force.streams(network, longer.clean_ids)[
+        1, 3
+    ]  # BOS, opening, subject, middle in the base
+    assert_close(subject.values("clean")[0, site], expected.float(), atol=1e-4, rtol=0)

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import brute_edges
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import truepatch
+from truepatch.methods.harness.discovery import find_method
 from truepatch.methods.parts.hypothesis_file import as_hypothesis
 from truepatch.methods.parts.scrubbing import LaidOutPrompt, Resampler, Scrubber
 from truepatch.tasks.pair import Pair
@@ -88,6 +90,21 @@ def test_keeping_everything_recovers_all_and_an_edited_file_is_run_afresh(gym):
     assert whole["diagnostics"]["recovered"] == pytest.approx(1, abs=1e-3)
     nothing = scrub(gym, {"nodes": {}, "output": []})
     assert nothing["diagnostics"]["recovered"] == pytest.approx(0, abs=1e-3)
+
+
+def test_lists_of_answers_are_read_alike_in_the_scrubbed_run_and_the_clean_one(tiny_model, monkeypatch):
+    model = tiny_model("gpt2")
+    pairs = [
+        replace(pair, more_answer_ids=(40, 41), more_distractor_ids=(50,))
+        for pair in tiny.labelled_pairs(model, 8, seed=4)
+    ]
+    node = {"sites": [*HEADS, "m0", "m1", "m2"], "same": ["subject"]}
+    Path("h.json").write_text(json.dumps({"nodes": {"all": node}, "output": ["all", "input"]}))
+    subject = truepatch.Subject(model, pairs[:1], pairs[1:], np.random.default_rng(0))
+    monkeypatch.setattr(Resampler, "draw", Fixed(LaidOutPrompt(pairs[0].corrupt_ids, {})).draw)
+    found = find_method("causal-scrubbing").method(subject, hypothesis="h.json").diagnostics
+    assert found["scrubbed"] == pytest.approx(found["clean"], abs=1e-4)
+    assert found["clean"] - found["unrelated"] == pytest.approx(subject.gap, abs=1e-4)
 
 
 NODE = {"sites": ["m0"], "same": []}

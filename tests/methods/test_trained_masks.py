@@ -89,6 +89,7 @@ def test_a_sparse_mask_costs_only_its_own_nodes_and_its_divergence_is_the_subjec
         ("ugs", {"steps": 80, "exponents": "0.9"}),
         ("matryoshka-attribution", {"steps": 80}),
         ("matryoshka-attribution", {"steps": 120, "sizes": "log", "loss": "cmd"}),
+        ("nested-circuits", {"effort": 0.1}),
         ("acdc-sweep", {"thresholds": "10, 0.001"}),
     ],
 )
@@ -159,3 +160,14 @@ def test_the_gradient_of_ugs_is_what_a_site_is_worth_though_the_loss_is_flat_at_
     assert_close(masks.detach().mean(0), theta.detach(), atol=0.01, rtol=0)
     (3 * masks**2 - 2 * masks**3).sum(1).mean().backward()  # from 0 to 1
     assert_close(theta.grad, torch.ones(3), atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("motif", planted.MOTIFS)
+def test_nested_circuits_are_as_good_as_the_true_one_where_single_patches_mislead(motif):
+    model, truth = tiny.wrap(planted.motif_model(motif)), planted.MOTIFS[motif]
+    pairs = model.tokenizer.tokenize_all(planted.pairs(4, both_ways=False))
+    subject = Subject(model, pairs, (), np.random.default_rng(0))
+    found = best(subject, claim_of("nested-circuits", subject, effort=0.5), len(truth))
+    circuits = np.array([[site.name in members for site in subject.sites] for members in (found, truth)])
+    ours, true = training.runner_of(subject, pairs).recovery(circuits)
+    assert ours > true - 0.02 > 0.8

@@ -24,7 +24,7 @@ from truepatch.records.tracks import TRACKS
 from truepatch.tasks.splits import Splits
 
 FOLDER = Path(__file__).parents[1] / "methods" / "golden"
-SHORT = {"steps": 3, "samples": 2, "masks": 8, "draws": 2, "features": 4, "k": 3}
+SHORT = {"steps": 3, "effort": 0.02, "samples": 2, "masks": 8, "draws": 2, "features": 4, "k": 3}
 """Quick; and with more features than the values have dimensions, rounding would choose the rest."""
 NEED_THE_ANSWER_TO_WIN = {"minimum-faithful-circuit", "minimal-counterfactual"}
 HYPOTHESIS = {

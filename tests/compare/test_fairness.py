@@ -1,0 +1,139 @@
+"""What keeps rows comparable: their form, their class of cost, and one way of scoring every direction."""
+
+import copy
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import truepatch
+from truepatch import TruepatchError
+from truepatch.compare.board import rows_of
+from truepatch.compare.index import RecordIndex
+from truepatch.compare.means import summaries
+from truepatch.compare.tables.table import View, leaders_by_cost, tables
+from truepatch.methods.harness.discovery import built_in_methods
+from truepatch.oracle import store
+from truepatch.oracle.claims.directions import Swaps
+from truepatch.oracle.scoring.swap_scores import score_swaps
+from truepatch.records.store import COMMITTED, read_record
+from truepatch.records.validation import RECORDS
+from truepatch.repro.committed.rescore import add_later_scores, rescore
+
+
+def test_every_committed_row_has_the_form_that_its_method_states_for_that_track():
+    stated = {file.method.name: file.method for file in built_in_methods()}
+    assert all(method.fidelity.keys() == set(method.tracks) for method in stated.values())
+    for row in truepatch.leaderboard():
+        if row["family"] != "reference":
+            assert row["fidelity"] == stated[row["method"]].fidelity[row["track"]], row["label"]
+
+
+@pytest.mark.parametrize("medium", ["terminal", "document", "paper"])
+def test_every_kind_of_table_shows_each_rows_form(medium):
+    (table,) = tables(truepatch.leaderboard(task="ioi", track="edges"), View(medium))
+    lines = {row["method"]: " ".join(table.cells(row)) for row in table.rows}
+    assert "published" in lines["eap"]
+    assert "adapted" in lines["edge-attribution-patching"]
+    assert not {"published", "adapted"} & set(lines["best-known"].split())
+
+
+def test_a_users_method_may_state_its_form_and_a_wrong_one_is_refused(study, cli):
+    text = "import truepatch\n@truepatch.method({})\ndef mine(s):\n    return truepatch.Claim(s.gates(1.0))\n"
+    Path("mine.py").write_text(text.format("fidelity='adapted'"))
+    assert truepatch.run("mine.py", **study)["method"]["fidelity"] == "adapted"
+    assert "mine: adapted from its paper." in cli("leaderboard", **study).out
+    Path("mine.py").write_text(text.format(""))
+    assert "fidelity" not in truepatch.run("mine.py", **study)["method"]
+    for wrong in ("'faithful'", "{'edges': 'adapted'}"):
+        Path("mine.py").write_text(text.format(f"fidelity={wrong}"))
+        with pytest.raises(TruepatchError, match="Give one of published, adapted, original"):
+            truepatch.run("mine.py", **study)
+
+
+def priced(shares):
+    """Records on ioi's nodes, with these shares of exact patching's FLOPs."""
+    entries = RecordIndex().entries(["ioi"], "gpt2")
+    records = {e.row["method"]: copy.deepcopy(e.records[0]) for e in entries if e.row["track"] == "nodes"}
+    exact = records["activation-patching"]["cost"]["flops"]
+    for name, share in shares.items():
+        records[name]["cost"]["flops"] = int(share * exact)
+    return [records[name] for name in (*shares, "best-known")]
+
+
+def test_each_class_of_cost_has_the_best_method_that_is_no_dearer():
+    shares = {"random": 0, "vanilla-gradient": 0.01, "attribution-patching": 0.05, "kernel-shap": 0.06}
+    records = priced(shares | {"activation-patching": 1, "acdc": 1.01})
+    for record, f in zip(records, (0.9, 0.1, 0.2, 0.3, 0.4, 0.5, 0.9), strict=True):
+        record["scores"]["circuit"]["faithfulness"]["value"] = f
+    rows = rows_of(records)
+    assert {name: row["method"] for name, row in leaders_by_cost(rows).items()} == {
+        "twentieth": "attribution-patching",
+        "whole": "activation-patching",
+        "any": "acdc",
+    }
+    assert "FLOPs: attribution-patching, 0.20" in next(tables(rows, View())).notes[0]
+    assert leaders_by_cost([row for row in rows if row["cost_class"] != "twentieth"])["twentieth"] is None
+    assert not leaders_by_cost(rows_of(priced(shares)))
+
+
+def test_every_circuit_oracle_knows_the_price_of_exact_patching_and_a_mean_has_the_mean_price():
+    entries = RecordIndex().entries()
+    assert all(entry.row["exact_flops_per_pair"] for entry in entries if entry.row["method"] == "best-known")
+    summary = next(s for s in summaries(entries) if s.model is None and s.rows[0]["track"] == "nodes")
+    exact = next(row for row in summary.rows if row["method"] == "activation-patching")
+    assert exact["exact_flops_per_pair"] == pytest.approx(exact["cost"]["flops_per_pair"])
+    assert exact["cost_class"] == "whole"
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0, 0), (0.4, 0.4), (1, 1), (1.5, 0.5), (-1, -1)])
+def test_swap_f_is_the_share_of_the_whole_vectors_effect_and_overshooting_costs(share, expected):
+    oracle = store.load_oracle(store.COMMITTED / "pythia-70m/agr_gender/residual")
+    heldout = oracle.heldout
+    scores = score_swaps(Swaps(share * (heldout.patched - heldout.corrupt), None, "none"), oracle)
+    assert scores["swap_faithfulness"]["value"] == pytest.approx(expected, abs=1e-6)
+    gain = scores["accuracy"]["value"] - np.mean(heldout.corrupt > 0)
+    assert scores["accuracy_gain"]["value"] == pytest.approx(gain, abs=1e-6)
+
+
+@pytest.mark.parametrize("medium", ["terminal", "document", "paper"])
+def test_a_random_direction_is_near_0_in_whatever_a_table_shows(medium):
+    shown = []
+    for table in tables(truepatch.leaderboard(track="residual"), View(medium)):
+        for row in (row for row in table.rows if row["method"] == "random-direction"):
+            shown += [
+                float(cell.split()[0]) for cell in table.cells(row) if "±" in cell and not row["verified"]
+            ]
+    assert len(shown) >= 29 * 3
+    assert np.abs(shown).max() < 0.08
+
+
+def test_the_site_scores_of_directions_stay_in_the_data_and_show_when_sorted_by(cli):
+    where = {"task": "agr_gender", "model": "pythia-70m"}
+    rows = {
+        row["method"]: row
+        for row in csv.DictReader(io.StringIO(cli("leaderboard", format="csv", **where).out))
+    }
+    f = float(rows["random-direction"]["faithfulness"])
+    assert f > 0.5
+    line = next(
+        line for line in cli("leaderboard", sort="site F", **where).out.splitlines() if " random-d" in line
+    )
+    assert f"{f:.2f}" in line
+    assert cli("leaderboard", sort="IIA", **where).code == 0
+
+
+def test_a_record_that_was_given_later_scores_keeps_its_identity_and_all_that_it_had(tmp_path):
+    (source,) = COMMITTED.glob("pythia-70m/agr_gender/residual/pca-*.json")
+    today, later = RECORDS.read(source), ("swap_faithfulness", "accuracy_gain")
+    old = copy.deepcopy({key: value for key, value in today.items() if "fingerprint" not in key})
+    for name in later:
+        del old["swaps"][name], old["swaps"]["replicates"][name]
+    path = tmp_path / source.relative_to(COMMITTED)
+    identity = RECORDS.write(old, path, source.with_suffix(".npz").read_bytes())["fingerprint"]
+    assert read_record(path)["swaps"]["swap_faithfulness"] is None
+    add_later_scores(tmp_path)
+    record = rescore(path, store.load_oracle(store.COMMITTED / "pythia-70m/agr_gender/residual"))
+    assert (record["fingerprint"], record["swaps"]) == (identity, today["swaps"])
