@@ -12,7 +12,8 @@ takes its corrupt value, MLPs are scored too, and the last token of at most `pai
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,7 +23,6 @@ from truepatch.base.progress import progress_bar
 from truepatch.methods.harness.subject import patcher_of
 from truepatch.methods.parts.requirements import require_positive
 from truepatch.methods.parts.training import on_fewer_pairs
-from truepatch.oracle.engine.shared.interventions import Batch
 from truepatch.tasks.pair import TokenizedPair
 
 
@@ -54,15 +54,15 @@ def conditional_co_ablation(
 def _energies(subject: Subject, seed: Tensor, tokens: int) -> Tensor:
     """[site]. `seed` has a gate of 1 on each site that is ablated throughout."""
 
-    @cache
-    def reference(batch: Batch) -> tuple[list[list[int]], Tensor, Tensor]:
+    @lru_cache(maxsize=1)
+    def reference(batch: Any) -> tuple[list[list[int]], Tensor, Tensor]:
         """The likeliest tokens, their probabilities, and their logits with the seed ablated."""
         logits = batch.base.logits()
         top = logits.topk(min(tokens, logits.shape[-1]))
         ablated = batch.run(seed.to(logits.device)[None, None])
         return top.indices.tolist(), top.values.softmax(-1), ablated.logits_of(top.indices.tolist())
 
-    def read(batch: Batch, _: Sequence[TokenizedPair], gates: Tensor) -> tuple[Tensor, Tensor]:
+    def read(batch: Any, _: Sequence[TokenizedPair], gates: Tensor) -> tuple[Tensor, Tensor]:
         likeliest, p, before = reference(batch)
         change = batch.run(gates).logits_of(likeliest) - before
         return (p * (change - (p * change).sum(-1, keepdim=True)).square()).sum(-1), gates

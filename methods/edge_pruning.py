@@ -52,9 +52,8 @@ def edge_pruning(
         log_alpha, of_senders = (torch.full((n,), MOSTLY_OPEN) for n in (n_sites, len(graph.senders)))
         multipliers = torch.zeros(2, requires_grad=True)
         masks = [log_alpha.requires_grad_(), of_senders.requires_grad_()]
-        optimiser = torch.optim.AdamW(
-            [{"params": masks}, {"params": multipliers, "maximize": True, "lr": rate}], learning_rate
-        )
+        optimiser = torch.optim.AdamW(masks, learning_rate)
+        optimiser.add_param_group({"params": [multipliers], "maximize": True, "lr": rate})
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimiser, lambda step: min((step + 1) / (_WARM_UP * steps), (1 - step / steps) / (1 - _WARM_UP))
         )

@@ -83,7 +83,7 @@ def _first_ranking(batches: Minibatches, n_sites: int) -> Float[Tensor, "site"]:
     chosen, slopes = batches.all[::2], []
     sizes = [len(batch.pairs) for batch in chosen]
     points = (torch.randperm(sum(sizes)) + 0.5) / sum(sizes)
-    for batch, of_batch in zip(chosen, points.split(sizes), strict=True):  # type: ignore[no-untyped-call]
+    for batch, of_batch in zip(chosen, points.split(sizes), strict=True):
         toward_clean = torch.from_numpy(np.sign(batch.gaps)).float()[:, None]
         slopes.append(toward_clean * _shortfalls_and_slopes(batch, of_batch[:, None].expand(-1, n_sites))[1])
     by_pair = torch.cat(slopes)

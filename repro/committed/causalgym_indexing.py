@@ -43,8 +43,9 @@ if __name__ == "__main__":
     with TemporaryDirectory() as empty:
         pythia = Workspace("pythia-70m", None, empty)
         ours = pythia.stored_oracle(Catalog().find("gss_subord")[0], RESIDUAL).splits
-        theirs = Splits(
-            *(tuple(map(read_at_base_index, split)) for split in (ours.explain, ours.heldout, ours.train))
+        explain, heldout, train = (
+            tuple(map(read_at_base_index, split)) for split in (ours.explain, ours.heldout, ours.train)
         )
+        theirs = Splits(explain, heldout, train)
         print(f"at the base's index: {log_odds_of_das(pythia, theirs):.2f}", flush=True)
         print(f"by region: {log_odds_of_das(pythia, ours):.2f}")
