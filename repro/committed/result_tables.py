@@ -18,13 +18,16 @@ from truepatch.api.leaderboard import emulator_reports, gradient_checks
 from truepatch.base.storage import Json
 from truepatch.compare.audit.gradients import ESTIMATORS
 from truepatch.compare.audit.validity import PAIRS, correlations, site_against_circuit
-from truepatch.compare.board import Row, TaskEntry, circuit_of, role, value_of
+from truepatch.compare.board import Row, TaskEntry, circuit_of, labels, role, value_of, variant_of
+from truepatch.compare.cost_classes import EXACT
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.ordering import sections
+from truepatch.compare.tables.table import leaders_by_cost
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.scoring.site_scores import faithfulness
+from truepatch.pipeline import BEST_KNOWN_NAME
 from truepatch.records.scores import (
-    ACCURACY,
+    ACCURACY_GAIN,
     CIRCUIT_F,
     CIRCUIT_SCORES,
     FAITHFULNESS,
@@ -32,7 +35,9 @@ from truepatch.records.scores import (
     MINIMALITY,
     SELECTIVITY,
     SUFFICIENCY,
+    SWAP_F,
     Score,
+    margin,
 )
 from truepatch.records.types import REFERENCE, Estimate, Rate
 from truepatch.repro.committed.regeneration import SUITES
@@ -46,7 +51,8 @@ _FSM = (FAITHFULNESS, SUFFICIENCY, MINIMALITY)
 _CORE = ("ioi", "ioi-abc", "capital")
 _BUDGETS = (0.05, 0.1, 0.2, 0.4)
 _DEFAULT_BUDGET = 0.2
-_EXACT = ("activation-patching", "exact-edge-patching")
+_FINDERS = 20
+_USUAL = {"budget": _DEFAULT_BUDGET, "effort": 1}
 
 # The methods that the shorter tables show.
 _IN_BOTH = (
@@ -63,7 +69,8 @@ _IN_BOTH = (
 )
 _HEADLINE = (
     *(name for name in _IN_BOTH if name not in ("budgeted-patching", "whole-state")),
-    *("best-known", "minimum-faithful-circuit", "learned-mask", "node-probe", "vanilla-gradient"),
+    *("best-known", "node-probe", "vanilla-gradient"),
+    *("nested-circuits", "matryoshka-attribution", "ugs", "gim"),
 )
 _CIRCUITS = (*_IN_BOTH, "minimum-faithful-circuit", "learned-mask", "activation-magnitude")
 _CAUSALGYM = (
@@ -109,10 +116,14 @@ def _grouped(rows: Iterable[Row], key: Callable[[Row], str]) -> dict[str, list[R
 
 
 def _by_method(rows: Iterable[Row]) -> dict[str, list[Row]]:
-    """Budgets other than the default have a table to themselves. A lesion's ablations are two methods."""
+    """Our entries' other budgets have tables to themselves. Some methods' variants count as methods."""
     return _grouped(
-        (row for row in rows if row["parameters"].get("budget", _DEFAULT_BUDGET) == _DEFAULT_BUDGET),
-        lambda row: row["label"] if row["method"] == "lesion" else row["method"],
+        (
+            row
+            for row in rows
+            if all(row["parameters"].get(key, usual) == usual for key, usual in _USUAL.items())
+        ),
+        lambda row: row["label"] if row["method"] in ("lesion", "matryoshka-attribution") else row["method"],
     )
 
 
@@ -152,9 +163,10 @@ def _flops(row: Row) -> float:
 @table
 def headline() -> Iterator[Cells]:
     for name, rows in _by_method(_rows("gpt2", "nodes", _CORE)).items():
-        if name in _HEADLINE:
+        if rows[0]["method"] in _HEADLINE:
             yield (
                 f"`{name}`",
+                rows[0]["fidelity"] or "",
                 *(_scores([row], CIRCUIT_SCORES) for row in rows),
                 _scores(rows, [FAITHFULNESS]),
             )
@@ -172,13 +184,68 @@ def every_method() -> Iterator[Cells]:
     for name, rows, on_pythia in _on_nodes():
         gflop = f"{_flops(rows[0]) / 1e9:.0f}" if rows[0]["cost"] else "n/a"
         circuits = (_scores([row], CIRCUIT_SCORES) for row in rows)
-        yield f"`{name}`", rows[0]["family"], *circuits, _scores(on_pythia, [CIRCUIT_F]), gflop
+        yield (
+            f"`{name}`",
+            rows[0]["family"],
+            rows[0]["fidelity"] or "",
+            *circuits,
+            _scores(on_pythia, [CIRCUIT_F]),
+            gflop,
+        )
 
 
 @table
 def site_scores() -> Iterator[Cells]:
     for name, rows, on_pythia in sorted(_on_nodes(), key=lambda found: -value_of(FAITHFULNESS, found[1][0])):
         yield f"`{name}`", *(_scores([row]) for row in rows), _scores(on_pythia, [FAITHFULNESS])
+
+
+def _finders(track: str) -> Iterator[Cells]:
+    """Means over the circuit oracles but `ioi`'s, on whose task our entry was developed."""
+    oracles = {e.row["oracle"] for e in _entries() if role(e.row) == REFERENCE and e.row["task"] != "ioi"}
+    chosen = [e for e in _entries() if e.row["oracle"] in oracles and e.row["track"] == track]
+    groups = defaultdict(list)
+    for entry in (entry for entry in chosen if CIRCUIT_F.of(entry.row)):
+        groups[variant_of(entry.row)].append(entry)
+    whole = [entries for entries in groups.values() if len(entries) == max(map(len, groups.values()))]
+    by_label = dict(zip(labels([entries[0].row for entries in whole]), whole, strict=True))
+    means = {label: fmean(value_of(CIRCUIT_F, e.row) for e in entries) for label, entries in by_label.items()}
+    ours = f"nested-circuits (effort={_USUAL['effort']:.1f})"
+
+    def replicates(label: str) -> Any:
+        return np.mean([entry.replicates(CIRCUIT_F) for entry in by_label[label]], axis=0)
+
+    for label in sorted(means, key=lambda label: -means[label])[:_FINDERS]:
+        rows = [entry.row for entry in by_label[label]]
+        lead = f"{means[ours] - means[label]:+z.3f} ±{margin(replicates(ours) - replicates(label)):.3f}"
+        yield (
+            f"`{label}`",
+            rows[0]["fidelity"] or "",
+            f"{means[label]:.3f}",
+            f"{means[label] / means[BEST_KNOWN_NAME]:.1%}",
+            lead * (label != ours),
+            f"{fmean(map(_flops, rows)) / 1e9:,.1f}" if rows[0]["cost"] else "n/a",
+        )
+
+
+@table
+def finders_on_nodes() -> Iterator[Cells]:
+    return _finders("nodes")
+
+
+@table
+def finders_on_edges() -> Iterator[Cells]:
+    return _finders("edges")
+
+
+@table
+def cost_classes() -> Iterator[Cells]:
+    for row in (entry.row for entry in _entries() if role(entry.row) == REFERENCE):
+        leaders = leaders_by_cost(_rows(row["model"], row["track"], [row["task"]])).values()
+        yield (
+            _oracle_name(row),
+            *(f"`{one['label']}` {_value(CIRCUIT_F.of(one))}" if one else "none" for one in leaders),
+        )
 
 
 def _oracle_name(row: Mapping[str, Any]) -> str:
@@ -192,7 +259,7 @@ def best_known() -> Iterator[Cells]:
         assert circuit is not None
         ranked = _rows(row["model"], row["track"], [row["task"]])
         methods = [one for one in ranked if CIRCUIT_F.of(one) and role(one) != REFERENCE]
-        place = next((index for index, one in enumerate(methods) if one["method"] in _EXACT), None)
+        place = next((index for index, one in enumerate(methods) if one["method"] in EXACT), None)
         yield (
             _oracle_name(row),
             f"{circuit['best_known_size']:.1f}",
@@ -294,14 +361,16 @@ def gradients() -> Iterator[Cells]:
 @table
 def gpt2_edges() -> Iterator[Cells]:
     for row in (row for row in _rows("gpt2", "edges") if role(row) != REFERENCE):
-        seconds = f"{row['cost']['seconds']:.0f}" if row["cost"] else "n/a"
         yield (
             f"`{row['label']}`",
+            row["fidelity"] or "",
             _scores([row], CIRCUIT_SCORES),
             _scores([row]),
             _named([row]),
             *_verified(row),
-            seconds,
+            f"{_flops(row) / 1e9:,.0f}"
+            if row["cost"]
+            else f"about {(row['exact_flops_per_pair'] or 0) / 1e9:,.0f}",
         )
 
 
@@ -310,6 +379,7 @@ def _means_over_tasks(rows: Iterable[Row]) -> Iterator[Cells]:
     for label in sorted(groups, key=lambda label: -(_mean(CIRCUIT_F, groups[label]) or -1)):
         yield (
             f"`{label}`",
+            groups[label][0]["fidelity"] or "",
             _scores(groups[label], CIRCUIT_SCORES),
             _scores(groups[label]),
             _named(groups[label]),
@@ -323,7 +393,11 @@ def pythia_edges() -> Iterator[Cells]:
 
 @table
 def pythia_searches() -> Iterator[Cells]:
-    return _means_over_tasks(row for row in _rows("pythia-70m", "nodes") if row["family"] == "search")
+    searches = _grouped(_rows("pythia-70m", "nodes"), lambda row: row["label"]).values()
+    most = max(map(len, searches))
+    return _means_over_tasks(
+        row for rows in searches if len(rows) == most for row in rows if row["family"] == "search"
+    )
 
 
 @table
@@ -408,35 +482,51 @@ def causalgym_log_odds() -> Iterator[Cells]:
 def causalgym_scores() -> Iterator[Cells]:
     for name, rows in _on_causalgym():
         flagged = sum(len(row["beyond_full_swap"]) for row in rows)
-        yield name, *(_scores(rows, [score]) for score in (SELECTIVITY, ACCURACY, *_FSM)), str(flagged)
+        yield name, *(_scores(rows, [score]) for score in (SELECTIVITY, SWAP_F, ACCURACY_GAIN)), str(flagged)
+
+
+def _on_gpt2s_residuals(with_directions: bool, scores: Sequence[Score]) -> Iterator[Cells]:
+    tasks = ("ioi", "capital", "agr_sv_num_pp")
+    for name, rows in _by_method(_rows("gpt2", "residual", tasks)).items():
+        if bool(rows[0]["log_odds"]) == with_directions:
+            cells = {row["task"]: _scores([row], scores) for row in rows}
+            yield f"`{name}`", rows[0]["fidelity"] or "", *(cells.get(task, "n/a") for task in tasks)
+
+
+@table
+def gpt2_directions() -> Iterator[Cells]:
+    return _on_gpt2s_residuals(True, (LOG_ODDS, SELECTIVITY, SWAP_F))
 
 
 @table
 def gpt2_residual() -> Iterator[Cells]:
-    def cell(row: Row) -> str:
-        return _scores([row]) + (f"; {_value(row['log_odds'])}" if row["log_odds"] else "")
-
-    tasks = ("ioi", "capital", "agr_sv_num_pp")
-    for name, rows in _by_method(_rows("gpt2", "residual", tasks)).items():
-        cells = {row["task"]: cell(row) for row in rows}
-        yield f"`{name}`", *(cells.get(task, "n/a") for task in tasks)
+    return _on_gpt2s_residuals(False, _FSM)
 
 
 @table
 def coordinate_swaps() -> Iterator[Cells]:
-    def cells(rate: Rate | None) -> Cells:
+    def cells(rate: Rate | None, trials: int) -> Cells:
         assert rate is not None
         intervals = (
             "{:.1%} to {:.1%}".format(*ends) for ends in (rate["bootstrap"], rate["clopper_pearson"])
         )
-        return f"{rate['successes']} ({rate['value']:.1%})", *intervals, f"{rate['median_rank']:.0f}"
+        return (
+            f"{rate['successes']} of {trials} ({rate['value']:.1%})",
+            *intervals,
+            f"{rate['median_rank']:.0f}",
+        )
 
-    (overall,) = (
-        rates for trials in RecordIndex().trials for rates in trials["rates"] if rates["layer"] is None
-    )
-    yield "real", *cells(overall["real"])
-    yield "control", *cells(overall["control"])
-    yield "full swap", *cells(overall["full"])
+    (trials,) = RecordIndex().trials
+    overall, clamped = trials["rates"][-1], trials["clamped"]
+    for name, arm in (("clamped", "real"), ("its control", "control")):
+        yield (
+            name,
+            *cells(clamped["rates"][arm], sum(rank is not None for rank in clamped["trials"][f"{arm}_rank"])),
+        )
+    ran = overall["trials"] - overall["skipped"]
+    yield "at one layer", *cells(overall["real"], ran)
+    yield "its control", *cells(overall["control"], ran)
+    yield "full swap", *cells(overall["full"], ran)
 
 
 @table
