@@ -284,8 +284,8 @@ def is_predicted(row: MethodRow) -> bool:
 
 
 def shown_score(score: Score, row: MethodRow) -> Estimate | None:
-    """Directions are compared by their swaps alone: even a random one gets high site scores."""
-    return None if row["log_odds"] and score in SITE_SCORES else score.of(row)
+    """Directions are compared by their swaps alone: a random one does well in the other scores."""
+    return None if row["log_odds"] and score not in SWAP_SCORES else score.of(row)
 
 
 def variant_of(row: Row) -> tuple[str, str, str]:

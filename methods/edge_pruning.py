@@ -33,7 +33,7 @@ _CLIMB = 12
     tracks=("edges", "nodes"),
     fidelity="adapted",
     version=1,
-    suites=("circuit-nodes", "edges", "nodes-seeds"),
+    suites=("nodes-agreement",),
 )
 def edge_pruning(
     subject: Subject,

@@ -13,7 +13,7 @@ SWAPS = (
     "Directions are swapped on held-out pairs and ranked among themselves by log odds-ratio. Selectivity is "
     "that less a control task's, and IIA gain what the swap adds to interchange accuracy; each is the mean "
     "over layers of the best region. Swap F is how nearly the swaps do what the whole vectors do. Chance is "
-    "0 in all four. It is not in the site scores, so those are not shown for directions."
+    "0 in all four. It is not in the other scores, so those are not shown for directions."
 )
 _FORMS = (
     "A published row is its paper's method, on these sites and pairs. An adapted one departs from its paper, "

@@ -34,7 +34,6 @@ from truepatch.records.scores import (
     CIRCUIT_M,
     CIRCUIT_SCORES,
     FAITHFULNESS,
-    SITE_SCORES,
     SWAP_SCORES,
     VERIFIED_SCORES,
     Score,
@@ -280,7 +279,7 @@ def _scores_shown(rows: Sequence[MethodRow], view: View) -> list[Score]:
         if score.label and (score.within is None or any(row.get(score.within) for row in rows))
     ]
     if all(row["log_odds"] for row in rows):
-        scores = [score for score in scores if score not in SITE_SCORES]
+        scores = [score for score in scores if score in SWAP_SCORES]
     if view.medium == "terminal":
         scores = [score for score in scores if score not in SWAP_SCORES or any(map(score.of, rows))]
         scores = [score for score in scores if score != ACCURACY_GAIN or FAITHFULNESS not in scores][:4]

@@ -61,6 +61,7 @@ SUITES = {
     # Wherever there is a circuit oracle.
     "circuit-nodes": CommittedSuite(NODES, {"gpt2": ["core", "agr_sv_num_pp"], "pythia-70m": _FAMILIES}),
     "nodes-ioi": CommittedSuite(NODES, {"gpt2": ["ioi", "ioi-abc"]}),
+    "nodes-agreement": CommittedSuite(NODES, {"pythia-70m": ["agr_sv_num_pp"]}),
     "nodes-seeds": CommittedSuite(NODES, {"pythia-70m": ["agr_sv_num_pp"]}, seeds=(1, 2)),
     "ioi-seeds": CommittedSuite(NODES, {"gpt2": ["ioi"]}, seeds=(1, 2)),
     "residual-seeds": CommittedSuite(RESIDUAL, {"pythia-70m": ["agr_sv_num_pp"]}, seeds=(0, 1, 2)),
@@ -186,11 +187,15 @@ def update(work: Path) -> None:
 
 def drop_all_but(records: Iterable[Json], folder: Path) -> None:
     """Their verifications and added scores stay, and so do the coordinate swaps' trials."""
-    kept = {record.get("stored_fingerprint", record["fingerprint"]) for record in records}
+
+    def identity(record: Json) -> str:
+        return str(record.get("stored_fingerprint", record["fingerprint"]))
+
+    kept = set(map(identity, records))
     for path in json_files(folder):
         document = read_json(path)
         record = document["record"] if VERIFICATIONS.matches(document) else document
-        name = document["record"] if ADDED_SCORES.matches(document) else record["fingerprint"]
+        name = document["record"] if ADDED_SCORES.matches(document) else identity(record)
         if name not in kept and not TRIALS.matches(document):
             path.unlink()
             path.with_suffix(".npz").unlink(missing_ok=True)

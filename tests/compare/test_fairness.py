@@ -20,6 +20,7 @@ from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.scoring.swap_scores import score_swaps
 from truepatch.records.store import COMMITTED, read_record
 from truepatch.records.validation import RECORDS
+from truepatch.repro.committed.regeneration import drop_all_but
 from truepatch.repro.committed.rescore import add_later_scores, rescore
 
 
@@ -103,9 +104,8 @@ def test_a_random_direction_is_near_0_in_whatever_a_table_shows(medium):
     shown = []
     for table in tables(truepatch.leaderboard(track="residual"), View(medium)):
         for row in (row for row in table.rows if row["method"] == "random-direction"):
-            shown += [
-                float(cell.split()[0]) for cell in table.cells(row) if "±" in cell and not row["verified"]
-            ]
+            about = zip(table.columns, table.cells(row), strict=True)
+            shown += [float(cell.split()[0]) for column, cell in about if "±" in cell]
     assert len(shown) >= 29 * 3
     assert np.abs(shown).max() < 0.08
 
@@ -137,3 +137,5 @@ def test_a_record_that_was_given_later_scores_keeps_its_identity_and_all_that_it
     add_later_scores(tmp_path)
     record = rescore(path, store.load_oracle(store.COMMITTED / "pythia-70m/agr_gender/residual"))
     assert (record["fingerprint"], record["swaps"]) == (identity, today["swaps"])
+    drop_all_but([RECORDS.read(path)], tmp_path)
+    assert path.exists()

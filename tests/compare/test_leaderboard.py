@@ -13,10 +13,11 @@ HOSTILE = "=1+1 | [red]<b>x</b> *y* _z_ `c` [l](u) &amp; \\"
 def test_a_handed_in_claim_is_ranked_among_the_committed_ones(ioi_oracle):
     truepatch.score(ioi_oracle.heldout.effects(), "ioi", name="mine")
     rows = truepatch.leaderboard(task="ioi")
-    assert [(row["method"], row["origin"]) for row in rows[:4]] == [
+    assert [(row["method"], row["origin"]) for row in rows[:5]] == [
         ("activation-patching", "committed"),
         ("budgeted-patching", "committed"),
         ("budgeted-patching", "committed"),
+        ("exact-noising", "committed"),
         ("mine", "handed-in"),
     ]
     ranked = [row["faithfulness"]["value"] if row["faithfulness"] else -2 for row in rows]

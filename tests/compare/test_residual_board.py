@@ -26,7 +26,7 @@ def records():
         r
         for entry in RecordIndex().entries(AGREEMENT, "pythia-70m")
         for r in entry.records
-        if r["track"] == "residual"
+        if (r["track"], r["seed"]) == ("residual", 0)
     ]
     return copy.deepcopy(found)
 

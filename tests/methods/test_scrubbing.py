@@ -98,6 +98,7 @@ def test_lists_of_answers_are_read_alike_in_the_scrubbed_run_and_the_clean_one(t
         replace(pair, more_answer_ids=(40, 41), more_distractor_ids=(50,))
         for pair in tiny.labelled_pairs(model, 8, seed=4)
     ]
+    pairs = [pair for pair in pairs if len(pair.clean_ids) == len(pair.corrupt_ids)]
     node = {"sites": [*HEADS, "m0", "m1", "m2"], "same": ["subject"]}
     Path("h.json").write_text(json.dumps({"nodes": {"all": node}, "output": ["all", "input"]}))
     subject = truepatch.Subject(model, pairs[:1], pairs[1:], np.random.default_rng(0))

@@ -85,7 +85,7 @@ def test_a_sparse_mask_costs_only_its_own_nodes_and_its_divergence_is_the_subjec
     ("name", "parameters"),
     [
         ("subnetwork-probing", {"steps": 60, "exponents": "0.65"}),
-        ("edge-pruning", {"steps": 100, "exponents": "0.55"}),
+        ("edge-pruning", {"steps": 150, "exponents": "0.65"}),
         ("ugs", {"steps": 80, "exponents": "0.9"}),
         ("matryoshka-attribution", {"steps": 80}),
         ("matryoshka-attribution", {"steps": 120, "sizes": "log", "loss": "cmd"}),
