@@ -223,7 +223,7 @@ def test_json_and_csv_keep_their_order_unless_they_are_sorted(cli):
     assert "Choose from: circuit_faithfulness" in cli("leaderboard", task="ioi", sort="speed").err
 
 
-@pytest.mark.parametrize("task", ["ioi", "ioi-abc", "capital", "agr_sv_num_pp"])
+@pytest.mark.parametrize("task", ["ioi", "capital", "agr_sv_num_pp"])
 def test_a_committed_emulator_predicts_a_claim_next_to_a_measured_one(task):
     (path,) = COMMITTED.glob(f"gpt2/{task}/nodes/integrated-gradients-??????????.json")
     measured = circuit(truepatch.score(path, task))
@@ -233,3 +233,11 @@ def test_a_committed_emulator_predicts_a_claim_next_to_a_measured_one(task):
     predicted = circuit(truepatch.score(scores, task))
     assert (measured["source"], predicted["source"]) == ("measured", "predicted")
     assert predicted["faithfulness"]["value"] == pytest.approx(measured["faithfulness"]["value"], abs=0.05)
+
+
+def test_a_committed_emulator_that_fails_its_test_predicts_nothing_and_names_the_remedy():
+    scores = truepatch.score(range(156), "ioi-abc")["scores"]
+    assert scores["faithfulness"]
+    assert scores["circuit"] is None
+    assert "the emulator is off by up to 0.14" in scores["reasons"]["circuit"]
+    assert "--measure" in scores["reasons"]["circuit"]

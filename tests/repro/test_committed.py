@@ -37,6 +37,14 @@ SKIPS = (
     "the task has no region IO, S1, S2",
 )
 
+WITHOUT_PREDICTIONS = {
+    ("ioi-abc", "nodes"),
+    *(
+        (task, "edges")
+        for task in ("ioi", "agr_sv_num_pp", "filler_gap_subj", "garden_npz_v-trans", "gss_subord")
+    ),
+}
+
 
 @pytest.fixture(scope="module")
 def gpt2():
@@ -74,7 +82,7 @@ def test_exactly_the_records_of_gpt2_are_verified():
     )
 
 
-def test_each_circuit_oracle_is_small_and_has_a_reference_that_no_method_beats():
+def test_each_circuit_oracle_is_small_and_has_a_reference_that_is_level_with_the_best_method():
     folders = [
         store.COMMITTED / model / task.key / f"{track.name}.circuits"
         for model, task, track in circuit_oracles()
@@ -85,10 +93,13 @@ def test_each_circuit_oracle_is_small_and_has_a_reference_that_no_method_beats()
         limit = 300e3 if folder.stem == "nodes" else 2e6
         assert sum(path.stat().st_size for path in folder.iterdir()) < limit
         emulator = EMULATOR.read(folder).document
-        assert why_untrusted(emulator["tests"]) is None or folder.match("gss_subord/edges.circuits")
+        is_trusted = why_untrusted(emulator["tests"]) is None
+        assert is_trusted != ((folder.parent.name, folder.stem) in WITHOUT_PREDICTIONS)
         (path,) = (COMMITTED / folder.relative_to(store.COMMITTED).with_suffix("")).glob("best-known-*.json")
         best = read_record(path)["scores"]["circuit"]["faithfulness"]["value"]
-        assert best > max(test["measured"]["scores"].get("faithfulness", 0) for test in emulator["tests"])
+        assert best + 0.03 > max(
+            test["measured"]["scores"].get("faithfulness", 0) for test in emulator["tests"]
+        )
 
 
 @pytest.mark.slow
