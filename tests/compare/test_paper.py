@@ -70,8 +70,8 @@ def test_the_formats_give_the_records_numbers(paper):
     with base.with_suffix(".csv").open() as stream:
         (row,) = (row for row in csv.DictReader(stream) if row["method"] == "acdc")
     assert float(row["circuit_faithfulness"]) == pytest.approx(value)
-    assert f"| acdc | {value:.2f} ±" in base.with_suffix(".md").read_text()
-    assert f"& acdc & {value:.2f}\\," in base.with_suffix(".tex").read_text()
+    assert rf"| acdc \[adapted\] | {value:.2f} ±" in base.with_suffix(".md").read_text()
+    assert f"& acdc {{[}}adapted{{]}} & {value:.2f}\\," in base.with_suffix(".tex").read_text()
 
 
 @pytest.mark.slow
