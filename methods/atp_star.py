@@ -10,8 +10,9 @@ enters each later layer's queries and keys: that part of the estimate becomes  (
 with the values fixed. The gradient is taken on the corrupt run.
 """
 
-from truepatch import Claim, Skip, Subject, method, run_as_script
+from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.harness.subject import model_of
+from truepatch.methods.parts.requirements import require_fast_path
 from truepatch.methods.parts.saturation import corrected_estimates
 
 
@@ -23,10 +24,8 @@ from truepatch.methods.parts.saturation import corrected_estimates
     suites=("nodes",),
 )
 def atp_star(subject: Subject, qk_fix: bool = True, grad_drop: bool = True) -> Claim:
-    model = model_of(subject)
-    if model.weights is None:
-        raise Skip("it needs a model that the fast path serves")
-    estimates = corrected_estimates(model, subject.pairs, qk_fix, grad_drop)
+    require_fast_path(subject)
+    estimates = corrected_estimates(model_of(subject), subject.pairs, qk_fix, grad_drop)
     return Claim(scores=estimates.abs().sum(0).mean(0) / max(1, len(estimates) - 1))
 
 

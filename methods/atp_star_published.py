@@ -10,8 +10,9 @@ head's output, so those give the scores. The other three nodes are site diagnost
 
 import torch
 
-from truepatch import Claim, Skip, Subject, method, run_as_script
+from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.harness.subject import model_of
+from truepatch.methods.parts.requirements import require_fast_path
 from truepatch.methods.parts.saturation import estimates_by_node
 
 
@@ -23,10 +24,8 @@ from truepatch.methods.parts.saturation import estimates_by_node
     suites=("circuit-nodes",),
 )
 def atp_star_published(subject: Subject) -> Claim:
-    model = model_of(subject)
-    if model.weights is None:
-        raise Skip("it needs a model that the fast path serves")
-    estimates = estimates_by_node(model, subject.pairs)
+    require_fast_path(subject)
+    estimates = estimates_by_node(model_of(subject), subject.pairs)
     output, *inputs = (estimates.abs().sum(0).mean(0) / max(1, len(estimates) - 1)).T
     is_mlp = torch.tensor([site.head is None for site in subject.sites])
     of_heads = (values.masked_fill(is_mlp, torch.nan) for values in inputs)

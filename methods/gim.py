@@ -15,10 +15,10 @@ from typing import Any
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from truepatch import Claim, Skip, Subject, method, run_as_script
+from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.backward_rules import rerouted
-from truepatch.methods.parts.requirements import require_positive
+from truepatch.methods.parts.requirements import require_fast_path, require_positive
 from truepatch.methods.parts.wiring import on_edges
 from truepatch.oracle.engine.fast.weights import BlockWeights, Weights
 from truepatch.oracle.engine.shared.architecture import Norm
@@ -35,9 +35,7 @@ from truepatch.oracle.engine.shared.architecture import Norm
 def gim(subject: Subject, temperature: float = 2.0) -> Claim:
     require_positive(temperature=temperature)
     model = copy(model_of(subject))
-    if model.weights is None:
-        raise Skip("it needs a model that the fast path serves")
-    model.weights = _with_rules(model.weights)
+    model.weights = _with_rules(require_fast_path(subject))
     ruled = Subject(model, subject.pairs, (), subject.rng, "edges" if on_edges(subject) else "nodes")
     estimate = ruled.attribution if on_edges(subject) else ruled.gradient
     with _TemperedSoftmax(temperature):

@@ -27,7 +27,7 @@ from truepatch.base.progress import progress_bar
 from truepatch.methods.parts.pursuit import pursuit
 from truepatch.oracle.core.sites import residual_sites
 from truepatch.oracle.engine.hooks.residual import trace_hooked
-from truepatch.oracle.engine.hooks.runs import block_hook, hooked_logits, recording
+from truepatch.oracle.engine.hooks.runs import Hook, block_hook, hooked_logits, recording
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.shared.prediction import Prediction
@@ -116,23 +116,13 @@ def run_clamped(model: Model, lens: Any, kept: Sequence[Fact], seed: int) -> lis
             barred = [source, swap.pair.answer_id]
             control = matched_control(mean_norms, target, barred, rng)
             trial = _where(swap) | {"control_token": control}
+            held = {"alpha": ALPHA, "positions": range(1, len(prompt)), "clamp_to": unpatched(prompt)}
             for arm, token in (("real", target), ("control", control)):
-                found = None
-                if token is not None:
-                    after_bos = range(1, len(prompt))
-                    hooks = lens.swap_hooks(
-                        bridge,
-                        source,
-                        token,
-                        layers,
-                        alpha=ALPHA,
-                        positions=after_bos,
-                        clamp_to=unpatched(prompt),
-                    )
-                    found = standing(Prediction(hooked_logits(bridge, [prompt], hooks), None), [swap.pair])[
-                        :, 0
-                    ]
-                trial |= _named(arm, found)
+                if token is None:
+                    trial |= _named(arm, None)
+                    continue
+                hooks = lens.swap_hooks(bridge, source, token, layers, **held)
+                trial |= _named(arm, _standing_under(bridge, swap, hooks))
             trials.append(trial)
             bar.update()
     return trials
@@ -147,6 +137,11 @@ def _swaps(model: Model, kept: Sequence[Fact]) -> list[_Swap]:
     if not swaps:
         raise TruepatchError("The model answers too few prompts for any swap. Choose a larger model.")
     return swaps
+
+
+def _standing_under(bridge: Any, swap: _Swap, hooks: Sequence[Hook]) -> Float[Tensor, "4"]:
+    logits = hooked_logits(bridge, [swap.pair.corrupt_ids], hooks)
+    return standing(Prediction(logits, None), [swap.pair])[:, 0]
 
 
 def _where(swap: _Swap) -> Trial:
@@ -231,8 +226,7 @@ def _lens_swaps(
                     k=K,
                     alpha=ALPHA,
                 )
-                logits = hooked_logits(bridge, [prompt], hooks)
-            trial |= _named(arm, standing(Prediction(logits, None), [swap.pair])[:, 0])
+                trial |= _named(arm, _standing_under(bridge, swap, hooks))
         yield trial
 
 

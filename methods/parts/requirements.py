@@ -7,6 +7,7 @@ from contextlib import suppress
 from truepatch import Skip, Subject
 from truepatch.methods.harness.subject import model_of
 from truepatch.oracle.core.models import pinned_name
+from truepatch.oracle.engine.fast.weights import Weights
 from truepatch.tasks.pair import Run
 
 
@@ -20,6 +21,12 @@ def require_positive(**parameters: float) -> None:
     for name, value in parameters.items():
         if value <= 0:
             raise ValueError(f"{name} must be above 0")
+
+
+def require_fast_path(subject: Subject) -> Weights:
+    if (weights := model_of(subject).weights) is None:
+        raise Skip("it needs a model that the fast path serves")
+    return weights
 
 
 def require_model(subject: Subject, model: str) -> None:

@@ -22,6 +22,7 @@ from truepatch.compare.board import Row, TaskEntry, circuit_of, labels, role, va
 from truepatch.compare.cost_classes import EXACT
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.ordering import sections
+from truepatch.compare.tables.legends import form
 from truepatch.compare.tables.table import leaders_by_cost
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.scoring.site_scores import faithfulness
@@ -166,7 +167,7 @@ def headline() -> Iterator[Cells]:
         if rows[0]["method"] in _HEADLINE:
             yield (
                 f"`{name}`",
-                rows[0]["fidelity"] or "",
+                form(rows[0]),
                 *(_scores([row], CIRCUIT_SCORES) for row in rows),
                 _scores(rows, [FAITHFULNESS]),
             )
@@ -187,7 +188,7 @@ def every_method() -> Iterator[Cells]:
         yield (
             f"`{name}`",
             rows[0]["family"],
-            rows[0]["fidelity"] or "",
+            form(rows[0]),
             *circuits,
             _scores(on_pythia, [CIRCUIT_F]),
             gflop,
@@ -220,7 +221,7 @@ def _finders(track: str) -> Iterator[Cells]:
         lead = f"{means[ours] - means[label]:+z.3f} ±{margin(replicates(ours) - replicates(label)):.3f}"
         yield (
             f"`{label}`",
-            rows[0]["fidelity"] or "",
+            form(rows[0]),
             f"{means[label]:.3f}",
             f"{means[label] / means[BEST_KNOWN_NAME]:.1%}",
             lead * (label != ours),
@@ -363,7 +364,7 @@ def gpt2_edges() -> Iterator[Cells]:
     for row in (row for row in _rows("gpt2", "edges") if role(row) != REFERENCE):
         yield (
             f"`{row['label']}`",
-            row["fidelity"] or "",
+            form(row),
             _scores([row], CIRCUIT_SCORES),
             _scores([row]),
             _named([row]),
@@ -379,7 +380,7 @@ def _means_over_tasks(rows: Iterable[Row]) -> Iterator[Cells]:
     for label in sorted(groups, key=lambda label: -(_mean(CIRCUIT_F, groups[label]) or -1)):
         yield (
             f"`{label}`",
-            groups[label][0]["fidelity"] or "",
+            form(groups[label][0]),
             _scores(groups[label], CIRCUIT_SCORES),
             _scores(groups[label]),
             _named(groups[label]),
@@ -490,7 +491,7 @@ def _on_gpt2s_residuals(with_directions: bool, scores: Sequence[Score]) -> Itera
     for name, rows in _by_method(_rows("gpt2", "residual", tasks)).items():
         if bool(rows[0]["log_odds"]) == with_directions:
             cells = {row["task"]: _scores([row], scores) for row in rows}
-            yield f"`{name}`", rows[0]["fidelity"] or "", *(cells.get(task, "n/a") for task in tasks)
+            yield f"`{name}`", form(rows[0]), *(cells.get(task, "n/a") for task in tasks)
 
 
 @table

@@ -28,19 +28,19 @@ def traces(model, pair):
     ]
 
 
-def changes(model, pair):
-    """Each site's patch, in the corrupt prompt's positions."""
-    clean, corrupt = traces(model, pair)
-    source, target = map(list, zip(*pair.alignment, strict=True))
-    found = [torch.zeros_like(own) for own in corrupt[1]]
-    for change, a, b in zip(found, clean[1], corrupt[1], strict=True):
-        change[target] = a[source] - b[target]
-    return found
+def patches_of(model, pair, base):
+    """Each site's patch and gradient, in the positions of the `base` prompt."""
+    order = 1 if base == "clean" else -1
+    patched, other = traces(model, pair)[::order]
+    target, source = [*map(list, zip(*pair.alignment, strict=True))][::order]
+    found = [torch.zeros_like(values) for values in patched[1]]
+    for change, a, b in zip(found, patched[1], other[1], strict=True):
+        change[target] = b[source] - a[target]
+    return found, patched[2]
 
 
 def first_order(model, pair):
-    gradients = traces(model, pair)[1][2]
-    return torch.stack([(a * g).sum() for a, g in zip(changes(model, pair), gradients, strict=True)])
+    return torch.stack([(a * g).sum() for a, g in zip(*patches_of(model, pair, "corrupt"), strict=True)])
 
 
 @pytest.mark.parametrize("family", tiny.FAST_FAMILIES)
@@ -77,7 +77,7 @@ def test_the_query_key_fix_recomputes_each_later_softmax(subject_of):
         return (z * torch.stack(gradients[5 * layer : 5 * layer + 4])).sum().item()
 
     expected = first_order(model, pair)
-    for site, change in enumerate(changes(model, pair)):
+    for site, change in enumerate(patches_of(model, pair, "corrupt")[0]):
         layer, head = divmod(site, 5)
         written = change if head == 4 else change @ blocks[layer].attn.c_proj.weight.chunk(4)[head]
         for later in range(layer + 1, 3):
@@ -112,16 +112,6 @@ def test_relevance_patching_is_the_gradient_of_a_model_with_detached_factors(sub
     assert_close(claim_of("relevance-patching", subject).scores, expected, **CLOSE)
 
 
-def noising(model, pair):
-    """Each site's patch and gradient, in the clean prompt's positions."""
-    clean, corrupt = traces(model, pair)
-    target, source = map(list, zip(*pair.alignment, strict=True))
-    found = [torch.zeros_like(values) for values in clean[1]]
-    for change, a, b in zip(found, clean[1], corrupt[1], strict=True):
-        change[target] = b[source] - a[target]
-    return found, clean[2]
-
-
 def test_the_published_atp_star_has_grad_drop_and_recomputes_the_patterns_of_queries_and_keys():
     model = tiny.model("gpt2")
     pair = next(p for p in tiny.labelled_pairs(model, 8) if len(p.clean_ids) == len(p.corrupt_ids))
@@ -134,7 +124,7 @@ def test_the_published_atp_star_has_grad_drop_and_recomputes_the_patterns_of_que
             module.register_forward_hook(lambda _, __, y: y.detach() + 0 * y)
         for block in blocks:
             block.attn.c_attn.register_forward_hook(lambda _, __, y, seen=projected: seen.append(y.detach()))
-        patches, gradients = noising(network, pair)
+        patches, gradients = patches_of(network, pair, "clean")
         for site in (site for site in range(15) if site // 5 != dropped):
             layer, head = divmod(site, 5)
             expected[0, site] += (patches[site] * gradients[site]).sum().abs() / 2
@@ -191,7 +181,8 @@ def under_gims_rules(family):
 def test_gim_is_its_three_rules_and_a_nodes_score_is_the_sum_of_its_edges(subject_of, family):
     subject, network = subject_of(family), under_gims_rules(family)
     by_pair = [
-        [(a * g).sum() for a, g in zip(*noising(network, pair), strict=True)] for pair in subject.pairs
+        [(a * g).sum() for a, g in zip(*patches_of(network, pair, "clean"), strict=True)]
+        for pair in subject.pairs
     ]
     expected = -torch.tensor(by_pair).mean(0) / subject.gap
     assert_close(claim_of("gim", subject).scores, expected, **CLOSE)
@@ -230,7 +221,7 @@ def test_eap_gp_takes_unit_steps_toward_the_corrupt_logits_and_averages_the_grad
     subject = Subject(model, tiny.pairs_with_a_gap(model, 3), (), np.random.default_rng(0), "edges")
     expected = 0
     for pair in subject.pairs:
-        point, patches = brute_force.embedding(network, pair.clean_ids), noising(network, pair)[0]
+        point, patches = brute_force.embedding(network, pair.clean_ids), patches_of(network, pair, "clean")[0]
         target = network(torch.tensor([pair.corrupt_ids])).logits[0, -1].detach()
         for _ in range(2):
             point = point.detach().requires_grad_()
