@@ -33,7 +33,7 @@ _CLIMB = 12
     tracks=("edges", "nodes"),
     fidelity="adapted",
     version=1,
-    suites=("nodes-agreement",),
+    suites=("circuit-nodes", "edges", "nodes-seeds"),
 )
 def edge_pruning(
     subject: Subject,

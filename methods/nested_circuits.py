@@ -46,7 +46,11 @@ _GOLDEN = (5**0.5 - 1) / 2
     tracks=("nodes", "edges"),
     fidelity="original",
     version=1,
-    suites=(("circuit-nodes", {"effort": [0.25, 1.0]}), ("edges", {"effort": [0.25, 1.0]}), "nodes-seeds"),
+    suites=(
+        ("circuit-nodes", {"effort": [0.25, 1.0, 4.0]}),
+        ("edges", {"effort": [0.25, 1.0]}),
+        "nodes-seeds",
+    ),
 )
 def nested_circuits(subject: Subject, effort: float = 1.0) -> Claim:
     require_positive(effort=effort)

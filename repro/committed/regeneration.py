@@ -61,7 +61,6 @@ SUITES = {
     # Wherever there is a circuit oracle.
     "circuit-nodes": CommittedSuite(NODES, {"gpt2": ["core", "agr_sv_num_pp"], "pythia-70m": _FAMILIES}),
     "nodes-ioi": CommittedSuite(NODES, {"gpt2": ["ioi", "ioi-abc"]}),
-    "nodes-agreement": CommittedSuite(NODES, {"pythia-70m": ["agr_sv_num_pp"]}),
     "nodes-seeds": CommittedSuite(NODES, {"pythia-70m": ["agr_sv_num_pp"]}, seeds=(1, 2)),
     "ioi-seeds": CommittedSuite(NODES, {"gpt2": ["ioi"]}, seeds=(1, 2)),
     "residual-seeds": CommittedSuite(RESIDUAL, {"pythia-70m": ["agr_sv_num_pp"]}, seeds=(0, 1, 2)),
