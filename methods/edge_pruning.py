@@ -9,8 +9,10 @@ circuit has as many of the best sites as are open on average. Each of the `expon
 the n sites, and the one with the best circuit F on `train` is kept. The cost is that of the whole sweep.
 
 Adapted to fit the time limit: each target gets 200 steps of 8 pairs, where the paper has 3,000 of 32. To get
-there in time, log α starts at 3 and not 10, and t follows their code's logarithmic schedule. The multipliers'
-rate is set by the task's KL: at the paper's, so short a run overshoots and closes the whole circuit.
+there in time, log α starts at 3 and not 10, and t follows their code's logarithmic schedule. So short a run
+cannot settle under the paper's settings, so three more differ, each chosen on `train` pairs: s − t is divided
+by 1 − t, or a small target is missed threefold; the multipliers' rate is set by the task's KL, or the whole
+circuit closes; and the masks' rate is 0.2 and not 0.8, at which they saturate in the first steps.
 """
 
 import torch
@@ -24,7 +26,7 @@ from truepatch.methods.parts.wiring import graph_of, on_edges, senders
 _WARM_UP, _RAMP = 200 / 3000, 2500 / 3000
 """Shares of the steps."""
 _CLIMB = 12
-"""How many times over the multipliers could reach the value that they will need. Chosen on `train` pairs."""
+"""How many times over the multipliers could reach the value that they will need."""
 
 
 @method(
@@ -32,7 +34,7 @@ _CLIMB = 12
     citation="Bhaskar et al. 2024, arXiv 2406.16778",
     tracks=("edges", "nodes"),
     fidelity="adapted",
-    version=1,
+    version=2,
     suites=("circuit-nodes", "edges", "nodes-seeds"),
 )
 def edge_pruning(
@@ -40,7 +42,7 @@ def edge_pruning(
     exponents: str = "0.45,0.6,0.75",
     steps: int = 200,
     batch_size: int = 8,
-    learning_rate: float = 0.8,
+    learning_rate: float = 0.2,
 ) -> Claim:
     require_positive(steps=steps, batch_size=batch_size, learning_rate=learning_rate)
     batches, n_sites, graph = Minibatches(subject, batch_size), len(subject.sites), graph_of(subject)
@@ -48,7 +50,8 @@ def edge_pruning(
 
     @torch.enable_grad()
     def trained(exponent: float) -> Claim:
-        size, rate = n_sites**exponent, _CLIMB * n_sites * penalty_for(subject, batches, exponent) / steps
+        size = n_sites**exponent
+        rate = _CLIMB * size * penalty_for(subject, batches, exponent) / steps
         log_alpha, of_senders = (torch.full((n,), MOSTLY_OPEN) for n in (n_sites, len(graph.senders)))
         multipliers = torch.zeros(2, requires_grad=True)
         masks = [log_alpha.requires_grad_(), of_senders.requires_grad_()]
@@ -59,7 +62,7 @@ def edge_pruning(
         )
         for step, batch in enumerate(batches.draw(steps)):
             mask = sample(log_alpha.expand(len(batch.pairs), -1))
-            excess = (size / n_sites) ** min(1, step / (_RAMP * steps)) - mask.mean()
+            excess = 1 - mask.mean() / (size / n_sites) ** min(1, step / (_RAMP * steps))
             if sender_of is not None:
                 mask = mask * sample(of_senders.expand(len(mask), -1))[:, sender_of]
             constraint = multipliers[0] * excess + multipliers[1] * excess**2

@@ -98,9 +98,11 @@ def test_the_planted_circuit_is_ranked_first(name, parameters, track):
     assert best(subject, claim_of(name, subject, **parameters), len(truth)) == set(truth)
 
 
-def test_edge_pruning_reaches_its_target_size():
-    claim = claim_of("edge-pruning", planted_subject("nodes"), steps=100, exponents="0.75")
-    assert len(claim.circuit) == pytest.approx(15**0.75, abs=1.5)
+@pytest.mark.parametrize(("track", "exponent"), [("nodes", 0.75), ("edges", 0.5)])
+def test_edge_pruning_reaches_its_target_size(track, exponent):
+    subject = planted_subject(track)
+    claim = claim_of("edge-pruning", subject, exponents=str(exponent))
+    assert len(claim.circuit) == pytest.approx(len(subject.sites) ** exponent, rel=0.2)
 
 
 def test_a_sweep_keeps_the_ranking_that_is_best_on_train_and_reads_no_other_pairs():
