@@ -41,6 +41,7 @@ _ROUNDS = ((0.76, 0.35), (0.12, 0.25), (0.12, 0.4))
 @dataclass(frozen=True)
 class Settings:
     effort: search.Effort
+    overshooting: search.Training
     swap_pairs: int
     circuits: int
     """How many the emulator is fitted on, each on one batch of pairs."""
@@ -61,6 +62,7 @@ class Settings:
 SETTINGS: dict[Track, Settings] = {
     NODES: Settings(
         search.Effort(600, 6, 2, 0.2, largest_swapped=44, candidates=10, rounds=3),
+        search.Training(400, 2, 2, 0.2),
         swap_pairs=48,
         circuits=20_000,
         batch_size=1,
@@ -69,6 +71,7 @@ SETTINGS: dict[Track, Settings] = {
     ),
     EDGES: Settings(
         search.Effort(1350, 1, 8, 0.2, largest_swapped=30, candidates=10, rounds=3),
+        search.Training(900, 1, 2, 0.3),
         swap_pairs=32,
         circuits=1200,
         batch_size=4,
@@ -134,10 +137,11 @@ class CircuitOracleBuild:
         members = in_batches(pairs, self._batch_size)
         batches = np.array([[*batch, *[-1] * (len(members[0]) - len(batch))] for batch in members])
         about = [json_hash(best_scores.tolist()), settings.circuits, settings.batch_size]
+        about.append(asdict(settings.overshooting))
         guides = self._step(about, "guides", lambda: self._guides(best_scores))
         unit = np.abs(guides["gaps"]).mean()
         gaps = np.where(batches >= 0, guides["gaps"][batches] / unit, np.nan)
-        random = RandomCircuits(graph, on_edges, guides["guides"])
+        random = RandomCircuits(graph, on_edges, guides["guides"], guides["trained"])
         fit = Fit(graph, on_edges, gaps, settings.schedule, np.abs(guides["guides"][:3]).max(0))
         shards: list[list[Arrays]] = [[] for _ in members]
         draw: Callable[[int, np.random.Generator], Flags] = random.draw
@@ -191,7 +195,7 @@ class CircuitOracleBuild:
         fitting = timed(lambda: fit.train(runs, few * 2, 0, lambda: None)) / (few * 2)
         swapping = (circuit_sizes(n_sites) <= effort.largest_swapped).sum() * 3 * effort.candidates
         return float(
-            sloped * effort.steps * effort.sizes_per_step * effort.pairs_per_step
+            sloped * (effort.passes + settings.overshooting.passes)
             + forward * swapping * min(settings.swap_pairs, len(self._splits.explain))
             + (sloped if settings.schedule.slope_weight else forward) * self._circuits * self._batch_size
             + fitting * settings.steps
@@ -208,7 +212,10 @@ class CircuitOracleBuild:
         return [self._runner([pairs[index] for index in batch]) for batch in in_batches(pairs, size)]
 
     def _guides(self, best_scores: Floats) -> Arrays:
-        """The exact effects, integrated slopes, the slopes at the whole model, and the best ranking."""
+        """The exact effects, integrated slopes, the slopes at the whole model, and the best ranking.
+
+        The trained rankings are the best one, and one that overshoots the model's output.
+        """
         batches = self._batches(subsample(self._splits.heldout, _GUIDE_PAIRS), 4)
         gap = sum(np.abs(runner.gaps).sum() for runner in batches)
         whole = np.ones((1, len(best_scores)))
@@ -217,8 +224,17 @@ class CircuitOracleBuild:
         as_best = np.sort(np.abs(integrated))[np.argsort(np.argsort(best_scores))]
         return {
             "guides": np.array([self._oracle.heldout.effects(), integrated, at_whole, as_best]),
+            "trained": np.argsort([-best_scores, -self._overshooting(integrated)]),
             "gaps": self._heldout.gaps,
         }
+
+    def _overshooting(self, slopes: Floats) -> Floats:
+        """Scores [site]. Methods that maximise the metric find such circuits, and chance never does."""
+        effort = self._settings.overshooting
+        batches = self._batches(subsample(self._splits.heldout, _MASK_PAIRS), effort.pairs_per_step)
+        start = 1 / (1 + np.argsort(np.argsort(-slopes)))
+        with progress_bar("Searching for circuits that overshoot", effort.steps, unit="steps") as bar:
+            return search.nested_mask(batches, start, effort, bar.update, overshoot=True)
 
     def _run(self, pairs: Sequence[TokenizedPair], circuits: Flags, unit: float, width: int) -> Arrays:
         runner, found = self._runner(pairs), {"members": circuits}

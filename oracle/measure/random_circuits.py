@@ -9,11 +9,16 @@ from truepatch.oracle.core.graph import Graph
 
 NESTED = 4
 """How many sizes are taken of each ranking. Nested circuits share some of their work."""
+_NEAR_TRAINED = 0.4
 
 
 class RandomCircuits:
-    def __init__(self, graph: Graph, on_edges: bool, guides: Sequence[Floats]) -> None:
-        """`guides` are estimates [site] of the sites' signed effects, which the rankings are near to."""
+    def __init__(self, graph: Graph, on_edges: bool, guides: Sequence[Floats], trained: np.ndarray) -> None:
+        """The rankings are near to `guides`, which estimate each site's signed effect, or to `trained`.
+
+        That is [ranking, place], of sites' indices. Their sites work together, as no estimate's do.
+        """
+        self._trained = trained
         self._guides = np.array([guide / max(np.abs(guide).sum(), 1e-30) for guide in guides])
         self._floor = np.quantile(np.abs(self._guides).mean(0), 0.2) + 1e-12
         per_layer = graph.n_heads + 1
@@ -46,6 +51,8 @@ class RandomCircuits:
 
     def _keys(self, rng: np.random.Generator) -> Floats:
         """Methods err by chance, and also alike on a whole layer, node or kind of site."""
+        if rng.random() < _NEAR_TRAINED:
+            return _jittered(rng.choice(self._trained), rng.choice([0.1, 0.3, 0.6, 1]), rng)
         weights = rng.dirichlet(np.full(len(self._guides), 0.4))
         keys = np.log(weights @ np.abs(self._guides) + self._floor)
         scale = 1 if rng.random() < 0.7 else rng.choice([0, 0.3, 0.6])
@@ -68,6 +75,10 @@ def nested_tops(keys: Floats, rng: np.random.Generator) -> Flags:
 
 def near(order: np.ndarray, count: int, rng: np.random.Generator) -> Flags:
     """[circuit, site]: tops of the ranking `order`, and of rankings that differ a little from it."""
-    keys = -np.log(1 + np.argsort(order))
-    noises = (rng.gumbel(size=len(keys)) * rng.choice([0, 0.1, 0.2, 0.4]) for _ in range(count // NESTED))
-    return np.vstack([nested_tops(keys + noise, rng) for noise in noises])
+    noises = rng.choice([0, 0.1, 0.2, 0.4], count // NESTED)
+    return np.vstack([nested_tops(_jittered(order, noise, rng), rng) for noise in noises])
+
+
+def _jittered(order: np.ndarray, noise: float, rng: np.random.Generator) -> Floats:
+    """Keys [site]. The noise is in the logarithm of a site's place."""
+    return np.asarray(noise * rng.gumbel(size=len(order)) - np.log1p(np.argsort(order)))

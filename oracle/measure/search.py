@@ -26,11 +26,21 @@ _SPLICED_AT = [8, 6, 4]
 
 
 @dataclass(frozen=True)
-class Effort:
+class Training:
+    """Of a nested mask."""
+
     steps: int
     sizes_per_step: int
     pairs_per_step: int
     learning_rate: float
+
+    @property
+    def passes(self) -> int:
+        return self.steps * self.sizes_per_step * self.pairs_per_step
+
+
+@dataclass(frozen=True)
+class Effort(Training):
     largest_swapped: int
     """Above this size one swap changes too little to be told from chance."""
     candidates: int
@@ -49,9 +59,13 @@ def integrated_slopes(batches: Sequence[CircuitRunner]) -> Floats:
 
 
 def nested_mask(
-    batches: Sequence[CircuitRunner], start: Floats, effort: Effort, advance: Callable[[], object]
+    batches: Sequence[CircuitRunner],
+    start: Floats,
+    effort: Training,
+    advance: Callable[[], object],
+    overshoot: bool = False,
 ) -> Floats:
-    """Scores [site], trained from `start`."""
+    """Scores [site], trained from `start`. To `overshoot` is to push the metric on, past the model's."""
     n_sites, rng = len(start), np.random.default_rng(0)
     scores = torch.tensor(np.log(np.abs(start) / max(np.abs(start).max(), 1e-30) + 1e-7))
     scores += 1e-6 * torch.from_numpy(rng.random(n_sites))  # no ties
@@ -64,8 +78,10 @@ def nested_mask(
         sizes = np.round(n_sites ** (0.23 + 0.7 * places)).astype(int).clip(1, n_sites - 1)
         ordered = scores.sort(descending=True).values
         above = scores - (ordered[sizes - 1] + ordered[sizes])[:, None] / 2
-        shortfalls, slopes = batches[int(rng.integers(len(batches)))].slopes((above > 0).numpy())
-        of_error = torch.from_numpy(-np.einsum("cp,cps->cs", np.sign(shortfalls), slopes) / scale)
+        runner = batches[int(rng.integers(len(batches)))]
+        shortfalls, slopes = runner.slopes((above > 0).numpy())
+        way = np.sign(np.broadcast_to(runner.gaps, shortfalls.shape) if overshoot else shortfalls)
+        of_error = torch.from_numpy(-np.einsum("cp,cps->cs", way, slopes) / scale)
         soft = torch.sigmoid(above / _TEMPERATURE)
         weights = soft * (1 - soft) + 1e-30
         # The size is fixed, so a site can only gain at the others' expense.

@@ -1,9 +1,9 @@
 """A model in miniature: its wiring, with a few numbers for each node's difference from the corrupt run.
 
 A unit's output is σ(a + b₁)(v + b₂) − σ(b₁)b₂, where a and v are linear in what it reads, so it is silent
-until a difference reaches it. Each *batch* of held-out pairs shifts the biases and gains in its own way, and
-each pair has its own readout. The same code runs in torch, to be fitted, and in numpy. Every array has a
-leading axis of nets, which are fitted side by side.
+until a difference reaches it. On edges a constant is added to that. Each *batch* of held-out pairs shifts the
+biases and gains in its own way, and each pair has its own readout. The same code runs in torch, to be fitted,
+and in numpy. Every array has a leading axis of nets, which are fitted side by side.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -112,7 +112,10 @@ class Miniature:
             outputs = _WIDTH if is_last else _EDGE_UNITS * (1 + is_mlp)
             yield f"edges{number}", (stage.n_receivers, outputs, _EDGE_UNITS, stage.n_senders), 0.1
             if not is_last:
-                yield from self._unit_layout(number, _EDGE_UNITS * (1 if is_mlp else self.graph.n_heads))
+                count = _EDGE_UNITS * (1 if is_mlp else self.graph.n_heads)
+                yield from self._unit_layout(number, count)
+                yield f"own{number}", (1, 1, count), 0
+                yield f"own_shift{number}", (1, _TRAITS, count), 0
 
     def _through_edges(self, parameters: Parameters, members: Array, traits: Array) -> Array:
         """Each edge is a small matrix. A head's queries and keys drive its gate."""
@@ -136,7 +139,9 @@ class Miniature:
                 gate = inputs[:, :, : graph.n_heads] + inputs[:, :, graph.n_heads + of_head]
                 value = inputs[:, :, graph.n_heads + graph.n_groups + of_head]
             gate, value = (part.reshape(nets, batches, circuits, -1) for part in (gate, value))
-            units = self._units(parameters, number, traits, gate, value)
+            # Where the prompts' lengths differ, a node differs from the corrupt run whatever it is sent.
+            own = parameters[f"own{number}"] + traits @ parameters[f"own_shift{number}"]
+            units = own + self._units(parameters, number, traits, gate, value)
             by_node = units.reshape(nets, batches * circuits, -1, _EDGE_UNITS).swapaxes(2, 3)
             states = self.backend.concatenate([states, by_node], 3)
         return inputs.reshape(nets, batches, circuits, -1)

@@ -168,7 +168,8 @@ def small_searches(patch):
     for track, settings in circuit_oracle.SETTINGS.items():
         effort = replace(settings.effort, steps=120, rounds=1, candidates=4)
         size = {"circuits": 120, "steps": 30} if track.has_graph else {"circuits": 2400, "steps": 400}
-        patch.setitem(circuit_oracle.SETTINGS, track, replace(settings, effort=effort, **size))
+        shorter = replace(settings, effort=effort, overshooting=replace(settings.overshooting, steps=20))
+        patch.setitem(circuit_oracle.SETTINGS, track, replace(shorter, **size))
 
 
 def saved(family, folder=None, **overrides):
