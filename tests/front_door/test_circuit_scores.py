@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import brute_force
 import numpy as np
@@ -15,7 +16,7 @@ import torch
 import truepatch
 from truepatch.base.storage import fingerprint, json_bytes
 from truepatch.oracle.circuit_store import BEST_KNOWN, EMULATOR
-from truepatch.oracle.measure import circuit_oracle
+from truepatch.oracle.measure import search
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.oracle.store import load_oracle
 from truepatch.records.store import COMMITTED
@@ -187,8 +188,9 @@ def test_an_interrupted_build_goes_on_and_searches_on_no_held_out_pair(edge_stud
             truepatch.oracle(**edge_study, track="edges", circuits=True)
     assert seen
     assert not heldout & set(seen)
-    monkeypatch.setattr(circuit_oracle.search, "nested_mask", None)  # it must not be needed again
-    summary = truepatch.oracle(**edge_study, track="edges", circuits=True)["circuits"]
+    with mock.patch.object(search, "nested_mask", wraps=search.nested_mask) as trained:
+        summary = truepatch.oracle(**edge_study, track="edges", circuits=True)["circuits"]
+    assert [call.kwargs for call in trained.call_args_list] == [{"overshoot": True}]  # the emulator's alone
     assert summary["emulator"]["rankings"] >= 8
     assert not [*Path("results").rglob("*.partial")]
 
