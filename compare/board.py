@@ -110,6 +110,8 @@ class Row(MethodRow):
     beyond_full_swap: list[str]
     presence: dict[str, float] | None
     noise_ceiling: Estimate | None
+    tolerance: float | None
+    """If its oracle is screened."""
 
 
 AnyRow = TypeVar("AnyRow", bound=MethodRow)
@@ -377,6 +379,7 @@ def _row(
         "fidelity": first["method"]["fidelity"],
         "exact_flops_per_pair": exact_flops,
         "cost_class": cost_class(cost["flops_per_pair"] if cost else None, exact_flops),
+        "tolerance": screen["tolerance"] if (screen := first["oracle"]["screen"]) else None,
     }
 
 

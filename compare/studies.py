@@ -70,7 +70,7 @@ def place_of(site: str) -> tuple[str, str]:
 
 
 class Study:
-    """On a map, an edge study shows each sender's Σ|value| over the edges that leave it."""
+    """On a map, an edge study shows each sender's Σ|value| over its edges; a neuron study, each layer's."""
 
     def __init__(self, entries: Sequence[TaskEntry], senders: EdgeSenders, title: str) -> None:
         self.entries, self.row = entries, entries[0].row
@@ -95,7 +95,7 @@ class Study:
         """[site]. There must be a claim."""
         record = self.claims[0].entry.records[0]
         return np.asarray(
-            self._arrays(record)["effects"] if self.track.has_graph else self._oracle["effects"], float
+            self._arrays(record)["effects"] if self.track.is_large else self._oracle["effects"], float
         )
 
     @cached_property
@@ -105,29 +105,30 @@ class Study:
     def mapped(self, values: Values) -> Values:
         """In the order of the grid's cells."""
         return (
-            np.asarray(np.bincount(self._mapped[1], np.abs(values)), float)
-            if self.track.has_graph
-            else values
+            np.asarray(np.bincount(self._mapped[1], np.abs(values)), float) if self.track.is_large else values
         )
 
     @cached_property
     def _mapped(self) -> tuple[list[str], NDArray[np.intp]]:
         names = self._senders(graph) if (graph := self._oracle["graph"]) else self._oracle["sites"]
+        if neurons := self._oracle["neurons"]:
+            layers = range(neurons["n_layers"])
+            return [f"m{layer}" for layer in layers], np.repeat(layers, len(self.exact) // len(layers))
         index = {name: number for number, name in enumerate(dict.fromkeys(names))}
         return list(index), np.array([index[name] for name in names])
 
     def _has_scores(self, record: Record) -> bool:
-        is_whole = not self.track.has_graph or record["path"].with_suffix(".npz").exists()
+        is_whole = not self.track.is_large or record["path"].with_suffix(".npz").exists()
         return bool(is_whole and record["claims"] and all(claim["scores"] for claim in record["claims"]))
 
     def _draws(self, record: Record) -> Values:
         arrays = self._arrays(record)
         return np.array(
-            [arrays[c["scores"]] if self.track.has_graph else c["scores"] for c in record["claims"]], float
+            [arrays[c["scores"]] if self.track.is_large else c["scores"] for c in record["claims"]], float
         )
 
     def _arrays(self, record: Record) -> Mapping[str, Any]:
-        return read_arrays(record) if self.track.has_graph else {}
+        return read_arrays(record) if self.track.is_large else {}
 
 
 def relative(values: Values) -> Values:

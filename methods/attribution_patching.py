@@ -11,10 +11,10 @@ from truepatch import Claim, Subject, method, run_as_script
 @method(
     family="gradient",
     citation="Nanda 2023, Attribution Patching; Syed et al. 2023, arXiv 2310.10348",
-    tracks=("nodes", "residual"),
+    tracks=("nodes", "residual", "neurons"),
     fidelity="published",
     version=1,
-    suites=("emulator-test", "nodes-everywhere", "residual-gpt2", "causalgym"),
+    suites=("emulator-test", "nodes-everywhere", "residual-gpt2", "causalgym", "neurons"),
 )
 def attribution_patching(subject: Subject) -> Claim:
     return Claim(scores=subject.gradient(at=subject.gates(0.0)))

@@ -17,10 +17,10 @@ from truepatch import Claim, Subject, method, run_as_script
 @method(
     family="gradient",
     citation="Sundararajan, Taly and Yan 2017, arXiv 1703.01365",
-    tracks=("nodes", "residual"),
+    tracks=("nodes", "residual", "neurons"),
     fidelity="adapted",
     version=1,
-    suites=("emulator-test", "nodes-everywhere", "residual-gpt2", "causalgym"),
+    suites=("emulator-test", "nodes-everywhere", "residual-gpt2", "causalgym", "neurons"),
 )
 def integrated_gradients(subject: Subject, steps: int = 16) -> Claim:
     if steps < 1:

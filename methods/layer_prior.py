@@ -2,8 +2,9 @@
 
 MLP 0 comes first, then the other MLPs, then the heads; within each kind, later layers first. On the
 residual track the last region comes first, then the others, again with later layers first. An edge has its
-receiver's place, with the logits as the latest MLP. The score is the rank from the bottom, and sites of one
-kind and layer tie. A method has learnt about the task only in so far as it beats this.
+receiver's place, with the logits as the latest MLP, and a neuron its MLP's. The score is the rank from the
+bottom, and sites of one kind and layer tie. A method has learnt about the task only in so far as it beats
+this.
 """
 
 import numpy as np
@@ -14,10 +15,10 @@ from truepatch import Claim, Subject, method, run_as_script
 
 @method(
     family="control",
-    tracks=("nodes", "edges", "residual"),
+    tracks=("nodes", "edges", "residual", "neurons"),
     fidelity="original",
     version=1,
-    suites=("emulator-test", "nodes-everywhere", "edges", "residual-gpt2", "causalgym"),
+    suites=("emulator-test", "nodes-everywhere", "edges", "residual-gpt2", "causalgym", "neurons"),
 )
 def layer_prior(subject: Subject) -> Claim:
     last = subject.sites[-1].region

@@ -8,7 +8,7 @@ the authors' recipe for MIB: Adam at 0.05, T = ½, k uniform, and one pair for e
 that is missed either way, which are closer to what circuit F measures.
 
 Adapted on edges to fit the time limit: the same 5,000 draws are taken four to a step, at twice the rate.
-`steps=0` takes these numbers.
+Neurons take the recipe for nodes. `steps=0` takes these numbers.
 """
 
 import torch
@@ -30,10 +30,17 @@ _CLOSEST = {"sizes": ["log"], "loss": ["cmd"]}
 @method(
     family="search",
     citation="Arora et al. 2026, arXiv 2609.25518",
-    tracks=("nodes", "edges"),
-    fidelity={"nodes": "published", "edges": "adapted"},
+    tracks=("nodes", "edges", "neurons"),
+    fidelity={"nodes": "published", "edges": "adapted", "neurons": "adapted"},
     version=1,
-    suites=("circuit-nodes", "edges", "nodes-seeds", ("circuit-nodes", _CLOSEST), ("edges", _CLOSEST)),
+    suites=(
+        "circuit-nodes",
+        "edges",
+        "nodes-seeds",
+        ("circuit-nodes", _CLOSEST),
+        ("edges", _CLOSEST),
+        ("neurons", _CLOSEST),
+    ),
 )
 def matryoshka_attribution(
     subject: Subject,

@@ -13,7 +13,8 @@
    so a site whose worth is only noise keeps the place that it started with.
 
 `effort` scales the steps, and its root the pairs. The method and its constants were developed on GPT-2 and
-the `train` pairs of `ioi` alone. It owes the random k to Matryoshka attribution (Arora et al. 2026).
+the `train` pairs of `ioi` alone. It owes the random k to Matryoshka attribution (Arora et al. 2026). Neurons
+take the constants of edges.
 """
 
 import numpy as np
@@ -22,9 +23,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
+from truepatch.methods.harness.subject import track_of
 from truepatch.methods.parts.requirements import require_positive
 from truepatch.methods.parts.training import Minibatches, as_scores
-from truepatch.methods.parts.wiring import on_edges
 from truepatch.oracle.measure.circuits import CircuitRunner
 
 _ON_NODES, _ON_EDGES = (200, 2, 32), (500, 4, 64)
@@ -43,18 +44,19 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 @method(
     family="search",
-    tracks=("nodes", "edges"),
+    tracks=("nodes", "edges", "neurons"),
     fidelity="original",
     version=1,
     suites=(
         ("circuit-nodes", {"effort": [0.25, 1.0, 4.0]}),
         ("edges", {"effort": [0.25, 1.0]}),
         "nodes-seeds",
+        "neurons",
     ),
 )
 def nested_circuits(subject: Subject, effort: float = 1.0) -> Claim:
     require_positive(effort=effort)
-    steps, batch_size, pairs = _ON_EDGES if on_edges(subject) else _ON_NODES
+    steps, batch_size, pairs = _ON_EDGES if track_of(subject).is_large else _ON_NODES
     steps, n_sites = round(effort * steps), len(subject.sites)
     batches = Minibatches(subject, batch_size, round(pairs * effort**0.5))
     gap = max(1e-9, float(np.mean([np.abs(batch.gaps).mean() for batch in batches.all])))

@@ -14,7 +14,8 @@ from sklearn.decomposition import NMF
 from sklearn.exceptions import ConvergenceWarning
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.parts.dictionaries import Dictionary, Values, patch_features, training_values
+from truepatch.methods.parts.dictionaries import patch_features, training_values
+from truepatch.oracle.engine.shared.dictionary import Dictionary, Values
 
 
 @method(

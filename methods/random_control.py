@@ -10,15 +10,16 @@ from truepatch import Claim, Subject, method, run_as_script
 @method(
     name="random",
     family="control",
-    tracks=("nodes", "edges", "residual"),
+    tracks=("nodes", "edges", "residual", "neurons"),
     fidelity="original",
     version=1,
-    # Each draw is stored, and on edges 20 would take too much of the wheel.
+    # Each draw is stored, and on edges and neurons 20 would take too much of the wheel.
     suites=(
         "nodes-seeds",
         "emulator-test",
         "nodes-everywhere",
         ("edges", {"draws": [10]}),
+        ("neurons", {"draws": [2]}),
         "residual-gpt2",
         "causalgym",
     ),

@@ -14,9 +14,16 @@ import torch
 from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.methods.harness.subject import model_of
+from truepatch.methods.harness.subject import model_of, track_of
 from truepatch.methods.parts.backward_rules import Activation, activations, norms, secant
-from truepatch.methods.parts.saliency import Prompts, as_nodes, dot, mean_over_pairs
+from truepatch.methods.parts.saliency import (
+    Prompts,
+    aligned_changes,
+    as_nodes,
+    dot,
+    mean_over_pairs,
+    neuron_hooks,
+)
 from truepatch.oracle.engine.hooks.runs import node_hooks
 from truepatch.oracle.engine.shared.architecture import Architecture, Norm
 
@@ -24,28 +31,26 @@ from truepatch.oracle.engine.shared.architecture import Architecture, Norm
 @method(
     family="gradient",
     citation="Rezaei Jafari et al. 2025, arXiv 2508.21258",
+    tracks=("nodes", "neurons"),
     fidelity="published",
     version=1,
-    suites=("emulator-test", "nodes-everywhere"),
+    suites=("emulator-test", "nodes-everywhere", "neurons"),
 )
 def relevance_patching(subject: Subject) -> Claim:
-    return Claim(
-        scores=mean_over_pairs(subject, partial(_relevance, model_of(subject).architecture), "corrupt")
-    )
+    relevance = partial(_relevance, model_of(subject).architecture, track_of(subject).has_neurons)
+    return Claim(scores=mean_over_pairs(subject, relevance, "corrupt"))
 
 
-def _relevance(architecture: Architecture, prompts: Prompts) -> Tensor:
-    bridge, names = prompts.bridge, node_hooks(prompts.bridge)
+def _relevance(architecture: Architecture, of_neurons: bool, prompts: Prompts) -> Tensor:
+    bridge, names = prompts.bridge, (neuron_hooks if of_neurons else node_hooks)(prompts.bridge)
     rules = [hook for step in norms(architecture) for hook in step.with_rule(partial(_ln_rule, step.norm))]
     rules += [
         hook for step in activations(architecture) for hook in step.with_rule(partial(_mlp_rules, step))
     ]
-    trace, seen = prompts.trace(rules=rules), Prompts(bridge, prompts.pairs).record(names)
-    changes = [torch.zeros_like(values) for values in trace.values]
-    for change, corrupt, clean in zip(changes, trace.values, as_nodes([seen[n] for n in names]), strict=True):
-        for row, pair in enumerate(prompts.pairs):
-            source, target = map(list, zip(*pair.alignment, strict=True))
-            change[row, target] = clean[row, source] - corrupt[row, target]
+    trace, seen = prompts.trace(rules=rules, names=names), Prompts(bridge, prompts.pairs).record(names)
+    changes = aligned_changes(prompts.pairs, as_nodes([seen[name] for name in names]), trace.values)
+    if of_neurons:
+        return (torch.cat([*changes], -1) * torch.cat([*trace.gradients], -1)).sum((1, 2))
     return dot(changes, trace.gradients)
 
 

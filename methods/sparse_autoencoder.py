@@ -17,8 +17,9 @@ from torch.nn.functional import normalize
 
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.harness.subject import model_of
-from truepatch.methods.parts.dictionaries import Dictionary, Values, patch_features, training_values
+from truepatch.methods.parts.dictionaries import patch_features, training_values
 from truepatch.methods.parts.saelens import load_autoencoders, top_k
+from truepatch.oracle.engine.shared.dictionary import Dictionary, Values
 
 _BATCH = 64
 

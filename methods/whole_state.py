@@ -5,10 +5,10 @@ from truepatch import Claim, Subject, method, run_as_script
 
 @method(
     family="control",
-    tracks=("nodes", "edges", "residual"),
+    tracks=("nodes", "edges", "residual", "neurons"),
     fidelity="original",
     version=1,
-    suites=("nodes-everywhere", "edges", "residual-gpt2", "causalgym"),
+    suites=("nodes-everywhere", "edges", "residual-gpt2", "causalgym", "neurons"),
 )
 def whole_state(subject: Subject) -> Claim:
     return Claim(circuit=subject.sites)

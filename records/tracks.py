@@ -16,13 +16,19 @@ class Track:
     has_heads: bool = True
     """Its sites are heads and MLPs, or leave them, so a circuit can be drawn and compared by its heads."""
     has_graph: bool = False
-    """Its sites are a graph's edges. They are too many for JSON, so a record has their values in its .npz."""
+    """Its sites are a graph's edges."""
+    has_neurons: bool = False
+    map_note: str = ""
+    """What a cell of a map is, if it is not one site."""
     has_regions: bool = False
     """Its sites are vectors at the task's regions, so a claim may give directions to swap there."""
     adds_up: bool = True
     """Its effects can be expected to add up, so its oracle has a bank of joint interventions."""
     has_circuits: bool = True
     """A set of its sites can be run alone, so its claims get circuit scores."""
+    has_circuit_oracle: bool = True
+    tolerance: float | None = None
+    """To which a sweep of all its sites is screened, unless another is asked for."""
     takes_lesions: bool = False
     """Whether its sites can be zero- or mean-ablated."""
     oracle_takes_options: bool = True
@@ -36,6 +42,11 @@ class Track:
     """Of its records. It is the oldest that will do, so that earlier releases can read them."""
 
     @property
+    def is_large(self) -> bool:
+        """Its sites are too many for JSON, so a record has their values in its .npz."""
+        return self.has_graph or self.has_neurons
+
+    @property
     def scores(self) -> list[Score]:
         """The columns of its tables."""
         site_scores = [score for score in SITE_SCORES if self.has_heads or score != FAITHFULNESS_HEADS]
@@ -45,7 +56,13 @@ class Track:
 NODES = Track(name="nodes", takes_lesions=True)
 # An edge oracle costs a hundred times a node oracle's work for each pair.
 EDGES = Track(
-    name="edges", has_graph=True, oracle_pairs=16, shard_pairs=1, timed_sites=1024, schema_version=2
+    name="edges",
+    has_graph=True,
+    oracle_pairs=16,
+    shard_pairs=1,
+    timed_sites=1024,
+    schema_version=2,
+    map_note="A cell adds up the magnitudes of the edges that leave it; the embedding has the lowest row.",
 )
 # A later layer's patch overwrites an earlier one's, so effects cannot add up.
 RESIDUAL = Track(
@@ -55,10 +72,23 @@ RESIDUAL = Track(
     has_regions=True,
     adds_up=False,
     has_circuits=False,
+    has_circuit_oracle=False,
     oracle_takes_options=False,
 )
+NEURONS = Track(
+    name="neurons",
+    axes=("layer", "neuron"),
+    has_heads=False,
+    has_neurons=True,
+    map_note="A cell adds up the magnitudes of a layer's neurons.",
+    has_circuit_oracle=False,
+    tolerance=1e-4,
+    oracle_pairs=16,
+    timed_sites=256,
+    schema_version=3,
+)
 
-TRACKS = {track.name: track for track in (NODES, EDGES, RESIDUAL)}
+TRACKS = {track.name: track for track in (NODES, EDGES, RESIDUAL, NEURONS)}
 """In the order in which a paper shows them."""
 
 

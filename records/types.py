@@ -20,7 +20,7 @@ ESTIMATED_FLOPS = "estimated_flops_per_pair"
 """The diagnostic of a record that was taken from its oracle, and so has no cost."""
 
 PerSite = Any
-"""A number for each site, or the names of some; on a track with a graph, the name of an array in the .npz."""
+"""A number for each site, or the names of some; on edges and neurons, the name of an array in the .npz."""
 
 
 FULL_PRECISION = "float32"
@@ -168,10 +168,16 @@ class GraphInfo(TypedDict):
     parallel: bool
 
 
+class NeuronsInfo(TypedDict):
+    n_layers: int
+    d_mlp: int
+
+
 class OracleEffects(TypedDict):
     sites: list[str]
-    """Empty if there is a graph."""
+    """Empty if there is a graph, or there are neurons."""
     graph: GraphInfo | None
+    neurons: NeuronsInfo | None
     effects: PerSite
     heldout_effects: PerSite
 

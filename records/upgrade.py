@@ -44,7 +44,7 @@ _OPTIONAL: dict[str, Json] = {
     "record": {"swaps": None, "site_diagnostics": {}, "arrays": None, "engine": {}},
     "method": {"version": None, "file": None, "summary": None, "fidelity": None},
     "task": {"family": None, "key": None, "experiment": {}},
-    "oracle": {"sites": [], "graph": None, "screen": None, "precision": None},
+    "oracle": {"sites": [], "graph": None, "neurons": None, "screen": None, "precision": None},
     "claim": {"heads_only": False},
 }
 """For each part, the keys that are stored only if they have another value than this."""

@@ -8,6 +8,7 @@ from typing import Any
 from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.tasks.builtin import capital, causalgym, ioi
+from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.readers.pairs_file import task_from_file, task_from_frame
 from truepatch.tasks.readers.spec_file import data_hash, is_spec, read_spec
 from truepatch.tasks.reading import Reading
@@ -52,10 +53,14 @@ class Catalog:
     def is_group(self, task: Any) -> bool:
         return (name := self.name_of(task)) is not None and name not in self.tasks
 
-    def find(self, task: Any) -> list[Task]:
-        """A task, a group, a file of pairs, a spec or a DataFrame. `./ioi` is a file of that name."""
+    def find(self, task: Any, only_for: Experiment | None = None) -> list[Task]:
+        """A task, a group, a file of pairs, a spec or a DataFrame. `./ioi` is a file of that name.
+
+        Pairs that are `only_for` one experiment, or for their spec's, may lack what its metric does not read.
+        """
+        optional = only_for.unread_columns if only_for else ()
         if is_frame(task):
-            return [task_from_frame(task, self._reading).read_with(self._reading)]
+            return [task_from_frame(task, self._reading, optional).read_with(self._reading)]
         if found := self.name_of(task):
             if self._reading.options.keys() - {"no_bos"}:
                 raise TruepatchError(
@@ -74,12 +79,12 @@ class Catalog:
         path = user_path(task)
         if path.suffix or str(task) != path.name or path.exists():
             if not is_spec(path):
-                return [_from_pairs(path, self._reading)]
+                return [_from_pairs(path, self._reading, optional)]
             if self._reading.options:
                 raise TruepatchError(
                     f"{path} says how its pairs are read. Leave those options out, or edit it."
                 )
-            return [_from_spec(path)]
+            return [_from_spec(path, only_for is not None)]
         close = difflib.get_close_matches(str(task).lower(), [*self.tasks, *self.groups], n=1)
         raise TruepatchError(
             f"There is no task or file {quote(str(task))}. "
@@ -92,17 +97,19 @@ def is_frame(task: Any) -> bool:
     return isinstance(task, list) or hasattr(task, "itertuples")
 
 
-def _from_pairs(path: Path, reading: Reading) -> Task:
-    return replace(task_from_file(path, reading), source=(str(path.resolve()), None)).read_with(reading)
+def _from_pairs(path: Path, reading: Reading, optional: tuple[str, ...]) -> Task:
+    return replace(task_from_file(path, reading, optional), source=(str(path.resolve()), None)).read_with(
+        reading
+    )
 
 
-def _from_spec(path: Path) -> Task:
+def _from_spec(path: Path, is_for_itself: bool) -> Task:
     spec = read_spec(path)
     catalog = Catalog(spec.templates, spec.reading)
     task = (
         catalog.find(spec.task)[0]
         if spec.task in catalog.tasks
-        else _from_pairs(Path(spec.task), spec.reading)
+        else _from_pairs(Path(spec.task), spec.reading, spec.experiment.unread_columns * is_for_itself)
     )
     if data_hash(task) != spec.data_sha256:
         raise TruepatchError(

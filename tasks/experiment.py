@@ -6,10 +6,12 @@ from typing import Any
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.tasks.pair import Run
 
+WHOLE_ANSWER, FUNCTION = "whole-answer", "function"
+"""Two metrics. The second stands for a user's own, and cannot be chosen by name."""
 CHOICES = {
     "direction": ("denoising", "noising"),
     "ablation": (None, "zero", "mean", "resample"),
-    "metric": ("logit-difference", "probability", "kl"),
+    "metric": ("logit-difference", "probability", "log-probability", WHOLE_ANSWER, "kl"),
     "normalise": ("dataset", "prompt"),
     "by": (None, "position", "region"),
 }
@@ -50,6 +52,8 @@ class Experiment:
             raise TruepatchError("An ablation is made on the clean run. Leave out --direction denoising.")
         if "at" in options and "by" in options:
             raise TruepatchError("--by goes through every place, and --at names one. Give only one of them.")
+        if (options.get("metric"), options.get("ablation")) == (WHOLE_ANSWER, "mean"):
+            raise TruepatchError("The prompts give no mean at an answer's tokens. Use --ablation resample.")
         experiment = cls(**options)
         if type(experiment.seed) is not int:
             raise TruepatchError(f"The seed is {experiment.seed!r}. Give a whole number.")
@@ -60,6 +64,13 @@ class Experiment:
     @property
     def base(self) -> Run:
         return "corrupt" if self.direction == "denoising" else "clean"
+
+    @property
+    def unread_columns(self) -> tuple[str, ...]:
+        """Those of a file that the metric does not need."""
+        if self.metric in ("kl", FUNCTION):
+            return "answer", "distractor"
+        return () if self.metric == "logit-difference" else ("distractor",)
 
     @property
     def options(self) -> dict[str, Any]:

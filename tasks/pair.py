@@ -9,7 +9,7 @@ Spelling = Literal["spaced", "verbatim", "alone", "one-token"]
 """How answers become tokens: after a space where one belongs; as written; each encoded with no prompt before
 it, as MIB does; or after a space, keeping only the words that are one token."""
 
-_NEVER_STORED = ("origin", "split", "given_ids", "spelling", "chats")
+_NEVER_STORED = ("origin", "split", "given_ids", "spelling", "chats", "later_answer_ids", "answered")
 _REGIONS = ("regions", "token_regions")
 
 
@@ -30,6 +30,7 @@ class Pair:
     corrupt: str
     answer: str
     distractor: str
+    """Either is empty if the file leaves it out, which only some metrics allow."""
     regions: tuple[Region, ...] = ()
     """In characters, from left to right."""
     labels: tuple[str, str] | None = None
@@ -51,11 +52,11 @@ class Pair:
 
     @property
     def answers(self) -> tuple[str, ...]:
-        return self.answer, *self.more_answers
+        return (self.answer, *self.more_answers) if self.answer else ()
 
     @property
     def distractors(self) -> tuple[str, ...]:
-        return self.distractor, *self.more_distractors
+        return (self.distractor, *self.more_distractors) if self.distractor else ()
 
     def to_json(self) -> dict[str, Any]:
         """Empty lists are left out, so that a pair's hash is the same whether or not it could have them."""
@@ -81,6 +82,10 @@ class TokenizedPair(Pair):
     """(clean position, corrupt position) of partners. Other tokens are never patched."""
     more_answer_ids: tuple[int, ...] = ()
     more_distractor_ids: tuple[int, ...] = ()
+    later_answer_ids: tuple[int, ...] = ()
+    """The tokens after `answer_id`, if the whole answer is read. This and what follows are never stored."""
+    answered: int = 0
+    """How many of the answer's tokens have been put after both prompts."""
 
     @classmethod
     def of_ids(cls, clean: tuple[int, ...], corrupt: tuple[int, ...]) -> Self:

@@ -27,8 +27,8 @@ def with_leading_spaces(pair: Pair) -> Pair:
 def with_words(pair: Pair, answers: tuple[str, ...], distractors: tuple[str, ...]) -> Pair:
     return replace(
         pair,
-        answer=answers[0],
-        distractor=distractors[0],
+        answer="".join(answers[:1]),
+        distractor="".join(distractors[:1]),
         more_answers=answers[1:],
         more_distractors=distractors[1:],
     )
@@ -64,7 +64,7 @@ def has_case(character: str) -> bool:
 def notices(given: Pair, pair: Pair) -> Iterator[str]:
     """Of the pair that `given` was taken for."""
     if pair.spelling in ("spaced", "one-token") and not pair.given_ids:
-        first, last = pair.answer[0], pair.clean[-1]
+        first, last = pair.answer[:1], pair.clean[-1]
         if (pair.clean, pair.corrupt, pair.answers, pair.distractors) != (
             given.clean,
             given.corrupt,

@@ -124,6 +124,21 @@ class Tokenizer:
             alignment=align(clean, corrupt, regions),
         )
 
+    def with_whole_answers(self, pairs: Sequence[Pair]) -> list[TokenizedPair]:
+        """A distractor is dropped, since the tokens that it shares with the answer would join the prompt."""
+        if listed := next((p for p in pairs if p.more_answers or (p.given_ids and p.given_ids[0][1:])), None):
+            raise TruepatchError(
+                f"{listed.origin or quote(listed.clean)}: has several answers, and whole-answer reads one. "
+                "Keep one, or use --metric log-probability."
+            )
+
+        def whole(pair: TokenizedPair) -> TokenizedPair:
+            tokens = () if pair.given_ids else self._continuation(_before_answer(pair), pair.answer)
+            return replace(pair, later_answer_ids=tokens[1:])
+
+        alone = [pair if pair.given_ids else spacing.with_words(pair, pair.answers, ()) for pair in pairs]
+        return [*map(whole, self.tokenize_all(alone))]
+
     def encode(self, prompt: str) -> list[int]:
         """Token ids that begin with exactly one BOS, or with a chat template's own first token."""
         return [*self._encoded(prompt, self._adds_bos)]
@@ -197,6 +212,10 @@ class Tokenizer:
                     f"{pair.origin}: the answer and the distractor are one token. Change one."
                 )
             return (), *pair.given_ids
+        if not pair.distractor:  # then no metric reads the tokens that stand in
+            words = self._continuations(_before_answer(pair), pair.answers)
+            firsts = tuple(dict.fromkeys(token for tokens in words for token in tokens[:1]))
+            return (), firsts or (self._bos_id,), firsts or (self._bos_id,)
         parting = self._parting(_before_answer(pair), pair.answers, pair.distractors)
         if parting.tells_apart:
             return parting.common, parting.answers, parting.distractors
@@ -241,7 +260,7 @@ class Tokenizer:
         raise TruepatchError(f"The tokenizer cannot begin a token at {quote(word)}. Give its token id.")
 
     def _of_one_token(self, pair: Pair) -> Pair:
-        if pair.spelling != "one-token":
+        if pair.spelling != "one-token" or not pair.distractor:
             return pair
         before = _before_answer(pair)
         answers, distractors = (
@@ -270,7 +289,10 @@ class Tokenizer:
         if not pair.given_ids:
             if len(pair.answers + pair.distractors) < len(given.answers + given.distractors):
                 yield "the words of --answers that are not one token are left out"
-            if self._parting(_before_answer(pair), pair.answers, pair.distractors).longest > 1:
+            if not pair.distractor:
+                if any(tokens[1:] for tokens in self._continuations(_before_answer(pair), pair.answers)):
+                    yield "an answer has several tokens; whole-answer reads all, and other metrics the first"
+            elif self._parting(_before_answer(pair), pair.answers, pair.distractors).longest > 1:
                 yield "the answer and the distractor are compared at the first token where they differ"
         if self._adds_bos and not pair.chats and not pair.clean.startswith(self._bos_text):
             if pair.clean_ids[0] != self._bos_id:

@@ -64,9 +64,8 @@ class CircuitScorer:
         if isinstance(errors, str):
             return errors
         best = self.best_known
-        return score_circuits(
-            errors, BestCurve(best.sha256, np.array(best.document["recovery"])) if best else None, spread
-        )
+        curve = BestCurve(best.sha256, np.array(best.document["recovery"])) if best else None
+        return score_circuits(errors, curve, spread, self._oracle.track)
 
     def measure(self, claims: Sequence[CheckedClaim]) -> CircuitErrors | str:
         if reason := self.why_not(claims):

@@ -45,6 +45,7 @@ from truepatch.workspace import Workspace
 
 if TYPE_CHECKING:
     from truepatch.methods.harness.discovery import MethodFile
+    from truepatch.oracle.measure.build import Build
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +62,20 @@ def run_method(
     force: bool,
     *,
     keep_directions: bool = True,
+    tolerance: float | None = None,
 ) -> Json:
-    chosen = file.method.parameters(parameters)
-    run = MethodRun(workspace, file, task, workspace.find_or_build_oracle(task, track), chosen, seed)
+    """`tolerance` is for an oracle that has to be built first: by default the track's, and 0 for none."""
+
+    def announce(build: "Build") -> None:
+        from truepatch.oracle.measure.preview import announce_long_build
+
+        announce_long_build(workspace.model, build)
+
+    chosen, screen = file.method.parameters(parameters), track.tolerance if tolerance is None else tolerance
+    oracle = workspace.find_oracle(task, track) or workspace.build_oracle(
+        task, track, False, screen or None, announce
+    )
+    run = MethodRun(workspace, file, task, oracle, chosen, seed)
     if not force and (record := run.reused(may_measure=True)):
         return record
     require_writable(run.folder)
@@ -113,7 +125,7 @@ class MethodRun:
     ) -> None:
         self.oracle, self._checks = oracle, file.method.checks
         self._record = PendingRecord(
-            workspace, _described(file, parameters, oracle.track), seed, "harness", task, oracle
+            workspace, method_info(file, parameters, oracle.track), seed, "harness", task, oracle
         )
         self.folder, self.circuits = self._record.folder, self._record.circuits
 
@@ -182,7 +194,7 @@ def score_oracle(workspace: Workspace, file: "MethodFile", task: Task, track: Tr
     """The record of a method that would repeat the oracle's own computation, taken from the oracle."""
     oracle = workspace.find_or_build_oracle(task, track)
     pending = PendingRecord(
-        workspace, _described(file, file.method.defaults, track), 0, "handed-in", task, oracle
+        workspace, method_info(file, file.method.defaults, track), 0, "handed-in", task, oracle
     )
     claim = check_claim(Claim(oracle.explain.effects().astype(np.float32)), oracle.sites)
     diagnostics: dict[str, float | str | None] = {"source": "the oracle's own computation"}
@@ -319,7 +331,7 @@ def named_files(parameters: Mapping[str, Any]) -> dict[str, Path]:
     return {key: path for key, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
 
 
-def _described(file: "MethodFile", parameters: Mapping[str, Any], track: Track) -> MethodInfo:
+def method_info(file: "MethodFile", parameters: Mapping[str, Any], track: Track) -> MethodInfo:
     """A parameter that names a file counts as source, so that editing the file makes a new record."""
     inputs = {key: file_sha256(path) for key, path in named_files(parameters).items()}
     return {

@@ -1,27 +1,41 @@
 """One model and one output folder: where oracles and records are found and kept."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from truepatch.base.errors import TruepatchError, shorten
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.oracle.circuit_store import SUFFIX
-from truepatch.oracle.core.models import checked_dtype, resolve_model
+from truepatch.oracle.core.models import ModelOrName, ModelRef, checked_dtype, resolve_model
 from truepatch.oracle.store import COMMITTED, Oracle, load_oracle
 from truepatch.records.store import COMMITTED as COMMITTED_RECORDS
-from truepatch.records.tracks import NODES, Track
+from truepatch.records.tracks import EDGES, NODES, Track
 from truepatch.records.types import FULL_PRECISION, Engine
+from truepatch.tasks.experiment import WHOLE_ANSWER
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import Splits
 from truepatch.tasks.task import Task
 
 if TYPE_CHECKING:
     from truepatch.oracle.engine.model import Model
+    from truepatch.oracle.measure.build import Build
     from truepatch.oracle.measure.circuits import CircuitRunner
 
 log = logging.getLogger(__name__)
+
+
+def model_ref(model: ModelOrName, revision: str | None = None) -> ModelRef:
+    if isinstance(model, str | PathLike):
+        return resolve_model(str(model), revision)
+    if revision:
+        raise TruepatchError("A loaded model has no revisions. Leave out revision.")
+    from truepatch.oracle.engine.in_memory import reference_to
+
+    return reference_to(model)
 
 
 class Workspace:
@@ -29,7 +43,7 @@ class Workspace:
 
     def __init__(
         self,
-        model: PathOrName,
+        model: ModelOrName,
         revision: str | None,
         out: PathOrName,
         device: str = "cpu",
@@ -38,7 +52,9 @@ class Workspace:
         committed: bool = True,
     ) -> None:
         """Without `committed`, only the oracles under `out` are seen."""
-        self.ref = resolve_model(str(model), revision)
+        self.ref = model_ref(model, revision)
+        if self.ref.loaded and device == "cpu":  # the default, so it runs where it is
+            device = str(self.ref.loaded[0].device)
         self.out = user_path(out)
         self._device, self.dtype = device, checked_dtype(dtype)
         self._model: Model | None = None
@@ -144,6 +160,12 @@ class Workspace:
         found = (load_oracle(folder).splits for folder in folders if folder.is_dir())
         return next((splits for splits in found if splits.holds(oracle.splits)), None)
 
+    def edge_oracle_of(self, oracle: Oracle) -> Oracle | None:
+        """The one on some of this node oracle's pairs."""
+        folders = [root / oracle.place.with_name(EDGES.name) for root in self._oracle_roots]
+        found = (load_oracle(folder) for folder in folders if folder.is_dir())
+        return next((edges for edges in found if oracle.splits.holds(edges.splits)), None)
+
     def find_or_draw_splits(self, oracle: Oracle, task: Task | None) -> Splits:
         from truepatch.oracle.measure.build import redrawn_splits
 
@@ -166,15 +188,27 @@ class Workspace:
         """All pairs of a file, or a built-in task's `explain` pairs."""
         from truepatch.oracle.measure.build import track_splits
 
+        tokenizer, is_whole = task.tokenizer(self.model.tokenizer), task.experiment.metric == WHOLE_ANSWER
         if task.pairs:
-            return task.tokenizer(self.model.tokenizer).tokenize_all(task.pairs)
+            return (
+                tokenizer.with_whole_answers(task.pairs) if is_whole else tokenizer.tokenize_all(task.pairs)
+            )
         stored = self.find_oracle(task, track)
-        return [*(stored.splits if stored else track_splits(self.model, task, track)).explain]
+        pairs = (stored.splits if stored else track_splits(self.model, task, track)).explain
+        return tokenizer.with_whole_answers(pairs) if is_whole else [*pairs]
 
     def find_or_build_oracle(self, task: Task, track: Track) -> Oracle:
-        return self.find_oracle(task, track) or self.build_oracle(task, track, False)
+        return self.find_oracle(task, track) or self.build_oracle(task, track, False, track.tolerance)
 
-    def build_oracle(self, task: Task, track: Track, force: bool, tolerance: float | None = None) -> Oracle:
+    def build_oracle(
+        self,
+        task: Task,
+        track: Track,
+        force: bool,
+        tolerance: float | None = None,
+        before: Callable[["Build"], object] = lambda _: None,
+    ) -> Oracle:
         from truepatch.oracle.measure.build import build_oracle
 
-        return build_oracle(self.model, task, track, self.folder("oracles", task, track), force, tolerance)
+        folder = self.folder("oracles", task, track)
+        return build_oracle(self.model, task, track, folder, force, tolerance, before)

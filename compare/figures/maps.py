@@ -24,14 +24,13 @@ from truepatch.compare.studies import Grid, Study, Values, relative
 
 _COLOURS = ScalarMappable(Normalize(-1, 1), DIVERGING)
 _SCALE = "Each map is a share of its own largest value, on a square-root scale."
-_EDGES = " A cell adds up the magnitudes of the edges that leave it; the embedding has the lowest row."
 _ACROSS, _MOST_MAPS = 7, 55
 _UPRIGHT: dict[str, Any] = {"aspect": "auto", "origin": "lower", "interpolation": "nearest"}
 
 
 def every_map(study: Study) -> Picture | None:
     """All maps share one Axes, since fifty would take seconds to draw."""
-    if not (claims := spread(scored(study), _MOST_MAPS)):
+    if study.track.has_neurons or not (claims := spread(scored(study), _MOST_MAPS)):
         return None
     maps = [("oracle", "exact effects", study.exact, True)]
     maps += [(name_of(c.row, 40), f"site F {c.faithfulness:z.2f}", c.scores, is_own(c.row)) for c in claims]
@@ -54,14 +53,14 @@ def every_map(study: Study) -> Picture | None:
     figure.text(0.5, 1 - 0.12 / figure.get_figheight(), heading, ha="center")
     _colour_bar(panel(figure, PAGE / 2 - 1.2, 0.18, 2.4, 0.08), "horizontal")
     return Picture(
-        f"Each method's scores beside the exact effects on {study.title}. {_SCALE}"
-        + _EDGES * study.track.has_graph,
+        f"Each method's scores beside the exact effects on {study.title}. "
+        + f"{_SCALE} {study.track.map_note}".rstrip(),
         figure,
     )
 
 
 def contrasted(study: Study) -> Picture | None:
-    if not (chosen := contrast(study)):
+    if study.track.has_neurons or not (chosen := contrast(study)):
         return None
     figure = Figure(figsize=(PAGE, 2.65))
     headings = [
@@ -83,7 +82,7 @@ def contrasted(study: Study) -> Picture | None:
     _colour_bar(panel(figure, 6.25, 0.38, 0.08, 1.75), "vertical")
     return Picture(
         f"A claim that looks convincing, the exact effects, and a faithful claim, on {study.title}. "
-        f"{CONTRAST_RULE} {PLAUSIBILITY_RULE} {_SCALE}" + _EDGES * study.track.has_graph,
+        f"{CONTRAST_RULE} {PLAUSIBILITY_RULE} {_SCALE} {study.track.map_note}".rstrip(),
         figure,
     )
 

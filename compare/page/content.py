@@ -129,13 +129,12 @@ def _table(table: Table[Any], number: Mapping[tuple[str, bool], int]) -> Json:
 def _study(study: Study, number: Mapping[tuple[str, bool], int]) -> Json:
     claims = []
     for claim in study.claims:
-        row, named = claim.row, [] if study.track.has_graph else claim.entry.records[0]["claims"][0]["named"]
+        row, named = claim.row, [] if study.track.is_large else claim.entry.records[0]["claims"][0]["named"]
         label = f"{row['label']} {marks(row)}".rstrip()
         label += f" (site F {f['value']:z.2f})" if (f := shown_score(FAITHFULNESS, row)) else ""
         claims.append(claim_content(label, study.mapped(claim.scores), named) | {"method": number[_key(row)]})
-    note = "A cell adds up the magnitudes of the edges that leave it." * study.track.has_graph
     return explorer_content(
-        study.title, note, study.grid, study.mapped(study.exact), study.track.axes, claims
+        study.title, study.track.map_note, study.grid, study.mapped(study.exact), study.track.axes, claims
     )
 
 

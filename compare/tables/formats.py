@@ -17,7 +17,7 @@ from truepatch.records.types import Estimate, Trials
 _ESTIMATES = {*(score.name for score in (*SITE_SCORES, *SWAP_SCORES)), "noise_ceiling"}
 _LAST_COLUMNS = (
     *("version", "circuit_", "wrong_signs"),
-    *("swap_faithfulness", "accuracy_gain", "fidelity", "exact_flops_per_pair", "cost_class"),
+    *("swap_faithfulness", "accuracy_gain", "fidelity", "exact_flops_per_pair", "cost_class", "tolerance"),
 )
 """So that every other column stays where scripts expect it."""
 # An underscore inside a word is not emphasis.

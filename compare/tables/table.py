@@ -100,6 +100,7 @@ def tables(rows: Sequence[Row], view: View) -> Iterator[Table[MethodRow]]:
             + f", noise ceiling of site F {with_margin(ceiling)}"
             * bool(ceiling)
         )
+        subtitle += _screening([first])
         name = ("tasks", f"{first['model']}-{first['task']}-{first['track']}")
         yield _table(titles[first["oracle"]], subtitle, name, members, view)
 
@@ -115,12 +116,18 @@ def summary_table(summary: Summary, rows: Sequence[MethodRow], view: View) -> Ta
         printable(f"{scope} / mean of {whose}{len(summary.tasks)} tasks / {first['track']}"),
         printable(
             f"{pair_counts(summary.tasks)} a task, benchmark version {first['benchmark_version']}. "
-            f"The tasks are {listed}"
+            f"The tasks are {listed}{_screening(summary.tasks)}"
         ),
         (f"{scope}-{first['track']}" + "-own" * summary.of_user,),
         rows,
         view,
     )
+
+
+def _screening(rows: Sequence[Row]) -> str:
+    if not (tolerance := max(row["tolerance"] or 0 for row in rows)):
+        return ""
+    return f". Site scores are screened, to {tolerance:g}, which favours methods near attribution patching"
 
 
 def pair_counts(rows: Sequence[Row]) -> str:

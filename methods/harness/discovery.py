@@ -3,12 +3,14 @@
 import ast
 import difflib
 import importlib
+import inspect
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import cache
+from os import PathLike
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,6 +19,7 @@ from truepatch.base.errors import TruepatchError, quote, shorten
 from truepatch.base.storage import json_hash
 from truepatch.base.user_files import PathOrName, read_text, user_path
 from truepatch.methods.harness.definition import Method, default_name
+from truepatch.methods.harness.identity import function_hash
 from truepatch.records.tracks import Track
 from truepatch.records.types import Parameter
 from truepatch.records.upgrade import method_identity
@@ -102,7 +105,14 @@ def _declared(path: Path) -> BuiltIn:
     )
 
 
-def find_method(method: PathOrName) -> MethodFile:
+def find_method(method: PathOrName | Method) -> MethodFile:
+    if isinstance(method, Method):
+        return _of_function(method)
+    if not isinstance(method, str | PathLike):
+        raise TruepatchError(
+            f"Cannot run a {type(method).__name__}. Give a method's name or file, or a function that is "
+            "marked with @truepatch.method."
+        )
     path = user_path(method)
     if path.suffix or str(method) != path.name:
         return load_method(path)
@@ -115,6 +125,14 @@ def find_method(method: PathOrName) -> MethodFile:
         f"There is no method {quote(wanted)}. "
         + (f"Did you mean {close[0]}?" if close else "See `truepatch list methods`, or give a .py file.")
     )
+
+
+def _of_function(method: Method) -> MethodFile:
+    path = Path(inspect.getfile(inspect.unwrap(method.function)))
+    if path.is_file() and path.resolve().parent == _FOLDER:
+        return load_method(path)
+    summary = (method.function.__doc__ or "").strip().partition("\n")[0]
+    return MethodFile(method, path, summary, function_hash(method.function), None, ())
 
 
 def load_method(path: Path) -> MethodFile:

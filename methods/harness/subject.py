@@ -23,7 +23,7 @@ from truepatch.oracle.engine.residual_patcher import Readout, ResidualPatcher, V
 from truepatch.oracle.engine.shared.prediction import log_likelihood, logit_difference
 from truepatch.oracle.engine.traces import Traces
 from truepatch.oracle.engine.tracks import AnyPatcher, measure_alone, patcher_for, track_sites
-from truepatch.records.tracks import find_track
+from truepatch.records.tracks import Track, find_track
 from truepatch.tasks.pair import Run, TokenizedPair, other_run
 
 _KEPT_BATCHES = 16
@@ -37,7 +37,7 @@ class Subject:
 
     Attributes:
         sites: The track's sites, in the order of gates and scores. Each has a `name`, `layer`, `head` and
-            `region`.
+            `region`, and on the neuron track a `neuron`.
         pairs: The `explain` pairs, as text and tokens.
         rng: A numpy generator, seeded with the run's seed.
 
@@ -65,7 +65,7 @@ class Subject:
     @property
     def bridge(self) -> Any:
         """The TransformerLens bridge, with its weights frozen."""
-        return self._model.bridge
+        return self._model.handed_out_bridge()
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:
@@ -289,6 +289,10 @@ class Subject:
 def model_of(subject: Subject) -> Model:
     """For built-in methods that need more of the engine than is public."""
     return subject._model
+
+
+def track_of(subject: Subject) -> Track:
+    return subject._track
 
 
 def patcher_of(subject: Subject, base: Run) -> BatchedPatcher[Any]:

@@ -6,8 +6,7 @@ which leaves the other features and the reconstruction error as they were (Marks
 The site's score is the largest of their effects, and its direction is that feature's decoder row.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 import torch
 from jaxtyping import Float
@@ -15,24 +14,7 @@ from torch import Tensor
 
 from truepatch import Claim, Subject
 from truepatch.methods.parts.classes import both_runs, indicators
-
-Values = Float[Tensor, "prompt d_model"]
-Features = Float[Tensor, "prompt feature"]
-
-
-@dataclass(frozen=True)
-class Dictionary:
-    encode: Callable[[Values], Features]
-    decoder: Float[Tensor, "feature d_model"]
-    offset: Float[Tensor, "d_model"]
-    prepare: Callable[[Values], Values] = lambda values: values
-    """What the dictionary takes its input to be, and reconstructs."""
-
-    def unexplained(self, values: Values) -> float:
-        """The share of the variance that the reconstruction misses."""
-        target = self.prepare(values)
-        error = self.encode(target) @ self.decoder + self.offset - target
-        return (error.square().sum() / (target - target.mean(0)).square().sum()).item()
+from truepatch.oracle.engine.shared.dictionary import Dictionary, Features, Values
 
 
 def training_values(subject: Subject) -> dict[int, Values]:
@@ -56,14 +38,14 @@ def patch_features(
     train_values, (train_variable, variable) = both_runs(subject.train), indicators(subject)
     for index, dictionary in dictionaries.items():
         is_live, was_live = values[:, index].any(-1), train_values[:, index].any(-1)
-        features = dictionary.encode(dictionary.prepare(values[:, index]))
-        change = torch.sub(*features.chunk(2))
+        features = dictionary.features(values[:, index])
+        change = torch.sub(*features.chunk(2)) * dictionary.scale(values[:, index].chunk(2)[1])
         estimates = (change * (slopes[:, index] @ dictionary.decoder.T)).sum(0)
         shortlist = estimates.abs().topk(min(candidates, len(estimates))).indices
         changes[: len(shortlist), :, index] = change[:, shortlist].T
         rows[: len(shortlist), index] = dictionary.decoder[shortlist]
         unexplained[index] = dictionary.unexplained(values[is_live, index])
-        train_features = dictionary.encode(dictionary.prepare(train_values[was_live, index]))
+        train_features = dictionary.features(train_values[was_live, index])
         match[index] = _match(train_features, train_variable[was_live], features[is_live], variable[is_live])
 
     log_odds = torch.stack(

@@ -15,7 +15,7 @@ from torch import Tensor
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import json_hash
 from truepatch.base.user_files import read_json, user_path
-from truepatch.methods.parts.dictionaries import Dictionary
+from truepatch.oracle.engine.shared.dictionary import Dictionary
 
 _CONFIG, _WEIGHTS = "cfg.json", "sae_weights.safetensors"
 _HOOK = re.compile(r"blocks\.(\d{1,4})\.hook_(resid_pre|in|resid_post|out)")
@@ -35,7 +35,8 @@ def top_k(inputs: Tensor, k: int) -> Tensor:
 def load_autoencoders(path: str, n_layers: int, d_model: int) -> tuple[dict[int, list[Dictionary]], str]:
     """From one autoencoder's folder, or a folder of them. Also returns the SHA-256 of the weights.
 
-    Each layer's is given twice: reading the stream as it is, and with each vector's mean removed.
+    Each layer's is given twice: reading the stream as it is, and with each vector's mean removed. One that
+    normalises its input does that itself.
     """
     root = user_path(path)
     root = root.parent if root.name in (_CONFIG, _WEIGHTS) else root
@@ -48,7 +49,9 @@ def load_autoencoders(path: str, n_layers: int, d_model: int) -> tuple[dict[int,
         if layer in found:
             raise TruepatchError(f"{file}: a second autoencoder for the output of block {layer}. Keep one.")
         dictionary = _dictionary(config, file, d_model)
-        found[layer] = [dictionary, replace(dictionary, prepare=lambda x: x - x.mean(-1, keepdim=True))]
+        found[layer] = [dictionary, replace(dictionary, prepare=_centred)]
+        if config.get("normalize_activations") == "layer_norm":
+            found[layer] = [replace(dictionary, prepare=_standardised, scale=_spread)]
         with file.with_name(_WEIGHTS).open("rb") as stream:
             digests[layer] = hashlib.file_digest(stream, "sha256").hexdigest()
     if not found:
@@ -57,6 +60,19 @@ def load_autoencoders(path: str, n_layers: int, d_model: int) -> tuple[dict[int,
             "or a folder of such folders."
         )
     return found, json_hash(digests)
+
+
+def _centred(x: Tensor) -> Tensor:
+    return x - x.mean(-1, keepdim=True)
+
+
+def _spread(x: Tensor) -> Tensor:
+    return x.std(-1, keepdim=True)
+
+
+def _standardised(x: Tensor) -> Tensor:
+    """SAELens's `layer_norm`. Its ε is outside the root, and is not undone in decoding."""
+    return _centred(x) / (_spread(x) + 1e-5)
 
 
 def _read_config(file: Path) -> dict[str, Any]:
@@ -72,7 +88,7 @@ def _read_config(file: Path) -> dict[str, Any]:
     for key, value, allowed in (
         ("architecture", architecture, tuple(_PER_FEATURE)),
         ("activation function", activation, ("relu", "topk")),
-        ("normalize_activations", config.get("normalize_activations") or "none", ("none",)),
+        ("normalize_activations", config.get("normalize_activations") or "none", ("none", "layer_norm")),
     ):
         if value not in allowed:
             raise TruepatchError(

@@ -13,7 +13,14 @@ from torch import Tensor
 
 from truepatch import Skip, Subject
 from truepatch.methods.harness.subject import model_of
-from truepatch.oracle.engine.hooks.runs import Hook, hooked_logits, hooked_metric, node_hooks, recording
+from truepatch.oracle.engine.hooks.runs import (
+    Hook,
+    hooked_logits,
+    hooked_metric,
+    neuron_hook,
+    node_hooks,
+    recording,
+)
 from truepatch.oracle.engine.shared.precision import at_least_float32
 from truepatch.tasks.pair import Run, TokenizedPair
 
@@ -65,10 +72,12 @@ class Prompts:
         return seen
 
     @torch.enable_grad()
-    def trace(self, embedded: Embedded | None = None, rules: Sequence[Hook] = ()) -> SiteGradients:
-        """By default on the prompts themselves. `rules` may change the backward pass."""
+    def trace(
+        self, embedded: Embedded | None = None, rules: Sequence[Hook] = (), names: Sequence[str] = ()
+    ) -> SiteGradients:
+        """By default on the prompts themselves, and at the nodes. `rules` may change the backward pass."""
         leaf = (self.embed(self.ids) if embedded is None else embedded).detach().requires_grad_()
-        names, seen = node_hooks(self.bridge), dict[str, Tensor]()
+        names, seen = names or node_hooks(self.bridge), dict[str, Tensor]()
         # hook_z is given a reshaped view, which is part of the graph only if the hook returns it.
         keeping = [(name, lambda value, hook, name=name: seen.setdefault(name, value)) for name in names]
         hooks = [(EMBEDDING, lambda value, hook: leaf), *rules, *keeping]
@@ -102,6 +111,21 @@ def as_nodes(tensors: Sequence[Tensor]) -> Nodes:
 def dot(first: Nodes, second: Nodes) -> Float[Tensor, "pair site"]:
     """Over each site's positions and channels."""
     return torch.cat([(a * b).sum((1, 3)) for a, b in zip(first, second, strict=True)], dim=1)
+
+
+def aligned_changes(pairs: Sequence[TokenizedPair], clean: Nodes, corrupt: Nodes) -> Nodes:
+    """clean − corrupt at the corrupt prompt's positions, and 0 where a token has no partner."""
+    changes = [torch.zeros_like(values) for values in corrupt]
+    for change, of_clean, of_corrupt in zip(changes, clean, corrupt, strict=True):
+        for row, pair in enumerate(pairs):
+            source, target = map(list, zip(*pair.alignment, strict=True))
+            change[row, target] = of_clean[row, source] - of_corrupt[row, target]
+    return changes
+
+
+def neuron_hooks(bridge: Any) -> list[str]:
+    """To `as_nodes`, a layer's neurons are the channels of one site."""
+    return [*map(neuron_hook, range(bridge.cfg.n_layers))]
 
 
 def difference(first: Nodes, second: Nodes) -> Nodes:

@@ -10,11 +10,9 @@ from torch import Tensor
 
 from truepatch import Claim, Skip, Subject
 from truepatch.base.progress import progress_bar
-from truepatch.methods.harness.subject import model_of
-from truepatch.methods.parts.wiring import on_edges
+from truepatch.methods.harness.subject import model_of, track_of
 from truepatch.oracle.measure.circuits import CircuitRunner, in_batches
 from truepatch.oracle.measure.search import tops
-from truepatch.records.tracks import EDGES, NODES
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import subsample
 
@@ -22,7 +20,7 @@ _TRAINING_PAIRS, _CHOOSING_PAIRS = 64, 16
 
 
 def runner_of(subject: Subject, pairs: Sequence[TokenizedPair]) -> CircuitRunner:
-    return CircuitRunner(model_of(subject), EDGES if on_edges(subject) else NODES, pairs)
+    return CircuitRunner(model_of(subject), track_of(subject), pairs)
 
 
 def on_fewer_pairs(subject: Subject, count: int) -> Subject:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truepatch import Subject
-from truepatch.methods.harness.subject import model_of
+from truepatch.methods.harness.subject import model_of, track_of
 from truepatch.oracle.core.effects import Floats
 from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.core.sites import Site
@@ -18,7 +18,7 @@ def graph_of(subject: Subject) -> Graph:
 
 
 def on_edges(subject: Subject) -> bool:
-    return len(subject.sites) == graph_of(subject).n_edges
+    return track_of(subject).has_graph
 
 
 def senders(graph: Graph) -> NDArray[np.int_]:

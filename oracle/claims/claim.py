@@ -9,8 +9,8 @@ import numpy as np
 
 from truepatch.base.errors import TruepatchError, name_some
 from truepatch.oracle.core.effects import Flags, Floats
-from truepatch.oracle.core.sites import Site, canonical_name, is_edge_name, parse_node
-from truepatch.records.tracks import EDGES, NODES, Track
+from truepatch.oracle.core.sites import Site, canonical_name, is_edge_name, parse_neuron, parse_node
+from truepatch.records.tracks import EDGES, NEURONS, NODES, Track
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,14 @@ def head_grid(sites: Sequence[str]) -> tuple[int, int]:
 
 
 def implied_track(claim: Claim) -> Track:
-    """Edges if the claim names any, and otherwise nodes."""
+    """Edges or neurons if the claim names any, and otherwise nodes."""
     parts = (
         claim.scores if isinstance(claim.scores, Mapping) else (),
         claim.circuit if isinstance(claim.circuit, Collection) else (),
     )
-    named = (site.name if isinstance(site, Site) else str(site) for part in parts for site in part)
+    named = [site.name if isinstance(site, Site) else str(site) for part in parts for site in part]
+    if any(parse_neuron(name.strip().lower()) for name in named):
+        return NEURONS
     return EDGES if any(map(is_edge_name, named)) else NODES
 
 

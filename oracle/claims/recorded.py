@@ -1,7 +1,7 @@
 """What a record says about each site, and how that is stored.
 
-Nodes and residual sites are few, and go in the JSON. Edges go in the `.npz`: the JSON then names an array
-wherever it would have had a list, and gives the graph in place of the sites.
+Nodes and residual sites are few, and go in the JSON. Edges and neurons go in the `.npz`: the JSON then
+names an array wherever it would have had a list, and gives the model's shape in place of the sites.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ from truepatch.base.errors import TruepatchError
 from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.core.effects import Flags, Floats, Patches
 from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.core.sites import neuron_sites, parse_neuron
 from truepatch.oracle.store import Oracle
 from truepatch.records.store import read_arrays
 from truepatch.records.types import ClaimInfo, OracleEffects, PerSite, Record
@@ -35,19 +36,21 @@ class SiteWriter:
     """Turns one record's values into its fields, and collects those that go in the `.npz`."""
 
     def __init__(self, oracle: Oracle) -> None:
-        self._oracle, self._graph = oracle, oracle.manifest.get("graph")
+        self._oracle, self._is_large = oracle, oracle.track.is_large
         self.arrays: dict[str, Any] = {}
 
     def oracle_effects(self) -> OracleEffects:
         def stored(key: str, patches: Patches) -> PerSite:
-            if not self._graph:
+            if not self._is_large:
                 return patches.effects().round(9).tolist()
             # Below float32's error in the metric, and it halves the file.
             return self._kept(key, patches.effects().round(7).astype(np.float32))
 
+        last = parse_neuron(self._oracle.manifest["sites"][-1])
         return {
-            "sites": [] if self._graph else self._oracle.sites,
-            "graph": self._graph,
+            "sites": [] if self._is_large else self._oracle.sites,
+            "graph": self._oracle.manifest.get("graph"),
+            "neurons": {"n_layers": last.layer + 1, "d_mlp": last.neuron + 1} if last else None,
             "effects": stored("effects", self._oracle.explain),
             "heldout_effects": stored("heldout_effects", self._oracle.heldout),
         }
@@ -66,13 +69,13 @@ class SiteWriter:
     def diagnostics(self, by_name: Mapping[str, list[float | None]]) -> dict[str, Any]:
         return {
             name: self._numbers(f"diagnostic_{number}", np.array(values, dtype=float))
-            if self._graph
+            if self._is_large
             else values
             for number, (name, values) in enumerate(by_name.items())
         }
 
     def _numbers(self, key: str, values: Floats) -> Any:
-        if not self._graph:
+        if not self._is_large:
             return values.tolist()
         with np.errstate(over="ignore", invalid="ignore"):
             narrow = (values.astype(kind) for kind in (np.uint8, np.float32))
@@ -81,7 +84,7 @@ class SiteWriter:
             )
 
     def _set(self, key: str, members: Flags) -> Any:
-        return self._kept(key, members) if self._graph else list(compress(self._oracle.sites, members))
+        return self._kept(key, members) if self._is_large else list(compress(self._oracle.sites, members))
 
     def _kept(self, key: str, values: Any) -> str:
         self.arrays[key] = values
@@ -98,18 +101,21 @@ def require_claim(record: Record) -> None:
 def read_recorded(record: Record) -> Recorded:
     oracle = record["oracle"]
     graph = Graph(**oracle["graph"]) if oracle["graph"] else None
-    arrays = read_arrays(record) if graph else {}
-    if graph and arrays["effects"].shape != (graph.n_edges,):
+    neurons = oracle["neurons"]
+    count = graph.n_edges if graph else neurons["n_layers"] * neurons["d_mlp"] if neurons else 0
+    arrays = read_arrays(record) if count else {}
+    if count and arrays["effects"].shape != (count,):
         raise TruepatchError(
             f"{record['path']}: its arrays are not of its graph. Make it again with --force."
         )
-    sites = [edge.name for edge in graph.edges] if graph else oracle["sites"]
+    listed = graph.edges if graph else neuron_sites(neurons["n_layers"], neurons["d_mlp"]) if neurons else ()
+    sites = [site.name for site in listed] or oracle["sites"]
 
     def numbers(entry: Any) -> Any:
-        return None if entry is None else np.asarray(arrays[entry] if graph else entry, dtype=np.float64)
+        return None if entry is None else np.asarray(arrays[entry] if count else entry, dtype=np.float64)
 
     def members(entry: Any) -> Any:
-        return None if entry is None else arrays[entry].astype(bool) if graph else np.isin(sites, entry)
+        return None if entry is None else arrays[entry].astype(bool) if count else np.isin(sites, entry)
 
     return Recorded(
         sites,

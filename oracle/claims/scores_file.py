@@ -113,6 +113,7 @@ def _from_json(document: Any, path: Path, model: str) -> Claim:
     if "scores" not in parts and "circuit" not in parts:
         parts = {"circuit" if _is_circuit(document) else "scores": document}
     scores, circuit, sites, stated = (parts.pop(key, None) for key in ("scores", "circuit", "sites", "model"))
+    parts.pop("measured", None)  # of `run --no-oracle`
     if parts:
         log.warning("%s: ignored %s.", path, name_some(list(parts)))
     _require_model(stated, model, path)

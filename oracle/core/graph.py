@@ -1,12 +1,12 @@
 """The edge track's graph: which senders reach which receivers, and in what order its edges are listed."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from truepatch.oracle.core.effects import Flags
+from truepatch.oracle.core.effects import Flags, Floats
 from truepatch.oracle.core.sites import INPUT, LOGITS, Edge, node_sites
 
 MAX_EDGES = 850_000
@@ -92,6 +92,18 @@ class Graph:
                 groups = rows[self.n_heads :].reshape(2, -1).any(axis=0).repeat(self.n_heads // self.n_groups)
                 reached[start : start + self.n_heads] = rows[: self.n_heads] | groups
         return reached
+
+    def strongest_among(self, nodes: Collection[str], values: Floats, for_each_node: int) -> list[int]:
+        """The largest of `values` [edge] that join `nodes`, the input and the logits.
+
+        Each node's largest way in and way out are added, so that none is left loose.
+        """
+        ends, edges = {*nodes, INPUT, LOGITS}, self.edges
+        order = np.argsort(-np.abs(values), kind="stable").tolist()
+        among = [index for index in order if {edges[index].sender, edges[index].node} <= ends]
+        ways_out = {edges[index].sender: index for index in reversed(among)}
+        ways_in = {edges[index].node: index for index in reversed(among)}
+        return sorted({*among[: for_each_node * len(nodes)], *ways_out.values(), *ways_in.values()})
 
     def inputs_of(self, nodes: Flags, stage: int) -> Flags:
         """[receiver] of a stage: those that feed one of `nodes` [sender]. The logits always count."""

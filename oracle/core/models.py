@@ -1,11 +1,12 @@
 """What `--model` and `--revision` refer to. Nothing here loads a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from truepatch.base.errors import TruepatchError, quote, shorten
 from truepatch.base.storage import file_name, file_sha256, json_hash
-from truepatch.base.user_files import user_path
+from truepatch.base.user_files import PathOrName, user_path
 
 PINNED = {
     "gpt2": ("openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e"),
@@ -21,6 +22,9 @@ PINNED = {
 
 ADAPTER = "adapter_config.json"
 
+ModelOrName = PathOrName | Any
+"""Also a TransformerLens bridge, or a Hugging Face model and its tokenizer as a pair."""
+
 _DTYPE_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _MODEL_FILE_SUFFIXES = (".bin", ".json", ".model", ".safetensors", ".txt")
 
@@ -32,11 +36,13 @@ class ModelRef:
     source: str
     """A hub id or a folder."""
     revision: str
-    """A commit, branch or tag; for a folder, the hash of its files."""
+    """A commit, branch or tag; for a folder the hash of its files, and for a loaded model of its weights."""
+    loaded: tuple[Any, Any] | None = field(default=None, compare=False, repr=False)
+    """The network and the tokenizer, if the user had them in memory."""
 
     @property
     def is_local(self) -> bool:
-        return Path(self.source).is_absolute()
+        return self.loaded is not None or Path(self.source).is_absolute()
 
     @property
     def key(self) -> str:
@@ -76,10 +82,12 @@ def checked_dtype(dtype: object) -> str:
     return name
 
 
-def adapter_refusal(model: str, evidence: str = "") -> TruepatchError:
+def adapter_refusal(
+    model: str, evidence: str = "", remedy: str = "save the result to a new folder"
+) -> TruepatchError:
     return TruepatchError(
         f"{shorten(model)}: holds an adapter{evidence}, which would not be applied. Merge it with peft's "
-        "merge_and_unload(), and save the result to a new folder."
+        f"merge_and_unload(), and {remedy}."
     )
 
 

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 INPUT, LOGITS = "input", "logits"
 
 _HEAD = re.compile(r"(?:a(\d{1,4})\.h|l(\d{1,4})\.?h|(\d{1,4})\.)(\d{1,4})")
 _MLP = re.compile(r"(?:m|mlp)(\d{1,4})")
+_NEURON = re.compile(r"(?:m|mlp|l)(\d{1,4})\.?n(\d{1,6})")
 _RESIDUAL = re.compile(r"r(\d{1,4})\.(\S+)", re.IGNORECASE)
 _RECEIVER = re.compile(r"(.+?)(?:[ ._]?<?([qkv])>?)?")
 _ARROW = re.compile(r"\s*(?:->|→)\s*")
@@ -54,9 +56,25 @@ class Edge(Site):
         return f"{self.sender}->{self.receiver}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Neuron(Site):
+    """One input of an MLP's last projection, at all positions."""
+
+    neuron: int
+
+    @property
+    def name(self) -> str:
+        return f"m{self.layer}.n{self.neuron}"
+
+
 def node_sites(n_layers: int, n_heads: int) -> tuple[Site, ...]:
     """In the order of computation: a layer's heads, then its MLP."""
     return tuple(Site(layer, head) for layer in range(n_layers) for head in (*range(n_heads), None))
+
+
+@lru_cache(maxsize=4)
+def neuron_sites(n_layers: int, d_mlp: int) -> tuple[Site, ...]:
+    return tuple(Neuron(layer, neuron=neuron) for layer in range(n_layers) for neuron in range(d_mlp))
 
 
 def residual_sites(n_layers: int, regions: Sequence[str]) -> tuple[Site, ...]:
@@ -68,7 +86,7 @@ def canonical_name(spelling: str) -> str:
     text = spelling.strip().lower()
     if len(ends := _ARROW.split(text)) == 2:
         return f"{canonical_name(ends[0])}->{canonical_receiver(ends[1])}"
-    if node := parse_node(text):
+    if node := parse_node(text) or parse_neuron(text):
         return node.name
     if residual := _RESIDUAL.fullmatch(spelling.strip()):
         return Site(int(residual[1]), region=residual[2]).name
@@ -93,8 +111,13 @@ def parse_node(name: str) -> Site | None:
     return Site(int(mlp[1])) if (mlp := _MLP.fullmatch(name)) else None
 
 
+def parse_neuron(name: str) -> Neuron | None:
+    """Of that name, in lower case."""
+    return Neuron(int(found[1]), neuron=int(found[2])) if (found := _NEURON.fullmatch(name)) else None
+
+
 def is_site_name(spelling: str) -> bool:
     text = spelling.strip().lower()
     if len(ends := _ARROW.split(text)) == 2:
         return ends[0] == INPUT or is_site_name(ends[0])
-    return any(pattern.fullmatch(text) for pattern in (_HEAD, _MLP, _RESIDUAL))
+    return any(pattern.fullmatch(text) for pattern in (_HEAD, _MLP, _NEURON, _RESIDUAL))

@@ -18,6 +18,7 @@ from truepatch.oracle.engine.hooks.runs import (
     head_hook,
     hooked_logits,
     mlp_hook,
+    neuron_hook,
     node_hooks,
     recording,
 )
@@ -35,7 +36,7 @@ from truepatch.oracle.engine.shared.cost import PassCounter
 from truepatch.oracle.engine.shared.precision import float32_arithmetic
 from truepatch.tasks.pair import TokenizedPair
 
-Property = Literal["logits", "nodes", "description", "sum", "readout", "edges"]
+Property = Literal["logits", "nodes", "description", "sum", "readout", "edges", "neurons"]
 
 _ACTIVATIONS = ("gelu", "gelu_new", "relu", "relu2", "silu", "quick_gelu")
 _SUM_TOLERANCE = 1e-3
@@ -166,6 +167,18 @@ class CheckedBridge:
             return None
         return "TransformerLens mixes its receivers' inputs, so it has no edges. Use --track nodes."
 
+    def _has_neurons(self) -> str | None:
+        """Each MLP has one layer of them, and a hook can change it."""
+        names = [*map(neuron_hook, range(self.shape.n_layers))]
+        seen, shape = self._seen(names), (1, len(self._probe.ids), self.shape.d_mlp)
+        if all(name in seen and seen[name].shape == shape for name in names):
+            spoiled = hooked_logits(
+                self.bridge, [self._probe.ids], [(names[0], lambda x, hook: x * torch.nan)]
+            )
+            if not spoiled.isfinite().any():
+                return None
+        return "TransformerLens gives no one layer of neurons in its MLPs. Use --track nodes."
+
     def _seen(self, names: list[str]) -> dict[str, Tensor]:
         seen: dict[str, Tensor] = {}
         hooks = recording([name for name in dict.fromkeys(names) if name in self.bridge.hook_dict], seen)
@@ -224,6 +237,7 @@ _CHECKS: dict[Property, Any] = {
     "description": (CheckedBridge._description, "logits"),
     "sum": (CheckedBridge._sum, "description"),
     "readout": (CheckedBridge._readout, "description"),
+    "neurons": (CheckedBridge._has_neurons, "logits"),
     "edges": (CheckedBridge._edges, "sum"),
 }
 """Each property's test, and then what it rests on."""

@@ -14,6 +14,7 @@ from truepatch.oracle.engine.hooks.runs import hooked_logits, node_hooks, record
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.shared.interventions import Ablation, Batch, slots
+from truepatch.oracle.engine.shared.metrics import Metric
 from truepatch.oracle.engine.shared.precision import at_least_float32
 from truepatch.tasks.pair import TokenizedPair
 
@@ -28,7 +29,7 @@ class LesionPatcher(Patcher):
         model: Model,
         pairs: Sequence[TokenizedPair],
         lesion: Lesion | Ablation,
-        metric: str = "logit-difference",
+        metric: str | Metric = "logit-difference",
         kept_batches: int = 0,
     ) -> None:
         super().__init__(model, pairs, "clean", kept_batches=kept_batches, metric=metric)

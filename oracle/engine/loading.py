@@ -24,6 +24,9 @@ def load_model(ref: ModelRef, device: str = "cpu", dtype: str = FULL_PRECISION) 
     """In `dtype`, whatever the checkpoint's own precision."""
     _require_device(device)
     torch.set_float32_matmul_precision("highest")  # TF32 takes Pythia's error from 2e-6 to 4e-4
+    if ref.loaded:  # never kept, since its owner may change it
+        with _explained(ref):
+            return _of_loaded(ref, device, getattr(torch, dtype))
     if (key := (ref, device, dtype)) not in _kept or _kept[key].is_altered:
         forget_model()
         log.info("Loading %s", ref.name)
@@ -36,6 +39,15 @@ def load_model(ref: ModelRef, device: str = "cpu", dtype: str = FULL_PRECISION) 
     return _kept[key]
 
 
+def _of_loaded(ref: ModelRef, device: str, dtype: torch.dtype) -> Model:
+    from truepatch.oracle.engine.in_memory import converted
+
+    assert ref.loaded is not None
+    network, tokenizer = ref.loaded
+    is_rounded = dtype not in (torch.float32, network.dtype)
+    return Model(converted(network, dtype, device), tokenizer, ref, ref.revision, is_rounded=is_rounded)
+
+
 def forget_model() -> None:
     if _kept:
         _kept.clear()
@@ -46,12 +58,16 @@ def unrounded(model: Model) -> Model:
     """With the checkpoint's own weights. If those are not the model's, they are loaded on the CPU."""
     if not model.is_rounded:
         return model
+    if model.ref.loaded:
+        return _of_loaded(model.ref, "cpu", model.ref.loaded[0].dtype)
     network, _ = _network(model.ref, model.commit, "auto")
     return Model(network, model.tokenizer.backend, model.ref, model.commit)
 
 
 def load_shape(ref: ModelRef) -> Shape:
-    """Without the weights."""
+    """Without the weights, unless they are in memory."""
+    if ref.loaded:
+        return _of_loaded(ref, ref.loaded[0].device, ref.loaded[0].dtype).shape
     from transformer_lens.model_bridge import TransformerBridge
 
     from truepatch.oracle.engine.bridge import shape_of

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from truepatch.base.errors import UnsupportedModelError, shorten
+from truepatch.base.errors import TruepatchError, UnsupportedModelError, shorten
 from truepatch.base.provenance import processor
 from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.core.models import ModelRef
@@ -44,6 +44,8 @@ class Model:
         """How often a batch has not fitted on the device."""
         self.setup_seconds = 0.0
         self._backend = tokenizer
+        self._is_lent = False
+        self._saved: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._probe = Probe(network.eval().requires_grad_(False), tokenizer, ref.name)
         self.weights: Weights | None = self._checked_weights()
         """None on the hooks path."""
@@ -56,6 +58,12 @@ class Model:
         """TransformerLens's, on the same weights. It takes seconds to import, so it waits to be needed."""
         self._require_of_bridge("logits")
         return self._bridge.bridge
+
+    def handed_out_bridge(self) -> Any:
+        """To a method. A user's might edit the weights, and those of a loaded model have to be put back."""
+        if self._is_lent and self.ref.loaded and not self._saved:
+            self._saved = [(p.data, p.data.to("cpu", copy=True)) for p in self.network.parameters()]
+        return self.bridge
 
     @property
     def architecture(self) -> Architecture:
@@ -114,13 +122,21 @@ class Model:
         """To a user's code, which gets a bridge of its own. A change of the weights sets `is_altered`."""
         vars(self).pop("_bridge", None)
         _ = self._bridge  # now, since a user's folder may shadow what TransformerLens imports
-        before = self._checksum()
+        before, self._is_lent = self._checksum(), True
         try:
             yield
         finally:
             self.is_altered |= self._checksum() != before
+            saved, self._saved, self._is_lent = self._saved, [], False
+            for tensor, values in saved if self.is_altered else ():
+                tensor.copy_(values)
             self.network.requires_grad_(False).zero_grad()
             vars(self).pop("_bridge", None)
+        if self.is_altered and self.ref.loaded and not saved:
+            raise TruepatchError(
+                "The method changed the loaded model's weights, so its oracle no longer holds. Edit them "
+                "through subject.bridge, where that is undone."
+            )
 
     @cached_property
     def _bridge(self) -> CheckedBridge:

@@ -17,11 +17,12 @@ from truepatch.oracle.engine.bridge import Property
 from truepatch.oracle.engine.budget import Budget, within_memory
 from truepatch.oracle.engine.fast.nodes import FastNodes
 from truepatch.oracle.engine.fast.runs import PairedRuns
-from truepatch.oracle.engine.fast.screen import run_nodes_alone, screen_nodes
+from truepatch.oracle.engine.fast.screen import Read, Screened, run_nodes_alone, screen_nodes
 from truepatch.oracle.engine.hooks.nodes import HookedNodes
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.shared.interventions import Batch
-from truepatch.oracle.engine.shared.prediction import METRICS, Prediction, logit_difference
+from truepatch.oracle.engine.shared.metrics import Metric, as_metric
+from truepatch.oracle.engine.shared.prediction import Prediction, logit_difference
 from truepatch.tasks.pair import Run, TokenizedPair
 
 B = TypeVar("B", bound=Batch)
@@ -63,12 +64,12 @@ class BatchedPatcher(ABC, Generic[B]):
         *,
         budget_bytes: int | None = None,
         kept_batches: int = 0,
-        metric: str = "logit-difference",
+        metric: str | Metric = "logit-difference",
     ) -> None:
         """The unpatched runs of `kept_batches` batches, about a budget each, are kept between calls."""
         self._model, self._pairs, self._base = model, pairs, base
         self._budget = Budget(model, budget_bytes)
-        self._kept_batches, self._metric = kept_batches, METRICS[metric]
+        self._kept_batches, self._metric = kept_batches, as_metric(metric)
         self._kept: dict[int, B] = {}
         self._dtype = torch.promote_types(model.dtype, torch.float32)  # of results
 
@@ -206,9 +207,9 @@ class Patcher(BatchedPatcher[Batch]):
 
         def by_batch() -> Iterator[tuple[list[int], PairedRuns, Tensor]]:
             for members, _, runs in self._fast_batches():
-                yield members, runs, screen_nodes(runs, partial(logit_difference, pairs=self._of(members)))
+                yield members, runs, self._screen(runs, partial(logit_difference, pairs=self._of(members)))
 
-        return self._gathered(by_batch, len(self._model.sites))
+        return self._gathered(by_batch, self._n_sites)
 
     @torch.no_grad()
     def cells(self, wanted: Flags) -> Floats:
@@ -219,13 +220,23 @@ class Patcher(BatchedPatcher[Batch]):
             for members, window, runs in self._fast_batches():
                 sites, columns = np.nonzero(wanted[:, members])
                 pairs, start = np.array(members)[columns], 0
-                for found in run_nodes_alone(runs, wanted[:, members], self._budget.interventions(window)):
+                for found in self._run_alone(runs, wanted[:, members], self._budget.interventions(window)):
                     own = slice(start, start := start + len(found.features))
                     read = found.by_pair().contrast(self._of(pairs[own].tolist()))
                     values[sites[own], pairs[own]] = read.cpu().numpy()
 
         within_memory(self._model, fill, self._kept.clear)
         return values
+
+    @property
+    def _n_sites(self) -> int:
+        return len(self._model.sites)
+
+    def _screen(self, runs: PairedRuns, read: Read) -> Screened:
+        return screen_nodes(runs, read)
+
+    def _run_alone(self, runs: PairedRuns, wanted: Flags, batch_size: int) -> Iterator[Prediction]:
+        return run_nodes_alone(runs, wanted, batch_size)
 
     def _fast_batches(self) -> Iterator[tuple[list[int], int, PairedRuns]]:
         for number, (members, window) in enumerate(self._batches()):

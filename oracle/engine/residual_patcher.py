@@ -14,7 +14,8 @@ from truepatch.oracle.engine.hooks.residual import HookedResidual
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement
 from truepatch.oracle.engine.shared.interventions import Edit, EditableRun, Trace
-from truepatch.oracle.engine.shared.prediction import METRICS, Prediction
+from truepatch.oracle.engine.shared.metrics import Metric, as_metric
+from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.oracle.engine.traces import Traces
 from truepatch.tasks.alignment import last_tokens
 from truepatch.tasks.pair import Run, TokenizedPair, other_run
@@ -47,10 +48,10 @@ class ResidualPatcher:
         *,
         traces: Traces | None = None,
         budget_bytes: int | None = None,
-        metric: str = "logit-difference",
+        metric: str | Metric = "logit-difference",
     ) -> None:
         self._model, self._pairs, self._base = model, pairs, base
-        self._traces, self._metric = traces or Traces(model), METRICS[metric]
+        self._traces, self._metric = traces or Traces(model), as_metric(metric)
         self._budget = Budget(model, budget_bytes)
         self._dtype = torch.promote_types(model.dtype, torch.float32)  # of results
         regions = [str(site.region) for site in sites if site.layer == 0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,18 +10,22 @@ import torch
 from truepatch.base.errors import TruepatchError
 from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.core.graph import MAX_EDGES
-from truepatch.oracle.core.sites import Site, residual_sites
+from truepatch.oracle.core.sites import Site, neuron_sites, residual_sites
 from truepatch.oracle.engine.circuit_patcher import EdgeCircuitPatcher, NodeCircuitPatcher
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.patcher import Measurement, Patcher
+from truepatch.oracle.engine.neuron_patcher import NeuronPatcher
+from truepatch.oracle.engine.patcher import BatchedPatcher, Measurement, Patcher
 from truepatch.oracle.engine.residual_patcher import ResidualPatcher
+from truepatch.oracle.engine.shared.metrics import Metric
 from truepatch.oracle.engine.traces import Traces
-from truepatch.records.tracks import EDGES, NODES, RESIDUAL, Track
+from truepatch.records.tracks import EDGES, NEURONS, NODES, RESIDUAL, Track
 from truepatch.tasks.alignment import regions_of
 from truepatch.tasks.pair import Run, TokenizedPair
 
 AnyPatcher = Patcher | EdgePatcher | ResidualPatcher
+
+_SINGLES_AT_ONCE = 2048
 
 
 def _edges(model: Model, _explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
@@ -32,6 +36,16 @@ def _edges(model: Model, _explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
         )
     model.require("edges")
     return model.graph.edges
+
+
+def _neurons(model: Model, _explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
+    model.require("neurons")
+    if (count := model.shape.n_layers * model.shape.d_mlp) > MAX_EDGES:
+        raise TruepatchError(
+            f"{model.ref.name} has {count:,} neurons, and the limit is {MAX_EDGES:,}. Name some with "
+            "`truepatch patch --sites m3.n120`."
+        )
+    return neuron_sites(model.shape.n_layers, model.shape.d_mlp)
 
 
 def _regions(model: Model, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
@@ -45,6 +59,7 @@ _ENGINES: dict[Track, tuple[SitesOf, type[AnyPatcher]]] = {
     NODES: (lambda model, _: model.sites, Patcher),
     EDGES: (_edges, EdgePatcher),
     RESIDUAL: (_regions, ResidualPatcher),
+    NEURONS: (_neurons, NeuronPatcher),
 }
 _FOR_CIRCUITS: dict[Track, type[Patcher | EdgePatcher]] = {
     NODES: NodeCircuitPatcher,
@@ -64,7 +79,7 @@ def patcher_for(
     base: Run = "corrupt",
     kept_batches: int = 0,
     traces: Traces | None = None,
-    metric: str = "logit-difference",
+    metric: str | Metric = "logit-difference",
 ) -> AnyPatcher:
     """Nodes and edges keep their unpatched runs as `kept_batches` batches, and residual sites in `traces`."""
     kind = _ENGINES[track][1]
@@ -77,18 +92,28 @@ def circuit_patcher_for(
     model: Model, track: Track, pairs: Sequence[TokenizedPair], kept_batches: int
 ) -> Patcher | EdgePatcher:
     """For gates of 0 and 1 on the clean run."""
-    if model.weights is None:
+    if model.weights is None or track not in _FOR_CIRCUITS:
         return cast(Patcher | EdgePatcher, patcher_for(model, track, pairs, (), "clean", kept_batches))
     return _FOR_CIRCUITS[track](model, pairs, "clean", kept_batches=kept_batches)
 
 
 def measure_alone(
-    patcher: AnyPatcher, indices: Sequence[int], sets: Flags, advance: Callable[[int], object]
+    patcher: AnyPatcher | BatchedPatcher[Any],
+    indices: Sequence[int],
+    sets: Flags,
+    advance: Callable[[int], object],
 ) -> Measurement:
     """Each of the sites at `indices` alone, and then each row of `sets` [set, site] together."""
     if not isinstance(patcher, EdgePatcher):
-        singles = np.eye(sets.shape[1], dtype=bool)[list(indices)]
-        return patcher.measure(torch.from_numpy(np.vstack([singles, sets])), advance=advance)
+        # In parts, since a row of gates for each of GPT-2's neurons would take 5 GB.
+        *earlier, last = np.array_split(np.array(indices, dtype=int), 1 + len(indices) // _SINGLES_AT_ONCE)
+
+        def measured(part: np.ndarray, joint: Flags) -> Measurement:
+            singles = np.arange(sets.shape[1]) == part[:, None]
+            return patcher.measure(torch.from_numpy(np.vstack([singles, joint])), advance=advance)
+
+        parts = [*(measured(part, sets[:0]) for part in earlier), measured(last, sets)]
+        return replace(parts[-1], patched=torch.vstack([part.patched for part in parts]))
     alone = patcher.alone(indices, advance)
     if not len(sets):
         return alone

@@ -29,7 +29,7 @@ from truepatch.oracle.scoring.site_scores import additivity
 from truepatch.oracle.store import Manifest, Oracle, PlannedManifest, Results, load_oracle, save_oracle
 from truepatch.records.tracks import TRACKS, Track
 from truepatch.records.types import GraphInfo, Precision, Screen
-from truepatch.tasks.experiment import Experiment
+from truepatch.tasks.experiment import WHOLE_ANSWER, Experiment
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import SEED, SPLITS, Splits, subsample
 from truepatch.tasks.task import Task
@@ -194,17 +194,25 @@ class Build:
 
 
 def build_oracle(
-    model: Model, task: Task, track: Track, folder: Path, force: bool, tolerance: float | None = None
+    model: Model,
+    task: Task,
+    track: Track,
+    folder: Path,
+    force: bool,
+    tolerance: float | None = None,
+    before: Callable[[Build], object] = lambda _: None,
 ) -> Oracle:
+    """`before` is called once the work is planned."""
     require_writable(folder.parent)
     plan = plan_oracle(model, task, track, tolerance)
     build, runner = Build(plan, folder), {split: plan.runner(model, split) for split in _MEASURED}
+    before(build)
     with progress_bar(f"Oracle for {task.name}", sum(map(plan.passes, build.left))) as bar:
         for shard in build.left:
             build.keep(shard, plan.measure(runner[shard.split], shard, bar.update))
     effects = np.abs(build.explain().under(task.experiment).effects())
     largest = np.argsort(-effects).tolist()
-    return build.finish(force, rounding_error(model, plan.splits.explain, track, task.experiment, largest))
+    return build.finish(force, rounding_error(model, runner["explain"], task.experiment, largest))
 
 
 def plan_oracle(model: Model, task: Task, track: Track, tolerance: float | None = None) -> Plan:
@@ -212,6 +220,8 @@ def plan_oracle(model: Model, task: Task, track: Track, tolerance: float | None 
         raise TruepatchError(
             "An oracle is of one place, or of all at once. Use --at, or `truepatch patch --by`."
         )
+    if task.experiment.metric == WHOLE_ANSWER:
+        raise TruepatchError("An oracle reads one token. Use --metric log-probability, or `truepatch patch`.")
     if task.experiment.options and not track.oracle_takes_options:
         raise TruepatchError(f"A {track.name} oracle takes none of patch's options. Use `truepatch patch`.")
     splits = track_splits(model, task, track)
@@ -247,8 +257,12 @@ def redrawn_splits(model: Model, task: Task, kept: Splits) -> Splits:
 
 
 def track_splits(model: Model, task: Task, track: Track) -> Splits:
-    splits, count = draw_splits(model, task), track.oracle_pairs
-    if count is None:
+    return on_track(draw_splits(model, task), track)
+
+
+def on_track(splits: Splits, track: Track) -> Splits:
+    """As few of the pairs as the track's oracle takes."""
+    if (count := track.oracle_pairs) is None:
         return splits
     return replace(splits, explain=subsample(splits.explain, count), heldout=subsample(splits.heldout, count))
 

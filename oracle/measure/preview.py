@@ -11,12 +11,17 @@ from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
-from truepatch.oracle.measure.build import Plan, plan_oracle
+from truepatch.oracle.measure.build import Build, Plan, plan_oracle
 from truepatch.records.tracks import Track
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.task import Task
 
+log = logging.getLogger(__name__)
+
 _TIMED_SETS = 8
+_LONG_SECONDS = 120
+_SURELY_SHORT = 1e12
+"""Passes × parameters, under which the work is not even timed."""
 
 
 def preview(model: Model, task: Task, track: Track, pairs: Sequence[TokenizedPair]) -> Json:
@@ -59,6 +64,22 @@ def _oracle(model: Model, task: Task, track: Track) -> dict[str, Any]:
         notices.disabled = False
     size = {"pairs": plan.manifest["task"]["pairs"], "sites": len(plan.manifest["sites"])}
     return {"problem": None, **size, "seconds": round(_seconds(model, plan), 1)}
+
+
+def announce_long_build(model: Model, build: Build) -> None:
+    """For `run`, whose user asked for a method and may not expect to wait for an oracle."""
+    plan = build.plan
+    left = sum(map(plan.passes, build.left))
+    if plan.tolerance or left * model.network.num_parameters() < _SURELY_SHORT:
+        return
+    if (seconds := _seconds(model, plan) * left / sum(map(plan.passes, plan.shards))) > _LONG_SECONDS:
+        log.warning(
+            "There is no oracle yet, and building it will take about %.0f minutes here. Ctrl-C keeps what is "
+            "done.%s",
+            seconds / 60,
+            " --no-oracle gives the claim and its circuit F without one, and --tolerance 1e-4 builds a "
+            "screened one sooner." * plan.track.has_circuits,
+        )
 
 
 def _seconds(model: Model, plan: Plan) -> float:

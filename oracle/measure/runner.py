@@ -6,24 +6,28 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
 
-from truepatch.base.errors import TruepatchError, name_some, quote
+from truepatch.base.errors import TruepatchError, name_some, quote, shorten
 from truepatch.oracle.core.effects import MIN_GAP, Flags, Floats, Patches, checked_gap
-from truepatch.oracle.core.sites import residual_sites
+from truepatch.oracle.core.fine_sites import FineSite
+from truepatch.oracle.core.sites import Site, residual_sites
+from truepatch.oracle.engine.fine_patcher import BySlot, FinePatcher, FineSites
 from truepatch.oracle.engine.lesions import LesionPatcher, ablation_of
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement, Patcher
 from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.shared.interventions import Ablation
+from truepatch.oracle.engine.shared.metrics import of_function
 from truepatch.oracle.engine.tracks import AnyPatcher, measure_alone, patcher_for, track_sites
 from truepatch.oracle.measure.screening import screened
 from truepatch.records.tracks import Track
 from truepatch.records.types import Screen
 from truepatch.tasks.alignment import align, regions_of
-from truepatch.tasks.experiment import Experiment
+from truepatch.tasks.experiment import WHOLE_ANSWER, Experiment
 from truepatch.tasks.pair import Region, TokenizedPair
 
 log = logging.getLogger(__name__)
@@ -43,16 +47,29 @@ class ExperimentRunner:
         track: Track,
         experiment: Experiment,
         like: TokenizedPair | None = None,
+        *,
+        fine: FineSites | None = None,
+        function: Callable[..., Any] | None = None,
     ) -> None:
-        """Residual sites are in the order in which `like`, or else the first pair, has its regions."""
+        """Residual sites are in the order in which `like`, or else the first pair, has its regions.
+
+        `fine` sites take the place of the track's, and a user's `function` of the logits that of the metric.
+        """
+        self._fine, self._function = fine, function
+        named = "log-probability" if experiment.metric == WHOLE_ANSWER else experiment.metric
+        self._metric = of_function(function) if function else named
         self.pairs, self._model, self._track, self._experiment = pairs, model, track, experiment
         self._is_lesion = experiment.ablation in ("zero", "mean")
-        if self._is_lesion and not track.takes_lesions:
+        if self._is_lesion and not track.takes_lesions and not fine:
             raise TruepatchError(f"{experiment.ablation} ablation is of heads and MLPs. Use --track nodes.")
         self._patched = _with_donors(pairs, experiment.seed) if experiment.ablation == "resample" else pairs
         self.places = self._places()
-        self._by_layer = track.has_regions and self.places != [None]
-        if self._by_layer:  # the place takes the regions' part
+        self._by_layer = track.has_regions and self.places != [None] and not fine
+        self.sites: Sequence[Site]
+        if fine:
+            self._require_fine(fine.sites)
+            self.sites = fine.sites
+        elif self._by_layer:  # the place takes the regions' part
             self.sites = residual_sites(model.shape.n_layers, ["place"])
         else:
             self.sites = track_sites(model, track, [like or pairs[0]])
@@ -60,7 +77,15 @@ class ExperimentRunner:
 
     @cached_property
     def unpatched(self) -> Patches:
-        return Patcher(self._model, self.pairs, metric=self._experiment.metric).unpatched().as_patches()
+        steps = [step for pair in self.pairs for step in _answer_steps(pair, True)]
+        return _summed(Patcher(self._model, steps, metric=self._metric).unpatched().as_patches(), self.pairs)
+
+    def on(self, model: Model) -> "ExperimentRunner":
+        """The same on another model of this shape."""
+        fine = self._fine and FineSites(model, self._fine.sites, self._fine.dictionaries)
+        return ExperimentRunner(
+            model, self.pairs, self._track, self._experiment, fine=fine, function=self._function
+        )
 
     def require_gap(self) -> float:
         clean, corrupt = self.unpatched.clean, self.unpatched.corrupt
@@ -90,7 +115,7 @@ class ExperimentRunner:
         reasons = {
             "the model is not on the fast path": self._model.weights is None,
             "the metric is not the logit difference": self._experiment.metric != "logit-difference",
-            "the sites are named": not of_every_site,
+            "the sites are named": not of_every_site or self._fine is not None,
         }
         if reason := next((reason for reason, holds in reasons.items() if holds), None):
             log.warning("Every patch is run exactly, whatever the tolerance, because %s.", reason)
@@ -107,7 +132,7 @@ class ExperimentRunner:
     ) -> tuple[Patches, Screen]:
         """As `measure`, each site within `tolerance` in its mean effect. `sets` are exact."""
         patcher = self._patcher(members, place, _KEPT_BATCHES)
-        assert not isinstance(patcher, ResidualPatcher)
+        assert not isinstance(patcher, ResidualPatcher | FinePatcher)
         estimates = patcher.estimated()
         joint = self._as_patches(patcher.measure(torch.from_numpy(sets), advance=advance), members)
         gap: Floats | float = joint.clean - joint.corrupt
@@ -132,19 +157,27 @@ class ExperimentRunner:
             joint, patched=_finite(np.vstack([estimates.base + effects * gap, joint.patched]))
         ), screen
 
-    def _patcher(self, members: Sequence[int], place: str | None, kept_batches: int = 0) -> AnyPatcher:
-        pairs, options = [self._patched[index] for index in members], self._experiment
+    def _patcher(
+        self, members: Sequence[int], place: str | None, kept_batches: int = 0
+    ) -> AnyPatcher | FinePatcher:
+        pairs, model, base = [self._patched[index] for index in members], self._model, self._experiment.base
+        if is_limited := place is not None and not self._is_lesion and not self._fine:
+            pairs = [self._limited(pair, str(place)) for pair in pairs]
+        pairs = [step for pair in pairs for step in _answer_steps(pair, not is_limited)]
+        if self._fine:
+
+            def where(own_place: str | None, pair: TokenizedPair) -> range:
+                return self._positions(place if own_place is None else own_place, pair)
+
+            by_slot = self._fine_ablation if self._is_lesion else None
+            return FinePatcher(self._fine, pairs, where, base, self._metric, by_slot)
         if self._is_lesion:
             ablation = replace(self._ablation, where=partial(self._positions, place))
-            return LesionPatcher(self._model, pairs, ablation, options.metric, kept_batches)
-        if place is not None:
-            pairs = [self._limited(pair, place) for pair in pairs]
-        return patcher_for(
-            self._model, self._track, pairs, self.sites, options.base, kept_batches, metric=options.metric
-        )
+            return LesionPatcher(model, pairs, ablation, self._metric, kept_batches)
+        return patcher_for(model, self._track, pairs, self.sites, base, kept_batches, metric=self._metric)
 
     def _as_patches(self, measured: Measurement, members: Sequence[int]) -> Patches:
-        patches = measured.as_patches()
+        patches = _summed(measured.as_patches(), [self.pairs[index] for index in members])
         _finite(patches.patched)
         if self._experiment.ablation == "resample":  # its other run was the donor's
             return replace(patches, corrupt=self.unpatched.corrupt[list(members)])
@@ -152,26 +185,72 @@ class ExperimentRunner:
 
     @cached_property
     def _ablation(self) -> Ablation:
-        return ablation_of(self._model, self.pairs, "zero" if self._experiment.ablation == "zero" else "mean")
+        return ablation_of(
+            self._model, self._longest, "zero" if self._experiment.ablation == "zero" else "mean"
+        )
+
+    @cached_property
+    def _fine_ablation(self) -> BySlot:
+        assert self._fine is not None
+        return self._fine.ablation(self._longest, self._experiment.ablation == "mean")
+
+    @property
+    def _longest(self) -> list[TokenizedPair]:
+        return [_answer_steps(pair, True)[-1] for pair in self.pairs]
+
+    def _require_fine(self, sites: Sequence[FineSite]) -> None:
+        for site in sites:
+            if site.region is None and site.kind == "block" and self.places == [None]:
+                raise TruepatchError(f"{site.name}: is patched at one token. Give it a place, as in r4@-1.")
+            if site.region is not None and self.places != [None]:
+                raise TruepatchError(f"{shorten(site.name)}: has a place already. Leave out --at and --by.")
+            if site.region is not None:
+                self._require_place(site.region)
+        if any(site.kind == "pattern" for site in sites):
+            if self._is_lesion:
+                raise TruepatchError(
+                    "A pattern is taken from another prompt. Use --ablation resample, or none."
+                )
+            for pair in self._patched:
+                if not len(pair.clean_ids) == len(pair.corrupt_ids) == len(pair.alignment):
+                    raise TruepatchError(
+                        f"{pair.origin or quote(pair.clean)}: a pattern can be patched only if every token "
+                        "has a partner. Use prompts of one length, or patch <q> and <k>."
+                    )
 
     def _places(self) -> list[str | None]:
         """Prompts of unequal length have their positions counted from the end."""
         at, by = self._experiment.at, self._experiment.by
         lengths = {len(pair.ids(self._experiment.base)) for pair in self.pairs}
-        regions: list[str] = [region.name for region in regions_of(self.pairs[0])]
         if by == "region":
-            return [*regions]
+            return [region.name for region in regions_of(self.pairs[0])]
         if by == "position":
             longest = max(lengths)
             return [
                 str(position) for position in (range(longest) if len(lengths) == 1 else range(-longest, 0))
             ]
-        if at is not None and not any(self._positions(at, pair) for pair in self._patched):
+        if at is not None:
+            self._require_place(at)
+        return [at]
+
+    def _require_place(self, place: str) -> None:
+        if not any(self._positions(place, pair) for pair in self._patched):
+            longest = max(len(pair.ids(self._experiment.base)) for pair in self.pairs)
+            regions = [region.name for region in regions_of(self.pairs[0])]
             raise TruepatchError(
-                f"No prompt has a token at {quote(at)}. Give a position from 0 to {max(lengths) - 1}, one "
+                f"No prompt has a token at {quote(place)}. Give a position from 0 to {longest - 1}, one "
                 f"counted from the end such as -1, or a region: {name_some(regions)}."
             )
-        return [at]
+
+    def tokens(self) -> dict[str, str]:
+        """At each place, the text of the first base prompt that has one."""
+        found = {}
+        for place in filter(None, self.places):
+            for pair in reversed(self.pairs):
+                tokens = getattr(pair, f"{self._experiment.base}_tokens")
+                if positions := self._positions(place, pair):
+                    found[place] = "".join(tokens[at] for at in positions)
+        return found
 
     def _positions(self, place: str | None, pair: TokenizedPair) -> range:
         base = self._experiment.base
@@ -179,6 +258,7 @@ class ExperimentRunner:
         if place is None:
             return every
         if _POSITION.fullmatch(place):
+            every = every[: len(every) - pair.answered]
             return every[int(place) :][:1] if int(place) >= -len(every) else range(0)
         return next(
             (range(*getattr(region, base)) for region in regions_of(pair) if region.name == place), range(0)
@@ -196,6 +276,31 @@ class ExperimentRunner:
             return replace(pair, alignment=(*pair.alignment[:shared], *kept))
         spans = [(position, position + 1) for position in kept[-1]] if kept else [(0, 0), (0, 0)]
         return replace(pair, token_regions=(Region("place", *spans),))
+
+
+def _answer_steps(pair: TokenizedPair, patches_answer: bool) -> list[TokenizedPair]:
+    """One pair for each of the answer's tokens that are read, with those before it after both prompts."""
+    answer, steps = (pair.answer_id, *pair.later_answer_ids), [pair]
+    for count, token in enumerate(answer[1:], 1):
+        added = [(len(pair.clean_ids) + index, len(pair.corrupt_ids) + index) for index in range(count)]
+        steps.append(
+            replace(
+                pair,
+                clean_ids=pair.clean_ids + answer[:count],
+                corrupt_ids=pair.corrupt_ids + answer[:count],
+                answer_id=token,
+                answered=count,
+                token_regions=regions_of(pair),
+                alignment=(*pair.alignment, *added * patches_answer),
+            )
+        )
+    return steps
+
+
+def _summed(steps: Patches, pairs: Sequence[TokenizedPair]) -> Patches:
+    """log p(answer) = Σ log p(token | the prompt, and the tokens before it)."""
+    starts = np.cumsum([0, *(1 + len(pair.later_answer_ids) for pair in pairs[:-1])])
+    return Patches(*(np.add.reduceat(values, starts, axis=-1) for values in vars(steps).values()))
 
 
 def _finite(metrics: Floats) -> Floats:

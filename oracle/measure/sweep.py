@@ -1,14 +1,18 @@
 """Effects of chosen sites on given pairs, under an experiment's options, with nothing stored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+from truepatch.oracle.engine.shared.dictionary import Dictionary
 
+from truepatch.base.errors import TruepatchError
 from truepatch.base.progress import progress_bar
 from truepatch.oracle.claims.claim import known_names
 from truepatch.oracle.core.effects import Floats, Patches
+from truepatch.oracle.core.fine_sites import fine_sites
+from truepatch.oracle.engine.fine_patcher import FineSites, active_features
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.measure.rounding import rounding_error
 from truepatch.oracle.measure.runner import ExperimentRunner
@@ -37,11 +41,23 @@ class Sweep:
         track: Track,
         experiment: Experiment,
         tolerance: float | None = None,
+        function: Callable[..., Any] | None = None,
+        autoencoders: Mapping[int, Sequence[Dictionary]] | None = None,
     ) -> None:
-        self._model, self._track, self._tolerance = model, track, tolerance
-        self._runner, self._experiment = ExperimentRunner(model, pairs, track, experiment), experiment
+        """A user's `function` of the logits takes the metric's place.
+
+        With `autoencoders`, each layer's in every way that it may be read, the sites are by default their
+        active features.
+        """
+        self._model, self._experiment, self._tolerance = model, experiment, tolerance
+        dictionaries, active = active_features(model, pairs, autoencoders) if autoencoders else ({}, None)
+        chosen = active if sites is None else fine_sites(sites, bool(autoencoders))
+        if chosen == []:
+            raise TruepatchError("No feature fires on these prompts. Check that --sae is for this model.")
+        fine = FineSites(model, chosen, dictionaries) if chosen else None
+        self._runner = ExperimentRunner(model, pairs, track, experiment, fine=fine, function=function)
         every = self._runner.names
-        self._names = every if sites is None else list(dict.fromkeys(known_names(sites, every)))
+        self._names = every if sites is None or fine else list(dict.fromkeys(known_names(sites, every)))
         self._together = np.isin(every, self._names)[None][: sites is not None]
         self._step = track.shard_pairs if sites is None else _PAIRS_AT_ONCE
         self._finished: list[Patches] = []
@@ -74,7 +90,7 @@ class Sweep:
         first = self._finished[0].under(self._experiment)
         sizes = np.abs((first.patched - first.corrupt).mean(1))[: len(self._names)]
         largest = [index_of[self._names[index]] for index in np.argsort(-sizes)]
-        return rounding_error(self._model, self._runner.pairs, self._track, self._experiment, largest)
+        return rounding_error(self._model, self._runner, self._experiment, largest)
 
     def _screen(self) -> dict[str, Screen]:
         if self._tolerance is None:
@@ -116,6 +132,7 @@ class Sweep:
             **joint,
             "intervals": intervals,
             "experiment": asdict(self._experiment),
+            **({"tokens": self._runner.tokens()} if self._experiment.by == "position" else {}),
             **self._screen(),
             "partial": len(pairs) < len(self._runner.pairs),
         }

@@ -13,12 +13,13 @@ import torch
 from truepatch.base.progress import progress_bar
 from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.core.effects import Flags, Floats, Patches, checked_gap
+from truepatch.oracle.core.sites import Site
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.tracks import patcher_for, track_sites
+from truepatch.oracle.engine.tracks import patcher_for
 from truepatch.oracle.scoring.estimates import resamples
 from truepatch.oracle.scoring.site_scores import ranking, top_named
-from truepatch.oracle.store import Oracle
 from truepatch.records.scores import UNBOUNDED, VERIFIED_SCORES, estimate
+from truepatch.records.tracks import Track
 from truepatch.records.types import Estimate, VerifiedCircuit, VerifiedEstimates
 from truepatch.tasks.pair import Pair, Run, TokenizedPair
 
@@ -30,12 +31,12 @@ Measure = Callable[[Flags, Run], Patches]
 """Runs the model with each row's sites patched, from the given base run."""
 
 
-def measure_on(model: Model, oracle: Oracle, pairs: Sequence[TokenizedPair], description: str) -> Measure:
-    sites = track_sites(model, oracle.track, oracle.splits.explain)
-
+def measure_on(
+    model: Model, track: Track, sites: Sequence[Site], pairs: Sequence[TokenizedPair], description: str
+) -> Measure:
     def measure(sets: Flags, base: Run) -> Patches:
         with progress_bar(description, len(sets) * len(pairs)) as bar:
-            patcher = patcher_for(model, oracle.track, pairs, sites, base)
+            patcher = patcher_for(model, track, pairs, sites, base)
             return patcher.measure(torch.from_numpy(sets), advance=bar.update).as_patches()
 
     return measure

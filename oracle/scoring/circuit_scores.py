@@ -22,6 +22,7 @@ from truepatch.oracle.core.effects import Flags, Floats
 from truepatch.oracle.scoring.estimates import draw_weights, resample_groups
 from truepatch.oracle.scoring.site_scores import ranking
 from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, CIRCUIT_S, CIRCUIT_SCORES, RESAMPLES, Score
+from truepatch.records.tracks import NODES, Track
 from truepatch.records.types import (
     CircuitErrors,
     CircuitEstimates,
@@ -143,7 +144,7 @@ Values = dict[Score, Floats | str]
 
 
 def score_circuits(
-    errors: CircuitErrors, best: BestCurve | None, spread: Spread | None = None
+    errors: CircuitErrors, best: BestCurve | None, spread: Spread | None = None, track: Track = NODES
 ) -> CircuitScores:
     """With a `spread` the errors are an emulator's, and every interval includes how far off it can be."""
     n_sites, weights = errors["sites"], resample_groups(errors["groups"], 1)
@@ -153,7 +154,8 @@ def score_circuits(
     noise = np.random.RandomState(int(errors["claim"][:8], 16)).standard_normal(RESAMPLES)
     noise = np.concatenate([[0], (noise - noise.mean()) / noise.std(ddof=1)])[:, None]
 
-    best_size: float | str = NO_BEST_KNOWN if best is None else f"no best-known circuit recovers {TARGET}"
+    absent = NO_BEST_KNOWN if track.has_circuit_oracle else "the track has no best-known circuits"
+    best_size: float | str = absent if best is None else f"no best-known circuit recovers {TARGET}"
     if best is not None and best.recovery.max() >= TARGET:
         best_size = float(first_size(best.recovery, TARGET, n_sites))
 

@@ -25,7 +25,7 @@ from truepatch.oracle import store as oracle_store
 from truepatch.pipeline import run_method, score_oracle, score_reference
 from truepatch.records import store as record_store
 from truepatch.records.documents import ADDED_SCORES, TRIALS, VERIFICATIONS, json_files
-from truepatch.records.tracks import EDGES, NODES, RESIDUAL, Track
+from truepatch.records.tracks import EDGES, NEURONS, NODES, RESIDUAL, Track
 from truepatch.records.types import REFERENCE, Parameter
 from truepatch.repro.committed.rescore import add_later_scores
 from truepatch.tasks.catalog import Catalog
@@ -71,6 +71,7 @@ SUITES = {
     "residual-gpt2": CommittedSuite(RESIDUAL, {"gpt2": ["ioi", "capital", "agr_sv_num_pp"]}),
     "residual-capital": CommittedSuite(RESIDUAL, {"gpt2": ["capital"]}),
     "causalgym": CommittedSuite(RESIDUAL, {"pythia-70m": ["causalgym"]}),
+    "neurons": CommittedSuite(NEURONS, {"gpt2": ["ioi", "agr_sv_num_pp"], "pythia-70m": ["agr_sv_num_pp"]}),
     "causalgym-families": CommittedSuite(RESIDUAL, {"pythia-70m": _FAMILIES}),
 }
 
@@ -162,6 +163,7 @@ def _with_circuit_oracle(workspace: Workspace, task: Task, track: Track) -> Json
 def is_verified(record: Mapping[str, Any]) -> bool:
     return bool(
         record["model"]["name"] == "gpt2"
+        and record["track"] != NEURONS.name
         and record["status"] == "ok"
         and record["method"]["family"] != REFERENCE
     )

@@ -101,7 +101,7 @@ def call(function: Callable[..., Any], request: ModelRequest, *arguments: Any) -
 
 
 def plan(model: Callable[[], Model], task: Task, track: Track) -> Plan:
-    return plan_oracle(model(), task, track)
+    return plan_oracle(model(), task, track, track.tolerance)
 
 
 def measure(model: Callable[[], Model], plan: Plan, shard: Shard) -> Floats:

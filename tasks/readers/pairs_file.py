@@ -20,26 +20,28 @@ from truepatch.tasks.splits import split
 from truepatch.tasks.task import Task
 
 
-def task_from_file(path: Path, reading: Reading) -> Task:
-    return _task(path.stem, str(path), read_rows(path, partial(is_header, columns=reading.columns)), reading)
+def task_from_file(path: Path, reading: Reading, optional: Sequence[str] = ()) -> Task:
+    """The `optional` columns may be left out."""
+    rows = read_rows(path, partial(is_header, columns=reading.columns))
+    return _task(path.stem, str(path), rows, reading, optional)
 
 
-def task_from_frame(frame: Any, reading: Reading) -> Task:
+def task_from_frame(frame: Any, reading: Reading, optional: Sequence[str] = ()) -> Task:
     """A DataFrame is named by its `attrs["name"]`."""
     name = str(getattr(frame, "attrs", {}).get("name", "pairs"))
-    return _task(name, name, frame_rows(frame, name), reading)
+    return _task(name, name, frame_rows(frame, name), reading, optional)
 
 
 def checked_pair(fields: dict[str, str], origin: str, verbatim: bool) -> Pair:
     return as_pair(Row.of(origin, fields.items()), verbatim=verbatim)
 
 
-def _task(stem: str, source: str, rows: Sequence[Row], reading: Reading) -> Task:
+def _task(stem: str, source: str, rows: Sequence[Row], reading: Reading, optional: Sequence[str]) -> Task:
     """The key holds a hash of the pairs, so an edited file never finds the old file's oracle."""
     name = "".join(character for character in stem if character.isprintable()) or "pairs"
     shared = Answers(Path(reading.answers)) if reading.answers else None
     rows = in_our_layout([renamed(row, reading.columns) for row in rows], shared is not None)
-    plain = tuple(as_pair(row, shared, reading.verbatim) for row in rows)
+    plain = tuple(as_pair(row, shared, reading.verbatim, optional) for row in rows)
     pairs = with_optional_columns(plain, rows)
 
     def key_of(content: list[Any]) -> str:

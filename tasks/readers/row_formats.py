@@ -57,8 +57,10 @@ def renamed(row: Row, columns: Mapping[str, str]) -> Row:
     return Row(row.origin, kept | {ours: row.cells[theirs] for ours, theirs in columns.items()})
 
 
-def as_pair(row: Row, shared: Answers | None = None, verbatim: bool = False) -> Pair:
-    """`shared` takes the place of the row's own answers."""
+def as_pair(
+    row: Row, shared: Answers | None = None, verbatim: bool = False, optional: Sequence[str] = ()
+) -> Pair:
+    """`shared` takes the place of the row's own answers. The `optional` columns may be left out."""
     chats = [_chat(row, key) for key in ("clean", "corrupt")]
     clean, corrupt = (
         _text(chat or _required(row, key), f'{row.origin}: "{key}"')
@@ -73,7 +75,13 @@ def as_pair(row: Row, shared: Answers | None = None, verbatim: bool = False) -> 
     elif found := _given_ids(row):
         ids, (answers, distractors) = found
     else:
-        answers, distractors = (_words(_required(row, key), row, key) for key in ("answer", "distractor"))
+        answers, distractors = (
+            ("",)
+            if key in optional and row.cells.keys().isdisjoint(SPELLINGS[key])
+            else _words(_required(row, key), row, key)
+            for key in ("answer", "distractor")
+        )
+        distractors = distractors if answers[0] else answers
     return Pair(
         clean=clean,
         corrupt=corrupt,

@@ -12,8 +12,9 @@ from torch.testing import assert_close
 
 from truepatch import Skip, Subject
 from truepatch.methods.harness.discovery import find_method
-from truepatch.methods.parts.dictionaries import Dictionary, patch_features
+from truepatch.methods.parts.dictionaries import patch_features
 from truepatch.methods.parts.jacobian_lens import obtain_lens
+from truepatch.oracle.engine.shared.dictionary import Dictionary
 from truepatch.repro.benchmarks.das import compare
 from truepatch.repro.committed.causalgym_indexing import read_at_base_index
 from truepatch.tasks.alignment import last_tokens

@@ -108,7 +108,7 @@ def test_an_autoencoder_of_the_centred_stream_is_read_as_one(tiny_model):
         ({"hook_name": "blocks.1.hook_mlp_out"}, {}, "its hook is"),
         ({"hook_name": "blocks.7.hook_resid_post"}, {}, "3 blocks"),
         (VERSION_6 | {"architecture": "transcoder"}, {}, "its architecture is"),
-        (VERSION_6 | {"normalize_activations": "layer_norm"}, {}, "normalize_activations"),
+        (VERSION_6 | {"normalize_activations": "constant_norm_rescale"}, {}, "normalize_activations"),
         (VERSION_6 | {"architecture": "topk", "k": 99}, {}, "from 1 to 6"),
         (VERSION_6, {"W_dec": torch.zeros(6, 768)}, "meant for this model"),
         (VERSION_6, {"b_enc": None}, "no finite b_enc"),

@@ -4,12 +4,15 @@ import inspect
 import re
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from functools import wraps
+from numbers import Real
+from typing import Any, TypeVar, cast
 
-from truepatch.base.errors import TruepatchError
+from truepatch.api.display import Result, Results
+from truepatch.base.errors import TruepatchError, shorten
 from truepatch.base.storage import Json
 from truepatch.base.user_files import PathOrName
-from truepatch.records.tracks import TRACKS
+from truepatch.records.tracks import TRACKS, Track
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.task import Task
 
@@ -20,7 +23,8 @@ SHARED = {
     "answers": "A JSON file of each class's words, for pairs that have a label in place of answers.",
     "verbatim": "Take a file's text exactly as written, and add no space before an answer.",
     "no_bos": "Put no BOS token before the prompts.",
-    "model": "A short name, a hub id or a folder.",
+    "model": "A short name, a hub id or a folder. In Python, also a TransformerLens bridge, or a loaded "
+    "(model, tokenizer).",
     "revision": "A commit, branch or training checkpoint of the model.",
     "track": f"The set of sites: {', '.join(TRACKS)}.",
     "device": "cpu, cuda or mps.",
@@ -32,8 +36,12 @@ SHARED = {
 }
 OF_A_RECORD = {
     "record": "A record's JSON file. In Python, also what `run` or `score` returned.",
-    "model": "The model's folder, if it was a local one.",
+    "model": "The model's folder, if it was a local one. In Python, a loaded model too.",
 }
+TOLERANCE = (
+    "Run exactly only what keeps each effect within this, such as 1e-4. That is the default on neurons, and "
+    "0 is exact."
+)
 FILTERS = {"task": "Only this task or group.", "model": "Only this model."}
 
 _ARGS = re.compile(r"\n\nArgs:\n((?: {4}.*\n?)+?)(?=\n\n|\Z)")
@@ -48,8 +56,18 @@ def documented_arguments(documented: object) -> dict[str, str]:
     return {name: " ".join(text.split()) for name, text in _ARGUMENT.findall(section[1] if section else "")}
 
 
-def verb(*tables: Mapping[str, str]) -> Callable[[Function], Function]:
-    """Complete a docstring's `Args:` from `tables`, and then from SHARED."""
+def verb(*tables: Mapping[str, str], shows: type[Result] | None = None) -> Callable[[Function], Function]:
+    """Complete a docstring's `Args:` from `tables`, and then from SHARED; and let a notebook show its result.
+
+    Each dict becomes a `shows`. With none, a list of dicts is shown as one table.
+    """
+
+    def shown(result: Any) -> Any:
+        if type(result) is dict:
+            return (shows or Result)(result)
+        if type(result) is list and all(isinstance(item, dict) for item in result):
+            return Results(map(shown, result) if shows else result)
+        return result
 
     def complete(function: Function) -> Function:
         texts = ChainMap(documented_arguments(function), *map(dict, tables), SHARED)
@@ -58,7 +76,7 @@ def verb(*tables: Mapping[str, str]) -> Callable[[Function], Function]:
         )
         about, heading, example = _ARGS.sub("", inspect.getdoc(function) or "").partition("\n\nExample:")
         function.__doc__ = f"{about}\n\nArgs:{lines}{heading}{example}"
-        return function
+        return cast(Function, wraps(function)(lambda *args, **kwargs: shown(function(*args, **kwargs))))
 
     return complete
 
@@ -74,6 +92,18 @@ def for_each_task(task: PathOrName, catalog: Catalog, action: Callable[[Task], J
     """A group such as "core" gives a list, with one result for each of its tasks."""
     results = [action(one) for one in catalog.find(task)]
     return results if catalog.is_group(task) else results[0]
+
+
+def checked_tolerance(tolerance: float | None, track: Track) -> float | None:
+    if tolerance is None:
+        return track.tolerance
+    if isinstance(tolerance, bool) or not isinstance(tolerance, Real) or not 0 <= tolerance < 1:
+        raise TruepatchError(
+            f"--tolerance is {shorten(str(tolerance))}. Give a share of the gap, from 0 to 1, as in 1e-4."
+        )
+    if tolerance and track.has_regions:
+        raise TruepatchError("Residual sites are not screened. Leave out --tolerance.")
+    return float(tolerance) or None
 
 
 def require_count(count: int, flag: str) -> None:

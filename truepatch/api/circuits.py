@@ -12,6 +12,7 @@ from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import heading_of
 from truepatch.compare.index import RecordIndex
 from truepatch.oracle.claims.recorded import Recorded, read_recorded, require_claim
+from truepatch.oracle.core.models import ModelOrName
 from truepatch.oracle.scoring.heads import Heads, alignment, overlap_with
 from truepatch.oracle.scoring.site_scores import named_sites
 from truepatch.records.tracks import TRACKS
@@ -30,7 +31,7 @@ def analyze(
     corrupt: str | None = None,
     verbatim: bool = False,
     no_bos: bool = False,
-    model: PathOrName = "gpt2",
+    model: ModelOrName = "gpt2",
     revision: str | None = None,
     device: str = "cpu",
     html: PathOrName | None = None,

@@ -7,6 +7,7 @@ from truepatch.api.arguments import verb
 from truepatch.base import provenance
 from truepatch.base.storage import require_writable
 from truepatch.base.user_files import PathOrName
+from truepatch.oracle.core.models import ModelOrName
 from truepatch.records.documents import TRIALS, trials_name
 from truepatch.records.types import Trials, TrialsFields, TrialsSetting
 from truepatch.tasks.builtin import countries
@@ -21,7 +22,7 @@ def coordinate_swaps(
     *,
     lens: PathOrName | None = None,
     seed: int = 0,
-    model: PathOrName = "gpt2",
+    model: ModelOrName = "gpt2",
     revision: str | None = None,
     device: str = "cpu",
     out: PathOrName = "results",

@@ -1,43 +1,54 @@
 """`export`: a record's circuit as another tool's file, or as a figure."""
 
 import json
+import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from truepatch.api.arguments import OF_A_RECORD, require_count, verb
+from truepatch.api.display import FileResult
 from truepatch.api.record_file import RecordOrPath, names_of, open_record, workspace_of
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import record_title
 from truepatch.compare.figures.graphviz import PORT_COLOURS, Circuit, Link, Node, as_dot
+from truepatch.compare.studies import relative
 from truepatch.oracle.claims.graph_file import graph_document
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
+from truepatch.oracle.core.effects import Floats
+from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.core.models import ModelOrName
 from truepatch.oracle.core.sites import INPUT, LOGITS, parse_node
 from truepatch.oracle.scoring.site_scores import top_named
-from truepatch.records.tracks import TRACKS
+from truepatch.records.tracks import NODES, TRACKS
 from truepatch.records.types import Record
+
+log = logging.getLogger(__name__)
 
 _SUFFIXES = {"mib": ".graph.json", "dot": ".dot", "png": ".png", "pdf": ".pdf"}
 
 _LAST_ROW = 10**6
+_LINKS_FOR_EACH_NODE = 2
 
 
-@verb(OF_A_RECORD)
+@verb(OF_A_RECORD, shows=FileResult)
 def export(
     record: RecordOrPath,
     *,
     format: str | None = None,
     output: PathOrName | None = None,
     top: int = 100,
-    model: PathOrName | None = None,
+    model: ModelOrName | None = None,
     out: PathOrName = "results",
     force: bool = False,
 ) -> dict[str, Any]:
     """Write a record's circuit for MIB or Graphviz, or draw it.
 
-    Returns {"format", "path"}.
+    Returns {"format", "path"}. Nodes are drawn with the edges between them, for which the model is run unless
+    the task has an edge oracle.
 
     Args:
         format: mib (graph JSON), dot (Graphviz), png or pdf; by default the output's suffix, or mib.
@@ -64,27 +75,32 @@ def export(
     )
     if path.resolve() == opened["path"].resolve():
         raise TruepatchError(f"{path}: is the record itself. Choose another --output.")
-    write_unless_different(path, _content(opened, chosen, top, model), force)
+    write_unless_different(path, _content(opened, chosen, top, model, out), force)
     return {"format": chosen, "path": str(path)}
 
 
-def _content(record: Record, file_format: str, top: int, model: PathOrName | None) -> bytes:
+def _content(record: Record, file_format: str, top: int, model: ModelOrName | None, out: PathOrName) -> bytes:
     """Of the record's first claim."""
     if not TRACKS[record["track"]].has_heads:
         raise TruepatchError(
-            f"{record['path']}: the {record['track']} track has no graph. Draw it with `truepatch heatmap`."
+            f"{record['path']}: the {record['track']} track has no graph. Draw it with "
+            + (
+                "`truepatch heatmap`."
+                if TRACKS[record["track"]].has_regions
+                else "`truepatch patch --figure`."
+            )
         )
     require_claim(record)
     if file_format == "mib":
         return _as_graph(record, model)
     if file_format == "dot":
-        return as_dot(_circuit(record, top)).encode()
+        return as_dot(_circuit(record, top, model, out)).encode()
     from truepatch.compare.figures.circuit import circuit_figure
 
-    return circuit_figure(_circuit(record, top), file_format)
+    return circuit_figure(_circuit(record, top, model, out), file_format)
 
 
-def _as_graph(record: Record, model: PathOrName | None) -> bytes:
+def _as_graph(record: Record, model: ModelOrName | None) -> bytes:
     values = read_recorded(record)
     ref = workspace_of(record, model, "").ref
     from truepatch.oracle.engine.loading import load_shape
@@ -105,36 +121,58 @@ def _as_graph(record: Record, model: PathOrName | None) -> bytes:
     return json.dumps(document).encode()
 
 
-def _circuit(record: Record, top: int) -> Circuit:
+def _circuit(record: Record, top: int, model: ModelOrName | None, out: PathOrName) -> Circuit:
     values = read_recorded(record)
     scores, named = values.claims[0].scores, values.named[0]
     shown = np.sort(top_named(named, scores, values.effects, top)).tolist()
-    heading = record_title(record)
+    title = f"{record['method']['name']}: {record_title(record)}"
     caption = f"{named.sum()} {'edges' if values.graph else 'nodes'}"
     caption += f", of which the top {top} are drawn" * (top < int(named.sum()))
-    links = []
     if values.graph:
-        weights = (
-            np.full(len(named), 0.1)
-            if scores is None
-            else scores / (np.abs(scores[shown]).max(initial=0) or 1)
-        )
-        edges = {index: values.graph.edges[index] for index in shown}
-        links = [
-            Link(
-                edge.sender,
-                edge.node,
-                edge.port if edge.port in PORT_COLOURS else "other",
-                float(weights[index]),
-            )
-            for index, edge in edges.items()
-        ]
+        links = _links(values.graph, shown, scores)
         ends = {name for link in links for name in (link.sender, link.receiver)}
         nodes = [Node(name, _row(name)) for name in (*values.graph.senders, LOGITS) if name in ends]
-    else:
-        sites = {index: site for index in shown if (site := parse_node(values.sites[index]))}
-        nodes = [Node(s.name, _row(s.name), None if scores is None else scores[i]) for i, s in sites.items()]
-    return Circuit(f"{record['method']['name']}: {heading}", caption, nodes, links)
+        return Circuit(title, caption, nodes, links)
+    nodes = [
+        Node(values.sites[i], _row(values.sites[i]), None if scores is None else scores[i]) for i in shown
+    ]
+    names = [node.name for node in nodes]
+    try:
+        graph, effects = _edge_effects(record, names, model, out)
+    except TruepatchError as error:
+        log.warning("The connections between the nodes are not drawn. %s", error)
+        return Circuit(title, caption, nodes, [])
+    chosen = [
+        index for index in graph.strongest_among(names, effects, _LINKS_FOR_EACH_NODE) if effects[index]
+    ]
+    return Circuit(
+        title,
+        f"{caption}, and the edges between them that have the largest exact effects",
+        [Node(INPUT, _row(INPUT)), *nodes, Node(LOGITS, _row(LOGITS))],
+        _links(graph, chosen, effects),
+    )
+
+
+def _edge_effects(
+    record: Record, nodes: Sequence[str], model: ModelOrName | None, out: PathOrName
+) -> tuple[Graph, Floats]:
+    """From the task's edge oracle if there is one, and otherwise from the model."""
+    workspace = workspace_of(record, model, out)
+    oracle = workspace.oracle_by_hash(record["oracle"]["sha256"], NODES)
+    if (stored := workspace.edge_oracle_of(oracle)) and (graph := stored.manifest.get("graph")):
+        return Graph(**graph), stored.explain.effects()
+    from truepatch.oracle.measure.connections import connections
+
+    loaded = workspace.model_of(oracle)
+    return loaded.graph, connections(loaded, oracle.splits.explain, nodes)
+
+
+def _links(graph: Graph, indices: Sequence[int], values: Floats | None) -> list[Link]:
+    weights = [0.1] * len(indices) if values is None else relative(values[indices]) if indices else []
+    return [
+        Link(edge.sender, edge.node, edge.port if edge.port in PORT_COLOURS else "other", float(weight))
+        for edge, weight in zip((graph.edges[index] for index in indices), weights, strict=True)
+    ]
 
 
 def _row(name: str) -> int:

@@ -116,7 +116,7 @@ def _report(file: Path, named: bool) -> dict[str, Any] | None:
             file_format.checked(document, file)
         elif named or looks_like_record(document):
             record = as_record(document, file)
-            (read_recorded if record["oracle"]["graph"] and record["claims"] else read_arrays)(record)
+            (read_recorded if TRACKS[record["track"]].is_large and record["claims"] else read_arrays)(record)
         else:
             return None
     except TruepatchError as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from truepatch.api.arguments import FILTERS, verb
+from truepatch.api.display import FileResult, Leaderboard
 from truepatch.api.selection import record_folders, selected, selected_trials
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.generated import write_generated
@@ -22,6 +23,7 @@ from truepatch.oracle import store as oracle_store
 from truepatch.oracle.circuit_store import EMULATOR, SUFFIX
 from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.core.models import ModelOrName
 from truepatch.oracle.scoring.emulator_tests import report
 from truepatch.records.tracks import RESIDUAL
 from truepatch.records.types import GraphInfo, Record, Trials
@@ -47,7 +49,7 @@ _DRAWING = FILTERS | {"format": "Of the figures: png or pdf."}
 def leaderboard(
     *folders: PathOrName,
     task: PathOrName | None = None,
-    model: PathOrName | None = None,
+    model: ModelOrName | None = None,
     track: str | None = None,
     family: str | None = None,
     sort: str | None = None,
@@ -66,14 +68,14 @@ def leaderboard(
     board = Board(
         record_folders(folders, out), task, model, track, family, sort, Reading.checked(columns, answers)
     )
-    return [dict(row) for row in board.rows]
+    return Leaderboard(dict(row) for row in board.rows)
 
 
 @verb(BOARD_FILTERS)
 def paper(
     *folders: PathOrName,
     task: PathOrName | None = None,
-    model: PathOrName | None = None,
+    model: ModelOrName | None = None,
     track: str | None = None,
     family: str | None = None,
     sort: str | None = None,
@@ -112,7 +114,7 @@ class Board:
         self,
         folders: Sequence[Path],
         task: PathOrName | None,
-        model: PathOrName | None,
+        model: ModelOrName | None,
         track: str | None,
         family: str | None,
         sort: str | None = None,
@@ -182,11 +184,11 @@ def _require_format(file_format: str) -> None:
         raise TruepatchError(f"Cannot draw {quote(file_format)}. Choose from: {', '.join(_FORMATS)}.")
 
 
-@verb(_DRAWING)
+@verb(_DRAWING, shows=FileResult)
 def heatmap(
     *folders: PathOrName,
     task: PathOrName,
-    model: PathOrName | None = None,
+    model: ModelOrName | None = None,
     format: str = "png",
     out: PathOrName = "results",
     force: bool = False,
@@ -227,7 +229,7 @@ def heatmap(
 def audit(
     *folders: PathOrName,
     task: PathOrName | None = None,
-    model: PathOrName | None = None,
+    model: ModelOrName | None = None,
     format: str = "png",
     out: PathOrName = "results",
     force: bool = False,

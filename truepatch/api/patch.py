@@ -2,22 +2,26 @@
 
 import json
 import logging
-from collections.abc import Sequence
-from numbers import Real
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
-from truepatch.api.arguments import for_each_task, names_in, verb
+from truepatch.api.arguments import TOLERANCE, checked_tolerance, for_each_task, names_in, verb
+from truepatch.api.display import CheckResult, PathResult
 from truepatch.api.patch_result import PatchResult
 from truepatch.api.request import Outputs, Request
-from truepatch.base.errors import TruepatchError, quote, shorten
+from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json, json_bytes, json_hash, write_atomically, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.circuit_pipeline import build_circuit_oracle
+from truepatch.oracle.core.fine_sites import without_place
+from truepatch.oracle.core.models import ModelOrName
+from truepatch.oracle.core.sites import is_edge_name
 from truepatch.oracle.measure.screening import unscreened
 from truepatch.records.tracks import EDGES, Track, find_track
 from truepatch.records.types import FULL_PRECISION
 from truepatch.tasks.catalog import Catalog, is_frame
-from truepatch.tasks.experiment import Experiment
+from truepatch.tasks.experiment import FUNCTION, Experiment
 from truepatch.tasks.pair import Run
 from truepatch.tasks.readers.row_formats import as_row
 from truepatch.tasks.reading import Columns, Reading
@@ -29,16 +33,16 @@ log = logging.getLogger(__name__)
 _EXPERIMENT = {
     "direction": "denoising, the default, or noising.",
     "ablation": "zero, mean or resample, in place of the other prompt.",
-    "metric": "logit-difference, the default, probability or kl.",
+    "metric": "logit-difference, the default, probability, log-probability or kl.",
     "normalise": "By the gap of the dataset, the default, or of each prompt.",
     "at": "Only at this region, or position: 0 is BOS, -1 the last.",
     "seed": "Draws the donors of a resample ablation.",
-    "tolerance": "On nodes and edges, run exactly only what keeps each effect within this, such as 1e-4.",
+    "tolerance": TOLERANCE,
     "spec": "A saved experiment, in place of task, model and options.",
 }
 
 
-@verb()
+@verb(shows=CheckResult)
 def check(
     task: Any,
     *,
@@ -48,7 +52,7 @@ def check(
     answers: PathOrName | None = None,
     verbatim: bool = False,
     no_bos: bool = False,
-    model: PathOrName = "gpt2",
+    model: ModelOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
     device: str = "cpu",
@@ -84,17 +88,18 @@ def check(
     return results if request.is_group else results[0]
 
 
-@verb(_EXPERIMENT)
+@verb(_EXPERIMENT, shows=PatchResult)
 def patch(
     task: Any = None,
     *,
     sites: str | Sequence[str] | None = None,
     direction: str | None = None,
     ablation: str | None = None,
-    metric: str | None = None,
+    metric: str | Callable[..., Any] | None = None,
     normalise: str | None = None,
     at: str | int | None = None,
     by: str | None = None,
+    sae: PathOrName | None = None,
     seed: int = 0,
     tolerance: float | None = None,
     spec: PathOrName | None = None,
@@ -107,7 +112,7 @@ def patch(
     answers: PathOrName | None = None,
     verbatim: bool = False,
     no_bos: bool = False,
-    model: PathOrName = "gpt2",
+    model: ModelOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
     device: str = "cpu",
@@ -121,8 +126,13 @@ def patch(
     has `to_frame()`, `plot()` and `to_html()`.
 
     Args:
-        sites: Only these, alone and together: a9.h9,m0. In Python, a list too.
+        sites: Only these, alone and together: a9.h9,m0. Finer ones are a9.h9@5 or @S2, a9.h9<q> (or k, v or
+            pattern) and m3.n120. In Python, a list too.
+        metric: logit-difference, the default, probability, log-probability, whole-answer or kl. In Python,
+            also a function from one run's last logits [vocab], and its pair if it takes that, to a number.
         by: Patch each position, or each region, in turn.
+        sae: A sparse autoencoder's folder from SAELens, or a folder of them. Each active feature is patched,
+            as r4.f7, unless sites are named.
         save_spec: Save the experiment to this JSON file.
         csv: Write the effects to this file.
         figure: Draw a heat map to this .png, .pdf or .svg.
@@ -131,9 +141,13 @@ def patch(
         truepatch.patch("ioi", sites=["a9.h9", "m0"], direction="noising").to_frame()
     """
     chosen = None if sites is None else names_in(sites, "sites", "a9.h9,m0, or leave it out for all")
+    if chosen and at is None and any(is_edge_name(str(name)) and "@" in str(name) for name in chosen):
+        chosen, at = without_place(chosen)
+    function, named = (metric, None) if callable(metric) else (None, metric)
     experiment = Experiment.checked(
-        direction=direction, ablation=ablation, metric=metric, normalise=normalise, at=at, by=by, seed=seed
+        direction=direction, ablation=ablation, metric=named, normalise=normalise, at=at, by=by, seed=seed
     )
+    experiment = replace(experiment, metric=FUNCTION) if function else experiment
     reading = Reading.checked(columns, answers, verbatim, no_bos)
     request = Request(
         task, templates, reading, model, revision, find_track(track), chosen, experiment
@@ -143,8 +157,14 @@ def patch(
         Workspace(request.model, request.revision, out, device, dtype),
     )
     outputs.require_possible(request)
-    tolerance = _checked_tolerance(tolerance, request.track)
-    results = [_patch_task(request, one, workspace, outputs, tolerance) for one in request.tasks()]
+    if sae is not None and save_spec is not None:
+        raise TruepatchError("A spec cannot hold an autoencoder. Leave out --sae or --save-spec.")
+    if tolerance is not None or request.sites is None:
+        tolerance = checked_tolerance(tolerance, request.track)
+    results = [
+        _patch_task(request, one, workspace, outputs, tolerance, function, sae)
+        for one in request.tasks(only_to_patch=True)
+    ]
     return results if request.is_group else results[0]
 
 
@@ -166,7 +186,7 @@ def oracle(
     answers: PathOrName | None = None,
     verbatim: bool = False,
     no_bos: bool = False,
-    model: PathOrName = "gpt2",
+    model: ModelOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
     device: str = "cpu",
@@ -193,11 +213,11 @@ def oracle(
         task, templates, reading, model, revision, find_track(track), None, experiment
     ).resolved(spec)
     workspace = Workspace(request.model, request.revision, out, device, dtype)
-    if circuits and (request.experiment.options or not request.track.has_circuits):
+    if circuits and (request.experiment.options or not request.track.has_circuit_oracle):
         raise TruepatchError(
             "A circuit oracle is of nodes or edges, with none of patch's options. Leave out --circuits."
         )
-    results, tolerance = [], _checked_tolerance(tolerance, request.track)
+    results, tolerance = [], checked_tolerance(tolerance, request.track)
     for one in request.tasks():
         results.append(_oracle_of(request, one, workspace, force and not circuits, tolerance))
         if circuits:
@@ -206,7 +226,7 @@ def oracle(
     return results if request.is_group else results[0]
 
 
-@verb()
+@verb(shows=PathResult)
 def path_patch(
     task: PathOrName,
     *,
@@ -218,7 +238,7 @@ def path_patch(
     answers: PathOrName | None = None,
     verbatim: bool = False,
     no_bos: bool = False,
-    model: PathOrName = "gpt2",
+    model: ModelOrName = "gpt2",
     revision: str | None = None,
     device: str = "cpu",
     out: PathOrName = "results",
@@ -255,25 +275,31 @@ def path_patch(
     return for_each_task(task, catalog, patch_one)
 
 
-def _checked_tolerance(tolerance: float | None, track: Track) -> float | None:
-    if tolerance is None:
-        return None
-    if isinstance(tolerance, bool) or not isinstance(tolerance, Real) or not 0 <= tolerance < 1:
-        raise TruepatchError(
-            f"--tolerance is {shorten(str(tolerance))}. Give a share of the gap, from 0 to 1, as in 1e-4."
-        )
-    if tolerance and track.has_regions:
-        raise TruepatchError("Only nodes and edges are screened. Leave out --tolerance.")
-    return float(tolerance) or None
-
-
 def _patch_task(
-    request: Request, task: Task, workspace: Workspace, outputs: Outputs, tolerance: float | None
+    request: Request,
+    task: Task,
+    workspace: Workspace,
+    outputs: Outputs,
+    tolerance: float | None,
+    function: Callable[..., Any] | None,
+    sae: PathOrName | None,
 ) -> PatchResult:
+    from truepatch.methods.parts.saelens import load_autoencoders
     from truepatch.oracle.measure.sweep import Sweep
 
+    shape = workspace.model.shape
+    autoencoders = None if sae is None else load_autoencoders(str(sae), shape.n_layers, shape.d_model)[0]
     pairs = workspace.pairs_to_patch(task, request.track)
-    sweep = Sweep(workspace.model, pairs, request.sites, request.track, task.experiment, tolerance)
+    sweep = Sweep(
+        workspace.model,
+        pairs,
+        request.sites,
+        request.track,
+        task.experiment,
+        tolerance,
+        function,
+        autoencoders,
+    )
     spec = None if outputs.spec is None else request.spec(task, workspace, workspace.model.commit)
     heading = _heading(workspace, task, request.track)
     try:
@@ -310,7 +336,7 @@ def _oracle_of(
     if stored:
         log.info("There is already an oracle for %s.", task.name)
     manifest = (stored or workspace.build_oracle(task, request.track, force, tolerance)).manifest
-    if request.experiment.options and not is_frame(request.task):
+    if request.experiment.options and not is_frame(request.task) and not workspace.ref.loaded:
         path = workspace.folder("specs", task, request.track).with_suffix(".json")
         spec = request.spec(task, workspace, manifest["model"]["revision"])
         write_unless_different(path, spec.content(path), force)

@@ -1,10 +1,12 @@
 """What `patch` returns: its JSON, which can also give itself as a table, a heat map or a page."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from truepatch.api.display import MOST_ROWS, Result, html_image, html_table, largest
 from truepatch.compare.board import title_of
 from truepatch.compare.studies import Grid, place_of
-from truepatch.oracle.core.sites import parse_node
+from truepatch.oracle.core.sites import is_edge_name, parse_node
 from truepatch.records.tracks import TRACKS
 
 if TYPE_CHECKING:
@@ -13,7 +15,10 @@ if TYPE_CHECKING:
 _MOST_CELLS = 40
 
 
-class PatchResult(dict[str, Any]):
+class PatchResult(Result):
+    def __reduce__(self) -> Any:
+        return PatchResult, (dict(self),)
+
     def to_frame(self) -> Any:
         """A pandas DataFrame with the columns site, at, effect, low and high."""
         import pandas as pd
@@ -41,6 +46,21 @@ class PatchResult(dict[str, Any]):
         effects = [self["effects"][key] for key in cells]
         return render({"studies": [explorer_content(self._title(), "", grid, effects, self._axes())]})
 
+    def _summary(self) -> str:
+        joint = f", together {self['joint']:+z.3f}" if "joint" in self else ""
+        return f"{self._title()}: {len(self['effects']):,} effects on {self['pairs']} pairs{joint}"
+
+    def _parts(self) -> Iterator[str]:
+        from truepatch.compare.figures.style import figure_bytes
+
+        def row(key: str, effect: float) -> dict[str, Any]:
+            low, high = self["intervals"][key] or ("", "")
+            return {"site": key, "effect": effect, "low": low, "high": high}
+
+        yield html_table([row(*item) for item in largest(self["effects"])])
+        if len(self["effects"]) > MOST_ROWS:
+            yield html_image(figure_bytes(self.plot(), "png", dpi=90))
+
     def _title(self) -> str:
         heading = title_of(self)
         marks = {
@@ -54,6 +74,8 @@ class PatchResult(dict[str, Any]):
         if by := self["experiment"]["by"]:
             return "site", by
         track = TRACKS[self["track"]]
+        if not track.is_large and not track.has_regions and not all(map(parse_node, self["effects"])):
+            return "site", "part or place"
         return ("sender", "receiver") if track.has_graph else track.axes
 
     def _cells(self) -> dict[str, tuple[str, str]]:
@@ -70,8 +92,14 @@ class PatchResult(dict[str, Any]):
     def _cell(self, key: str) -> tuple[str, str]:
         if self["experiment"]["by"]:
             site, _, at = key.partition("@")
+            return site, f"{at} {self['tokens'][at]!r}" if at in self.get("tokens", ()) else at
+        site, is_placed, at = key.partition("@")
+        if is_placed:
             return site, at
+        if "<" in key and not is_edge_name(key):
+            head, _, port = key.partition("<")
+            return head, port.rstrip(">")
         if parse_node(key):
             return place_of(key)
-        row, _, column = key.partition("->" if TRACKS[self["track"]].has_graph else ".")
+        row, _, column = key.partition("->" if is_edge_name(key) else ".")
         return row, column or self["experiment"]["at"]

@@ -6,6 +6,7 @@ from typing import Any
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.user_files import PathOrName, user_path
+from truepatch.oracle.core.models import ModelOrName
 from truepatch.records.store import COMMITTED, as_record, read_record, record_name
 from truepatch.records.types import Record
 from truepatch.workspace import Workspace
@@ -17,6 +18,8 @@ def open_record(given: RecordOrPath, out: PathOrName) -> Record:
     """From its file, or from what `run` or `score` returned, whose file is then looked for under `out`."""
     if not isinstance(given, Mapping):
         return read_record(user_path(given))
+    if given.get("oracle", {}) is None:
+        raise TruepatchError("A run with no oracle makes no record. Give `verify` a list of its sites.")
     wanted = as_record(dict(given), Path("record"))
     for folder in (user_path(out) / "records", COMMITTED):
         for record in map(read_record, folder.rglob(record_name(wanted))):
@@ -36,11 +39,13 @@ def names_of(record: Record) -> dict[str, str]:
     }
 
 
-def workspace_of(record: Record, model: PathOrName | None, out: PathOrName, device: str = "cpu") -> Workspace:
+def workspace_of(
+    record: Record, model: ModelOrName | None, out: PathOrName, device: str = "cpu"
+) -> Workspace:
     """With the record's own model and revision. A local one has to be given again."""
     hub_id = record["model"]["id"]
-    if model and (workspace := Workspace(model, None, out, device)).ref.source != hub_id:
+    if model is not None and (workspace := Workspace(model, None, out, device)).ref.source != hub_id:
         return workspace
     if hub_id is None:
-        raise TruepatchError(f"{record['path']}: its model was a local folder. Give that folder as --model.")
+        raise TruepatchError(f"{record['path']}: its model was a local one. Give that as --model.")
     return Workspace(hub_id, record["model"]["revision"], out, device)

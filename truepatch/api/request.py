@@ -12,10 +12,10 @@ from truepatch.base.storage import (
     write_unless_different,
 )
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.oracle.core.models import resolve_model
+from truepatch.oracle.core.models import ModelOrName, resolve_model
 from truepatch.records.tracks import NODES, Track, find_track
 from truepatch.tasks.catalog import Catalog, is_frame
-from truepatch.tasks.experiment import Experiment
+from truepatch.tasks.experiment import FUNCTION, Experiment
 from truepatch.tasks.readers.spec_file import Spec, data_hash, read_spec
 from truepatch.tasks.reading import Reading
 from truepatch.tasks.task import Task
@@ -29,7 +29,7 @@ class Request:
     task: Any = None
     templates: PathOrName | None = None
     reading: Reading = field(default_factory=Reading)
-    model: PathOrName = "gpt2"
+    model: ModelOrName = "gpt2"
     revision: str | None = None
     track: Track = NODES
     sites: Sequence[str] | None = None
@@ -63,8 +63,10 @@ class Request:
     def is_group(self) -> bool:
         return Catalog(self.templates).is_group(self.task)
 
-    def tasks(self) -> list[Task]:
-        found = Catalog(self.templates, self.reading).find(self.task)
+    def tasks(self, only_to_patch: bool = False) -> list[Task]:
+        found = Catalog(self.templates, self.reading).find(
+            self.task, self.experiment if only_to_patch else None
+        )
         if self.experiment.options and found[0].experiment.options:
             raise TruepatchError(f"{self.task} has options of its own. Leave them out here, or edit it.")
         return [task.under(self.experiment) for task in found]
@@ -72,6 +74,10 @@ class Request:
     def spec(self, task: Task, workspace: Workspace, commit: str) -> Spec:
         if is_frame(self.task):
             raise TruepatchError("A spec names a file of pairs. Save the DataFrame as one, and give that.")
+        if task.experiment.metric == FUNCTION:
+            raise TruepatchError("A spec cannot hold a function. Name a metric, or leave out save_spec.")
+        if workspace.ref.loaded:
+            raise TruepatchError("A spec names a model's folder. Save the model to one, and give that.")
         source, templates = task.source
         sites = None if self.sites is None else list(self.sites)
         digest = data_hash(task)

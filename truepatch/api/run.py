@@ -3,17 +3,21 @@
 import json
 import logging
 from collections.abc import Mapping
+from functools import partial
 from os import PathLike
 from typing import Any
 
-from truepatch.api.arguments import for_each_task, verb
+from truepatch.api.arguments import checked_tolerance, for_each_task, verb
+from truepatch.api.display import RunResult
 from truepatch.api.record_file import open_record
 from truepatch.base.errors import TruepatchError
-from truepatch.base.storage import json_bytes, write_unless_different
+from truepatch.base.storage import Json, json_bytes, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.methods.harness.discovery import built_in_methods, find_method
+from truepatch.methods.harness.definition import Method
+from truepatch.methods.harness.discovery import MethodFile, built_in_methods, find_method
 from truepatch.oracle.claims.claim import implied_track
 from truepatch.oracle.claims.scores_file import as_claim, read_claim, record_claim
+from truepatch.oracle.core.models import ModelOrName
 from truepatch.pipeline import run_method, score_claim
 from truepatch.records.tracks import NODES, find_track
 from truepatch.records.types import FULL_PRECISION
@@ -22,6 +26,7 @@ from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.experiment import require_seed
 from truepatch.tasks.reading import Columns, Reading
 from truepatch.tasks.task import Task
+from truepatch.without_oracle import run_without_oracle
 from truepatch.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -36,7 +41,7 @@ def pairs(
     answers: PathOrName | None = None,
     verbatim: bool = False,
     no_bos: bool = False,
-    model: PathOrName = "gpt2",
+    model: ModelOrName = "gpt2",
     revision: str | None = None,
     track: str = "nodes",
     out: PathOrName = "results",
@@ -65,19 +70,21 @@ def pairs(
     return for_each_task(task, catalog, write)
 
 
-@verb()
+@verb(shows=RunResult)
 def run(
-    method: PathOrName,
+    method: PathOrName | Method,
     task: PathOrName,
     *,
     params: Mapping[str, Any] | None = None,
     seed: int = 0,
+    no_oracle: bool = False,
+    tolerance: float | None = None,
     templates: PathOrName | None = None,
     columns: Columns | None = None,
     answers: PathOrName | None = None,
     verbatim: bool = False,
     no_bos: bool = False,
-    model: PathOrName = "gpt2",
+    model: ModelOrName = "gpt2",
     revision: str | None = None,
     track: str | None = None,
     device: str = "cpu",
@@ -91,9 +98,13 @@ def run(
     list of them for a group or for "all". A method that fails does not raise: its status is "error".
 
     Args:
-        method: A built-in method, a .py file, or all for every built-in one of the track.
+        method: A built-in method, a .py file, or all for every built-in one of the track. In Python, also a
+            function that is marked with @method.
         params: The method's parameters, each as key=value. In Python, a dict.
         seed: Seeds the method, not the task.
+        no_oracle: Give only the claim and its measured circuit scores, which need no oracle. That is no
+            record: "oracle" is None, and "path" is a file that `score` takes.
+        tolerance: If the oracle has to be built, screen it to within this, such as 1e-4.
         track: The set of sites; by default the method's first.
 
     Example:
@@ -102,27 +113,28 @@ def run(
     """
     require_seed(seed)
     catalog = Catalog(templates, Reading.checked(columns, answers, verbatim, no_bos))
-    if method == "all":
-        if params:
-            raise TruepatchError("Parameters belong to one method. Name it, or leave out --param.")
-        files = built_in_methods(chosen_track := find_track(track or NODES.name))
-        workspace, tasks = Workspace(model, revision, out, device, dtype), catalog.find(task)
-        return [
-            run_method(workspace, file, one, chosen_track, {}, int(seed), force)
-            for one in tasks
-            for file in files
-        ]
-    file = find_method(method)
-    chosen_track = file.method.track(track)
+    if method == "all" and params:
+        raise TruepatchError("Parameters belong to one method. Name it, or leave out --param.")
+    if no_oracle and tolerance is not None:
+        raise TruepatchError("--tolerance is an oracle's. Leave out that or --no-oracle.")
+    file = None if method == "all" else find_method(method)
+    chosen = file.method.track(track) if file else find_track(track or NODES.name)
+    screen = checked_tolerance(tolerance, chosen) or 0
     workspace = Workspace(model, revision, out, device, dtype)
-    return for_each_task(
-        task,
-        catalog,
-        lambda one: run_method(workspace, file, one, chosen_track, params or {}, int(seed), force),
-    )
+
+    def run_one(one_file: MethodFile, one: Task) -> Json:
+        arguments = (workspace, one_file, one, chosen, params or {}, int(seed))
+        return (
+            run_without_oracle(*arguments) if no_oracle else run_method(*arguments, force, tolerance=screen)
+        )
+
+    if file:
+        return for_each_task(task, catalog, partial(run_one, file))
+    files = built_in_methods(chosen)
+    return [run_one(one_file, one) for one in catalog.find(task) for one_file in files]
 
 
-@verb()
+@verb(shows=RunResult)
 def score(
     scores: Any,
     task: PathOrName,
@@ -134,7 +146,7 @@ def score(
     answers: PathOrName | None = None,
     verbatim: bool = False,
     no_bos: bool = False,
-    model: PathOrName = "gpt2",
+    model: ModelOrName = "gpt2",
     revision: str | None = None,
     track: str | None = None,
     device: str = "cpu",
@@ -151,7 +163,7 @@ def score(
             Edge Pruning or ACDC. In Python, also what such a file holds, a Claim, or an array.
         name: The method's name; by default the file's.
         measure: Run the model, and measure the circuit scores.
-        track: By default edges if the claim names any, and otherwise nodes.
+        track: By default edges or neurons if the claim names any, and otherwise nodes.
 
     Example:
         record = truepatch.score(truepatch.Claim(circuit=["a9.h9", "m0"]), "ioi", name="two sites")
@@ -159,6 +171,8 @@ def score(
     catalog = Catalog(templates, Reading.checked(columns, answers, verbatim, no_bos))
     workspace = Workspace(model, revision, out, device)
     given = find_track(track) if track else None
+    if isinstance(scores, RunResult) and scores["oracle"] is None and scores["path"]:
+        scores, name = scores["path"], name or scores["method"]["name"]
     if isinstance(scores, str | PathLike):
         path = user_path(scores)
         claim, source, name = read_claim(path, workspace.ref.name, given), str(path), name or path.stem

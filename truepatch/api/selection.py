@@ -12,12 +12,13 @@ from truepatch.base.errors import TruepatchError
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import Row, TaskEntry
 from truepatch.compare.index import RecordIndex
-from truepatch.oracle.core.models import resolve_model
+from truepatch.oracle.core.models import ModelOrName
 from truepatch.records.tracks import NODES, RESIDUAL
 from truepatch.records.types import Record, Trials
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.reading import Reading
 from truepatch.tasks.task import NO_BOS, Task
+from truepatch.workspace import model_ref
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def record_folders(folders: Iterable[PathOrName], out: PathOrName) -> list[Path]
 def selected(
     index: RecordIndex,
     task: PathOrName | None,
-    model: PathOrName | None,
+    model: ModelOrName | None,
     track: str | None,
     reading: Reading | None = None,
 ) -> list[TaskEntry]:
@@ -40,7 +41,7 @@ def selected(
 
     A file of pairs and a model's folder select by their content, and anything else by its name.
     """
-    ref, users, names = None if model is None else resolve_model(str(model)), index.users, None
+    ref, users, names = None if model is None else model_ref(model), index.users, None
     if ref:
         key: Literal["revision", "name"] = "revision" if ref.is_local else "name"
         users = [record for record in users if record["model"][key] == getattr(ref, key)]
@@ -120,10 +121,10 @@ def _on_usual_track(rows: list[Row]) -> set[str]:
 
 
 def selected_trials(
-    index: RecordIndex, task: PathOrName | None, model: PathOrName | None, track: str | None
+    index: RecordIndex, task: PathOrName | None, model: ModelOrName | None, track: str | None
 ) -> list[Trials]:
     """The coordinate-swap benchmark is on the residual track, and belongs to no task."""
     if task is not None or track not in (None, "all", RESIDUAL.name):
         return []
-    model_name = None if model is None else resolve_model(str(model)).name
+    model_name = None if model is None else model_ref(model).name
     return [trials for trials in index.trials if model_name in (None, trials["model"]["name"])]

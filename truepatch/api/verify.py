@@ -1,21 +1,31 @@
-"""`verify`: running the model on a record's circuit."""
+"""`verify`: running the model on a record's circuit, or on a list of sites."""
 
 import logging
+import os
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, cast
 
-from truepatch.api.arguments import OF_A_RECORD, require_count, verb
+from truepatch.api.arguments import OF_A_RECORD, names_in, require_count, verb
+from truepatch.api.display import VerifyResult
 from truepatch.api.record_file import RecordOrPath, open_record, workspace_of
 from truepatch.base import provenance
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json, require_writable
 from truepatch.base.user_files import PathOrName
 from truepatch.circuit_scorer import CircuitScorer
+from truepatch.oracle.claims.claim import Claim, implied_track
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
+from truepatch.oracle.core.models import ModelOrName
+from truepatch.oracle.core.sites import is_site_name
 from truepatch.records.documents import VERIFICATIONS, added_scores_name, verification_name
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Record, Verification, VerificationFields
 from truepatch.tasks.catalog import Catalog
+from truepatch.tasks.reading import Columns, Reading
 from truepatch.tasks.splits import subsample
 from truepatch.tasks.task import Task
+from truepatch.without_oracle import verify_sites
 from truepatch.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -25,22 +35,34 @@ VERIFIED_PAIRS = 32
 """The default. Each pair takes about fifty passes."""
 
 
-@verb(OF_A_RECORD)
+@verb(OF_A_RECORD, shows=VerifyResult)
 def verify(
-    record: RecordOrPath,
+    record: RecordOrPath | Sequence[str],
     *,
     pairs: int = VERIFIED_PAIRS,
-    model: PathOrName | None = None,
+    task: Any = None,
+    templates: PathOrName | None = None,
+    columns: Columns | None = None,
+    answers: PathOrName | None = None,
+    verbatim: bool = False,
+    no_bos: bool = False,
+    model: ModelOrName | None = None,
+    revision: str | None = None,
     device: str = "cpu",
     out: PathOrName = "results",
     force: bool = False,
 ) -> Json:
-    """Run the model on a record's circuits.
+    """Run the model on a record's circuits, or on a list of sites.
 
     Returns the verification, which is written beside the record if that is under `out`, and otherwise to its
     place there. If the record's circuit scores are missing or predicted, measured ones are written too.
+    A list of sites needs no oracle, and nothing is written for it.
 
     Args:
+        record: A record's JSON file; or, with a task, sites such as a9.h9,m0. In Python, also a list of
+            sites, or what `run` or `score` returned.
+        task: For a list of sites: a built-in task or a file of pairs. In Python, a DataFrame too.
+        model: For a record, the model's folder if it was a local one. For sites, any model; by default gpt2.
         pairs: About how many of the held-out pairs to run. Circuit scores always take them all.
 
     Example:
@@ -48,9 +70,33 @@ def verify(
         print(verification["results"]["sufficiency"])
     """
     require_count(pairs, "--pairs")
-    opened = open_record(record, out)
+    catalog = Catalog(templates, reading := Reading.checked(columns, answers, verbatim, no_bos))
+    sites = _as_sites(record)
+    if sites is not None and task is not None and not catalog.is_group(task):
+        claim, workspace = (
+            Claim(circuit=sites),
+            Workspace("gpt2" if model is None else model, revision, out, device),
+        )
+        return verify_sites(workspace, claim, catalog.find(task)[0], implied_track(claim), pairs)
+    if sites is not None:
+        raise TruepatchError("A list of sites is verified on one task. Name it with --task.")
+    if task is not None or templates or revision or reading.options:
+        raise TruepatchError("A record names its own task. Leave out --task and its options, or give sites.")
+    opened = open_record(cast(RecordOrPath, record), out)
     require_claim(opened)
     return dict(verify_record(opened, workspace_of(opened, model, out, device), pairs, force))
+
+
+def _as_sites(given: Any) -> Sequence[str] | None:
+    """None for a record. A file that is there comes before sites of its name."""
+    if isinstance(given, Mapping | PathLike) or (isinstance(given, str) and os.path.isfile(given)):  # noqa: PTH113
+        return None
+    names = names_in(given if isinstance(given, str) else [*given], "sites", "a9.h9,m0")
+    return (
+        None
+        if isinstance(given, str) and not is_site_name(names[0].partition("@")[0].partition("<")[0])
+        else names
+    )
 
 
 def verify_record(record: Record, workspace: Workspace, at_least: int, force: bool) -> Verification:
@@ -71,10 +117,12 @@ def verify_record(record: Record, workspace: Workspace, at_least: int, force: bo
         return VERIFICATIONS.read(path)
     require_writable(folder)
 
+    from truepatch.oracle.engine.tracks import track_sites
     from truepatch.oracle.measure.verification import measure_on, verify_claim
 
     model = workspace.model_of(oracle)
-    measure = measure_on(model, oracle, pairs, f"Verifying {record['method']['name']}")
+    sites = track_sites(model, oracle.track, oracle.splits.explain)
+    measure = measure_on(model, oracle.track, sites, pairs, f"Verifying {record['method']['name']}")
     fields: VerificationFields = {
         "record": {
             "fingerprint": record["fingerprint"],

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from truepatch.api.coordinate_swaps import coordinate_swaps
+from truepatch.api.display import run_summary
 from truepatch.api.run import pairs, run, score
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
@@ -43,6 +44,8 @@ def records(results: Sequence[Json]) -> str:
         for record in results
         for key, value in record["diagnostics"].items()
     ]
+    if results[0]["oracle"] is None:
+        return "\n".join([*map(run_summary, results), *map(printable, diagnostics)])
     rows = rows_of([upgraded(record, Path()) for record in results])
     site_scores = [  # the table has no room for them
         f"{printable(row['task'])}: "

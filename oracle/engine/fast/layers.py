@@ -139,9 +139,13 @@ def project(weights: Weights, block: BlockWeights, stream: Stream, queries: int)
 
 
 def attend(
-    block: BlockWeights, projections: Projections, window: Window, past: KeysValues | None
+    block: BlockWeights,
+    projections: Projections,
+    window: Window,
+    past: KeysValues | None,
+    edit: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[HeadValues, KeysValues]:
-    """Each head's z, and the first intervention's keys and values."""
+    """Each head's z, and the first intervention's keys and values. `edit` may replace the pattern."""
     query, keys, values = projections
     query = turned(query, block.query_norm, window.rotation(block, len(query)))
     keys = turned(keys, block.key_norm, window.rotation(block, len(keys)))
@@ -149,7 +153,9 @@ def attend(
         origin = keys[-1, 0] * (block.score_cap is None)  # a cap is not blind to a shift
         past = KeysValues(keys[:0, 0], values[:0, 0], origin)
     keys = keys - past.origin
-    return mix(block, query, keys, values, window, past), KeysValues(keys[:, 0], values[:, 0], past.origin)
+    return mix(block, query, keys, values, window, past, edit), KeysValues(
+        keys[:, 0], values[:, 0], past.origin
+    )
 
 
 def mix(
@@ -159,6 +165,7 @@ def mix(
     values: HeadValues,
     window: Window,
     past: KeysValues,
+    edit: Callable[[Tensor], Tensor] | None = None,
 ) -> HeadValues:
     """z at the window's last positions, which `query` covers. `keys` have had the origin subtracted."""
     hidden = window.hidden(block, len(query))
@@ -172,6 +179,7 @@ def mix(
     )
     scores = soft_capped(scores.mul_(block.score_scale), block.score_cap)
     pattern = scores.masked_fill_(hidden, -torch.inf).softmax(-1)
+    pattern = edit(pattern) if edit else pattern
     on_past, on_window = pattern.split([len(past.keys), len(keys)], dim=-1)
     z = torch.einsum("sipgrt,tpgd->sipgrd", on_past, past.values).contiguous()
     z += torch.einsum("sipgrt,tipgd->sipgrd", on_window, values)
@@ -185,10 +193,14 @@ def written(block: BlockWeights, z: Float[Tensor, "... head d_head"]) -> Vectors
 
 def mlp(block: BlockWeights, stream: Vectors) -> Vectors:
     """The site's value, which has yet to pass the block's `mlp_outlet`."""
+    return block.mlp_out(neurons(block, stream))
+
+
+def neurons(block: BlockWeights, stream: Vectors) -> Float[Tensor, "... d_mlp"]:
     x, activation = normed(block.mlp_norm, stream), _activation(block.activation)
     if block.mlp_gate is None:
-        return block.mlp_out(activation(block.mlp_in(x)))
-    return block.mlp_out(activation(block.mlp_gate(x)) * block.mlp_in(x))
+        return activation(block.mlp_in(x))
+    return activation(block.mlp_gate(x)) * block.mlp_in(x)
 
 
 @cache

@@ -14,7 +14,7 @@ from truepatch.oracle.engine.fast.layers import (
     Window,
     attend,
     embed,
-    mlp,
+    neurons,
     project,
 )
 from truepatch.oracle.engine.fast.weights import Weights
@@ -33,10 +33,15 @@ class Layer:
     mlp: Stream
     after_attention: Stream
     after_block: Stream
+    neurons: Float[Tensor, "position intervention pair neuron"] | None
 
 
 def run_unpatched(
-    weights: Weights, stream: Stream, window: Window, past: list[KeysValues] | None
+    weights: Weights,
+    stream: Stream,
+    window: Window,
+    past: list[KeysValues] | None,
+    keeps_neurons: bool = False,
 ) -> list[Layer]:
     """From the embedded tokens."""
     layers = []
@@ -45,19 +50,24 @@ def run_unpatched(
         z, keys_values = attend(block, projections, window, past[index] if past else None)
         attention = block.output(z.flatten(-2))
         after_attention = stream + block.attention_outlet(attention)
-        output = mlp(block, stream if weights.shape.parallel else after_attention)
+        hidden = neurons(block, stream if weights.shape.parallel else after_attention)
+        output = block.mlp_out(hidden)
         stream = after_attention + block.mlp_outlet(output)
-        layers.append(Layer(keys_values, z, attention, output, after_attention, stream))
+        layers.append(
+            Layer(
+                keys_values, z, attention, output, after_attention, stream, hidden if keeps_neurons else None
+            )
+        )
     return layers
 
 
 def run_whole(
-    weights: Weights, prompts: Sequence[Sequence[int]]
+    weights: Weights, prompts: Sequence[Sequence[int]], keeps_neurons: bool = False
 ) -> tuple[list[Layer], Int[Tensor, "position pair"]]:
     """The prompts from their first token on, and their positions."""
     tokens, positions = left_padded(prompts, [0] * len(prompts), weights.like.device)
     window = Window(weights, positions, positions[:0])
-    return run_unpatched(weights, embed(weights, tokens, window), window, None), positions
+    return run_unpatched(weights, embed(weights, tokens, window), window, None, keeps_neurons), positions
 
 
 def last_logits(weights: Weights, ids: Sequence[int]) -> Float[Tensor, "vocab"]:
@@ -113,6 +123,8 @@ class PairedRuns:
     what a gate moves a site toward, and the window is then the whole prompt.
     """
 
+    keeps_neurons = False
+
     def __init__(
         self,
         weights: Weights,
@@ -125,7 +137,7 @@ class PairedRuns:
         """`length` shortens the window, which must still hold every differing token that has a partner."""
         self.weights, self._passes = weights, passes
         device = weights.like.device
-        base_layers, positions = run_whole(weights, [pair.ids(base) for pair in pairs])
+        base_layers, positions = run_whole(weights, [pair.ids(base) for pair in pairs], self.keeps_neurons)
 
         shared = [pair.shared for pair in pairs]
         tokens, other_positions = left_padded([pair.ids(other_run(base)) for pair in pairs], shared, device)
@@ -133,7 +145,7 @@ class PairedRuns:
         other_window = Window(weights, other_positions, positions.where(in_prefix, -1))
         prefix = [layer.keys_values for layer in base_layers]
         other_embedded = embed(weights, tokens, other_window)
-        other_layers = run_unpatched(weights, other_embedded, other_window, prefix)
+        other_layers = run_unpatched(weights, other_embedded, other_window, prefix, self.keeps_neurons)
 
         self.base = self.predict(base_layers[-1].after_block[-1, 0])
         self.other = self.predict(other_layers[-1].after_block[-1, 0])
@@ -152,6 +164,12 @@ class PairedRuns:
             else:
                 z, mlp = self._aligned(other.z), self._aligned(other.mlp)
             self.layers.append(self._cache(layer, z, mlp))
+        self.neurons = [
+            (layer.neurons[-length:].clone(), self._aligned(other.neurons))
+            for layer, other in zip(base_layers, other_layers, strict=True)
+            if layer.neurons is not None and other.neurons is not None
+        ]
+        """If they are kept: each layer's in the base run, and in the other."""
 
         base_tokens, _ = left_padded([pair.ids(base) for pair in pairs], [0] * len(pairs), device)
         self.embedded = embed(weights, base_tokens[-length:], self.window)

@@ -47,7 +47,7 @@ class _Slope:
         return torch.stack([products.sum(0), (squares * self.curvature[-len(squares) :]).sum(0)])
 
 
-def _slopes(runs: PairedRuns, read: Read) -> list[_Slope]:
+def slopes_of(runs: PairedRuns, read: Read) -> list[_Slope]:
     """After each layer's attention, and then after its MLP."""
     with torch.enable_grad():
         start = runs.embedded.detach().requires_grad_()
@@ -62,7 +62,7 @@ def _slopes(runs: PairedRuns, read: Read) -> list[_Slope]:
 
 def screen_nodes(runs: PairedRuns, read: Read) -> Screened:
     return torch.cat(
-        [slope.of(runs.lone_changes(stage)) for stage, slope in enumerate(_slopes(runs, read))], 1
+        [slope.of(runs.lone_changes(stage)) for stage, slope in enumerate(slopes_of(runs, read))], 1
     )
 
 
@@ -81,7 +81,7 @@ def run_nodes_alone(runs: PairedRuns, wanted: Flags, batch_size: int) -> Iterato
 
 def screen_edges(batch: FastEdges, read: Read, senders_at_once: int) -> Screened:
     runs, graph = batch.runs, batch.graph
-    slopes, found = _slopes(runs, read), []
+    slopes, found = slopes_of(runs, read), []
     for number, stage in enumerate(graph.stages):
         layer, is_mlp = divmod(number, 2)
         by_senders = []  # each [2, receiver, sender, pair]

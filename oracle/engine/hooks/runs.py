@@ -25,6 +25,10 @@ def mlp_hook(bridge: Any, layer: int) -> str:
     return f"blocks.{layer}.mlp.out.hook_out" if is_inside else f"blocks.{layer}.mlp.hook_out"
 
 
+def neuron_hook(layer: int) -> str:
+    return f"blocks.{layer}.mlp.hook_post"
+
+
 def block_hook(layer: int) -> str:
     return f"blocks.{layer}.hook_out"
 

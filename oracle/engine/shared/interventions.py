@@ -62,6 +62,9 @@ def slots(positions: Int[Tensor, "..."], last: Int[Tensor, "..."]) -> Int[Tensor
     return (last - positions + 1) * (positions > 0)
 
 
+Tap = Callable[[Float[Tensor, "prompt position unit ..."]], Tensor]
+"""From a value to the one that the run goes on with. A pattern's last axis is its keys."""
+
 Cells = Bool[Tensor, "intervention pair layer region"]
 """Which sites each intervention edits in each prompt."""
 

@@ -1,17 +1,17 @@
 """The model's output at the last token, and the numbers that are read from it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from truepatch.oracle.engine.shared.architecture import soft_capped
 from truepatch.oracle.engine.shared.precision import at_least_float32
 from truepatch.tasks.pair import TokenizedPair
 
-_VOCABULARY_TILE = 2048
+_VOCABULARY_TILE, _RUNS_AT_ONCE = 2048, 128
 
 
 class Prediction:
@@ -29,6 +29,18 @@ class Prediction:
     def by_pair(self) -> "Prediction":
         """[intervention, 1] as [pair], for interventions that are each of another pair."""
         return Prediction(self.features[:, 0], self._unembedding, self._cap)
+
+    def replaced(self, cells: Bool[Tensor, "intervention pair"], runs: "Prediction | None") -> "Prediction":
+        """This [pair] under each intervention, but for the `cells` that are set, which take `runs` [cell]."""
+        features = self.features.repeat(len(cells), 1, 1)
+        if runs:
+            features[cells] = runs.features
+        return Prediction(features, self._unembedding, self._cap)
+
+    def each_run(self) -> Iterator[Float[Tensor, "vocab"]]:
+        """The logits of one run after another, of which only a few are held at once."""
+        for features in self.features.flatten(0, -2).split(_RUNS_AT_ONCE):
+            yield from Prediction(features, self._unembedding, self._cap).logits()
 
     def logits(self) -> Float[Tensor, "*intervention pair vocab"]:
         if self._unembedding is None:
@@ -145,12 +157,3 @@ def log_likelihood(prediction: Prediction, pairs: Sequence[TokenizedPair]) -> Te
         return first
     tokens, answers, _ = _listed(pairs, first)
     return first - prediction.logits_of(tokens).masked_fill(answers == 0, -torch.inf).log_softmax(-1)[..., 0]
-
-
-Metric = Callable[[Prediction, Prediction, Sequence[TokenizedPair]], Tensor]
-
-METRICS: dict[str, Metric] = {
-    "logit-difference": lambda patched, _, pairs: logit_difference(patched, pairs),
-    "probability": lambda patched, _, pairs: log_likelihood(patched, pairs).exp(),
-    "kl": lambda patched, clean, _: clean.divergence(patched),
-}

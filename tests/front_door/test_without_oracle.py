@@ -1,0 +1,71 @@
+"""`run --no-oracle`, and `verify` of a list of sites."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+
+import truepatch
+from truepatch.oracle.measure import preview
+
+
+@pytest.mark.parametrize(("name", "track"), [("attribution-patching", "nodes"), ("eap-ig-inputs", "edges")])
+def test_a_run_gives_the_claim_and_the_circuit_f_that_its_record_would_have(edge_study, cli, name, track):
+    bare = truepatch.run(name, **edge_study, no_oracle=True, out="bare")
+    assert [path.name for path in Path("bare").iterdir()] == ["claims"]
+    record = truepatch.run(name, **edge_study)
+    for result in (bare, truepatch.score(bare, **edge_study), truepatch.score(bare["path"], **edge_study)):
+        assert result["track"] == track
+        assert result["scores"]["circuit"]["faithfulness"] == record["scores"]["circuit"]["faithfulness"]
+    assert "circuit F" in cli("run", name, "--no-oracle", **edge_study, out="bare").out
+    assert cli("validate", ".").code == 0
+
+
+def test_a_failing_method_fails_the_command(study, cli):
+    finished = cli("run", "integrated-gradients", "--no-oracle", "--param", "steps=0", **study)
+    assert (finished.code, "steps must be at least 1" in finished.err) == (1, True)
+
+
+def test_a_long_build_is_announced_with_the_ways_around_it(study, cli, monkeypatch):
+    assert "--no-oracle" not in cli("run", "layer-prior", **study, out="short").err
+    monkeypatch.setattr(preview, "_SURELY_SHORT", 0)
+    monkeypatch.setattr(preview, "_seconds", lambda *_: 4200)
+    said = cli("run", "layer-prior", **study, out="long").err
+    assert all(words in said for words in ("about 70 minutes", "--no-oracle", "--tolerance"))
+    record = truepatch.run("layer-prior", **study, tolerance=0.01, out="screened")
+    assert record["oracle"]["screen"]["tolerance"] == 0.01
+
+
+@pytest.mark.parametrize("sites", [["m0", "L1H2"], ["input->m0", "m0->logits"]])
+def test_a_list_of_sites_is_verified_as_its_record_is(edge_study, cli, sites):
+    of_record = truepatch.verify(truepatch.score(sites, **edge_study), model="tiny")
+    shutil.rmtree("results")
+    found = truepatch.verify(sites, **edge_study)
+    assert (found["results"], found["drops"]) == (of_record["results"], of_record["drops"])
+    assert found["circuit"]["sufficiency"] == of_record["circuit"]["sufficiency"]
+    assert cli("verify", ",".join(sites), "--json", **edge_study).json == found
+    assert "left out" in cli("verify", ",".join(sites), **edge_study).out
+    assert not Path("results").exists()
+
+
+def test_a_few_pairs_are_all_used(study):
+    tiny.write_pairs(Path("few.jsonl"), tiny.random_pairs(5))
+    assert truepatch.verify(["m0.n1", "m1.n2"], task="few.jsonl", model="tiny")["pairs"] == 5
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("verify m0,m1", "Name it with --task"),
+        ("verify m0 --task core", "on one task"),
+        ("verify m0,a7.h0 --task pairs.jsonl --model tiny", "not among"),
+        ("verify a0.h0@2 --task pairs.jsonl --model tiny", "not among"),
+        ("verify record.json --task pairs.jsonl", "names its own task"),
+        ("run das --no-oracle --task pairs.jsonl --model tiny", "no circuits to run"),
+        ("run random --no-oracle --tolerance 0.1 --task pairs.jsonl", "Leave out that or"),
+    ],
+)
+def test_what_cannot_be_measured_is_refused(study, cli, command, message):
+    finished = cli(*command.split())
+    assert (finished.code, message in finished.err) == (1, True)

@@ -1,0 +1,190 @@
+"""What verbs return: plain JSON that has a short repr, and shows as tables and figures in a notebook."""
+
+import base64
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from truepatch.base.errors import printable
+from truepatch.compare.board import record_title, rows_of, title_of
+from truepatch.compare.tables.formats import board_tables
+from truepatch.compare.tables.table import Table, View, with_margin
+from truepatch.records.scores import CIRCUIT_SCORES, VERIFIED_SCORES
+from truepatch.records.upgrade import upgraded
+
+MOST_ROWS = 12
+
+
+def html_table(rows: Sequence[Mapping[str, Any]], most: int = MOST_ROWS) -> str:
+    def line(tag: str, cells: Iterable[Any]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{_text(_short(cell))}</{tag}>" for cell in cells) + "</tr>"
+
+    if not rows:
+        return ""
+    body = "".join(line("td", map(row.get, rows[0])) for row in rows[:most])
+    more = f"<p>and {len(rows) - most:,} more</p>" * (len(rows) > most)
+    return f"<table><thead>{line('th', rows[0])}</thead><tbody>{body}</tbody></table>{more}"
+
+
+def html_image(png: bytes) -> str:
+    return f'<img alt="figure" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+
+
+def _text(text: str) -> str:
+    """A notebook would take text between dollar signs for a formula, unless they are in separate elements."""
+    return escape(printable(text)).replace("$", "<span>$</span>")
+
+
+def _short(value: Any) -> str:
+    return (
+        value
+        if isinstance(value, str)
+        else f"{value:z.4g}"
+        if isinstance(value, float)
+        else reprlib.repr(value)
+    )
+
+
+def _board(tables: Iterable[Table[Any]]) -> Iterator[str]:
+    for table in tables:
+        headings = [column.heading for column in table.columns]
+        yield f"<p>{_text(table.title)}: {_text(table.subtitle)}</p>"
+        yield html_table([dict(zip(headings, table.cells(row), strict=True)) for row in table.rows], 100)
+        yield from (f"<p><small>{_text(note)}</small></p>" for note in table.notes)
+
+
+def largest(values: Mapping[str, float]) -> list[tuple[str, float]]:
+    return sorted(values.items(), key=lambda item: -abs(item[1]))
+
+
+class Result(dict[str, Any]):
+    """`print`, pickle and YAML see a plain dict."""
+
+    def __repr__(self) -> str:
+        return f"<{self._summary()}>"
+
+    def __str__(self) -> str:
+        return str(dict(self))
+
+    def __reduce__(self) -> Any:
+        return dict, (dict(self),)
+
+    def _repr_html_(self) -> str:
+        return f"<p><b>{_text(self._summary())}</b></p>{''.join(self._parts())}"
+
+    def _summary(self) -> str:
+        return f"dict of {', '.join(self)}"
+
+    def _parts(self) -> Iterator[str]:
+        yield html_table([{"key": key, "value": value} for key, value in self.items()], len(self))
+
+
+class Results(list[Any]):
+    """As `Result`, for a list."""
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} results: {reprlib.repr(self[:2])[1:-1]}{', …' * (len(self) > 2)}>"
+
+    def __str__(self) -> str:
+        return str([dict(item) if isinstance(item, Result) else item for item in self])
+
+    def __reduce__(self) -> Any:
+        return list, (list(self),)
+
+    def _repr_html_(self) -> str:
+        if not all(isinstance(item, Result) for item in self):
+            return html_table(self, 100)
+        return "".join(item._repr_html_() for item in self[:MOST_ROWS]) + html_table(
+            [{"others": repr(item)} for item in self[MOST_ROWS:]], 100
+        )
+
+
+class Leaderboard(Results):
+    def __repr__(self) -> str:
+        return f"<leaderboard of {len(self):,} rows on {len({row['oracle'] for row in self})} oracles>"
+
+    def _repr_html_(self) -> str:
+        tables = board_tables(self, [], View("terminal", every_row=False))
+        more = f"<p>and {len(tables) - MOST_ROWS} more tables; choose a task</p>" * (len(tables) > MOST_ROWS)
+        return "".join(_board(tables[:MOST_ROWS])) + more
+
+
+class RunResult(Result):
+    """A record, or what a run with no oracle gives."""
+
+    def _summary(self) -> str:
+        return run_summary(self)
+
+    def _parts(self) -> Iterator[str]:
+        if self["oracle"]:
+            yield from _board(board_tables(rows_of([upgraded(self, Path())]), [], View("terminal")))
+        scores = self["claims"][0]["scores"] if self["claims"] else None
+        if isinstance(scores, list):
+            scores = dict(zip(self["oracle"]["sites"], scores, strict=True))
+        if isinstance(scores, dict):
+            yield html_table([{"site": site, "score": score} for site, score in largest(scores)])
+
+
+def run_summary(result: Mapping[str, Any]) -> str:
+    heading = f"{printable(result['method']['name'])} on {record_title(result)}"
+    if not (scores := result["scores"]):
+        return f"{heading}: {result['status']}, {printable(result['reason'])}"
+    circuit = scores.get("circuit")
+    found = [(score.label, score.of(circuit)) for score in CIRCUIT_SCORES if circuit]
+    mark = "~" * bool(circuit and circuit["source"] == "predicted")
+    shown = [f"{label} {mark}{with_margin(value)}" for label, value in found if value]
+    return f"{heading}: {', '.join(shown) or 'no circuit scores'}"
+
+
+class VerifyResult(Result):
+    def _summary(self) -> str:
+        return (
+            f"{printable(self['record']['method'])} on {title_of(self['record'])}: {self['named']} sites, "
+            f"sufficiency {with_margin(self['results']['sufficiency'])} on {self['pairs']} pairs"
+        )
+
+    def _parts(self) -> Iterator[str]:
+        found = [(score.name.replace("_", " "), self["results"][score.name]) for score in VERIFIED_SCORES]
+        yield html_table([{name: with_margin(value) for name, value in found if value}])
+        drops = self["drops"].items()
+        yield html_table([{"left out": site, "drop": with_margin(drop)} for site, drop in drops], len(drops))
+
+
+class CheckResult(Result):
+    def _summary(self) -> str:
+        return f"{title_of(self)}: accuracy {self['accuracy']:.0%}, gap {self['gap']:.2f}"
+
+    def _parts(self) -> Iterator[str]:
+        yield html_table(
+            [
+                {f"{key} tokens": "|".join(pair[f"{key}_tokens"]) for key in ("clean", "corrupt")}
+                | {run: pair[run] for run in ("clean", "corrupt")}
+                for pair in self["pairs"]
+            ]
+        )
+
+
+class PathResult(Result):
+    def _summary(self) -> str:
+        return f"{title_of(self)}: {len(self['effects'])} senders into {', '.join(self['receivers'])}"
+
+    def _parts(self) -> Iterator[str]:
+        yield html_table([{"sender": site, "effect": effect} for site, effect in largest(self["effects"])])
+
+
+class FileResult(Result):
+    def _summary(self) -> str:
+        return printable(self["path"])
+
+    def _parts(self) -> Iterator[str]:
+        if (path := Path(self["path"])).suffix == ".png" and path.is_file():
+            yield html_image(path.read_bytes())
+
+
+for _dumper in (yaml.SafeDumper, yaml.Dumper):
+    _dumper.add_multi_representer(Result, lambda dumper, result: dumper.represent_dict(result))
+    _dumper.add_multi_representer(Results, lambda dumper, results: dumper.represent_list(results))
