@@ -21,8 +21,8 @@ gc.set_threshold(20_000)
 
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that the workers finish together."""
-    longest = ("test_check", "test_committed", "test_contract", "test_manual_commands", "test_paper")
-    items.sort(key=lambda item: item.path.stem not in longest)
+    longest = ("check", "committed", "contract", "manual_commands", "paper", "tutorial")
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in longest)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-from truepatch.oracle.engine.shared.dictionary import Dictionary
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.progress import progress_bar
@@ -14,6 +13,7 @@ from truepatch.oracle.core.effects import Floats, Patches
 from truepatch.oracle.core.fine_sites import fine_sites
 from truepatch.oracle.engine.fine_patcher import FineSites, active_features
 from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.shared.dictionary import Dictionary
 from truepatch.oracle.measure.rounding import rounding_error
 from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.measure.screening import combined, pairs_at_once, unscreened

@@ -402,6 +402,15 @@ def pythia_searches() -> Iterator[Cells]:
 
 
 @table
+def neurons() -> Iterator[Cells]:
+    rows = [row for model, tasks in SUITES["neurons"].tasks.items() for row in _rows(model, "neurons", tasks)]
+    groups = _grouped((row for row in rows if CIRCUIT_F.of(row)), lambda row: row["label"])
+    for label in sorted(groups, key=lambda label: -(_mean(CIRCUIT_F, groups[label]) or 0)):
+        cells = (f"{_scores([row], [CIRCUIT_F])} ({_scores([row], [FAITHFULNESS])})" for row in groups[label])
+        yield f"`{label}`", form(groups[label][0]), *cells, f"{_flops(groups[label][0]) / 1e9:,.0f}"
+
+
+@table
 def verified_nodes() -> Iterator[Cells]:
     for name, rows in _by_method(_rows("gpt2", "nodes", _CORE)).items():
         if name in _CIRCUITS:
