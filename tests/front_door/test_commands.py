@@ -72,7 +72,7 @@ def test_pairs_hands_out_explain_alone_and_overwrites_only_when_asked(cli, ioi_o
         ("run random --task absent.jsonl", "absent.jsonl: cannot be read"),
         ("run random --task ~nobody-here/x.jsonl", "x.jsonl: cannot be read"),
         ("run random --task ioi --seed -1", "The seed is -1"),
-        ("run random --task ioi --track neurons", "no track 'neurons'"),
+        ("run random --task ioi --track synapses", "no track 'synapses'"),
         ("run random --task ioi --out file", "cannot write here"),
         ("score file --task ioi", "file: the scores have shape (2,)"),
         ("score file --task ioi --model pythia-160m", "no nodes oracle for pythia-160m on ioi"),
