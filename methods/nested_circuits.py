@@ -12,6 +12,8 @@
 4. Adam moves the scores near the cut by their worth, less its mean there. Its ε is a thousandth of the gap,
    so a site whose worth is only noise keeps the place that it started with.
 
+Step 1 has one point on the path for every two pairs, so with only a few pairs it can miss a sharp AND gate.
+
 `effort` scales the steps, and its root the pairs. The method and its constants were developed on GPT-2 and
 the `train` pairs of `ioi` alone. It owes the random k to Matryoshka attribution (Arora et al. 2026). Neurons
 take the constants of edges.

@@ -167,7 +167,7 @@ def test_the_gradient_of_ugs_is_what_a_site_is_worth_though_the_loss_is_flat_at_
 @pytest.mark.parametrize("motif", planted.MOTIFS)
 def test_nested_circuits_are_as_good_as_the_true_one_where_single_patches_mislead(motif):
     model, truth = tiny.wrap(planted.motif_model(motif)), planted.MOTIFS[motif]
-    pairs = model.tokenizer.tokenize_all(planted.pairs(4, both_ways=False))
+    pairs = model.tokenizer.tokenize_all(planted.pairs(24, both_ways=False))
     subject = Subject(model, pairs, (), np.random.default_rng(0))
     found = best(subject, claim_of("nested-circuits", subject, effort=0.5), len(truth))
     circuits = np.array([[site.name in members for site in subject.sites] for members in (found, truth)])

@@ -117,7 +117,7 @@ def test_stored_directions_give_the_same_numbers_and_damage_is_named(gym, cli):
     assert replayed["replayed"] == pytest.approx(
         {axis: record["swaps"][axis]["value"] for axis in replayed["stored"]}
     )
-    assert "local folder" in cli("repro", "replay", path).err
+    assert "a local one" in cli("repro", "replay", path).err
 
     beside = path.with_suffix(".npz")
     beside.write_bytes(beside.read_bytes()[:-1])
