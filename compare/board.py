@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.compare.cost_classes import cost_class, exact_prices
+from truepatch.compare.uncertainty import ROUNDING, Mean, Run, mean_estimate
 from truepatch.records.scores import (
     CIRCUIT_F,
     CIRCUIT_SCORES,
@@ -23,11 +24,11 @@ from truepatch.records.scores import (
     SWAP_SCORES,
     VERIFIED_SCORES,
     Score,
-    margin,
 )
 from truepatch.records.store import run_key
 from truepatch.records.types import (
     CONTROL,
+    CUSTOM,
     REFERENCE,
     CircuitEstimates,
     CircuitScores,
@@ -36,7 +37,6 @@ from truepatch.records.types import (
     Estimate,
     Parameter,
     Record,
-    Resampled,
     SiteEstimates,
     SiteScores,
     SwapEstimates,
@@ -118,8 +118,6 @@ AnyRow = TypeVar("AnyRow", bound=MethodRow)
 
 _HEADLINES = (LOG_ODDS, FAITHFULNESS)
 """A row is ranked by the first of these that it has."""
-_ROUNDING = 1e-4
-"""Replicates have four decimals."""
 ACCURATE = 0.9
 NIL = 0.02
 """Of the gap."""
@@ -134,16 +132,9 @@ class Entry(Generic[AnyRow]):
     verifications: Sequence[Verification]
     """One for each record, or none."""
 
-    def replicates(self, score: Score) -> NDArray[np.float64]:
-        """[resample]. Each task counts equally, however many seeds it has."""
-        by_oracle = defaultdict(list)
-        for record in self.records:
-            part: Resampled | None = record["swaps"] if score in SWAP_SCORES else record["scores"]
-            if score in CIRCUIT_SCORES:
-                part = circuit_of(record)
-            assert part is not None
-            by_oracle[record["oracle"]["sha256"]].append(part["replicates"][score.name])
-        return np.asarray(np.mean([np.mean(seeds, axis=0) for seeds in by_oracle.values()], axis=0))
+    def mean(self, score: Score) -> Mean:
+        """The row must have that score."""
+        return Mean.of(runs_of(score, self.records, self.verifications))
 
 
 TaskEntry = Entry[Row]
@@ -153,17 +144,36 @@ def entries_of(
     records: Sequence[Record], committed: set[str], verifications: Mapping[str, Verification]
 ) -> list[TaskEntry]:
     """Records that differ only in their seed are averaged."""
-    seeds, by_table = defaultdict(list), defaultdict(list)
-    for record in sorted(_with_measurements(records, verifications), key=lambda record: record["seed"]):
-        seeds[run_key(record)._replace(seed=0).digest, record["status"]].append(record)
+    by_table = defaultdict(list)
     # Not every record of an oracle need give its ceiling.
     ceilings = {r["oracle"]["sha256"]: ceiling for r in records if (ceiling := r["oracle"]["noise_ceiling"])}
     prices = exact_prices(records)
-    for group in seeds.values():
+    for group in _by_seeds([*_with_measurements(records, verifications)]):
         checked, oracle = _verifications_of(group, verifications), group[0]["oracle"]["sha256"]
         row = _row(group, committed, checked, ceilings.get(oracle), prices.get(oracle))
         by_table[table_of(row)].append(Entry(row, group, checked))
     return [entry for key in sorted(by_table) for entry in ranked(by_table[key])]
+
+
+def _by_seeds(records: Sequence[Record]) -> Iterable[list[Record]]:
+    """Handed-in scores have no source but themselves, so the latest of each seed under one name make a row.
+
+    Those that they replace keep rows of their own, as do all of a name that has only one seed.
+    """
+
+    def name_of(record: Record) -> str:
+        return run_key(record)._replace(seed=0, source_sha256="").digest
+
+    latest = defaultdict[str, dict[int, Record]](dict)
+    for record in sorted(records, key=lambda record: record["time"]):
+        if record["origin"] == "handed-in" and record["method"]["family"] == CUSTOM:
+            latest[name_of(record)][record["seed"]] = record
+    joined = {id(record) for seeds in latest.values() if len(seeds) > 1 for record in seeds.values()}
+    groups = defaultdict(list)
+    for record in sorted(records, key=lambda record: record["seed"]):
+        key = name_of(record) if id(record) in joined else run_key(record)._replace(seed=0).digest
+        groups[key, record["status"]].append(record)
+    return groups.values()
 
 
 def circuit_of(record: Record) -> CircuitScores | None:
@@ -205,8 +215,7 @@ def ranked(entries: Iterable[Entry[AnyRow]]) -> list[Entry[AnyRow]]:
 
 def _ranks(score: Score, entries: Iterable[Entry[AnyRow]]) -> Iterator[tuple[AnyRow, int]]:
     members = sorted(entries, key=lambda entry: -value_of(score, entry.row))
-    values = [value_of(score, entry.row) for entry in members]
-    ranks = shared_ranks(values, [entry.replicates(score) for entry in members])
+    ranks = shared_ranks([entry.mean(score) for entry in members])
     return zip((entry.row for entry in members), ranks, strict=True)
 
 
@@ -290,7 +299,7 @@ def shown_score(score: Score, row: MethodRow) -> Estimate | None:
     return None if row["log_odds"] and score not in SWAP_SCORES else score.of(row)
 
 
-def variant_of(row: Row) -> tuple[str, str, str]:
+def variant_of(row: MethodRow) -> tuple[str, str, str]:
     """Equal for the rows of one method, with the same parameters, engine and source, on any task."""
     # Handed-in scores have no source but themselves, so their name alone follows them across tasks.
     is_a_file = row["handed_in"] and is_own(row)
@@ -354,7 +363,7 @@ def _row(
         "origin": "committed" if is_committed else {"harness": "local"}.get(first["origin"], first["origin"]),
         "status": first["status"],
         "reason": first["reason"],
-        **cast(SiteEstimates, _means(SITE_SCORES, scores)),
+        **cast(SiteEstimates, means_of(SITE_SCORES, records)),
         "reasons": {
             name: why for parts in (scores, swaps) for part in parts for name, why in part["reasons"].items()
         },
@@ -363,17 +372,15 @@ def _row(
         "label": first["method"]["name"],
         "heads_only": any(claim["heads_only"] for claim in first["claims"]),
         "task_family": first["task"]["family"],
-        **cast(SwapEstimates, _means(SWAP_SCORES, swaps)),
+        **cast(SwapEstimates, means_of(SWAP_SCORES, records)),
         "beyond_full_swap": list(dict.fromkeys(site for part in swaps for site in part["beyond_full_swap"])),
         "presence": _presence(records),
-        "verified": mean_verified([[verification] for verification in verifications])
-        if verifications
-        else None,
+        "verified": mean_verified(records, verifications),
         "noise_ceiling": ceiling,
         "rank": None,
         "handed_in": first["origin"] == "handed-in",
         "version": first["method"]["version"],
-        "circuit": _circuit_of_seeds([part["circuit"] for part in scores]),
+        "circuit": _circuit_of_seeds(records),
         "wrong_signs": _has_wrong_signs(scores),
         "engine": first["engine"],
         "fidelity": first["method"]["fidelity"],
@@ -383,11 +390,11 @@ def _row(
     }
 
 
-def _circuit_of_seeds(by_seed: Sequence[CircuitScores | None]) -> RowCircuit | None:
-    circuits = [circuit for circuit in by_seed if circuit]
-    if not circuits or len(circuits) < len(by_seed):
+def _circuit_of_seeds(records: Sequence[Record]) -> RowCircuit | None:
+    circuits = [*filter(None, map(circuit_of, records))]
+    if len(circuits) < len(records):
         return None
-    estimates = cast(CircuitEstimates, _means(CIRCUIT_SCORES, circuits))
+    estimates = cast(CircuitEstimates, means_of(CIRCUIT_SCORES, records))
     mean = mean_circuit(
         estimates, circuits, {k: why for one in circuits for k, why in one["reasons"].items()}
     )
@@ -428,34 +435,32 @@ def _verifications_of(records: Sequence[Record], found: Mapping[str, Verificatio
     return matching if len(matching) == len(records) and len({one["pairs"] for one in matching}) == 1 else []
 
 
-def mean_verified(groups: Sequence[Sequence[Verification]]) -> Verified:
-    """The mean of the groups' means."""
+def runs_of(score: Score, records: Sequence[Record], verifications: Sequence[Verification] = ()) -> list[Run]:
+    """For a verified score, `verifications` has one for each record."""
 
-    def mean(score: Score, group: Sequence[Verification]) -> Estimate | None:
-        return score.mean([score.of(one["results"]) for one in group], replicates(score, group))
+    def run(index: int, record: Record) -> Run:
+        part: Any = record["swaps"] if score in SWAP_SCORES else record["scores"]
+        if score in CIRCUIT_SCORES:
+            part = circuit_of(record)
+        elif score in VERIFIED_SCORES:
+            part = {**verifications[index]["results"], "replicates": verifications[index]["replicates"]}
+        found = (score.of(part), part["replicates"].get(score.name)) if part else (None, None)
+        return Run(record["oracle"]["sha256"], record["seed"], *found)
 
-    def replicates(score: Score, group: Sequence[Verification]) -> list[list[float]]:
-        return [one["replicates"][score.name] for one in group]
-
-    estimates = {
-        score.name: score.mean(
-            [mean(score, group) for group in groups],
-            [np.mean(replicates(score, group), axis=0) for group in groups],
-        )
-        if all(score.name in one["replicates"] for group in groups for one in group)
-        else None
-        for score in VERIFIED_SCORES
-    }
-    return {"pairs": groups[0][0]["pairs"], **cast(VerifiedEstimates, estimates)}
+    return [run(index, record) for index, record in enumerate(records)]
 
 
-def _means(scores: Sequence[Score], parts: Sequence[Resampled]) -> dict[str, Estimate | None]:
-    return {
-        score.name: score.mean(
-            [*map(score.of, parts)], [part["replicates"].get(score.name) for part in parts]
-        )
-        for score in scores
-    }
+def means_of(
+    scores: Sequence[Score], records: Sequence[Record], verifications: Sequence[Verification] = ()
+) -> dict[str, Estimate | None]:
+    return {score.name: mean_estimate(score, runs_of(score, records, verifications)) for score in scores}
+
+
+def mean_verified(records: Sequence[Record], verifications: Sequence[Verification]) -> Verified | None:
+    if not verifications:
+        return None
+    estimates = means_of(VERIFIED_SCORES, records, verifications)
+    return {"pairs": verifications[0]["pairs"], **cast(VerifiedEstimates, estimates)}
 
 
 def _presence(records: Sequence[Record]) -> dict[str, float] | None:
@@ -483,16 +488,16 @@ def _position(row: MethodRow) -> tuple[Any, ...]:
     return section(row), -headline, row["method"], str(row["parameters"]), row["source_sha256"]
 
 
-def shared_ranks(values: Sequence[float], replicates: Sequence[NDArray[np.float64]]) -> list[int]:
-    """For `values` in falling order, such as 1, 1, 3.
+def shared_ranks(means: Sequence[Mean]) -> list[int]:
+    """For `means` in falling order, such as 1, 1, 3.
 
-    A value shares the rank of the first of the group above it, unless the 95% interval of their difference
-    leaves out 0. All methods have the same resamples, so a difference's replicates are the replicates'
-    differences.
+    Each shares the rank of the first of the group above it, unless the 95% interval of their paired
+    difference leaves out 0.
     """
     ranks, leader = [], 0
-    for index, value in enumerate(values):
-        if values[leader] - value > max(_ROUNDING, margin(replicates[leader] - replicates[index])):
+    for index, mean in enumerate(means):
+        lead = means[leader] - mean
+        if lead.value > max(ROUNDING, lead.margin):
             leader = index
         ranks.append(leader + 1)
     return ranks

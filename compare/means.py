@@ -15,6 +15,7 @@ from truepatch.compare.board import (
     is_own,
     mean_circuit,
     mean_verified,
+    means_of,
     model_label,
     ranked,
     role,
@@ -22,8 +23,8 @@ from truepatch.compare.board import (
     variant_of,
 )
 from truepatch.compare.cost_classes import cost_class
-from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES, Score
-from truepatch.records.types import REFERENCE, CircuitEstimates, Estimate, SiteEstimates, SwapEstimates
+from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES
+from truepatch.records.types import REFERENCE, CircuitEstimates, SiteEstimates, SwapEstimates
 
 FULL = 0.9
 """The overall table takes the tasks that have this share of the methods of the track's fullest task."""
@@ -84,13 +85,18 @@ def summaries(entries: Sequence[TaskEntry]) -> Iterator[Summary]:
 
 
 def _summary(model: str | None, of_user: bool, tasks: Tasks) -> Summary:
-    variants = defaultdict(list)
-    for entry in (entry for entries in tasks.values() for entry in entries):
-        variants[variant_of(entry.row)].append(entry)
-    means = ranked(_mean(entries, len(tasks)) for entries in variants.values())
+    means = mean_entries([entry for entries in tasks.values() for entry in entries], len(tasks))
     return Summary(
         model, of_user, [entries[0].row for entries in tasks.values()], [entry.row for entry in means]
     )
+
+
+def mean_entries(entries: Sequence[TaskEntry], n_tasks: int) -> list[Entry[MeanRow]]:
+    """One for each method and setting, ranked."""
+    variants = defaultdict(list)
+    for entry in entries:
+        variants[variant_of(entry.row)].append(entry)
+    return ranked(_mean(of_variant, n_tasks) for of_variant in variants.values())
 
 
 def _mean(entries: Sequence[TaskEntry], n_tasks: int) -> Entry[MeanRow]:
@@ -106,18 +112,13 @@ def _mean(entries: Sequence[TaskEntry], n_tasks: int) -> Entry[MeanRow]:
     whole = [] if reason else done
     first, origins = entries[0].row, {entry.row["origin"] for entry in entries}
 
-    def means(scores: Sequence[Score]) -> dict[str, Estimate | None]:
-        return {
-            score.name: score.mean(estimates, [entry.replicates(score) for entry in whole])
-            if all(estimates := [score.of(entry.row) for entry in whole])
-            else None
-            for score in scores
-        }
+    records = [record for entry in whole for record in entry.records]
+    checked = [one for entry in whole for one in entry.verifications] * all(e.verifications for e in whole)
 
     circuit, circuits = None, [found for entry in whole if (found := entry.row["circuit"])]
     if whole and len(circuits) == len(whole):
         reasons = {name: why for found in circuits for name, why in found["reasons"].items()}
-        circuit = mean_circuit(cast(CircuitEstimates, means(CIRCUIT_SCORES)), circuits, reasons)
+        circuit = mean_circuit(cast(CircuitEstimates, means_of(CIRCUIT_SCORES, records)), circuits, reasons)
 
     cost = _mean_cost([entry.row["cost"] for entry in whole])
     prices = [price for entry in whole if (price := entry.row["exact_flops_per_pair"])]
@@ -140,11 +141,9 @@ def _mean(entries: Sequence[TaskEntry], n_tasks: int) -> Entry[MeanRow]:
         "of_tasks": n_tasks,
         "reasons": {name: why for entry in whole for name, why in entry.row["reasons"].items()},
         "cost": cost,
-        "verified": mean_verified([entry.verifications for entry in whole])
-        if whole and all(entry.verifications for entry in whole)
-        else None,
-        **cast(SiteEstimates, means(SITE_SCORES)),
-        **cast(SwapEstimates, means(SWAP_SCORES)),
+        "verified": mean_verified(records, checked),
+        **cast(SiteEstimates, means_of(SITE_SCORES, records)),
+        **cast(SwapEstimates, means_of(SWAP_SCORES, records)),
         "version": first["version"],
         "circuit": circuit,
         "engine": first["engine"],
@@ -153,7 +152,7 @@ def _mean(entries: Sequence[TaskEntry], n_tasks: int) -> Entry[MeanRow]:
         "exact_flops_per_pair": exact_flops,
         "cost_class": cost_class(cost["flops_per_pair"] if cost else None, exact_flops),
     }
-    return Entry(row, [record for entry in whole for record in entry.records], ())
+    return Entry(row, records, checked)
 
 
 def _mean_cost(by_task: Sequence[RowCost | None]) -> RowCost | None:

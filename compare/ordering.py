@@ -22,7 +22,7 @@ from truepatch.records.scores import (
 
 TOP = 10
 
-_LEADING = (LOG_ODDS, CIRCUIT_F, FAITHFULNESS, CIRCUIT_S)
+LEADING = (LOG_ODDS, CIRCUIT_F, FAITHFULNESS, CIRCUIT_S)
 """A row's section is the first of these that it has."""
 
 
@@ -67,7 +67,7 @@ def find_sort(key: str) -> Sort:
 
 def sections(rows: Iterable[AnyRow], sort: Sort | None = None) -> list[list[AnyRow]]:
     """One table's rows, best first, in groups that can be compared. Ties keep their order."""
-    sorts = [sort] if sort else [*map(_by_score, _LEADING)]
+    sorts = [sort] if sort else [*map(_by_score, LEADING)]
 
     def position(row: MethodRow) -> tuple[int, float]:
         for number, one in enumerate(sorts):

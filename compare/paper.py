@@ -9,14 +9,15 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from truepatch.compare.board import MethodRow, TaskEntry, distinct_titles, table_of
-from truepatch.compare.figures.choices import featured
+from truepatch.compare.comparison import Comparison
 from truepatch.compare.means import summaries
 from truepatch.compare.ordering import Sort
 from truepatch.compare.page import render
 from truepatch.compare.page.content import Source, leaderboard_content
-from truepatch.compare.studies import EdgeSenders, Study
+from truepatch.compare.studies import EdgeNames, Study
 from truepatch.compare.tables import formats, latex
 from truepatch.compare.tables.bibliography import bibtex
+from truepatch.compare.tables.comparison import comparison_table
 from truepatch.compare.tables.families import family_tables
 from truepatch.compare.tables.table import Table, View, summary_table, tables
 from truepatch.compare.tables.trials import trials_table
@@ -36,9 +37,11 @@ class Paper:
     """Whole tables: ranks, and which tasks are averaged, do not depend on which methods are shown."""
     shows: Callable[[MethodRow], bool]
     trials: Sequence[Trials]
-    senders: EdgeSenders
+    edge_names: EdgeNames
     sources: Mapping[str, Source]
     sort: Sort | None = None
+    comparisons: Sequence[Comparison] = ()
+    """They take the place of the usual means."""
 
     def files(self) -> dict[str, bytes]:
         """By their paths, which hold only letters, digits and harmless marks."""
@@ -66,7 +69,8 @@ class Paper:
         return {name: text.encode(errors="backslashreplace") for name, text in texts.items()} | drawn
 
     def latex(self) -> str:
-        return "\n".join(_latex(name, table) for name, table in self._tables.items())
+        shown = [*self._tables.items()][: len(self.comparisons) or None]
+        return "\n".join(_latex(name, table) for name, table in shown)
 
     def html(self) -> str:
         return self._page(self._figures(["png"]))
@@ -80,15 +84,17 @@ class Paper:
         by_table = groupby(self._shown, key=lambda entry: table_of(entry.row))
         titles = distinct_titles([entry.row for entry in self._shown])
         groups = (list(entries) for _, entries in by_table)
-        return [Study(entries, self.senders, titles[entries[0].row["oracle"]]) for entries in groups]
+        return [Study(entries, self.edge_names, titles[entries[0].row["oracle"]]) for entries in groups]
 
     @cached_property
     def _tables(self) -> dict[str, Table[Any]]:
         """By name. Means come first, and nodes before other tracks."""
         rows, view = [entry.row for entry in self._shown], View("paper", self.sort)
-        means = [(summary, [*filter(self.shows, summary.rows)]) for summary in summaries(self.entries)]
+        usual = () if self.comparisons else summaries(self.entries)
+        means = [(summary, [*filter(self.shows, summary.rows)]) for summary in usual]
         means.sort(key=lambda mean: mean[0].tasks[0]["track"] != NODES.name)
         found: list[Table[Any]] = [
+            *map(comparison_table, self.comparisons),
             *(summary_table(summary, shown, view) for summary, shown in means if shown),
             *family_tables(rows, marked=True),
             *map(trials_table, self.trials),
@@ -104,12 +110,10 @@ class Paper:
     def _figures(self, file_formats: Sequence[str]) -> list["Drawn"]:
         from truepatch.compare.figures.gallery import gallery  # matplotlib is slow to import
 
-        return gallery(self._studies, self.trials, file_formats)
+        return gallery(self._studies, self.comparisons, self.trials, file_formats)
 
     def _page(self, figures: Sequence["Drawn"]) -> str:
-        content = leaderboard_content([*self._tables.values()], self._studies, figures, self.sources)
-        first = featured(self._studies).get(NODES, self._studies[0])
-        return render(content | {"featured": first.title})
+        return render(leaderboard_content(self._tables, self._studies, figures, self.sources))
 
 
 def _latex(name: str, table: Table[Any]) -> str:

@@ -16,9 +16,10 @@ from truepatch.records.tracks import TRACKS
 from truepatch.records.types import GraphInfo, Record
 
 Values = NDArray[np.float64]
-EdgeSenders = Callable[[GraphInfo], Sequence[str]]
-"""From a record's `oracle.graph` to the name of each edge's sender."""
+EdgeNames = Callable[[GraphInfo], Sequence[str]]
+"""From a record's `oracle.graph` to the names of its edges."""
 
+SAME_SCALE = 3
 _NODE = re.compile(r"a(\d+)\.h(\d+)|m(\d+)")
 
 
@@ -50,7 +51,7 @@ class Grid:
     @classmethod
     def of(cls, places: Mapping[str, tuple[str, str]]) -> "Grid":
         rows, columns = (list(dict.fromkeys(place[axis] for place in places.values())) for axis in (0, 1))
-        columns.sort(key=lambda column: column == "MLP")
+        columns = in_order(columns)
         return cls(
             rows, columns, {site: (rows.index(r), columns.index(c)) for site, (r, c) in places.items()}
         )
@@ -59,6 +60,14 @@ class Grid:
         image = np.full((len(self.rows), len(self.columns)), np.nan)
         image[tuple(np.array(list(self.cells.values())).T)] = values
         return image
+
+
+def in_order(columns: Sequence[str]) -> list[str]:
+    """Heads, neurons and features by number, and the MLP last. Other names keep their order."""
+    numbers = [re.fullmatch(r"[nf]?(-?\d+)|MLP", column) for column in columns]
+    if not all(numbers):
+        return [*columns]
+    return [found[0] for found in sorted(filter(None, numbers), key=lambda found: float(found[1] or "inf"))]
 
 
 def place_of(site: str) -> tuple[str, str]:
@@ -72,18 +81,20 @@ def place_of(site: str) -> tuple[str, str]:
 class Study:
     """On a map, an edge study shows each sender's Σ|value| over its edges; a neuron study, each layer's."""
 
-    def __init__(self, entries: Sequence[TaskEntry], senders: EdgeSenders, title: str) -> None:
+    def __init__(self, entries: Sequence[TaskEntry], edge_names: EdgeNames, title: str) -> None:
         self.entries, self.row = entries, entries[0].row
-        self._senders, self._oracle = senders, entries[0].records[0]["oracle"]
+        self._edge_names, self._oracle = edge_names, entries[0].records[0]["oracle"]
         self.title = title
         self.track = TRACKS[self.row["track"]]
 
     @cached_property
     def claims(self) -> list[MethodClaim]:
-        """Those with scores. An edge record that was copied without its .npz has none to show."""
+        """Those with scores."""
         found = []
         for entry in self.entries:
-            if all(self._has_scores(record) for record in entry.records):
+            if self.can_show(entry) and all(
+                c["scores"] for record in entry.records for c in record["claims"]
+            ):
                 by_seed = [self._draws(record) for record in entry.records]
                 found.append(
                     MethodClaim(entry, np.vstack(by_seed), np.mean([draws[0] for draws in by_seed], axis=0))
@@ -92,10 +103,31 @@ class Study:
 
     @cached_property
     def exact(self) -> Values:
-        """[site]. There must be a claim."""
-        record = self.claims[0].entry.records[0]
+        """[site]. There must be an entry that can be shown."""
+        record = next(filter(self.can_show, self.entries)).records[0]
         return np.asarray(
             self._arrays(record)["effects"] if self.track.is_large else self._oracle["effects"], float
+        )
+
+    @cached_property
+    def sites(self) -> Sequence[str]:
+        if neurons := self._oracle["neurons"]:
+            return [f"m{layer}.n{n}" for layer in range(neurons["n_layers"]) for n in range(neurons["d_mlp"])]
+        return self._edge_names(graph) if (graph := self._oracle["graph"]) else self._oracle["sites"]
+
+    def can_show(self, entry: TaskEntry) -> bool:
+        """An edge record that was copied without its .npz has nothing to show."""
+        return all(
+            record["claims"] and (not self.track.is_large or record["path"].with_suffix(".npz").exists())
+            for record in entry.records
+        )
+
+    def named(self, entry: TaskEntry) -> NDArray[np.bool_]:
+        """[site], of its first seed and draw."""
+        record = entry.records[0]
+        named: Any = record["claims"][0]["named"]
+        return np.asarray(
+            self._arrays(record)[named] if self.track.is_large else np.isin(self.sites, named), bool
         )
 
     @cached_property
@@ -110,16 +142,9 @@ class Study:
 
     @cached_property
     def _mapped(self) -> tuple[list[str], NDArray[np.intp]]:
-        names = self._senders(graph) if (graph := self._oracle["graph"]) else self._oracle["sites"]
-        if neurons := self._oracle["neurons"]:
-            layers = range(neurons["n_layers"])
-            return [f"m{layer}" for layer in layers], np.repeat(layers, len(self.exact) // len(layers))
+        names = [site.partition("." if self.track.has_neurons else "->")[0] for site in self.sites]
         index = {name: number for number, name in enumerate(dict.fromkeys(names))}
         return list(index), np.array([index[name] for name in names])
-
-    def _has_scores(self, record: Record) -> bool:
-        is_whole = not self.track.is_large or record["path"].with_suffix(".npz").exists()
-        return bool(is_whole and record["claims"] and all(claim["scores"] for claim in record["claims"]))
 
     def _draws(self, record: Record) -> Values:
         arrays = self._arrays(record)
@@ -129,6 +154,12 @@ class Study:
 
     def _arrays(self, record: Record) -> Mapping[str, Any]:
         return read_arrays(record) if self.track.is_large else {}
+
+
+def is_an_estimate(scores: Values, exact: Values) -> bool:
+    """Whether the scores are on the scale of the effects."""
+    total, wanted = np.abs(scores).clip(max=1e9).sum(), np.abs(exact).sum()
+    return bool(wanted / SAME_SCALE < total < wanted * SAME_SCALE)
 
 
 def relative(values: Values) -> Values:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
-from statistics import fmean
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -31,6 +30,10 @@ class Score:
         """Its column in CSV."""
         return f"{self.within}_{self.name}" if self.within else self.name
 
+    @property
+    def heading(self) -> str:
+        return self.label or self.name.replace("_", " ")
+
     def of(self, holder: Mapping[str, object]) -> Estimate | None:
         """Its estimate in a row, or in the part of a record or a row that has it."""
         part = holder.get(self.within, holder) if self.within else holder
@@ -38,15 +41,6 @@ class Score:
 
     def estimate(self, value: float, replicates: Any) -> Estimate:
         return estimate(value, replicates, self.bounds)
-
-    def mean(self, estimates: Sequence[Estimate | None], replicates: Sequence[Any]) -> Estimate | None:
-        """None if any is. Every seed has the same resamples, so the mean's replicates are their means."""
-        values = [found["value"] for found in estimates if found]
-        if not estimates or len(values) < len(estimates):
-            return None
-        if len(estimates) == 1 and (only := estimates[0]):
-            return {"value": only["value"], "ci": [*only["ci"]]}
-        return self.estimate(fmean(values), np.mean(replicates, axis=0))
 
 
 SITE_SCORES = (
@@ -89,7 +83,11 @@ def estimate(value: float, replicates: Any, bounds: tuple[float, float] = UNBOUN
 
     Percentiles would put an exact method's 1.0 outside its own interval.
     """
-    reach, (low, high) = margin(replicates), bounds
+    return clipped(value, margin(replicates), bounds)
+
+
+def clipped(value: float, reach: float, bounds: tuple[float, float]) -> Estimate:
+    low, high = bounds
     return {"value": value, "ci": [max(min(low, value), value - reach), min(high, value + reach)]}
 
 

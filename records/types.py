@@ -11,6 +11,8 @@ from truepatch.base.provenance import Stamp
 Parameter = bool | int | float | str
 Status = Literal["ok", "skipped", "error"]
 
+CUSTOM = "custom"
+"""The family of handed-in scores, and of a method that names none."""
 CONTROL, REFERENCE = "control", "reference"
 """The families of rows that are there to be compared with."""
 FIDELITIES = PUBLISHED, ADAPTED, ORIGINAL = "published", "adapted", "original"

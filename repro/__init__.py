@@ -7,7 +7,7 @@ from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.tasks.experiment import require_seed
 
-__all__ = ["bench", "check", "replay", "suite"]
+__all__ = ["bench", "check", "replay", "review", "suite"]
 
 _BENCHMARKS = ("heads", "qwen", "edges", "screening", "das")
 
@@ -82,6 +82,28 @@ def replay(
     from truepatch.repro.replay_directions import replay_directions
 
     return replay_directions(user_path(record), model, device, user_path(out))
+
+
+@verb()
+def review(
+    folder: PathOrName, *, run: bool = False, markdown: bool = False, device: str = "cpu"
+) -> dict[str, Any]:
+    """Check a submission without running it, and compare it with the leaders.
+
+    Returns {"method", "path", "records", "comparisons", "text", "reruns", "agrees"}. The last two are None
+    unless it is run.
+
+    Args:
+        folder: A folder that `submit` made.
+        run: Also run its method again, and compare the scores. That runs its code, so read the code first.
+        markdown: Give the comparison as Markdown.
+
+    Example:
+        print(truepatch.repro.review("records/submissions/mine")["text"])
+    """
+    from truepatch.repro.review_submission import review_submission
+
+    return review_submission(user_path(folder), run, markdown, device)
 
 
 @verb()

@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     from truepatch.api.export import export
     from truepatch.api.inventory import list as list
     from truepatch.api.inventory import validate
-    from truepatch.api.leaderboard import audit, heatmap, leaderboard, paper
+    from truepatch.api.leaderboard import audit, heatmap, leaderboard, paper, versus
     from truepatch.api.patch import check, patch, path_patch
     from truepatch.api.run import pairs, run, score
+    from truepatch.api.submit import submit
     from truepatch.api.verify import verify
     from truepatch.cli import run_as_script
     from truepatch.methods.harness.definition import Skip, method
@@ -56,8 +57,10 @@ __all__ = [
     "run",
     "run_as_script",
     "score",
+    "submit",
     "validate",
     "verify",
+    "versus",
 ]
 
 
@@ -66,7 +69,8 @@ _EXPORTS = {
     "api.coordinate_swaps": ("coordinate_swaps",),
     "api.export": ("export",),
     "api.inventory": ("list", "validate"),
-    "api.leaderboard": ("audit", "heatmap", "leaderboard", "paper"),
+    "api.leaderboard": ("audit", "heatmap", "leaderboard", "paper", "versus"),
+    "api.submit": ("submit",),
     "api.patch": ("check", "patch", "path_patch"),
     "api.run": ("pairs", "run", "score"),
     "api.verify": ("verify",),

@@ -38,7 +38,16 @@ from truepatch.records.store import (
     write_record,
 )
 from truepatch.records.tracks import Track
-from truepatch.records.types import ESTIMATED_FLOPS, REFERENCE, MethodInfo, Record, RecordFields, Scores
+from truepatch.records.types import (
+    CUSTOM,
+    ESTIMATED_FLOPS,
+    REFERENCE,
+    MethodInfo,
+    Parameter,
+    Record,
+    RecordFields,
+    Scores,
+)
 from truepatch.records.upgrade import method_identity, with_circuit
 from truepatch.tasks.task import Task
 from truepatch.workspace import Workspace
@@ -162,6 +171,9 @@ def score_claim(
     track: Track,
     measure: bool,
     force: bool,
+    *,
+    parameters: Mapping[str, Parameter],
+    seed: int,
 ) -> Json:
     """`source` says where the claim came from, for messages."""
     oracle = workspace.stored_oracle(task, track)
@@ -177,16 +189,16 @@ def score_claim(
         raise TruepatchError(f"{source}: {error}") from error
     method: MethodInfo = {
         "name": checked_name(name),
-        "family": "custom",
+        "family": CUSTOM,
         "citation": "",
-        "parameters": {},
+        "parameters": dict(parameters),
         "source_sha256": _claim_hash(checked, oracle),
         "version": None,
         "file": None,
         "summary": None,
         "fidelity": None,
     }
-    pending = PendingRecord(workspace, method, 0, "handed-in", task, oracle)
+    pending = PendingRecord(workspace, method, seed, "handed-in", task, oracle)
     return pending.handed_in(Outcome("ok", claims=[checked]), measure, force)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from truepatch.compare.board import Row, is_own, role, shown_score, value_of
+from truepatch.compare.board import MethodRow, is_own, role, shown_score, value_of
 from truepatch.compare.studies import MethodClaim, Study, Values, relative
 from truepatch.records.scores import FAITHFULNESS, Score
 from truepatch.records.tracks import TRACKS, Track
@@ -61,7 +61,7 @@ def spread(claims: Sequence[MethodClaim], count: int) -> list[MethodClaim]:
     return [claims[index] for index in sorted([*users, *(rest[step] for step in steps)])]
 
 
-def pareto_front(rows: Sequence[Row], score: Score = FAITHFULNESS) -> list[int]:
+def pareto_front(rows: Sequence[MethodRow], score: Score = FAITHFULNESS) -> list[int]:
     """The indices of those that no other beats in both FLOPs and the score, cheapest first."""
     front: list[int] = []
     values = [value_of(score, row) for row in rows]
@@ -71,7 +71,7 @@ def pareto_front(rows: Sequence[Row], score: Score = FAITHFULNESS) -> list[int]:
     return front
 
 
-def flops_of(row: Row) -> float:
+def flops_of(row: MethodRow) -> float:
     """Per pair. The row must have a cost."""
     assert row["cost"] is not None
     return row["cost"]["flops_per_pair"]

@@ -9,26 +9,25 @@ from matplotlib.figure import Figure
 from truepatch.compare.board import is_own
 from truepatch.compare.figures.choices import scored, spread
 from truepatch.compare.figures.style import COLOURS, COLUMN, MARKERS, Picture, name_of, panel, plain
-from truepatch.compare.studies import MethodClaim, Study, Values, relative
+from truepatch.compare.studies import SAME_SCALE, Study, Values, is_an_estimate, relative
 from truepatch.records.types import Arm, Trials
 
 _LINEAR_WITHIN = 0.01
-_SAME_SCALE = 3
 _MOST_SITES = 1000
 _ARMS: dict[Arm, str] = {"real": "real swap", "control": "control", "full": "full swap"}
 
 
 def estimates(study: Study) -> Picture | None:
-    def is_an_estimate(claim: MethodClaim) -> bool:
-        total, exact = np.abs(claim.scores).clip(max=1e9).sum(), np.abs(study.exact).sum()
-        return bool(exact / _SAME_SCALE < total < exact * _SAME_SCALE)
-
-    candidates = [c for c in scored(study) if is_own(c.row) or (c.scores.min() < 0 and is_an_estimate(c))]
+    candidates = [
+        claim
+        for claim in scored(study)
+        if is_own(claim.row) or (claim.scores.min() < 0 and is_an_estimate(claim.scores, study.exact))
+    ]
     if not (claims := spread(candidates, 5)):
         return None
     figure = Figure(figsize=(0.45 + 1.26 * max(2, len(claims)), 2.0))
     for index, claim in enumerate(claims):
-        is_scaled = not is_an_estimate(claim)
+        is_scaled = not is_an_estimate(claim.scores, study.exact)
         scores = relative(claim.scores) * np.abs(study.exact).max() if is_scaled else claim.scores
         sites = np.argsort(-np.maximum(np.abs(scores), np.abs(study.exact)), kind="stable")[:_MOST_SITES]
         reach = _stretched(1.6 * max(1, np.abs(study.exact).max()))
@@ -45,7 +44,7 @@ def estimates(study: Study) -> Picture | None:
     return Picture(
         f"Estimate against exact effect on {study.title}, on an inverse hyperbolic sine scale, for at most "
         f"{_MOST_SITES:,} of the largest sites. Methods are taken at even steps of rank from those whose "
-        f"signed scores add up to within a factor of {_SAME_SCALE} of the effects.",
+        f"signed scores add up to within a factor of {SAME_SCALE} of the effects.",
         figure,
     )
 

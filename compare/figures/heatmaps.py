@@ -19,7 +19,9 @@ from truepatch.compare.board import (
     record_title,
     shown_score,
 )
+from truepatch.compare.figures.fonts import choose_fonts
 from truepatch.compare.figures.style import figure_bytes, plain
+from truepatch.compare.studies import in_order
 from truepatch.records.scores import FAITHFULNESS
 from truepatch.records.types import Record
 
@@ -102,6 +104,7 @@ def _caption(row: Row, scale: float) -> str:
 def effects_map(title: str, labels: tuple[str, str], effects: Mapping[tuple[str, str], float]) -> Figure:
     """`effects` are by row and column."""
     rows, columns = (list(dict.fromkeys(cell[axis] for cell in effects)) for axis in (0, 1))
+    columns = in_order(columns)
     grid = np.array([[effects.get((row, column), np.nan) for column in columns] for row in rows])
     size = (max(5.0, 2.5 + 0.3 * len(columns)), max(2.5, 1.6 + 0.22 * len(rows)))
     figure = Figure(figsize=size, layout="constrained")
@@ -115,4 +118,4 @@ def effects_map(title: str, labels: tuple[str, str], effects: Mapping[tuple[str,
     axes.set(ylabel=labels[0], xlabel=labels[1], facecolor="0.85")
     figure.suptitle(plain(title, 70), size=10)
     figure.colorbar(image, label="effect")
-    return figure
+    return choose_fonts(figure)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 _FOLDER = Path(__file__).parent
-_SCRIPTS = ("dom.js", "explorer.js", "board.js", "pages.js")
+_SCRIPTS = ("dom.js", "address.js", "table.js", "charts.js", "explorer.js", "board.js", "pages.js")
 
 
 def render(data: Mapping[str, Any]) -> str:

@@ -1,83 +1,95 @@
-// Tables that sort, and the leaderboard's filters.
+// The leaderboard: one table, its filters, and the way from a row to its claim.
 
-// Cells without a number come last in either direction.
-function compareCells(first, second, isNumeric, direction) {
-  if (!isNumeric) return direction * first.localeCompare(second, "en");
-  const [a, b] = [first, second].map((text) => parseFloat(text.replace("~", "")));
-  return Number.isNaN(a) - Number.isNaN(b) || direction * (a - b) || 0;
+const METHODS = new Map(DATA.methods?.map((method) => [method.key, method]));
+const EMPTY = ["", "n/a"];
+
+// A row of means opens on the featured task, or else on the first that has its claim.
+function claimLink(shown, keys) {
+  const has = (study) => keys.every((key) => study.claims.some((claim) => claim.key === key));
+  const studies = DATA.studies.filter((study) => shown.studies.includes(study.key) && has(study));
+  const study = studies.find((own) => own.key === DATA.featured) ?? studies[0];
+  return study && link("explorer", { task: study.key, claim: keys[0], versus: keys[1] });
 }
 
-function cellOf(text, [heading, isNumeric, kind], row) {
-  if (isNumeric) {
-    const [value, margin] = text.split(" ±");
-    return element("td", { class: "number" }, value, margin ? element("small", {}, ` ±${margin}`) : []);
-  }
-  const link = heading === "method" ? element("a", { href: `#method-${row.method}` }, text) : text;
-  return element("td", { class: kind ?? "text", title: text }, link);
+function passesFilters(item) {
+  const { view } = address();
+  const method = METHODS.get(item.method);
+  const isFound = () => method.name.toLowerCase().includes((view.get("search") ?? "").trim().toLowerCase());
+  return !method || (isFound() && ["", method.family].includes(view.get("family") ?? ""));
 }
 
-// `columns` are [heading, isNumeric]. `show(keeps)` draws the rows that pass, in the order last chosen.
-function sortable(columns, rows) {
-  let [sorted, filter] = [rows, () => true];
-  const body = element("tbody");
-  const show = (keeps = filter) => {
-    filter = keeps;
-    const lines = sorted.filter(keeps).map((row) => {
-      const cells = row.cells.map((text, index) => cellOf(text, columns[index], row));
-      return element("tr", { class: row.own ? "own" : null }, cells);
+// At first a table has the rows with the score that ranks it, and the columns that say which is best.
+function boardTable(shown) {
+  const { view } = address();
+  const filled = (row, index) => !EMPTY.includes(row.cells[index]);
+  const headings = shown.columns.map((column) => column.heading);
+  const leads = ["mean", "log odds", "circuit F", "site F"].map((heading) => headings.indexOf(heading));
+  const lead = leads.find((index) => index >= 0 && shown.rows.some((row) => filled(row, index)));
+  const found = shown.rows.filter(passesFilters);
+  const ranked = found.filter((row) => lead === undefined || filled(row, lead) || (row.own && shown.isTask));
+  const rows = view.has("rows") || !ranked.length ? found : ranked;
+
+  const hasMore = headings.includes("passes");
+  const isShown = (column, index) =>
+    passesFilters(column) &&
+    (view.has("columns") || !hasMore || Object.hasOwn(DATA.meanings, column.heading)) &&
+    (!column.numeric || view.has("columns") || !rows.length || rows.some((row) => filled(row, index)));
+  const kept = shown.columns.map(isShown);
+  const picked = view.getAll("pick");
+  const lines = rows.map((row) => {
+    const cells = row.cells.filter((_, index) => kept[index]);
+    const href = row.key && claimLink(shown, [row.key]);
+    if (!href) return { cells, own: row.own, href: row.key && link("method", { name: row.method }) };
+    const others = picked.filter((key) => key !== row.key);
+    const before = element("input", {
+      type: "checkbox",
+      id: `pick-${shown.rows.indexOf(row)}`,
+      "aria-label": `Compare ${row.key}`,
+      checked: picked.includes(row.key) ? "" : null,
+      change: (event) => change({ pick: event.target.checked ? [...others.slice(-1), row.key] : others }),
     });
-    const nothing = element("tr", {}, element("td", { colspan: columns.length }, "No method matches."));
-    body.replaceChildren(...(lines.length ? lines : [nothing]));
-  };
-  const headings = columns.map(([heading, isNumeric], index) => {
-    const click = () => {
-      const earlier = headings[index].getAttribute("aria-sort");
-      const rises = earlier ? earlier === "descending" : !isNumeric || heading === "rank";
-      for (const other of headings) other.removeAttribute("aria-sort");
-      headings[index].setAttribute("aria-sort", rises ? "ascending" : "descending");
-      sorted = [...rows].sort((a, b) => compareCells(a.cells[index], b.cells[index], isNumeric, rises ? 1 : -1));
-      show();
-    };
-    return element("th", { scope: "col", class: isNumeric ? "number" : null }, element("button", { click }, heading));
+    return { cells, own: row.own, href, before };
   });
-  show();
-  const table = element("table", { class: "board" }, element("thead", {}, element("tr", {}, headings)), body);
-  return { node: element("div", { class: "scrolls" }, table), show };
+  const both = picked.length === 2 && claimLink(shown, picked);
+  const hint = picked.length === 2 ? "Those two share no task." : "Choose a row to see its claim, or tick two to compare.";
+  const left = found.length - ranked.length;
+  const options = [
+    left && ranked.length ? toggle(`${left} more rows, with no ${headings[lead]}`, "rows") : [],
+    hasMore ? toggle("All columns", "columns") : [],
+    both ? element("a", { href: both }, "Compare the two") : shown.studies.length ? faint(hint) : [],
+  ];
+  const columns = shown.columns.filter((_, index) => kept[index]);
+  const answer = shown.answer ? element("p", { class: "answer" }, shown.answer) : [];
+  return table(shown.title, "sort", columns, lines, answer, element("div", { class: "options" }, options));
 }
 
 function board() {
-  const view = element("div");
-  let table;
+  const { view } = address();
+  const notices = [];
+  // It opens on a table that was asked for, or else on the user's own results, or else on the overall means.
+  const hasOwn = (own) => (own.isTask || own.key.startsWith("comparison")) && own.rows.some((row) => row.own);
+  const usual = DATA.tables[0].key.startsWith("comparison") ? DATA.tables[0] : DATA.tables.find(hasOwn);
+  const shown = chosen(DATA.tables, "table", notices, usual ?? DATA.tables[0]);
   const distinct = (values) => [...new Set(values)].map((value) => [value, value]);
-  const keeps = (row) => {
-    const method = DATA.methods[row.method];
-    const isFound = (name) => name.toLowerCase().includes(search.value.trim().toLowerCase());
-    return !method || (isFound(method.name) && ["", method.family].includes(families.value));
+  const opened = (key) => ({ table: key, sort: "", pick: "" });
+  const offered = DATA.tables.filter((own) => own.track === shown.track);
+  const families = [["", "all"], ...distinct(DATA.methods.map((method) => method.family).sort())];
+  const input = (event) => {
+    change({ search: event.target.value });
+    const fresh = document.getElementById(event.target.id);
+    fresh.setSelectionRange(event.target.selectionStart, event.target.selectionEnd);
   };
-  const showTable = () => {
-    const chosen = DATA.tables[tables.value];
-    table = sortable(chosen.columns, chosen.rows);
-    table.show(keeps);
-    const notes = element("ul", { class: "faint" }, chosen.notes.map((note) => element("li", {}, note)));
-    const heading = element("h2", {}, chosen.title);
-    view.replaceChildren(heading, faint(`${chosen.subtitle}.`), table.node, faint(chosen.legend), notes);
-  };
-  const showTrack = () => {
-    const offered = [...DATA.tables.entries()].filter(([, own]) => own.track === tracks.value);
-    fill(tables, offered.map(([index, own]) => [index, own.title]));
-    showTable();
-  };
-  const tracks = fill(element("select", { change: showTrack }), distinct(DATA.tables.map((own) => own.track)));
-  const tables = element("select", { change: showTable });
-  const families = element("select", { change: () => table.show() });
-  fill(families, [["", "all"], ...distinct(DATA.methods.map((method) => method.family).sort())]);
-  const search = element("input", { type: "search", input: () => table.show() });
-
-  // It opens on the user's own results, if there are any.
-  const first = DATA.tables.find((own) => own.isTask && own.rows.some((row) => row.own)) ?? DATA.tables[0];
-  tracks.value = first.track;
-  fill(tables, [[DATA.tables.indexOf(first), ""]]);
-  showTrack();
-  const controls = Object.entries({ Track: tracks, "Model and task": tables, Family: families, Method: search });
-  return [element("div", { class: "controls" }, controls.map((own) => labelled(...own))), view];
+  const typed = (event) => event.isComposing || input(event);
+  const search = { type: "search", value: view.get("search") ?? "", input: typed, compositionend: input };
+  const controls = [
+    chooser("Track", distinct(DATA.tables.map((own) => own.track)), shown.track, (track) =>
+      opened(DATA.tables.find((own) => own.track === track).key),
+    ),
+    chooser("Model and task", offered.map((own) => [own.key, own.title]), shown.key, opened),
+    chooser("Family", families, view.get("family") ?? "", (family) => ({ family })),
+    labelled("Method", element("input", search)),
+  ];
+  const notes = element("ul", { class: "faint" }, shown.notes.map((note) => element("li", {}, note)));
+  const below = [faint(`${shown.subtitle}.`), faint(shown.legend), notes];
+  return [notices, element("div", { class: "controls" }, controls), boardTable(shown), below];
 }

@@ -1,19 +1,20 @@
 """What the page shows, as the JSON that its script reads."""
 
 import base64
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
-from truepatch.compare.board import MethodRow, Row, is_own, shown_score
-from truepatch.compare.studies import Grid, Study
-from truepatch.compare.tables.legends import form, marks
-from truepatch.compare.tables.table import Table
-from truepatch.records.scores import FAITHFULNESS
-from truepatch.records.tracks import RESIDUAL
+from truepatch.compare.board import MethodRow, Row, TaskEntry, is_of_one_task, is_own, variant_of
+from truepatch.compare.figures.choices import featured
+from truepatch.compare.page.claims import study_content
+from truepatch.compare.studies import Study
+from truepatch.compare.tables.legends import MEANINGS, form
+from truepatch.compare.tables.table import Table, cost_notes
+from truepatch.records.tracks import NODES, RESIDUAL
 from truepatch.records.types import Record
 
 if TYPE_CHECKING:
@@ -30,26 +31,36 @@ class Source:
 
 
 def leaderboard_content(
-    tables: Sequence[Table[Any]],
+    tables: Mapping[str, Table[Any]],
     studies: Sequence[Study],
     figures: Sequence["Drawn"],
     sources: Mapping[str, Source],
 ) -> Json:
-    """`sources` are by their hash."""
-    methods: dict[tuple[str, bool], Json] = {}
-    forms = defaultdict[tuple[str, bool], dict[str, str]](dict)
-    for entry in (entry for study in studies for entry in study.entries):
-        forms[_key(entry.row)][entry.row["track"]] = form(entry.row)
-        if not methods.get(_key(entry.row), {}).get("source"):
-            methods[_key(entry.row)] = _method(entry.row, entry.records[0], sources)
-    number = {key: index for index, key in enumerate(sorted(methods))}
+    """`tables` are by their files' names, which the address uses too, and `sources` by their hash."""
+    entries = [entry for study in studies for entry in study.entries]
+    methods, forms = dict[str, Json](), defaultdict[str, dict[str, str]](dict)
+    for entry in entries:
+        key = _method_key(entry.row)
+        forms[key][entry.row["track"]] = form(entry.row)
+        if not methods.get(key, {}).get("source"):
+            methods[key] = _method(entry.row, entry.records[0], sources)
+    about = _row_keys(entries)
+    of_task = {table.oracles[0]: name for name, table in tables.items() if len(table.name) > 1}
+    shown = [
+        content | {"key": of_task[study.row["oracle"]], "track": study.track.name}
+        for study in studies
+        if (content := study_content(study, {id(e.row): about(e.row) for e in study.entries}))
+    ]
     return {
-        "methods": [methods[key] | {"form": _forms(forms[key])} for key in number],
-        "tables": [_table(table, number) for table in tables],
-        "studies": [_study(study, number) for study in studies if study.claims],
+        "methods": [methods[key] | {"key": key, "form": _forms(forms[key])} for key in sorted(methods)],
+        "tables": [_table(name, table, about, of_task) for name, table in tables.items()],
+        "studies": shown,
+        "featured": of_task[featured(studies).get(NODES, studies[0]).row["oracle"]],
+        "meanings": MEANINGS,
         "figures": [
             {
                 "name": drawn.name,
+                "title": drawn.title,
                 "caption": drawn.caption,
                 "inches": drawn.inches,
                 "png": base64.b64encode(drawn.files["png"]).decode(),
@@ -59,34 +70,34 @@ def leaderboard_content(
     }
 
 
-def explorer_content(
-    title: str,
-    note: str,
-    grid: Grid,
-    exact: Iterable[float],
-    axes: tuple[str, str],
-    claims: Sequence[Json] = (),
-) -> Json:
-    """One map of exact effects, and any claims about them."""
-    return {
-        "title": printable(title),
-        "note": printable(note),
-        "axes": axes,
-        "rows": grid.rows,
-        "columns": grid.columns,
-        "sites": [[site, *cell] for site, cell in grid.cells.items()],
-        "exact": _rounded(exact),
-        "claims": claims,
-    }
+def _method_key(row: MethodRow) -> str:
+    """A user's method does not get the page of a built-in one just by taking its name."""
+    return printable(row["method"]) + " (own)" * (row["version"] is None and is_own(row))
 
 
-def claim_content(label: str, scores: Iterable[float], named: Iterable[str]) -> Json:
-    return {"label": printable(label), "scores": _rounded(scores), "named": list(named)}
+def _row_keys(entries: Sequence[TaskEntry]) -> Callable[[MethodRow], Json]:
+    """A row's key has all its settings, so that a link to it survives the arrival of other rows.
 
+    Of several with one name and setting, the oldest keeps the plain key.
+    """
+    keys, taken = dict[tuple[str, str, str], str](), set[str]()
+    for entry in sorted(entries, key=lambda entry: (is_own(entry.row), entry.records[0]["time"])):
+        if (variant := variant_of(row := entry.row)) not in keys:
+            settings = [
+                *(f"{key}={value}" for key, value in row["parameters"].items()),
+                *row["engine"].values(),
+            ]
+            key = " ".join([_method_key(row), *(printable(str(setting)) for setting in settings)])
+            taken.add(key := key + f" {row['source_sha256'][:8]}" * (key in taken))
+            keys[variant] = key
+    handed_in = Counter((entry.row["oracle"], variant_of(entry.row)) for entry in entries)
 
-def _key(row: MethodRow) -> tuple[str, bool]:
-    """A user's scores do not get the page of a built-in method just by taking its name."""
-    return row["method"], row["family"] == "custom"
+    def about(row: MethodRow) -> Json:
+        is_repeated = is_of_one_task(row) and handed_in[row["oracle"], variant_of(row)] > 1
+        key = keys[variant_of(row)] + f" {row['source_sha256'][:8]} {row['status']}" * is_repeated
+        return {"key": key, "method": _method_key(row)}
+
+    return about
 
 
 def _forms(by_track: Mapping[str, str]) -> str:
@@ -109,34 +120,27 @@ def _method(row: Row, record: Record, sources: Mapping[str, Source]) -> Json:
     }
 
 
-def _table(table: Table[Any], number: Mapping[tuple[str, bool], int]) -> Json:
+def _table(
+    name: str, table: Table[Any], about: Callable[[MethodRow], Json], of_task: Mapping[str, str]
+) -> Json:
     def line(row: Any) -> Json:
-        of_method = {"method": number[_key(row)], "own": is_own(row)} if "method" in row else {}
+        of_method = about(row) | {"own": is_own(row)} if "method" in row else {}
         return {"cells": table.cells(row)} | of_method
 
+    answer = [note for note in cost_notes(table.data) if note in table.notes]
     return {
+        "key": name,
         "title": table.title,
         "subtitle": table.subtitle,
         "track": table.rows[0].get("track", RESIDUAL.name),
         "isTask": len(table.name) > 1,
-        "columns": [[column.heading, column.numeric] for column in table.columns],
+        "studies": [of_task[oracle] for oracle in table.oracles if oracle in of_task],
+        "columns": [
+            {"heading": column.heading, "numeric": column.numeric} | (about(column.of) if column.of else {})
+            for column in table.columns
+        ],
         "rows": [line(row) for row in table.rows],
-        "notes": table.notes,
+        "answer": " ".join(answer),
+        "notes": [note for note in table.notes if note not in answer],
         "legend": " ".join(table.legend),
     }
-
-
-def _study(study: Study, number: Mapping[tuple[str, bool], int]) -> Json:
-    claims = []
-    for claim in study.claims:
-        row, named = claim.row, [] if study.track.is_large else claim.entry.records[0]["claims"][0]["named"]
-        label = f"{row['label']} {marks(row)}".rstrip()
-        label += f" (site F {f['value']:z.2f})" if (f := shown_score(FAITHFULNESS, row)) else ""
-        claims.append(claim_content(label, study.mapped(claim.scores), named) | {"method": number[_key(row)]})
-    return explorer_content(
-        study.title, study.track.map_note, study.grid, study.mapped(study.exact), study.track.axes, claims
-    )
-
-
-def _rounded(values: Iterable[float]) -> list[float]:
-    return [float(f"{max(-1e300, min(1e300, value)):.3g}") for value in values]

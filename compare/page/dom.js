@@ -2,8 +2,7 @@
 "use strict";
 
 const DATA = JSON.parse(document.getElementById("data").textContent);
-const SVG_TAGS = new Set(["svg", "circle", "line", "text"]);
-let controlsMade = 0;
+const SVG_TAGS = new Set(["svg", "g", "circle", "rect", "line", "path", "polyline", "text", "title"]);
 
 function element(tag, attributes = {}, ...children) {
   const node = SVG_TAGS.has(tag)
@@ -13,23 +12,34 @@ function element(tag, attributes = {}, ...children) {
     if (typeof value === "function") node.addEventListener(name, value);
     else if (value !== null) node.setAttribute(name, value);
   }
-  node.append(...children.flat());
+  node.append(...children.flat(Infinity));
   return node;
 }
 
-function labelled(label, control) {
-  control.id = `control-${controlsMade++}`;
-  return element("div", {}, element("label", { for: control.id }, label), control);
-}
-
-// `choices` are [value, text]. The choice stays if it is still on offer.
-function fill(select, choices) {
-  const earlier = select.value;
-  select.replaceChildren(...choices.map(([value, text]) => element("option", { value }, text)));
-  if (choices.some(([value]) => String(value) === earlier)) select.value = earlier;
-  return select;
-}
-
 function faint(text) {
-  return element("p", { class: "faint" }, text);
+  return text ? element("p", { class: "faint" }, text) : [];
+}
+
+// `content` gives the file's text, or its bytes.
+function saveButton(title, suffix, content) {
+  const click = () => {
+    const href = URL.createObjectURL(new Blob([content()]));
+    const name = title.replace(/[^\p{L}\p{N}_]+/gu, "-").replace(/^-|-$/g, "").slice(0, 80);
+    element("a", { href, download: `${name || "truepatch"}.${suffix}` }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  };
+  return element("button", { class: "save", click, "aria-label": `Save ${title}` }, `Save ${suffix.toUpperCase()}`);
+}
+
+// Every table and figure is one of these.
+function titled(title, save, ...content) {
+  const heading = element("div", { class: "titled" }, element("h2", {}, title), saveButton(title, ...save));
+  return element("section", {}, heading, content);
+}
+
+// A spreadsheet would run text that begins like a formula.
+function asCsv(lines) {
+  const inert = (text) => (/^\s*[=+@-]/.test(text) && Number.isNaN(Number(text)) ? `'${text}` : text);
+  const quoted = (cell) => `"${inert(String(cell ?? "")).replaceAll('"', '""')}"`;
+  return `\ufeff${lines.map((cells) => cells.map(quoted).join(",")).join("\n")}\n`;
 }

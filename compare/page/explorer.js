@@ -1,16 +1,16 @@
-// The circuit explorer: claimed and exact effects as maps, read by pointer or by arrow keys.
+// The circuit explorer: one or two claims beside the exact effects, read by pointer or by arrow keys.
 
 const STEPS = { ArrowUp: [1, 0], ArrowDown: [-1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 
 // From -1 to 1, on a square-root scale so that one large site does not hide the rest.
 function strengths(values) {
   const largest = values.reduce((most, value) => Math.max(most, Math.abs(value)), 0) || 1;
-  return values.map((value) => Math.sign(value) * Math.sqrt(Math.abs(value) / largest));
+  return values.map((value) => value && Math.sign(value) * Math.sqrt(Math.abs(value) / largest));
 }
 
 function colour(strength) {
-  const end = strength < 0 ? [178, 24, 43] : [5, 72, 140];
-  return `rgb(${end.map((channel) => Math.round(246 + (channel - 246) * Math.abs(strength)))})`;
+  const end = strength < 0 ? "var(--negative)" : "var(--positive)";
+  return `color-mix(in srgb, ${end} ${Math.round(100 * Math.abs(strength))}%, var(--nil))`;
 }
 
 function ranksOf(values) {
@@ -23,10 +23,11 @@ function ranksOf(values) {
   return ranks;
 }
 
-function siteMap(study, caption, values, named, describe, choose) {
+// A value of null is a site of which the claim says nothing.
+function siteMap(study, title, values, named, describe, choose) {
   const grid = study.rows.map(() => study.columns.map(() => element("td")));
   const cells = strengths(values).map((strength, site) => {
-    const [name, row, column] = study.sites[site];
+    const [row, column] = study.cells[site];
     const step = (event) => {
       if (!STEPS[event.key]) return;
       event.preventDefault();
@@ -41,11 +42,11 @@ function siteMap(study, caption, values, named, describe, choose) {
       choose(site);
     };
     return (grid[row][column] = element("td", {
-      "data-site": name,
+      "data-site": study.sites[site],
       "aria-label": describe(site),
       title: describe(site),
-      class: named.includes(name) ? "named" : null,
-      style: `background: ${colour(strength)}`,
+      class: named.includes(site) ? "named" : strength === null ? "silent" : null,
+      style: strength === null ? null : `background: ${colour(strength)}`,
       tabindex: site ? -1 : 0,
       mouseenter: () => choose(site),
       keydown: step,
@@ -55,82 +56,131 @@ function siteMap(study, caption, values, named, describe, choose) {
   const upright = study.columns.some((name) => name.length > 3) ? "upright" : null;
   const lines = grid.map((own, row) => element("tr", {}, element("th", { scope: "row" }, study.rows[row]), own));
   const headings = study.columns.map((name) => element("th", { scope: "col", class: upright }, name));
-  const table = element(
-    "table",
-    { class: "map", role: "grid" },
-    element("caption", {}, caption),
-    lines.reverse(),
-    element("tr", {}, element("th"), headings),
-  );
-  return { node: element("div", {}, table), marks: cells };
+  const map = element("table", { class: "map", role: "grid" }, lines.reverse(), element("tr", {}, element("th"), headings));
+  const saved = () => asCsv([["site", "value"], ...study.sites.map((name, site) => [name, values[site]])]);
+  return titled(title, ["csv", saved], element("div", { class: "chart" }, map));
 }
 
-function scatter(study, claim, choose) {
-  const [xs, ys] = [strengths(study.exact), strengths(claim.scores)];
-  const marks = xs.map((x, site) =>
-    element("circle", { cx: 170 + 145 * x, cy: 155 - 145 * ys[site], r: 3, mouseenter: () => choose(site) }),
-  );
-  const node = element(
-    "svg",
-    { class: "scatter", viewBox: "0 0 330 330", role: "img", "aria-label": "Claimed against exact effects" },
-    element("line", { x1: 25, y1: 155, x2: 315, y2: 155 }),
-    element("line", { x1: 170, y1: 10, x2: 170, y2: 300 }),
-    element("line", { x1: 25, y1: 300, x2: 315, y2: 10, "stroke-dasharray": 3 }),
-    element("text", { x: 170, y: 320, "text-anchor": "middle" }, "exact"),
-    element("text", { transform: "translate(12 155) rotate(-90)", "text-anchor": "middle" }, "claimed"),
-    marks,
-  );
-  return { node, marks };
+function siteList(study, claims, title, name, sites, ranks) {
+  const several = claims.length > 1;
+  const claimed = (claim, site) => (claim.scores ? (claim.scores[site] ?? "n/a") : claim.named.includes(site) ? "yes" : "no");
+  const headings = [
+    ...claims.map((claim) => (several ? claim.label : claim.scores ? "claimed" : "in the circuit")),
+    ...["exact", ...(study.intervals ? ["low", "high"] : []), "exact rank"],
+  ];
+  const line = (site) => [
+    ...[study.sites[site], ...claims.map((claim) => claimed(claim, site)), study.exact[site]],
+    ...[...(study.intervals ? (study.intervals[site] ?? ["", ""]) : []), ranks[site]],
+  ];
+  const columns = [{ heading: study.unit ?? "site" }, ...headings.map((heading) => ({ heading, numeric: true }))];
+  return sites?.length ? table(title, name, columns, sites.map((site) => ({ cells: line(site).map(String) }))) : [];
 }
 
-function comparison(study, claim) {
-  const prompt = "Hover over a site, or tab to a map and use the arrow keys.";
+function factsOf(claims) {
+  const headings = [...new Set(claims.flatMap((claim) => Object.keys(claim.facts)))];
+  const columns = [{ heading: "method" }, ...[...headings, "named sites"].map((heading) => ({ heading, numeric: true }))];
+  const row = ({ label, facts, size, own, method }) => ({
+    cells: [label, ...headings.map((heading) => facts[heading] ?? "n/a"), String(size)],
+    href: link("method", { name: method }),
+    own,
+  });
+  const seeds = claims.some((claim) => claim.seeds > 1);
+  const note = seeds ? "Claimed values are means over seeds, and the named sites are the first seed's." : "";
+  return table("Scores", "facts", columns, claims.map(row), faint(note));
+}
+
+// The sites at the top of one claim and not of the other, by their exact effects.
+function disagreements(study, claims) {
+  const [first, second] = claims.map((claim) => claim.top);
+  const alone = [...new Set([...first, ...second])].filter((site) => first.includes(site) !== second.includes(site));
+  return alone.sort((a, b) => Math.abs(study.exact[b]) - Math.abs(study.exact[a])).slice(0, 15);
+}
+
+function comparison(study, claims) {
+  const prompt = study.cells ? "Hover over a site, or tab to a map and use the arrow keys." : "Hover over a point or an edge.";
   const readout = element("p", { class: "readout", role: "status" }, prompt);
-  const [exactRanks, claimedRanks] = [ranksOf(study.exact), claim && ranksOf(claim.scores)];
+  const ranks = study.ranks ?? ranksOf(study.exact);
+  const ownRanks = claims.map((claim) => claim.scores && study.cells && ranksOf(claim.scores));
   const describe = (site) => {
-    const name = study.sites[site][0];
-    const exact = `exact ${study.exact[site]} (rank ${exactRanks[site]})`;
-    if (!claim) return `${name}: ${exact}`;
-    const named = claim.named.includes(name) ? ", in the circuit" : "";
-    return `${name}: claimed ${claim.scores[site]} (rank ${claimedRanks[site]}), ${exact}${named}`;
+    const says = claims.map((claim, number) => {
+      const who = claims.length > 1 ? `${claim.label} ` : "";
+      const named = claim.named.includes(site);
+      if (!claim.scores) return `${who}${named ? "in" : "not in"} the circuit`;
+      if (claim.scores[site] === null) return `${who}no claim`;
+      const rank = ownRanks[number] ? ` (rank ${ownRanks[number][site]})` : "";
+      return `${who}claimed ${claim.scores[site]}${rank}${named ? ", in the circuit" : ""}`;
+    });
+    const interval = study.intervals?.[site] ? `, from ${study.intervals[site].join(" to ")}` : "";
+    return `${study.sites[site]}: ${[...says, `exact ${study.exact[site]} (rank ${ranks[site]})${interval}`].join("; ")}`;
   };
   const choose = (site) => {
     readout.textContent = describe(site);
-    for (const { marks } of views) marks.forEach((mark, own) => mark.classList.toggle("chosen", own === site));
+    for (const mark of document.querySelectorAll("[data-site], [data-point]")) {
+      mark.classList.toggle("chosen", (mark.dataset.site ?? mark.dataset.point) === study.sites[site]);
+    }
   };
-  const views = [siteMap(study, "Exact", study.exact, [], describe, choose)];
-  if (claim) {
-    views.unshift(siteMap(study, "Claimed", claim.scores, claim.named, describe, choose));
-    views.push(scatter(study, claim, choose));
-  }
-  const key =
-    `Up: ${study.axes[0]}. Across: ${study.axes[1]}. Blue is positive and red negative, as a share of the ` +
-    `map's largest value on a square-root scale. ${claim?.named.length ? "Dots mark the circuit. " : ""}`;
-  return [readout, element("div", { class: "maps" }, views.map(({ node }) => node)), faint(key + study.note)];
+  const mapOf = (claim) => {
+    const values = claim.scores ?? study.sites.map((_, site) => Number(claim.named.includes(site)));
+    return siteMap(study, claims.length > 1 ? claim.label : "Claimed", values, claim.named, describe, choose);
+  };
+  const scored = claims.filter((claim) => claim.scores);
+  const drawings = [
+    study.cells ? [claims.map(mapOf), siteMap(study, "Exact", study.exact, [], describe, choose)] : [],
+    study.unit === "edge" ? claims.map((claim) => edgeGraph(study, claim, describe, choose)) : [],
+    recovery(study, claims),
+    scored.length ? scatter(study, scored, choose) : [],
+  ];
+  const mapKey =
+    study.cells &&
+    `In a map, up is ${study.axes[0]} and across is ${study.axes[1]}. Blue is positive and red negative, as a share of ` +
+      `that map's largest value on a square-root scale.${claims.some((own) => own.named.length) ? " Dots mark the circuit." : ""}`;
+  const list = (title, name, sites) => siteList(study, claims, title, name, sites, ranks);
+  const [claim] = claims;
+  const lists =
+    claims.length > 1
+      ? [list("Near the top of only one of the two", "apart", disagreements(study, claims))]
+      : claim?.top
+        ? [
+            list(`Its top ${study.unit ?? "site"}s`, "top", claim.top),
+            list("The largest that it missed", "missed", claim.missed),
+            claim.isEstimate ? list("Its largest errors", "errors", claim.errors) : [],
+          ]
+        : [list("The largest effects", "top", [...ranks.keys()].sort((a, b) => ranks[a] - ranks[b]).slice(0, 20))];
+  return [
+    [study.lead, study.note].filter(Boolean).map((text) => element("p", {}, text)),
+    claim?.facts ? factsOf(claims) : [],
+    readout,
+    element("div", { class: "panels" }, drawings),
+    faint(mapKey),
+    element("div", { class: "panels" }, lists),
+  ];
 }
 
 // Given `method`, only its claims are offered.
 function explorer(method) {
-  const claimsOf = (study) => study.claims.filter((claim) => method === undefined || claim.method === method);
-  const studies = DATA.studies.filter((study) => method === undefined || claimsOf(study).length);
-  if (!studies.length) return faint("There are no scores to draw.");
-  const view = element("div");
-  const show = () => {
-    const study = studies[tasks.value];
-    const own = claimsOf(study);
-    const earlier = own.findIndex((claim) => claim.method === shown);
-    if (study !== offered) {
-      fill(claims, own.map((claim, index) => [index, claim.label])).value = Math.max(0, earlier);
-      offered = study;
-    }
-    shown = own[claims.value]?.method;
-    view.replaceChildren(...comparison(study, own[claims.value]));
+  if (!DATA.tables) return comparison(DATA.studies[0], DATA.studies[0].claims);
+  const claimsOf = (study) => study.claims.filter((claim) => !method || claim.method === method);
+  const studies = DATA.studies.filter((study) => claimsOf(study).length);
+  if (!studies.length) return faint("There are no claims to draw.");
+  const notices = [];
+  const study = chosen(studies, "task", notices, studies.find((own) => own.key === DATA.featured));
+  const offered = claimsOf(study);
+  const claim = chosen(offered, "claim", notices, offered.find((own) => own.own) ?? offered.find((own) => !own.isReference));
+  const other = chosen(study.claims, "versus", notices, null);
+  const named = (items) => items.map((item) => [item.key, item.title ?? item.label]);
+  const moved = (task) => {
+    const stays = (own) => studies.find((one) => one.key === task).claims.find((one) => one.key === own?.key)?.key;
+    return { task, claim: stays(claim), versus: stays(other) };
   };
-  let offered, shown;
-  const tasks = fill(element("select", { change: show }), studies.map((study, index) => [index, study.title]));
-  tasks.value = Math.max(0, studies.findIndex((study) => study.title === DATA.featured));
-  const claims = element("select", { change: show });
-  const controls = element("div", { class: "controls" }, labelled("Task", tasks), labelled("Claim", claims));
-  show();
-  return element("div", {}, DATA.tables ? controls : [], view);
+  const controls = [
+    chooser("Task", named(studies), study.key, moved),
+    chooser("Claim", named(offered), claim.key, (key) => ({ task: study.key, claim: key })),
+    chooser("Compare with", [["", "nothing"], ...named(study.claims)], other?.key ?? "", (versus) => ({
+      task: study.key,
+      claim: claim.key,
+      versus,
+    })),
+  ];
+  const claims = other && other !== claim ? [claim, other] : [claim];
+  return [notices, element("div", { class: "controls" }, controls), comparison(study, claims)];
 }

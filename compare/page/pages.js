@@ -1,32 +1,37 @@
-// The pages, chosen by the address's fragment. Each is built once, so going back keeps its filters.
+// The pages. Each is drawn afresh from the address.
 
 const INTRODUCTION =
-  "Interpretability methods claim that parts of a language model cause a behaviour. These tables score each " +
-  "claim by what its circuits do, and against exact patching. Choose a heading to sort, or a method to see what it claimed.";
-const SCORES = ["rank", "log odds", "swap F", "circuit F", "circuit S", "circuit M", "site F", "GFLOP"];
+  "Interpretability methods claim that parts of a language model cause a behaviour. " +
+  "These tables score each claim by what its circuits do. Higher is better, and ± is a 95% interval.";
 
 function methodList() {
-  const rows = DATA.methods.map((own, method) => ({
-    method,
+  const rows = DATA.methods.map((own) => ({
     cells: [own.name, own.family, own.form, own.about.split("\n")[0]],
+    href: link("method", { name: own.key }),
   }));
-  return sortable([["method", false], ["family", false], ["form", false], ["what it does", false, "prose"]], rows).node;
+  const columns = [...["method", "family", "form"].map((heading) => ({ heading })), { heading: "what it does", prose: true }];
+  return table("Every method", "sort", columns, rows);
 }
 
 function methodScores(method) {
-  const found = DATA.tables.flatMap((table) =>
-    table.rows.filter((row) => row.method === method).map((row) => {
-      const cell = (heading) => row.cells[table.columns.findIndex(([own]) => own === heading)] ?? "";
-      return { own: row.own, title: table.title, cell };
+  const found = DATA.tables.flatMap((shown) =>
+    shown.rows.filter((row) => row.method === method.key).map((row) => {
+      const cell = (heading) => row.cells[shown.columns.findIndex((own) => own.heading === heading)] ?? "";
+      return { own: row.own, shown, cell };
     }),
   );
-  const scores = SCORES.filter((heading) => found.some(({ cell }) => !["", "n/a"].includes(cell(heading))));
-  const rows = found.map(({ own, title, cell }) => ({ own, cells: [title, ...["method", ...scores].map(cell)] }));
-  return sortable([["table", false, "prose"], ["entry", false], ...scores.map((own) => [own, true])], rows).node;
+  const isFilled = (heading) => found.some(({ cell }) => !EMPTY.includes(cell(heading)));
+  const scores = ["rank", ...Object.keys(DATA.meanings).filter((heading) => DATA.meanings[heading])].filter(isFilled);
+  const rows = found.map(({ own, shown, cell }) => ({
+    own,
+    cells: [shown.title, ...["method", ...scores].map(cell)],
+    href: link("leaderboard", { table: shown.key }),
+  }));
+  const columns = [{ heading: "table" }, { heading: "entry" }, ...scores.map((heading) => ({ heading, numeric: true }))];
+  return table(`${method.name} in every table`, "sort", columns, rows);
 }
 
-function methodPage(number) {
-  const method = DATA.methods[number];
+function methodPage(method) {
   const [summary, ...rest] = method.about.split("\n");
   const { family, form, citation, file, hash } = method;
   const facts = { Family: family, Form: form, Citation: citation, File: file, "SHA-256": hash };
@@ -35,27 +40,28 @@ function methodPage(number) {
   return [
     element("p", {}, summary),
     rest.length ? element("pre", {}, rest.join("\n").replace(/^\n+/, "")) : [],
-    element("dl", {}, given.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)])),
+    element("dl", {}, given.map(([name, text]) => [element("dt", {}, name), element("dd", {}, text)])),
     method.source ? source : [],
-    element("h2", {}, "Its claim beside the oracle"),
-    explorer(number),
-    element("h2", {}, "Scores"),
-    methodScores(number),
+    explorer(method.key),
+    methodScores(method),
   ];
 }
 
 function figures() {
-  const shown = DATA.figures.map(({ name, caption, inches, png }) => {
-    const image = element("img", { src: `data:image/png;base64,${png}`, alt: name });
-    return element("figure", { style: `width: ${inches * 160}px` }, image, element("figcaption", {}, caption));
+  const shown = DATA.figures.map(({ title, caption, inches, png }) => {
+    const image = element("img", { src: `data:image/png;base64,${png}`, alt: title });
+    const bytes = () => Uint8Array.from(atob(png), (letter) => letter.charCodeAt(0));
+    const figure = titled(title, ["png", bytes], image, faint(caption));
+    figure.style.width = `${inches * 160}px`;
+    return figure;
   });
-  return element("div", { class: "figures" }, shown);
+  return element("div", { class: "panels" }, shown);
 }
 
 const PAGES = new Map(
   DATA.tables
     ? [
-        ["leaderboard", ["Leaderboard", () => [element("p", {}, INTRODUCTION), ...board()]]],
+        ["leaderboard", ["Leaderboard", () => [element("p", {}, INTRODUCTION), board()]]],
         ["methods", ["Methods", methodList]],
         ["explorer", ["Circuit explorer", explorer]],
         ["figures", ["Figures", figures]],
@@ -63,23 +69,22 @@ const PAGES = new Map(
     : [["explorer", [DATA.studies[0].title, explorer]]],
 );
 const links = [...PAGES].map(([key, [title]]) => element("a", { href: `#${key}` }, title));
-DATA.methods?.forEach((own, number) => PAGES.set(`method-${number}`, [own.name, () => methodPage(number)]));
-const built = new Map();
 
-function route(event) {
-  const key = PAGES.has(location.hash.slice(1)) ? location.hash.slice(1) : [...PAGES.keys()][0];
-  const [title, build] = PAGES.get(key);
-  if (!built.has(key)) built.set(key, element("div", {}, element("h1", {}, title), [build()].flat(2)));
-  for (const link of links) link.ariaCurrent = link.hash === `#${key}` ? "page" : null;
+function draw() {
+  const { page } = address();
+  const notices = [];
+  const method = page === "method" && chosen(DATA.methods ?? [], "name", notices, null);
+  const key = PAGES.has(page) ? page : page === "method" && DATA.tables ? "methods" : [...PAGES.keys()][0];
+  const [title, build] = method ? [method.name, () => methodPage(method)] : PAGES.get(key);
+  for (const own of links) own.ariaCurrent = own.hash === `#${key}` ? "page" : null;
   document.title = `${title} – truepatch`;
-  const main = document.querySelector("main");
-  main.replaceChildren(built.get(key));
-  if (event) {
-    main.focus({ preventScroll: true });
-    scrollTo(0, 0);
-  }
+  document.querySelector("main").replaceChildren(element("h1", {}, title), ...notices, ...[build()].flat(Infinity));
 }
 
 if (links.length > 1) document.querySelector("nav").append(...links);
-addEventListener("hashchange", route);
-route();
+addEventListener("hashchange", () => {
+  draw();
+  document.querySelector("main").focus({ preventScroll: true });
+  scrollTo(0, 0);
+});
+draw();

@@ -61,6 +61,7 @@ def _table(
         return Column(
             printable(f"{label_of[variant]} {marks(first[variant]) * marked}".rstrip()),
             lambda line: "n/a" if line["means"][variant] is None else f"{line['means'][variant]:z.2f}",
+            of=first[variant],
         )
 
     sections = []
@@ -84,7 +85,7 @@ def _table(
     for variant in ranked:
         by_form[form(first[variant])].append(label_of[variant])
     return Table(
-        title=title(model, "CausalGym", kind, "residual"),
+        title=f"{title(model, 'CausalGym', kind, 'residual')}: {_SHOWN[score]}",
         subtitle=(
             f"{_SHOWN[score]} on held-out pairs, as the mean over layers of the best region; "
             f"{pair_counts(rows)} a task, benchmark version {rows[0]['benchmark_version']}"

@@ -27,6 +27,8 @@ _SYMBOLS = {
     "–": "--{}",
     "—": "---{}",
     "’": "'",
+    "↑": r"$^\uparrow$",
+    "↓": r"$^\downarrow$",
     "†": r"$^\dagger$",
     "‡": r"$^\ddagger$",
 }
@@ -77,7 +79,7 @@ def latex_table(table: Table[Any], label: str) -> str:
             cells = zip(table.columns, table.cells(row), strict=True)
             lines.append(
                 _line(
-                    _number(cell) if column.numeric else _text(cell, column.highlights(row))
+                    (_number if column.numeric else _text)(cell, column.highlights(row))
                     for column, cell in cells
                 )
             )
@@ -112,6 +114,8 @@ def _text(cell: str, is_bold: bool) -> str:
     return rf"\textbf{{{escaped(cell)}}}" if is_bold else escaped(cell)
 
 
-def _number(cell: str) -> str:
+def _number(cell: str, is_bold: bool) -> str:
     value, _, margin = cell.replace("-", "−").partition(" ±")
-    return escaped(value).replace(_SYMBOLS["~"], r"$\sim$") + (rf"\,{{\tiny$\pm${margin}}}" if margin else "")
+    return _text(value, is_bold).replace(_SYMBOLS["~"], r"$\sim$") + (
+        rf"\,{{\tiny$\pm${margin}}}" if margin else ""
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from truepatch.compare.board import MethodRow, is_of_one_task, is_own, is_predicted, role
-from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, SITE_SCORES, VERIFIED_SCORES, Score
+from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, CIRCUIT_SCORES, SITE_SCORES, VERIFIED_SCORES, Score
 from truepatch.records.types import REFERENCE
 
 SELF_REPORTED, HANDED_IN = "†", "‡"
@@ -28,10 +28,13 @@ _SITES = (
     "Site scores measure agreement with single-site patching: whether the largest effects are ranked first "
     "(F), whether the named sites predict unseen interventions (S), and whether fewer would do (M)."
 )
-_UNITS = "± is a 95% interval. Cost is per pair."
+_UNITS = "± is a 95% interval, over pairs and any seeds. Cost is per pair."
 _PASSES = "Passes are forward + backward."
 _CEILING = "The noise ceiling is the site F of exact effects measured on other pairs."
-_RANKS = "Ranks are by {}, and methods that a paired bootstrap cannot tell apart share one."
+_RANKS = (
+    "Ranks are by {}. A method shares the rank of the first in its group unless their paired difference is "
+    "significant, so two neighbours of different ranks need not differ from each other."
+)
 _PREDICTED = f"{PREDICTED} Predicted by an emulator, not measured; the interval includes its error."
 _NEW_BEST = f"{NEW_BEST} A new best: smaller than the best-known circuit."
 _REFERENCE = "The reference is the best ranking that a long search found, and takes no rank."
@@ -41,26 +44,42 @@ _VERIFIED = (
     "n/a where a record is not verified, and the areas where it has no scores."
 )
 _MARKS = {
-    SELF_REPORTED: "Self-reported: the oracle is public, so it could have been copied.",
+    SELF_REPORTED: "Self-reported: run by its own authors.",
     HANDED_IN: "Handed in: the harness did not run the method, so its cost is n/a.",
 }
+MEANINGS = {
+    "circuit F": "output that its top sites recover, over all sizes",
+    "circuit S": "the same at the best-known size",
+    "circuit M": "best-known size ÷ its own",
+    "site F": "agreement with single patches",
+    "log odds": "how far its swap moves the answer",
+    "selectivity": "that less a control task's",
+    "swap F": "how near the whole vector's swap",
+    "IIA gain": "share of answers that it flips",
+    "GFLOP": "cost of one pair; lower is better",
+    "rank": "",
+    "method": "",
+}
+"""The columns that the page shows first, each with a few words for its heading."""
 
 
-def legend(rows: Sequence[MethodRow], marked: bool, scores: Sequence[Score]) -> list[str]:
+def legend(
+    rows: Sequence[MethodRow], marked: bool, scores: Sequence[Score], is_ranked: bool = True
+) -> list[str]:
     """Its sentences, for a table that shows `scores`."""
     applies = {
-        _CIRCUITS: CIRCUIT_F in scores,
+        _CIRCUITS: any(score in CIRCUIT_SCORES for score in scores),
         _SITES: any(score in SITE_SCORES for score in scores),
         _UNITS: rows,
         _PASSES: len(scores) > 4,
         _CEILING: any(is_of_one_task(row) and row["noise_ceiling"] for row in rows),
-        _RANKS.format("circuit F" if any(map(CIRCUIT_F.of, rows)) else "site F"): len(rows) > 1,
+        _RANKS.format("circuit F" if any(map(CIRCUIT_F.of, rows)) else "site F"): is_ranked and len(rows) > 1,
         SWAPS: any(row["log_odds"] for row in rows),
         _VERIFIED: any(score in VERIFIED_SCORES for score in scores),
         _FORMS: any(form(row) for row in rows if not role(row)),
         _REFERENCE: any(role(row) == REFERENCE for row in rows),
         _PREDICTED: any(map(is_predicted, rows)),
-        _NEW_BEST: any(map(is_new_best, rows)),
+        _NEW_BEST: is_ranked and any(map(is_new_best, rows)),
     }
     return [*(text for text in applies if applies[text]), *(marks_legend(rows) if marked else ())]
 
@@ -77,6 +96,11 @@ def is_new_best(row: MethodRow) -> bool:
 def form(row: MethodRow) -> str:
     """Published, adapted or original; empty if its record does not say."""
     return row["fidelity"] or ""
+
+
+def name_with_marks(row: MethodRow) -> str:
+    kind = role(row) or form(row)
+    return " ".join(filter(None, [row["label"], kind and f"[{kind}]", marks(row)]))
 
 
 def marks(row: MethodRow) -> str:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Any, Generic, Literal, TypeVar
@@ -27,7 +27,7 @@ from truepatch.compare.board import (
 from truepatch.compare.cost_classes import EXACT, LIMITS
 from truepatch.compare.means import Summary
 from truepatch.compare.ordering import Sort, sections, shortened
-from truepatch.compare.tables.legends import NEW_BEST, PREDICTED, form, is_new_best, legend, marks
+from truepatch.compare.tables.legends import NEW_BEST, PREDICTED, form, is_new_best, legend, name_with_marks
 from truepatch.records.scores import (
     ACCURACY_GAIN,
     CIRCUIT_F,
@@ -51,6 +51,8 @@ class Column(Generic[Line]):
     cell: Callable[[Line], str]
     numeric: bool = True
     highlights: Callable[[Line], bool] = lambda _: False
+    of: MethodRow | None = None
+    """In a table whose columns are methods, a row of this one's."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Table(Generic[Line]):
     """The folders and words of its file's name."""
     data: Sequence[MethodRow] = ()
     """Methods' rows, in the order that JSON and CSV have."""
+    oracles: Sequence[str] = ()
+    """Those that its rows are of."""
 
     @property
     def rows(self) -> list[Line]:
@@ -100,9 +104,11 @@ def tables(rows: Sequence[Row], view: View) -> Iterator[Table[MethodRow]]:
             + f", noise ceiling of site F {with_margin(ceiling)}"
             * bool(ceiling)
         )
-        subtitle += _screening([first])
+        subtitle += screening([first])
         name = ("tasks", f"{first['model']}-{first['task']}-{first['track']}")
-        yield _table(titles[first["oracle"]], subtitle, name, members, view)
+        yield replace(
+            _table(titles[first["oracle"]], subtitle, name, members, view), oracles=[first["oracle"]]
+        )
 
 
 def summary_table(summary: Summary, rows: Sequence[MethodRow], view: View) -> Table[MethodRow]:
@@ -112,19 +118,20 @@ def summary_table(summary: Summary, rows: Sequence[MethodRow], view: View) -> Ta
         by_model[task["model"]].append(task["task"])
     listed = "; ".join(f"{model}: {', '.join(tasks)}" for model, tasks in by_model.items())
     whose, scope = "your " * summary.of_user, summary.model or "overall"
-    return _table(
+    table = _table(
         printable(f"{scope} / mean of {whose}{len(summary.tasks)} tasks / {first['track']}"),
         printable(
             f"{pair_counts(summary.tasks)} a task, benchmark version {first['benchmark_version']}. "
-            f"The tasks are {listed}{_screening(summary.tasks)}"
+            f"The tasks are {listed}{screening(summary.tasks)}"
         ),
         (f"{scope}-{first['track']}" + "-own" * summary.of_user,),
         rows,
         view,
     )
+    return replace(table, oracles=[task["oracle"] for task in summary.tasks])
 
 
-def _screening(rows: Sequence[Row]) -> str:
+def screening(rows: Sequence[Row]) -> str:
     if not (tolerance := max(row["tolerance"] or 0 for row in rows)):
         return ""
     return f". Site scores are screened, to {tolerance:g}, which favours methods near attribution patching"
@@ -154,7 +161,7 @@ def _table(
     notes += [printable(presence_note([row])) for row in shown if is_of_one_task(row) and row["presence"]]
     if len({row["circuit"]["best_known"] for row in shown if row["circuit"]} - {None}) > 1:
         notes.append("Circuit S and M rest on more than one set of best-known circuits, so compare only F.")
-    notes[:0] = _cost_notes(rows)
+    notes[:0] = cost_notes(rows)
     if hidden := len(rows) - len(shown):
         notes.insert(0, f"--all shows {hidden} more.")
     about = legend(shown, view.medium == "paper", scores)
@@ -190,7 +197,7 @@ def _is_exact(row: MethodRow, limit: float) -> bool:
     return limit >= 1 and row["method"] in EXACT and bool(row["version"])
 
 
-def _cost_notes(rows: Sequence[MethodRow]) -> list[str]:
+def cost_notes(rows: Sequence[MethodRow]) -> list[str]:
     def named(row: MethodRow | None) -> str:
         return f"{row['label']}, {_marked(row, with_margin(CIRCUIT_F.of(row)))}" if row else "none"
 
@@ -222,12 +229,7 @@ def _notes(row: MethodRow, scores: Sequence[Score], view: View) -> Iterator[str]
         yield f"the mean of {len(row['seeds'])} seeds."
     if view.medium == "terminal" and is_own(row) and row["fidelity"] in (PUBLISHED, ADAPTED):
         yield "as published." if row["fidelity"] == PUBLISHED else "adapted from its paper."
-    circuit = row["circuit"]
-    reasons = {score.key: "it gives no directions" for score in SWAP_SCORES if section(row) in (1, 2)}
-    reasons |= row["reasons"]
-    for score in CIRCUIT_SCORES:
-        if reason := circuit["reasons"].get(score.name) if circuit else row["reasons"].get("circuit"):
-            reasons[score.key] = reason
+    circuit, reasons = row["circuit"], why_missing(row)
     missing = defaultdict(list)
     for score in dict.fromkeys([*CIRCUIT_SCORES * TRACKS[row["track"]].has_circuits, *scores]):
         if score.key in reasons:
@@ -252,6 +254,17 @@ def _notes(row: MethodRow, scores: Sequence[Score], view: View) -> Iterator[str]
         )
 
 
+def why_missing(row: MethodRow) -> dict[str, str]:
+    """By a score's key."""
+    circuit = row["circuit"]
+    reasons = {score.key: "it gives no directions" for score in SWAP_SCORES if section(row) in (1, 2)}
+    reasons |= row["reasons"]
+    for score in CIRCUIT_SCORES:
+        if reason := circuit["reasons"].get(score.name) if circuit else row["reasons"].get("circuit"):
+            reasons[score.key] = reason
+    return reasons
+
+
 def with_margin(score: Estimate | None) -> str:
     if score is None:
         return "n/a"
@@ -271,11 +284,14 @@ def _score(score: Score, view: View) -> Column[MethodRow]:
             return text.replace(" ", f"{NEW_BEST} ")
         return _marked(row, text) if score in CIRCUIT_SCORES else text
 
-    return Column(score.label or score.name.replace("_", " "), cell)
+    return Column(score.heading, cell)
 
 
 def _cost(heading: str, text: Callable[[RowCost], str]) -> Column[MethodRow]:
     return Column(heading, lambda row: "n/a" if row["cost"] is None else text(row["cost"]))
+
+
+FLOPS = _cost("GFLOP", lambda cost: f"{cost['flops_per_pair'] / 1e9:.1f}")
 
 
 def _scores_shown(rows: Sequence[MethodRow], view: View) -> list[Score]:
@@ -303,8 +319,7 @@ def _columns(rows: Sequence[MethodRow], scores: Sequence[Score], view: View) -> 
         return (row["circuit"]["rank"] if row["circuit"] else None) if by_circuit else row["rank"]
 
     def name(row: MethodRow) -> str:
-        kind = role(row) or form(row) * is_paper
-        return " ".join(filter(None, [row["label"], kind and f"[{kind}]", marks(row) * is_paper]))
+        return name_with_marks(row) if is_paper else row["label"] + f" [{role(row)}]" * bool(role(row))
 
     is_paper = view.medium == "paper"
     # A method that is shown alone is first of nothing.
@@ -312,19 +327,18 @@ def _columns(rows: Sequence[MethodRow], scores: Sequence[Score], view: View) -> 
         sum(rank(row) or 0 for row in rows) > 1
     )
     of_scores = [_score(score, view) for score in scores]
-    flops = _cost("GFLOP", lambda cost: f"{cost['flops_per_pair'] / 1e9:.1f}")
     passes = _cost(
         "passes", lambda cost: f"{cost['forward_passes_per_pair']:.0f}+{cost['backward_passes_per_pair']:.0f}"
     )
     if view.medium == "terminal":
         kind = Column[MethodRow]("", lambda row: role(row) or row["origin"] * is_own(row) or form(row), False)
-        return [*ranks, Column("method", lambda row: row["label"], False), *of_scores, flops, kind]
+        return [*ranks, Column("method", lambda row: row["label"], False), *of_scores, FLOPS, kind]
     columns = [
         *ranks,
         Column("method", name, False, lambda row: is_paper and is_own(row)),
         *of_scores,
         passes,
-        flops,
+        FLOPS,
     ]
     if is_paper:
         return columns

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, overload
 
@@ -157,6 +158,32 @@ def checked_name(name: str) -> str:
     if not name.strip() or len(name) > 80 or not name.isprintable():
         raise TruepatchError(f"{quote(name)} cannot name a method. Use 1 to 80 printable characters.")
     return name.strip()
+
+
+def stated_parameters(given: Mapping[str, Any]) -> dict[str, Parameter]:
+    """Those of a method that ran elsewhere. With no default to give a value's type, its text does."""
+    if not isinstance(given, Mapping):
+        raise TruepatchError("The parameters are not a dict. Give them as in {'steps': 8}.")
+    for key, value in given.items():
+        if not all(
+            text.strip() and len(text) <= 80 and text.isprintable() for text in (str(key), str(value))
+        ):
+            raise TruepatchError(
+                f"The parameter {quote(f'{key}={value}')} cannot be kept. Give a key and a value of 1 to 80 "
+                "printable characters each."
+            )
+    return {str(key).strip(): as_parameter(str(given[key])) for key in sorted(given, key=str)}
+
+
+def as_parameter(text: str) -> Parameter:
+    """8 and 8.0 are one setting."""
+    for kind in (int, float, bool):
+        with suppress(KeyError, ValueError):
+            value = _convert(text, kind)
+            return (
+                int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value
+            )
+    return text.strip()
 
 
 def _defaults(function: Function) -> dict[str, Parameter]:

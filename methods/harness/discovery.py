@@ -51,6 +51,16 @@ class MethodFile:
 
 
 @dataclass(frozen=True)
+class Source:
+    """A user's method as text, which is read and not run."""
+
+    path: Path
+    files: Mapping[str, str]
+    """It and its neighbours, by their paths from its folder."""
+    sha256: str
+
+
+@dataclass(frozen=True)
 class BuiltIn:
     """What a built-in method's file declares. It is read and not run, so torch is not imported."""
 
@@ -162,8 +172,22 @@ def load_method(path: Path) -> MethodFile:
     if is_a_copy or path.parent == _FOLDER:
         identity = method_identity(found[0].name, found[0].version)
         return MethodFile(found[0], path, summary, identity, found[0].version, ())
-    identity = json_hash([source, neighbours | _parts(source, {})])
-    return MethodFile(found[0], path, summary, identity, None, tuple(neighbours))
+    return MethodFile(found[0], path, summary, _source_hash(source, neighbours), None, tuple(neighbours))
+
+
+def read_source(path: Path) -> Source:
+    source = read_text(path)
+    try:
+        neighbours = _neighbours(source, path.parent, {})
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:  # the last two, of deep nesting
+        raise TruepatchError(f"{describe_failure(error, path)}. Give the method's .py file.") from error
+    paths = [path, *(file for name in neighbours for file in _files_of(name, path.parent))]
+    files = {file.relative_to(path.parent).as_posix(): read_text(file) for file in paths}
+    return Source(path, files, _source_hash(source, neighbours))
+
+
+def _source_hash(source: str, neighbours: dict[str, list[str]]) -> str:
+    return json_hash([source, neighbours | _parts(source, {})])
 
 
 @contextmanager

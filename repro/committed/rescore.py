@@ -63,7 +63,7 @@ def _rescored() -> list[dict[str, Any]]:
             elif file_format := other_format(document):
                 file_format.checked(document, path)
             else:
-                _rescore_circuits(rescore(path, oracle := load_once(folder)), oracle)
+                rescore_circuits(rescore(path, oracle := load_once(folder)), oracle)
             reports.append({"path": str(path), "valid": True, "error": None})
         except TruepatchError as error:
             reports.append({"path": str(path), "valid": False, "error": str(error)})
@@ -112,7 +112,7 @@ def _without_circuit(scores: Scores) -> SiteScores:
     )
 
 
-def _rescore_circuits(record: Record, oracle: oracle_store.Oracle) -> None:
+def rescore_circuits(record: Record, oracle: oracle_store.Oracle) -> None:
     """They must be measured, of its own claim, and what any stored errors give."""
     scorer = CircuitScorer(Workspace(record["model"]["name"], None, oracle_store.COMMITTED), oracle)
     if record["scores"] is None or scorer.why_not() or scorer.why_not(claims := read_recorded(record).claims):

@@ -18,12 +18,13 @@ from truepatch.api.leaderboard import emulator_reports, gradient_checks
 from truepatch.base.storage import Json
 from truepatch.compare.audit.gradients import ESTIMATORS
 from truepatch.compare.audit.validity import PAIRS, correlations, site_against_circuit
-from truepatch.compare.board import Row, TaskEntry, circuit_of, labels, role, value_of, variant_of
+from truepatch.compare.board import Row, TaskEntry, circuit_of, labels, role, runs_of, value_of, variant_of
 from truepatch.compare.cost_classes import EXACT
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.ordering import sections
 from truepatch.compare.tables.legends import form
 from truepatch.compare.tables.table import leaders_by_cost
+from truepatch.compare.uncertainty import Mean
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.scoring.site_scores import faithfulness
 from truepatch.pipeline import BEST_KNOWN_NAME
@@ -38,7 +39,6 @@ from truepatch.records.scores import (
     SUFFICIENCY,
     SWAP_F,
     Score,
-    margin,
 )
 from truepatch.records.types import REFERENCE, Estimate, Rate
 from truepatch.repro.committed.regeneration import SUITES
@@ -213,12 +213,12 @@ def _finders(track: str) -> Iterator[Cells]:
     means = {label: fmean(value_of(CIRCUIT_F, e.row) for e in entries) for label, entries in by_label.items()}
     ours = f"nested-circuits (effort={_USUAL['effort']:.1f})"
 
-    def replicates(label: str) -> Any:
-        return np.mean([entry.replicates(CIRCUIT_F) for entry in by_label[label]], axis=0)
+    def mean(label: str) -> Mean:
+        return Mean.of(runs_of(CIRCUIT_F, [record for entry in by_label[label] for record in entry.records]))
 
     for label in sorted(means, key=lambda label: -means[label])[:_FINDERS]:
         rows = [entry.row for entry in by_label[label]]
-        lead = f"{means[ours] - means[label]:+z.3f} ±{margin(replicates(ours) - replicates(label)):.3f}"
+        lead = f"{means[ours] - means[label]:+z.3f} ±{(mean(ours) - mean(label)).margin:.3f}"
         yield (
             f"`{label}`",
             form(rows[0]),

@@ -1,8 +1,10 @@
 """A user's TOML file of models × tasks × methods × seeds."""
 
+import math
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -93,13 +95,21 @@ def _entries(given: str | dict[str, Any], folder: Path) -> Iterator[SuiteMethod]
         files = built_in_methods(find_track(track := track or NODES.name))
     else:
         files = [find_method(_beside(folder, name) if Path(name).suffix else name)]
-    given_parameters = _listed(table, "params", {})[0]
-    parameters = {
-        key: _beside(folder, value) if isinstance(value, str) and Path(value).suffix else value
-        for key, value in given_parameters.items()
-    }
-    for file in files:
+    for file, parameters in product(files, _settings(_listed(table, "params", {}), folder)):
         yield SuiteMethod(file, file.method.track(track), file.method.parameters(parameters))
+
+
+def _settings(tables: list[dict[str, Any]], folder: Path) -> Iterator[dict[str, Any]]:
+    """Every combination of each table's lists of values."""
+    for table in tables:
+        choices = [_listed(table, key) for key in table]
+        if not 0 < (count := math.prod(map(len, choices))) <= MAX_RUNS:
+            raise TruepatchError(f"params has {count:,} combinations of values. Give from 1 to {MAX_RUNS:,}.")
+        for values in product(*choices):
+            yield {
+                key: _beside(folder, value) if isinstance(value, str) and Path(value).suffix else value
+                for key, value in zip(table, values, strict=True)
+            }
 
 
 def _beside(folder: Path, name: str) -> str:

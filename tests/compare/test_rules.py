@@ -14,20 +14,25 @@ from truepatch.compare.figures.curves import share_held
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.means import summaries
 from truepatch.compare.studies import Study
+from truepatch.compare.uncertainty import Mean
 
 SCORES = st.lists(st.integers(-20, 20), min_size=2, max_size=25).filter(any).map(np.array)
 
 
+def ranks(values, replicates):
+    return shared_ranks([*map(Mean, values, replicates)])
+
+
 def test_ranks_follow_the_paired_difference_and_not_the_overlap_of_intervals():
     common, first, second = np.random.default_rng(0).normal(size=(3, 200))
-    assert shared_ranks([0.9, 0.88], [0.1 * common + 0.001 * own for own in (first, second)]) == [1, 2]
-    assert shared_ranks([0.9, 0.88], [0.1 * first, 0.1 * second]) == [1, 1]
-    assert shared_ranks([0.9, 0.9, 0.1], [common, common, common]) == [1, 1, 3]
+    assert ranks([0.9, 0.88], [0.1 * common + 0.001 * own for own in (first, second)]) == [1, 2]
+    assert ranks([0.9, 0.88], [0.1 * first, 0.1 * second]) == [1, 1]
+    assert ranks([0.9, 0.9, 0.1], [common, common, common]) == [1, 1, 3]
 
 
 def test_ties_do_not_chain():
     noise = np.random.default_rng(0).normal(scale=0.01, size=(4, 200))
-    assert shared_ranks([0.9, 0.88, 0.86, 0.84], list(noise)) == [1, 1, 3, 3]
+    assert ranks([0.9, 0.88, 0.86, 0.84], list(noise)) == [1, 1, 3, 3]
 
 
 @pytest.fixture

@@ -127,8 +127,7 @@ def test_the_example_pairs_and_suite_are_read(checkout):
         Path(name).write_text(re.findall(rf"```{Path(name).suffix[1:]}\n(.*?)```", text, flags=re.DOTALL)[0])
     assert [pair.answer for pair in Catalog().find("pairs.csv")[0].pairs] == ["8", "8"]
     assert [entry.track.name for entry in read_suite(Path("suite.toml")).methods] == [
-        "nodes",
-        "nodes",
+        *["nodes"] * 3,
         "residual",
     ]
 

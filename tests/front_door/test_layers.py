@@ -44,7 +44,15 @@ BELOW = {
     "compare.figures": ["compare.tables", "compare.audit"],
     "compare.page": ["compare.figures"],
     "compare.paper": ["compare.page"],
-    "api": ["circuit_pipeline", "without_oracle", "methods.parts", "compare.paper", "tasks.catalog"],
+    "submission": ["pipeline", "compare", "tasks.catalog"],
+    "api": [
+        "submission",
+        "circuit_pipeline",
+        "without_oracle",
+        "methods.parts",
+        "compare.paper",
+        "tasks.catalog",
+    ],
     "repro": ["api"],
     "cli": ["repro"],
     "__main__": ["cli"],
@@ -61,7 +69,8 @@ sys.addaudithook(lambda event, _: event == "socket.connect" and sys.exit("used t
 try:
     main(sys.argv[1:])
 finally:
-    assert not {"torch", "transformer_lens", "transformers", "huggingface_hub", "scipy"} & sys.modules.keys()
+    slow = {"torch", "transformer_lens", "transformers", "huggingface_hub", "scipy.stats"}
+    assert not slow & sys.modules.keys()
 """
 
 

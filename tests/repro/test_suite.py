@@ -200,6 +200,7 @@ def test_builds_that_share_a_folder_agree_on_one_oracle(study, tiny_model):
         ('tasks = "ioi"\nmethods = {name = "rise", params = 1}', "Write params = {steps = 8}"),
         ('tasks = "ioi"\nmethods = "rize"', "Did you mean rise"),
         ('tasks = "ioi"\nmethods = {name = "rise", track = "edges"}', "no edges track"),
+        ('tasks = "ioi"\nmethods = {name = "rise", params = {masks = []}}', "0 combinations"),
         ('tasks = "ioi"\nmethods = {name = "rise", params = {masks = "many"}}', "Give a whole number"),
     ],
 )
@@ -289,3 +290,14 @@ def test_a_suite_runs_over_tls_and_gives_up_when_all_workers_are_gone(study, mon
         with pytest.raises(TruepatchError, match="All workers are gone"):
             truepatch.repro.suite("suite.toml", scheduler=secure)
     assert "The suite waits" in caplog.text
+
+
+def test_lists_of_values_are_run_in_every_combination():
+    Path("s.toml").write_text(
+        'tasks = "ioi"\n'
+        'methods = {name = "acdc", params = [{threshold = [0.1, 0.2], metric = ["kl", "logit-diff"]}, {}]}'
+    )
+    found = [
+        (own.parameters["threshold"], own.parameters["metric"]) for own in read_suite(Path("s.toml")).methods
+    ]
+    assert found == [(0.1, "kl"), (0.1, "logit-diff"), (0.2, "kl"), (0.2, "logit-diff"), (0.01, "kl")]

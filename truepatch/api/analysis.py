@@ -6,7 +6,7 @@ import numpy as np
 
 from truepatch.base.errors import TruepatchError
 from truepatch.compare.page import render
-from truepatch.compare.page.content import claim_content, explorer_content
+from truepatch.compare.page.claims import claim_content, explorer_content
 from truepatch.compare.studies import Grid, place_of
 from truepatch.methods.harness.definition import Skip
 from truepatch.methods.harness.subject import Subject
@@ -60,7 +60,6 @@ class Analysis:
     def page(self) -> str:
         """The circuit explorer. It patches every node, and not only those of the circuit."""
         names, pair = [site.name for site in self._subject.sites], self._subject.pairs[0]
-        circuit = [names[index] for index in self._found.heads]
         content = explorer_content(
             f"{self._model}: {pair.clean}",
             f"An effect is the share of the gap in logit({pair.answer!r}) − logit({pair.distractor!r}) that "
@@ -68,6 +67,6 @@ class Analysis:
             Grid.of({name: place_of(name) for name in names}),
             self._subject.effects_alone(base="clean").tolist(),
             ("layer", "head"),
-            [claim_content("attribution patching", self._found.estimates.tolist(), circuit)],
+            [claim_content("attribution patching", self._found.estimates.tolist(), self._found.heads)],
         )
         return render({"studies": [content]})

@@ -11,6 +11,7 @@ import yaml
 
 from truepatch.base.errors import printable
 from truepatch.compare.board import record_title, rows_of, title_of
+from truepatch.compare.comparison import SIGNIFICANT
 from truepatch.compare.tables.formats import board_tables
 from truepatch.compare.tables.table import Table, View, with_margin
 from truepatch.records.scores import CIRCUIT_SCORES, VERIFIED_SCORES
@@ -152,6 +153,39 @@ class VerifyResult(Result):
         yield html_table([{name: with_margin(value) for name, value in found if value}])
         drops = self["drops"].items()
         yield html_table([{"left out": site, "drop": with_margin(drop)} for site, drop in drops], len(drops))
+
+
+class VersusResult(Result):
+    def _summary(self) -> str:
+        names, mean = printable(f"{self['method']} less {self['baseline']}"), versus_lines(self)[-1]
+        return (
+            f"{names}: {mean['difference']} in {self['score']}, p {mean['p (Holm)']} after Holm's correction"
+        )
+
+    def _parts(self) -> Iterator[str]:
+        yield html_table(versus_lines(self), 100)
+
+
+def versus_lines(result: Mapping[str, Any]) -> list[dict[str, str]]:
+    def line(task: str, found: Mapping[str, Any]) -> dict[str, str]:
+        value, high = found["difference"]["value"], found["difference"]["ci"][1]
+        verdict = "ahead" if value > 0 else "behind"
+        return {
+            "baseline": printable(result["baseline"]),
+            "task": printable(task),
+            "difference": f"{'~' * found['predicted']}{value:+z.3f} ±{high - value:.3f}",
+            "p": _p_value(found["p"]),
+            "p (Holm)": _p_value(found["p_holm"]),
+            "verdict": verdict if found["p_holm"] < SIGNIFICANT else "not shown to differ",
+        }
+
+    lines = [line(f"{one['model']} / {one['task']}", one) for one in result["tasks"]]
+    return lines + [line(f"mean of {len(lines)}", result["mean"])] * (len(lines) > 1)
+
+
+def _p_value(p: float) -> str:
+    """200 resamples cannot vouch for a smaller one."""
+    return "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 class CheckResult(Result):

@@ -3,38 +3,36 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from truepatch.api.arguments import FILTERS, verb
-from truepatch.api.display import FileResult, Leaderboard
-from truepatch.api.selection import record_folders, selected, selected_trials
+from truepatch.api.board import Board
+from truepatch.api.differences import differences
+from truepatch.api.display import FileResult, Leaderboard, VersusResult
+from truepatch.api.selection import record_folders, selected
 from truepatch.base.errors import TruepatchError, quote
-from truepatch.base.generated import write_generated
 from truepatch.base.storage import Json, file_name, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.compare.audit.consistency import problems
 from truepatch.compare.audit.gradients import ESTIMATORS, Estimates
-from truepatch.compare.board import MethodRow, TaskEntry, heading_of, is_own
+from truepatch.compare.board import TaskEntry, heading_of, is_own
 from truepatch.compare.index import RecordIndex
-from truepatch.compare.ordering import find_sort, sorted_rows
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.circuit_store import EMULATOR, SUFFIX
 from truepatch.oracle.claims.recorded import read_recorded
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.oracle.scoring.emulator_tests import report
 from truepatch.records.tracks import RESIDUAL
-from truepatch.records.types import GraphInfo, Record, Trials
+from truepatch.records.types import Record
 from truepatch.tasks.reading import Columns, Reading
-
-if TYPE_CHECKING:
-    from truepatch.compare.paper import Paper
 
 log = logging.getLogger(__name__)
 
 BOARD_FILTERS = FILTERS | {
+    "task": "Only these tasks, groups or files: ioi,capital. In Python, a list too.",
+    "method": "Only these methods, in one table of methods × tasks: 'acdc,ugs,nested-circuits (effort=1)'. "
+    "In Python, a list too.",
+    "versus": "In that table, mark the rows that differ from this method's.",
     "track": "Only this track, or all. Given a task, the default is its usual one.",
     "family": "Only methods of these families: gradient,control.",
     "sort": "Order each table by this score, such as circuit_minimality or 'site F', or by cost.",
@@ -48,10 +46,11 @@ _DRAWING = FILTERS | {"format": "Of the figures: png or pdf."}
 @verb(BOARD_FILTERS)
 def leaderboard(
     *folders: PathOrName,
-    task: PathOrName | None = None,
+    task: PathOrName | Sequence[PathOrName] | None = None,
     model: ModelOrName | None = None,
     track: str | None = None,
     family: str | None = None,
+    method: str | Sequence[str] | None = None,
     sort: str | None = None,
     columns: Columns | None = None,
     answers: PathOrName | None = None,
@@ -65,19 +64,20 @@ def leaderboard(
     Example:
         frame = pandas.json_normalize(truepatch.leaderboard(task="core", model="gpt2"))
     """
-    board = Board(
-        record_folders(folders, out), task, model, track, family, sort, Reading.checked(columns, answers)
-    )
+    reading = Reading.checked(columns, answers)
+    board = Board(record_folders(folders, out), task, model, track, family, sort, reading, method)
     return Leaderboard(dict(row) for row in board.rows)
 
 
 @verb(BOARD_FILTERS)
 def paper(
     *folders: PathOrName,
-    task: PathOrName | None = None,
+    task: PathOrName | Sequence[PathOrName] | None = None,
     model: ModelOrName | None = None,
     track: str | None = None,
     family: str | None = None,
+    method: str | Sequence[str] | None = None,
+    versus: str | None = None,
     sort: str | None = None,
     columns: Columns | None = None,
     answers: PathOrName | None = None,
@@ -95,8 +95,41 @@ def paper(
     Example:
         truepatch.paper(task="ioi", out="paper")
     """
-    filters = (task, model, track, family, sort, Reading.checked(columns, answers))
+    filters = (task, model, track, family, sort, Reading.checked(columns, answers), method, versus)
     return Board(folders_for_paper(folders, out), *filters).write(user_path(out), force)
+
+
+@verb(BOARD_FILTERS, shows=VersusResult)
+def versus(
+    method: str,
+    *baselines: str,
+    task: PathOrName | Sequence[PathOrName] | None = None,
+    score: str | None = None,
+    model: ModelOrName | None = None,
+    track: str | None = None,
+    columns: Columns | None = None,
+    answers: PathOrName | None = None,
+    out: PathOrName = "results",
+) -> list[Json]:
+    """Test whether a method's lead over each baseline is real, on each task and over them.
+
+    Returns {"method", "baseline", "score", "track", "tasks", "mean"} for each baseline. The mean and each
+    task have the paired `difference` with its interval, its `p`, and `p_holm` over the baselines.
+
+    Args:
+        method: A method that has records, named as in a table: 'nested-circuits (effort=1)'.
+        baselines: The methods to compare it with.
+        task: These tasks, groups or files: ioi,capital. By default, all that every one of the methods has.
+            In Python, a list too.
+        score: The score to compare, such as 'site F'; by default the one that ranks them.
+        track: By default the one on which they share the most.
+
+    Example:
+        (found,) = truepatch.versus("integrated-gradients", "attribution-patching", task="core")
+        print(found["mean"]["difference"], found["mean"]["p"])
+    """
+    filters = (task, model, track, Reading.checked(columns, answers))
+    return differences(record_folders([], out), method, baselines, score, *filters)
 
 
 def folders_for_paper(folders: Sequence[PathOrName], out: PathOrName) -> list[Path]:
@@ -105,78 +138,6 @@ def folders_for_paper(folders: Sequence[PathOrName], out: PathOrName) -> list[Pa
     if usual := record_folders([], _USUAL_OUT):
         log.info("Your records in %s are included.", usual[0])
     return usual
-
-
-class Board:
-    """The records that pass the filters."""
-
-    def __init__(
-        self,
-        folders: Sequence[Path],
-        task: PathOrName | None,
-        model: ModelOrName | None,
-        track: str | None,
-        family: str | None,
-        sort: str | None = None,
-        reading: Reading | None = None,
-    ) -> None:
-        self.sort = None if sort is None else find_sort(sort)
-        self._index = RecordIndex(folders)
-        self._entries = selected(self._index, task, model, track, reading)
-        if not self._entries:
-            raise TruepatchError("No record matches. Check --task, --model, --track and --out.")
-        known = {entry.row["family"] for entry in self._entries}
-        self._families = known if family is None else _families(family, known)
-        self._filters = None if family else (task, model, track)
-        self.rows = [entry.row for entry in self._entries if self._shows(entry.row)]
-        if self.sort:
-            self.rows = sorted_rows(self.rows, self.sort)
-
-    @property
-    def trials(self) -> list[Trials]:
-        return selected_trials(self._index, *self._filters) if self._filters else []
-
-    def paper(self) -> "Paper":
-        """Only a board that passes the self-check gets one."""
-        from truepatch.compare.page.content import Source
-        from truepatch.compare.paper import Paper
-        from truepatch.methods.harness.discovery import built_ins
-
-        if found := problems(self._entries):
-            raise TruepatchError("\nerror: ".join(found))
-        sources = {
-            entry.identity: Source(f"methods/{entry.path.name}", entry.docstring, entry.text)
-            for entry in built_ins()
-        }
-        return Paper(self._entries, self._shows, self.trials, _senders, sources, self.sort)
-
-    def write(self, out: Path, force: bool) -> list[str]:
-        files = self.paper().files()
-        write_generated(out, files, force)
-        log.info("Wrote the tables and figures to %s. Open %s to explore them.", out, out / "index.html")
-        return [str(out / name) for name in sorted(files)]
-
-    def _shows(self, row: MethodRow) -> bool:
-        return row["family"] in self._families
-
-
-def _families(given: str, known: set[str]) -> set[str]:
-    spelled = {family.casefold(): family for family in known}
-    names = [given] if given.casefold() in spelled else [name.strip() for name in given.split(",")]
-    if unknown := [name for name in names if name.casefold() not in spelled]:
-        raise TruepatchError(
-            f"No method here is of the family {quote(unknown[0])}. Choose from: {', '.join(sorted(known))}."
-        )
-    return {family for family in known if family.casefold() in map(str.casefold, names)}
-
-
-def _senders(graph: GraphInfo) -> list[str]:
-    return _senders_of(Graph(**graph))
-
-
-@cache
-def _senders_of(graph: Graph) -> list[str]:
-    return [edge.sender for edge in graph.edges]
 
 
 def _require_format(file_format: str) -> None:

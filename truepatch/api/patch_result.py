@@ -1,6 +1,8 @@
 """What `patch` returns: its JSON, which can also give itself as a table, a heat map or a page."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from truepatch.api.display import MOST_ROWS, Result, html_image, html_table, largest
@@ -13,6 +15,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_CELLS = 40
+
+
+def _in_order(row: str) -> tuple[float, bool, list[int]]:
+    """By layer, with a layer's heads before its MLP. The embedding comes first, and the joint effect last."""
+    numbers = [*map(int, re.findall(r"\d+", row))]
+    return (numbers[0] if numbers else -1 if row == "input" else inf), row.startswith("m"), numbers
 
 
 class PatchResult(Result):
@@ -39,12 +47,29 @@ class PatchResult(Result):
     def to_html(self) -> str:
         """The heat map as a page to explore, which needs no other file."""
         from truepatch.compare.page import render
-        from truepatch.compare.page.content import explorer_content
+        from truepatch.compare.page.claims import explorer_content, rounded
 
         cells = self._cells()
-        grid = Grid.of(cells)
         effects = [self["effects"][key] for key in cells]
-        return render({"studies": [explorer_content(self._title(), "", grid, effects, self._axes())]})
+        content = explorer_content(
+            self._title(), self._left_out(cells), Grid.of(cells), effects, self._axes()
+        )
+        intervals = [found and rounded(found) for found in map(self["intervals"].get, cells)]
+        lead = f"On {self['pairs']} pairs, with 95% intervals."
+        if "joint" in self:
+            reach = self["intervals"]["joint"]
+            lead += f" All together: {self['joint']:.3g}" + (
+                f" ({reach[0]:.3g} to {reach[1]:.3g})." if reach else "."
+            )
+        return render({"studies": [content | {"intervals": intervals, "lead": lead}]})
+
+    def _left_out(self, cells: Collection[str]) -> str:
+        if len(cells) == len(self["effects"]):
+            return ""
+        return (
+            f"Only {len(cells):,} of the {len(self['effects']):,} effects are drawn: those in the "
+            f"{_MOST_CELLS} rows and columns with the largest. --csv has them all."
+        )
 
     def _summary(self) -> str:
         joint = f", together {self['joint']:+z.3f}" if "joint" in self else ""
@@ -85,9 +110,8 @@ class PatchResult(Result):
         rows, columns = (
             [*dict.fromkeys(cells[key][axis] for key in by_size)][:_MOST_CELLS] for axis in (0, 1)
         )
-        return {
-            key: (row, column) for key, (row, column) in cells.items() if row in rows and column in columns
-        }
+        kept = [(key, cell) for key, cell in cells.items() if cell[0] in rows and cell[1] in columns]
+        return dict(sorted(kept, key=lambda item: _in_order(item[1][0])))
 
     def _cell(self, key: str) -> tuple[str, str]:
         if self["experiment"]["by"]:

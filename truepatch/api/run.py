@@ -13,7 +13,7 @@ from truepatch.api.record_file import open_record
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json, json_bytes, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.methods.harness.definition import Method
+from truepatch.methods.harness.definition import Method, stated_parameters
 from truepatch.methods.harness.discovery import MethodFile, built_in_methods, find_method
 from truepatch.oracle.claims.claim import implied_track
 from truepatch.oracle.claims.scores_file import as_claim, read_claim, record_claim
@@ -140,6 +140,8 @@ def score(
     task: PathOrName,
     *,
     name: str | None = None,
+    params: Mapping[str, Any] | None = None,
+    seed: int = 0,
     measure: bool = False,
     templates: PathOrName | None = None,
     columns: Columns | None = None,
@@ -162,14 +164,19 @@ def score(
         scores: A file: JSON as {"a9.h9": 0.4}, CSV site,score, .npy, .npz, a record, or the graph of MIB,
             Edge Pruning or ACDC. In Python, also what such a file holds, a Claim, or an array.
         name: The method's name; by default the file's.
+        params: The settings that gave these scores, each as key=value. Each setting is a row. In Python, a
+            dict.
+        seed: The seed that gave them. The seeds of one name and setting are averaged.
         measure: Run the model, and measure the circuit scores.
         track: By default edges or neurons if the claim names any, and otherwise nodes.
 
     Example:
         record = truepatch.score(truepatch.Claim(circuit=["a9.h9", "m0"]), "ioi", name="two sites")
     """
+    require_seed(seed)
     catalog = Catalog(templates, Reading.checked(columns, answers, verbatim, no_bos))
     workspace = Workspace(model, revision, out, device)
+    scored = partial(score_claim, workspace, parameters=stated_parameters(params or {}), seed=int(seed))
     given = find_track(track) if track else None
     if isinstance(scores, RunResult) and scores["oracle"] is None and scores["path"]:
         scores, name = scores["path"], name or scores["method"]["name"]
@@ -183,6 +190,4 @@ def score(
         else:
             claim = as_claim(scores, workspace.ref.name, given)
     chosen = given or implied_track(claim)
-    return for_each_task(
-        task, catalog, lambda one: score_claim(workspace, claim, source, name, one, chosen, measure, force)
-    )
+    return for_each_task(task, catalog, lambda one: scored(claim, source, name, one, chosen, measure, force))

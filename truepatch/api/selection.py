@@ -1,14 +1,17 @@
 """Which records a command that reads them is about."""
 
 import logging
+import os
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
+from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from truepatch.base.errors import TruepatchError
+from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import Row, TaskEntry
 from truepatch.compare.index import RecordIndex
@@ -30,14 +33,40 @@ def record_folders(folders: Iterable[PathOrName], out: PathOrName) -> list[Path]
     return [*([users] if users.is_dir() else []), *map(user_path, folders)]
 
 
+def task_list(index: RecordIndex, given: Any) -> list[Any]:
+    """Text is split at its commas, unless it is one task's name or a file's."""
+    if isinstance(given, str) and given not in index.tasks and not os.path.isfile(user_path(given)):  # noqa: PTH113
+        given = [name.strip() for name in given.split(",") if name.strip()] or [given]
+    is_list = isinstance(given, list | tuple) and all(isinstance(one, str | PathLike) for one in given)
+    return [*dict.fromkeys(given)] if is_list and given else [given]
+
+
 def selected(
+    index: RecordIndex,
+    task: Any,
+    model: ModelOrName | None,
+    track: str | None,
+    reading: Reading | None = None,
+) -> list[TaskEntry]:
+    """The entries that pass the filters, with the tasks in the order given."""
+    tasks, by_oracle = task_list(index, task), dict[str, list[TaskEntry]]()
+    for one in tasks:
+        found = _of_one(index, one, model, track, reading)
+        if not found and len(tasks) > 1:
+            raise TruepatchError(f"No record of {quote(str(one))} matches. Check --model, --track and --out.")
+        for oracle, entries in groupby(found, key=lambda entry: entry.row["oracle"]):
+            by_oracle.setdefault(oracle, [*entries])
+    return [entry for entries in by_oracle.values() for entry in entries]
+
+
+def _of_one(
     index: RecordIndex,
     task: PathOrName | None,
     model: ModelOrName | None,
     track: str | None,
     reading: Reading | None = None,
 ) -> list[TaskEntry]:
-    """The entries that pass the filters. A table is kept or left out whole.
+    """A table is kept or left out whole.
 
     A file of pairs and a model's folder select by their content, and anything else by its name.
     """

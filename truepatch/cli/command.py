@@ -22,7 +22,7 @@ Failures = Callable[[Any], str | None]
 """From one result to the error, if any, for which the command fails once it has printed."""
 
 AS_JSON = "Print only JSON on standard output."
-_LISTS = ("sites", "senders", "receivers", "family", "columns")
+_LISTS = ("sites", "senders", "receivers", "family", "columns", "method")
 
 
 class _Command(typer.core.TyperCommand):
@@ -78,7 +78,9 @@ def call(verb: Callable[..., Any], given: dict[str, Any]) -> Any:
     positional: list[str] = []
     for name, parameter in inspect.signature(verb).parameters.items():
         if parameter.kind == parameter.VAR_POSITIONAL:
-            positional = given.pop(name) or []
+            positional += given.pop(name) or []
+        elif parameter.kind == parameter.POSITIONAL_OR_KEYWORD:
+            positional.append(given.pop(name))
         elif _is_mapping(parameter):
             given[name] = _key_values(given[name] or [])
     return verb(*positional, **given)

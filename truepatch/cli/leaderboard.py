@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from truepatch.api.arguments import verb
-from truepatch.api.leaderboard import BOARD_FILTERS, Board, audit, folders_for_paper, heatmap
+from truepatch.api.board import Board
+from truepatch.api.display import versus_lines
+from truepatch.api.leaderboard import BOARD_FILTERS, audit, folders_for_paper, heatmap, versus
 from truepatch.api.selection import record_folders
 from truepatch.base.errors import TruepatchError, printable
 from truepatch.base.storage import Json
@@ -14,6 +16,7 @@ from truepatch.base.user_files import PathOrName, user_path
 from truepatch.cli.command import add_command, call, command, listing, paths
 from truepatch.compare.audit.gradients import ESTIMATORS, LEAST_ERROR
 from truepatch.compare.board import title_of
+from truepatch.compare.tables.comparison import comparison_table
 from truepatch.compare.tables.formats import as_csv, as_json, as_markdown, board_tables
 from truepatch.compare.tables.table import Table, View
 from truepatch.compare.tables.terminal import as_terminal
@@ -37,6 +40,11 @@ _EMULATORS = (
     "error (0.04). Then the mean error on one circuit (0.03), the share of measured scores inside their\n"
     "intervals (0.9), and the circuit F that a search against it gains and the model does not (0.05)."
 )
+_VERSUS = (
+    "± is a paired 95% interval, over held-out pairs and any seeds. p is two-sided, and Holm's correction\n"
+    "is for the number of baselines. The mean is of these tasks, and says nothing of others.\n"
+    "Where a method has one seed, the interval leaves out what another would give."
+)
 _CORRELATIONS = {"spearman": "all", "spearman_better_half": "half"}
 _ERRORS = {"worst_error": "worst", "circuit_error": "circuit", "coverage": "inside", "search_gain": "search"}
 
@@ -49,6 +57,8 @@ def leaderboard(
     model: str | None = None,
     track: str | None = None,
     family: str | None = None,
+    method: str | None = None,
+    versus: str | None = None,
     sort: str | None = None,
     columns: str | None = None,
     answers: str | None = None,
@@ -67,7 +77,7 @@ def leaderboard(
         force: Replace files there that you have edited.
     """
     gc.set_threshold(100_000)  # the records all stay in memory, so collecting often only costs time
-    filters = (task, model, track, family, sort, Reading.checked(columns, answers))
+    filters = (task, model, track, family, sort, Reading.checked(columns, answers), method, versus)
     if format or out is None:
         board = Board(record_folders(folders, "results" if out is None else out), *filters)
         print(_printed(board, format or "table", all), end="")
@@ -86,7 +96,7 @@ def leaderboard(
 
 def _printed(board: Board, format: str, every_row: bool) -> str:
     def tables(view: View) -> list[Table[Any]]:
-        return board_tables(board.rows, board.trials, view)
+        return [*map(comparison_table, board.comparisons)] or board_tables(board.rows, board.trials, view)
 
     return {
         "table": lambda: as_terminal(tables(View("terminal", board.sort, every_row))),
@@ -102,6 +112,17 @@ add_command(
     leaderboard, lambda as_json, **given: call(leaderboard, given | ({"format": "json"} if as_json else {}))
 )
 command(heatmap)(paths)
+
+
+@command(versus, "method", "baselines")
+def leads(results: Sequence[Json]) -> str:
+    first = results[0]
+    heading = (
+        f"{first['method']} less each baseline, in {first['score'].replace('_', ' ')} on {first['track']}"
+    )
+    table = listing([line for result in results for line in versus_lines(result)])
+    predicted = any(one["predicted"] for result in results for one in result["tasks"])
+    return f"{printable(heading)}\n\n{table}\n\n{_VERSUS}" + "\n~ rests on a predicted score." * predicted
 
 
 @command(audit)

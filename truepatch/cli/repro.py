@@ -35,6 +35,32 @@ def replays(results: Sequence[Json]) -> str:
     return "\n".join([*lines, f"Largest difference in one pair: {result['largest_difference']:.1e}"])
 
 
+def _first_difference(result: Json) -> str | None:
+    off = next((rerun for rerun in result["reruns"] or () if not rerun["agrees"]), None)
+    return off and f"{off['path']}: when it is run again, {off['reason']}. Ask its authors why."
+
+
+@command(repro.review, "folder", failure=_first_difference, group=group)
+def reviews(results: Sequence[Json]) -> str:
+    (result,) = results
+    lines = [
+        result["text"],
+        f"Its {result['records']} records are whole, and their site scores are their claims'.",
+    ]
+    if result["reruns"] is None:
+        return "\n".join(
+            [*lines, "Its circuit scores and costs are self-reported. --run measures them again."]
+        )
+    for rerun in result["reruns"]:
+        lines.append(f"{rerun['task']}, seed {rerun['seed']}: {'the same' if rerun['agrees'] else 'differs'}")
+        lines += [
+            f"  {key}: {value['submitted']:.4g} submitted, {value['again'] or 0:.4g} now"
+            for index, (key, value) in enumerate(rerun["values"].items())
+            if not index or not value["agrees"]
+        ]
+    return "\n".join(lines)
+
+
 @command(repro.bench, group=group)
 def benchmark(results: Sequence[Json]) -> str:
     (result,) = results

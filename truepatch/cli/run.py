@@ -6,9 +6,10 @@ from pathlib import Path
 from truepatch.api.coordinate_swaps import coordinate_swaps
 from truepatch.api.display import run_summary
 from truepatch.api.run import pairs, run, score
+from truepatch.api.submit import submit
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
-from truepatch.cli.command import command
+from truepatch.cli.command import command, paths
 from truepatch.compare.board import record_title, rows_of
 from truepatch.compare.tables.formats import board_tables
 from truepatch.compare.tables.table import View, with_margin
@@ -60,6 +61,9 @@ def records(results: Sequence[Json]) -> str:
             *map(printable, diagnostics),
         ]
     )
+
+
+command(submit, "method")(paths)
 
 
 @command(coordinate_swaps)

@@ -1,0 +1,160 @@
+"""Chosen methods on chosen tasks: one score on each, its mean over exactly those, and each row's distance
+from a chosen one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from truepatch.base.errors import printable
+from truepatch.compare.board import (
+    Entry,
+    Row,
+    TaskEntry,
+    distinct_titles,
+    is_predicted,
+    value_of,
+    variant_of,
+)
+from truepatch.compare.means import MeanRow, mean_entries
+from truepatch.compare.ordering import LEADING
+from truepatch.compare.uncertainty import holm
+from truepatch.records.scores import CIRCUIT_SCORES, VERIFIED_SCORES, Score
+from truepatch.records.tracks import TRACKS
+from truepatch.records.types import Estimate
+
+SIGNIFICANT = 0.05
+
+Variant = tuple[str, str, str]
+
+
+class Lead(Estimate):
+    """The chosen row's score less another's."""
+
+    p: float
+    p_holm: float
+    """Adjusted for the number of rows that the chosen one is compared with there."""
+
+
+class Cell(Estimate):
+    predicted: bool
+    lead: Lead | None
+
+
+class ComparedRow(MeanRow):
+    by_task: list[Cell | None]
+    mean: Cell | None
+    seeds: list[int]
+    """How many it has on each task."""
+    is_chosen: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    score: Score
+    tasks: Sequence[Row]
+    """A row of each."""
+    rows: Sequence[ComparedRow]
+    """Best first."""
+
+    @property
+    def chosen(self) -> ComparedRow | None:
+        return next((row for row in self.rows if row["is_chosen"]), None)
+
+    @property
+    def headings(self) -> list[str]:
+        """Each task's, with no more than tells it from the others."""
+        has_models = len({task["model"] for task in self.tasks}) > 1
+        short = [printable(f"{task['model']} " * has_models + task["task"]) for task in self.tasks]
+        return short if len(set(short)) == len(short) else [*distinct_titles(self.tasks).values()]
+
+
+def shared_oracles(named: Sequence[Sequence[TaskEntry]], of_each_task: bool, one_track: bool) -> set[str]:
+    """Those on which the most of the `named` methods have results: for each task, or among all.
+
+    A task's name alone does not say on which model or track the user ran it.
+    """
+    rows = {entry.row["oracle"]: entry.row for entries in named for entry in entries}
+    counts = Counter(
+        oracle
+        for entries in named
+        for oracle in {entry.row["oracle"] for entry in entries if entry.row["status"] == "ok"}
+    )
+
+    def fullest(oracles: Collection[str]) -> dict[str, list[str]]:
+        groups = defaultdict(list)
+        for oracle in oracles:
+            groups[rows[oracle]["task"] * of_each_task].append(oracle)
+        most = {key: max(counts[oracle] for oracle in group) for key, group in groups.items()}
+        return {key: [one for one in group if counts[one] == most[key]] for key, group in groups.items()}
+
+    choices = [fullest([one for one in rows if rows[one]["track"] == track]) for track in TRACKS]
+    kept = max(choices, key=lambda groups: sum(counts[group[0]] for group in groups.values()))
+    return {oracle for group in (kept if one_track else fullest(rows)).values() for oracle in group}
+
+
+def comparison(
+    tasks: Sequence[Row], entries: Sequence[TaskEntry], score: Score | None, chosen: Variant | None
+) -> Comparison:
+    """`entries` are on `tasks`, which have one track. With no `score`, it is the one that ranks them."""
+    score = score or next((one for one in LEADING if any(one.of(e.row) for e in entries)), LEADING[1])
+    by_variant = defaultdict[Variant, dict[str, list[TaskEntry]]](lambda: defaultdict(list))
+    for entry in entries:
+        by_variant[variant_of(entry.row)][entry.row["oracle"]].append(entry)
+    means = mean_entries(entries, len(tasks))
+
+    def on(task: Row, variant: Variant) -> TaskEntry | None:
+        found = [entry for entry in by_variant[variant][task["oracle"]] if entry.row["status"] == "ok"]
+        return found[0] if len(found) == 1 else None
+
+    variants = [variant_of(mean.row) for mean in means]
+    # A setting is named even if the method's other settings are not among those chosen.
+    in_full = {variant_of(e.row): e.row["label"] for e in sorted(entries, key=lambda e: len(e.row["label"]))}
+    place = variants.index(chosen) if chosen in variants else None
+    by_task = [[on(task, variant) for variant in variants] for task in tasks]
+    columns, overall = [_cells(column, score, place) for column in by_task], _cells(means, score, place)
+    rows: list[ComparedRow] = [
+        {
+            **mean.row,
+            "label": max(mean.row["label"], in_full[variants[index]], key=len),
+            "by_task": [column[index] for column in columns],
+            "mean": overall[index],
+            "seeds": [len(one.records) if (one := column[index]) else 0 for column in by_task],
+            "is_chosen": index == place,
+        }
+        for index, mean in enumerate(means)
+    ]
+    sign = 1 if score.lower_is_better else -1
+    rows.sort(key=lambda row: (row["mean"] is None, sign * value_of(score, row) if row["mean"] else 0))
+    return Comparison(score, tasks, rows)
+
+
+def _cells(entries: Sequence[Entry[Any] | None], score: Score, chosen: int | None) -> list[Cell | None]:
+    scored = {index: entry for index, entry in enumerate(entries) if entry and score.of(entry.row)}
+    leads: dict[int, Lead] = {}
+    if chosen in scored:
+        ours = scored[chosen].mean(score)
+        differences = {
+            index: ours - entry.mean(score)
+            for index, entry in scored.items()
+            if index != chosen and _on_same_pairs(entry, scored[chosen], score)
+        }
+        p_values = [difference.p_value for difference in differences.values()]
+        for index, p, adjusted in zip(differences, p_values, holm(p_values), strict=True):
+            leads[index] = {**differences[index].estimate(), "p": p, "p_holm": adjusted}
+    return [
+        {
+            **cast(Estimate, score.of(scored[index].row)),
+            "predicted": score in CIRCUIT_SCORES and is_predicted(scored[index].row),
+            "lead": leads.get(index),
+        }
+        if index in scored
+        else None
+        for index in range(len(entries))
+    ]
+
+
+def _on_same_pairs(first: Entry[Any], second: Entry[Any], score: Score) -> bool:
+    """Only a verification takes some of the pairs."""
+    sizes = [{one["pairs"] for one in entry.verifications} for entry in (first, second)]
+    return score not in VERIFIED_SCORES or sizes[0] == sizes[1]

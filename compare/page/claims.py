@@ -1,0 +1,143 @@
+"""What the explorer shows of one oracle: its sites, their exact effects, and each claim about them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from truepatch.base.errors import printable
+from truepatch.base.storage import Json
+from truepatch.compare.board import Row, TaskEntry, is_own, is_predicted, role, shown_score
+from truepatch.compare.studies import Grid, Study, Values, is_an_estimate
+from truepatch.compare.tables.legends import PREDICTED, marks
+from truepatch.compare.tables.table import with_margin
+from truepatch.records.scores import CIRCUIT_SCORES, FAITHFULNESS_HEADS
+from truepatch.records.types import REFERENCE
+
+TOP = 40
+"""Of a track too large to hold whole, the page has this many of each claim's largest sites."""
+_LISTED = 10
+
+Indices = NDArray[np.intp]
+
+
+def explorer_content(
+    title: str,
+    note: str,
+    grid: Grid,
+    exact: Iterable[float],
+    axes: tuple[str, str],
+    claims: Sequence[Json] = (),
+) -> Json:
+    """One map of exact effects, and any claims about them."""
+    return {
+        "key": "effects",
+        "title": printable(title),
+        "note": printable(note),
+        "axes": axes,
+        "rows": grid.rows,
+        "columns": grid.columns,
+        "sites": [*grid.cells],
+        "cells": [*grid.cells.values()],
+        "exact": rounded(exact),
+        "claims": claims,
+    }
+
+
+def claim_content(label: str, scores: Iterable[float] | None, named: Iterable[int]) -> Json:
+    """`named` are indices of sites."""
+    return {
+        "key": printable(label),
+        "label": printable(label),
+        "scores": None if scores is None else rounded(scores),
+        "named": [*map(int, named)],
+        "isEstimate": True,
+    }
+
+
+def study_content(study: Study, about: Mapping[int, Json]) -> Json | None:
+    """`about` has the keys by which the page knows each row, by the row's id."""
+    scores = {id(claim.entry): claim.scores for claim in study.claims}
+    entries = [entry for entry in study.entries if study.can_show(entry)]
+    if not entries:
+        return None
+    exact, named = study.exact, {id(entry): study.named(entry) for entry in entries}
+    lists = {id(entry): _lists(exact, scores.get(id(entry)), named[id(entry)]) for entry in entries}
+    shown = np.arange(len(exact))
+    if study.track.is_large:
+        listed = [index for found in lists.values() for indices in found.values() for index in indices]
+        shown = np.union1d(listed, _largest(exact, TOP)).astype(int)
+
+    def claim(entry: TaskEntry) -> Json:
+        row, claimed, members = entry.row, scores.get(id(entry)), named[id(entry)]
+        if claimed is not None and row["heads_only"]:
+            claimed = np.where([site.startswith("a") for site in study.sites], claimed, np.nan)
+            lists[id(entry)] = _lists(exact, claimed, members)
+        label = f"{row['label']} {marks(row)}".rstrip()
+        return (
+            claim_content(label, None if claimed is None else claimed[shown], np.flatnonzero(members[shown]))
+            | about[id(row)]
+            | {key: np.searchsorted(shown, found).tolist() for key, found in lists[id(entry)].items()}
+            | {
+                "size": int(members.sum()),
+                "isEstimate": claimed is not None and is_an_estimate(np.nan_to_num(claimed), exact),
+                "seeds": len(entry.records),
+                "own": is_own(row),
+                "isReference": role(row) == REFERENCE,
+                "facts": _facts(study, row),
+                "curve": _curve(row),
+            }
+        )
+
+    content = {"title": study.title, "nSites": len(exact), "claims": [*map(claim, entries)]}
+    if not study.track.is_large:
+        return explorer_content(study.title, "", study.grid, exact, study.track.axes) | content
+    ranks = np.argsort(_largest(exact, len(exact))) + 1
+    return content | {
+        "unit": "edge" if study.track.has_graph else "neuron",
+        "note": "These effects are screened." * bool(study.row["tolerance"]),
+        "sites": [study.sites[index] for index in shown.tolist()],
+        "exact": rounded(exact[shown]),
+        "ranks": ranks[shown].tolist(),
+    }
+
+
+def _lists(exact: Values, scores: Values | None, named: NDArray[np.bool_]) -> dict[str, Indices]:
+    """Its top sites; the largest effects outside those that it names; and its largest errors."""
+    if scores is None:
+        top = _largest(np.where(named, exact, np.nan), TOP)
+        return {"top": top, "missed": _largest(np.where(named, np.nan, exact), _LISTED), "errors": top[:0]}
+    return {
+        "top": _largest(np.where(scores == 0, np.nan, scores), TOP),
+        "missed": _largest(np.where(named | np.isnan(scores), np.nan, exact), _LISTED),
+        "errors": _largest(scores.clip(-1e300, 1e300) - exact, _LISTED),
+    }
+
+
+def _largest(values: Values, count: int) -> Indices:
+    """Indices, by falling magnitude. NaN stands for no value."""
+    order = np.argsort(-np.abs(values), kind="stable")[:count]
+    return np.asarray(order[~np.isnan(values[order])])
+
+
+def _facts(study: Study, row: Row) -> dict[str, str]:
+    facts = {
+        score.label: PREDICTED * (score in CIRCUIT_SCORES and is_predicted(row)) + with_margin(found)
+        for score in study.track.scores
+        if score.label and (found := shown_score(score, row))
+        if score != FAITHFULNESS_HEADS or row["heads_only"]
+    }
+    return facts | ({"GFLOP": f"{row['cost']['flops_per_pair'] / 1e9:.1f}"} if row["cost"] else {})
+
+
+def _curve(row: Row) -> list[tuple[float, float]]:
+    """A set is one point."""
+    if not (circuit := row["circuit"]):
+        return []
+    if circuit["sizes"] or not (circuit["sufficiency"] and row["named"]):
+        return [*zip(circuit["sizes"], circuit["recovery"], strict=True)]
+    return [(row["named"], circuit["sufficiency"]["value"])]
+
+
+def rounded(values: Iterable[float]) -> list[float | None]:
+    return [None if np.isnan(v) else float(f"{max(-1e300, min(1e300, v)):.3g}") for v in values]

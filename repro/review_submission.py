@@ -1,0 +1,115 @@
+"""Reviewing a submission: checking its files, comparing it with the leaders, and running it again."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import Json
+from truepatch.compare.board import is_own, record_title, role, rows_of, variant_of
+from truepatch.compare.comparison import Comparison, comparison
+from truepatch.compare.index import RecordIndex
+from truepatch.compare.ordering import LEADING
+from truepatch.compare.tables.comparison import comparison_table
+from truepatch.compare.tables.formats import as_markdown
+from truepatch.compare.tables.table import leaders_by_cost
+from truepatch.compare.tables.terminal import as_terminal
+from truepatch.methods.harness.discovery import load_method
+from truepatch.pipeline import run_method
+from truepatch.records.tracks import TRACKS
+from truepatch.records.types import FULL_PRECISION, Record
+from truepatch.records.upgrade import upgraded
+from truepatch.repro.committed.rescore import rescore, rescore_circuits
+from truepatch.submission import CORE_MODEL, Submission, committed_oracle, read_submission
+from truepatch.tasks.catalog import CORE, Catalog
+from truepatch.workspace import Workspace
+
+LEADERS = 3
+LEAST_TOLERANCE, COST_TOLERANCE = 0.02, 0.1
+"""Other hardware rounds differently, and training can magnify that."""
+
+
+def review_submission(folder: Path, run: bool, markdown: bool, device: str) -> Json:
+    submission = read_submission(folder)
+    for record in submission.records:
+        oracle = committed_oracle(record)
+        assert oracle is not None
+        try:
+            rescore_circuits(rescore(record["path"], oracle), oracle)
+        except TruepatchError as error:
+            raise TruepatchError(
+                f"{record['path']}: its scores are not those of its claim on the committed oracle. Run the "
+                "method again, and submit that."
+            ) from error
+    comparisons = [*_with_leaders(submission.records)]
+    tables = [*map(comparison_table, comparisons)]
+    reruns = [*_reruns(submission, device)] if run else None
+    return {
+        "method": submission.records[0]["method"]["name"],
+        "path": str(folder),
+        "records": len(submission.records),
+        "comparisons": [
+            {"score": found.score.key, "tasks": found.headings, "rows": [*found.rows]}
+            for found in comparisons
+        ],
+        "text": (as_markdown if markdown else as_terminal)(tables),
+        "reruns": reruns,
+        "agrees": reruns and all(rerun["agrees"] for rerun in reruns),
+    }
+
+
+def _with_leaders(records: Sequence[Record]) -> Iterator[Comparison]:
+    """Each of its settings on the core tasks, beside the best methods and the best in each class of cost."""
+    entries = RecordIndex().entries([*CORE], CORE_MODEL, [r for r in records if r["task"]["name"] in CORE])
+    for track, variant in dict.fromkeys(
+        (e.row["track"], variant_of(e.row)) for e in entries if is_own(e.row)
+    ):
+        of_track = [entry for entry in entries if entry.row["track"] == track]
+        own = [entry for entry in of_track if variant_of(entry.row) == variant]
+        tasks = [entry.row for entry in own]
+        score = next((one for one in LEADING if all(one.of(row) for row in tasks)), None)
+        rivals = [e for e in of_track if not is_own(e.row) and not role(e.row)]
+        ranked = [row for row in comparison(tasks, rivals, score, None).rows if row["mean"]]
+        leaders = {*map(variant_of, [*ranked[:LEADERS], *filter(None, leaders_by_cost(ranked).values())])}
+        yield comparison(tasks, [*own, *(e for e in rivals if variant_of(e.row) in leaders)], score, variant)
+
+
+def _reruns(submission: Submission, device: str) -> Iterator[Json]:
+    file = load_method(submission.source.path)
+    with TemporaryDirectory() as out:
+        for record in submission.records:
+            (task,) = Catalog().find(record["task"]["name"])
+            workspace = Workspace(
+                record["model"]["name"], None, out, device, record["engine"].get("dtype", FULL_PRECISION)
+            )
+            given = (TRACKS[record["track"]], record["method"]["parameters"], record["seed"])
+            again = upgraded(run_method(workspace, file, task, *given, force=True), Path())
+            yield {
+                "path": str(record["path"]),
+                "task": record_title(record),
+                "seed": record["seed"],
+                **compared_runs(record, again),
+            }
+
+
+def compared_runs(submitted: Record, again: Record) -> Json:
+    """A score may move by half of its new interval, which its authors did not write, or the least tolerance."""
+    if again["status"] != "ok":
+        return {"agrees": False, "reason": again["reason"], "values": {}}
+    (first,), (second,) = rows_of([submitted]), rows_of([again])
+    values: dict[str, Any] = {}
+    for score in TRACKS[first["track"]].scores:
+        if stated := score.of(first):
+            found = score.of(second)
+            tolerance = max(LEAST_TOLERANCE, (found["ci"][1] - found["ci"][0]) / 2 if found else 0)
+            values[score.key] = _compared(stated["value"], found["value"] if found else None, tolerance)
+    flops, now = (row["cost"]["flops_per_pair"] if row["cost"] else 0 for row in (first, second))
+    values["flops_per_pair"] = _compared(flops, now, COST_TOLERANCE * now)
+    off = [key for key, value in values.items() if not value["agrees"]]
+    return {"agrees": not off, "reason": f"it differs in {', '.join(off)}" if off else None, "values": values}
+
+
+def _compared(stated: float, found: float | None, tolerance: float) -> Json:
+    agrees = found is not None and abs(found - stated) <= tolerance
+    return {"submitted": stated, "again": found, "agrees": agrees}

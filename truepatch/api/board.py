@@ -1,0 +1,143 @@
+"""The records that pass a leaderboard's filters, and what is made of them."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from truepatch.api.selection import selected, selected_trials, task_list
+from truepatch.base.errors import TruepatchError, name_some, quote
+from truepatch.base.generated import write_generated
+from truepatch.compare.audit.consistency import problems
+from truepatch.compare.board import MethodRow, Row, variant_of
+from truepatch.compare.comparison import Comparison, Variant, comparison, shared_oracles
+from truepatch.compare.index import RecordIndex
+from truepatch.compare.naming import entries_named, method_names, one_variant
+from truepatch.compare.ordering import find_sort, sorted_rows
+from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.core.models import ModelOrName
+from truepatch.records.types import GraphInfo, Trials
+from truepatch.tasks.reading import Reading
+
+if TYPE_CHECKING:
+    from truepatch.compare.paper import Paper
+
+log = logging.getLogger(__name__)
+
+
+class Board:
+    def __init__(
+        self,
+        folders: Sequence[Path],
+        task: Any,
+        model: ModelOrName | None,
+        track: str | None,
+        family: str | None,
+        sort: str | None = None,
+        reading: Reading | None = None,
+        method: str | Sequence[str] | None = None,
+        versus: str | None = None,
+    ) -> None:
+        self.sort = None if sort is None else find_sort(sort)
+        self._index, is_named = RecordIndex(folders), method is not None or versus is not None
+        self._entries = selected(self._index, task, model, track or ("all" if is_named else None), reading)
+        if not self._entries:
+            raise TruepatchError("No record matches. Check --task, --model, --track and --out.")
+        self._variants: set[Variant] | None = None
+        self._chosen: Variant | None = None
+        if is_named:
+            self._keep_named(method, versus, task is not None, track is None)
+        known = {entry.row["family"] for entry in self._entries}
+        self._families = known if family is None else _families(family, known)
+        self._filters = None if family or is_named else (task, model, track)
+        self._compares = is_named or len(task_list(self._index, task)) > 1
+        self.rows = [entry.row for entry in self._entries if self._shows(entry.row)]
+        if not self.rows:
+            raise TruepatchError("None of those methods is of that family. Leave out --family.")
+        if self.sort:
+            self.rows = sorted_rows(self.rows, self.sort)
+
+    def _keep_named(
+        self, method: str | Sequence[str] | None, versus: str | None, has_tasks: bool, is_any_track: bool
+    ) -> None:
+        names = [*([] if method is None else method_names(method, self._entries)), *filter(None, [versus])]
+        named = [entries_named(name, self._entries) for name in dict.fromkeys(names or [""])]
+        oracles = shared_oracles(named, has_tasks, has_tasks and is_any_track)
+        kept = [entry for entry in self._entries if entry.row["oracle"] in oracles]
+        if has_tasks and (lost := {e.row["task"] for e in self._entries} - {e.row["task"] for e in kept}):
+            log.warning(
+                "Left out, since none of the methods has a record there: %s.", name_some(sorted(lost))
+            )
+        self._entries = kept
+        if method is not None:
+            self._variants = {variant_of(e.row) for name in names for e in entries_named(name, kept)}
+        self._chosen = None if versus is None else one_variant(versus, kept)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        """One for each track, if methods or several tasks were named."""
+        tasks = defaultdict[tuple[str, int], dict[str, Row]](dict)
+        for row in self.rows if self._compares else ():
+            tasks[row["track"], row["benchmark_version"]][row["oracle"]] = row
+        shown = [e for e in self._entries if self._shows(e.row) or variant_of(e.row) == self._chosen]
+        return [
+            comparison(
+                [*rows.values()],
+                [entry for entry in shown if entry.row["oracle"] in rows],
+                self.sort.score if self.sort else None,
+                self._chosen,
+            )
+            for rows in tasks.values()
+        ]
+
+    @property
+    def trials(self) -> list[Trials]:
+        return selected_trials(self._index, *self._filters) if self._filters else []
+
+    def paper(self) -> "Paper":
+        """Only a board that passes the self-check gets one."""
+        from truepatch.compare.page.content import Source
+        from truepatch.compare.paper import Paper
+        from truepatch.methods.harness.discovery import built_ins
+
+        if found := problems(self._entries):
+            raise TruepatchError("\nerror: ".join(found))
+        sources = {
+            entry.identity: Source(f"methods/{entry.path.name}", entry.docstring, entry.text)
+            for entry in built_ins()
+        }
+        return Paper(
+            self._entries, self._shows, self.trials, _edge_names, sources, self.sort, self.comparisons
+        )
+
+    def write(self, out: Path, force: bool) -> list[str]:
+        files = self.paper().files()
+        write_generated(out, files, force)
+        log.info("Wrote the tables and figures to %s. Open %s to explore them.", out, out / "index.html")
+        return [str(out / name) for name in sorted(files)]
+
+    def _shows(self, row: MethodRow) -> bool:
+        return row["family"] in self._families and (
+            self._variants is None or variant_of(row) in self._variants
+        )
+
+
+def _families(given: str, known: set[str]) -> set[str]:
+    spelled = {family.casefold(): family for family in known}
+    names = [given] if given.casefold() in spelled else [name.strip() for name in given.split(",")]
+    if unknown := [name for name in names if name.casefold() not in spelled]:
+        raise TruepatchError(
+            f"No method here is of the family {quote(unknown[0])}. Choose from: {', '.join(sorted(known))}."
+        )
+    return {family for family in known if family.casefold() in map(str.casefold, names)}
+
+
+def _edge_names(graph: GraphInfo) -> list[str]:
+    return _names_in(Graph(**graph))
+
+
+@cache
+def _names_in(graph: Graph) -> list[str]:
+    return [edge.name for edge in graph.edges]

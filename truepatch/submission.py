@@ -1,0 +1,184 @@
+"""A submission: a folder with a method's source, its records, and a manifest of their hashes."""
+
+import shutil
+import uuid
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from truepatch.base.errors import TruepatchError, name_some, quote, shorten
+from truepatch.base.storage import Json, file_name, file_sha256, require_writable, sha256, write_atomically
+from truepatch.base.version import BENCHMARK_VERSION
+from truepatch.compare.board import circuit_of
+from truepatch.methods.harness.discovery import Source, built_ins, read_source
+from truepatch.oracle import store as oracle_store
+from truepatch.pipeline import BEST_KNOWN_NAME
+from truepatch.records.documents import Format, schema_named
+from truepatch.records.store import added_scores_path, find_records, record_name, run_key
+from truepatch.records.tracks import TRACKS
+from truepatch.records.types import CONTROL, REFERENCE, Record
+from truepatch.tasks.catalog import CORE
+
+SUBMISSIONS = Path("records/submissions")
+CORE_MODEL = "gpt2"
+MOST_BYTES = 20 * 2**20
+
+_FORMAT = Format[Json]("submission_version", 1, schema_named("submission"))
+_MANIFEST, _METHOD, _RECORDS = "submission.json", "method", "records"
+_AGAIN = "Make it again with `truepatch submit`."
+
+
+@dataclass(frozen=True)
+class Submission:
+    source: Source
+    records: Sequence[Record]
+
+
+def committed_oracle(record: Record) -> oracle_store.Oracle | None:
+    """The one that it was scored against, if that is committed."""
+    folder = oracle_store.COMMITTED.joinpath(*_place(record))
+    if not (folder / oracle_store.MANIFEST).is_file():
+        return None
+    return oracle if (oracle := _loaded(folder)).sha256 == record["oracle"]["sha256"] else None
+
+
+_loaded = cache(oracle_store.load_oracle)
+
+
+def _place(record: Record) -> list[str]:
+    return [*map(file_name, (record["model"]["name"], record["task"]["name"], record["track"]))]
+
+
+def require_acceptable(records: Sequence[Record]) -> None:
+    """Each setting has measured results, with the same seeds, on its track's core tasks."""
+
+    def setting(record: Record) -> tuple[str, str]:
+        return record["track"], run_key(record)._replace(seed=0, oracle="").digest
+
+    covered = defaultdict[tuple[str, str], defaultdict[str, set[int]]](lambda: defaultdict(set))
+    for record in records:
+        if problem := _problem_of(record):
+            raise TruepatchError(f"{record['path']}: {problem}")
+        if record["model"]["name"] == CORE_MODEL:
+            covered[setting(record)][record["task"]["name"]].add(record["seed"])
+    for record in records:
+        seeds = covered[setting(record)]
+        core = [
+            task for task in CORE if (oracle_store.COMMITTED / CORE_MODEL / task / record["track"]).is_dir()
+        ]
+        wanted = set().union(*(seeds[task] for task in core)) or {record["seed"]}
+        if missing := [(task, seed) for task in core for seed in sorted(wanted - seeds[task])]:
+            (task, seed), parameters = missing[0], record["method"]["parameters"]
+            flags = "".join(f" --param {shorten(f'{key}={value}')}" for key, value in parameters.items())
+            raise TruepatchError(
+                f"The records do not cover the core tasks, {name_some(core)}, with the same seeds. Run the "
+                f"method with --task {task} --track {record['track']} --seed {seed}{flags}"
+                + f" ({len(missing)} runs are missing)" * (len(missing) > 1)
+                + ", or remove the records of that setting."
+            )
+
+
+def _problem_of(record: Record) -> str | None:
+    name, circuit = record["method"]["name"], circuit_of(record)
+    taken = {BEST_KNOWN_NAME, *(entry.name for entry in built_ins())}
+    problems = {
+        "its scores were handed in. Only a method that truepatch has run is accepted.": (
+            record["origin"] != "harness"
+        ),
+        "it has no result. Remove it.": record["status"] != "ok",
+        "its oracle is not one that is committed now. Run the method again.": (
+            record["benchmark_version"] != BENCHMARK_VERSION or not committed_oracle(record)
+        ),
+        f"{quote(name)} is a built-in method's name. Rename yours, and run it again.": (
+            name.casefold() in taken or record["method"]["version"]
+        ),
+        "only the benchmark has controls and references. Give the method another family.": (
+            record["method"]["family"] in (CONTROL, REFERENCE)
+        ),
+        "it has no measured circuit scores. Claim every site, and run `truepatch verify` on it.": (
+            TRACKS[record["track"]].has_circuits and not (circuit and circuit["source"] == "measured")
+        ),
+    }
+    return next((problem for problem, holds in problems.items() if holds), None)
+
+
+def write_submission(folder: Path, source: Source, records: Sequence[Record], force: bool) -> None:
+    """The folder appears whole, or not at all."""
+    if folder.exists() and not (force and (folder / _MANIFEST).is_file()):
+        remedy = "Replace it with --force" if (folder / _MANIFEST).is_file() else "Choose another --output"
+        raise TruepatchError(f"{folder}: exists. {remedy}.")
+    if any(path.resolve().is_relative_to(folder.resolve()) for path in (source.path, records[0]["path"])):
+        raise TruepatchError(f"{folder}: holds the files that are to be packed. Choose another --output.")
+    files = {f"{_METHOD}/{name}": text.encode() for name, text in source.files.items()}
+    for record in records:
+        target = Path(_RECORDS, *_place(record), record_name(record))
+        beside = added_scores_path(record)
+        copies = {
+            target: record["path"],
+            target.with_suffix(".npz"): record["path"].with_suffix(".npz"),
+            target.with_name(beside.name): beside,
+        }
+        files |= {name.as_posix(): path.read_bytes() for name, path in copies.items() if path.is_file()}
+    if (size := sum(map(len, files.values()))) > MOST_BYTES:
+        raise TruepatchError(_too_large(folder, size))
+    require_writable(folder.parent)
+    fresh, old = (folder.with_name(f".{uuid.uuid4().hex}.tmp") for _ in range(2))
+    try:
+        for name, content in files.items():
+            write_atomically(fresh / name, content)
+        hashes = {name: sha256(files[name]) for name in sorted(files)}
+        _FORMAT.write({"file": source.path.name, "files": hashes}, fresh / _MANIFEST)
+        if folder.exists():
+            folder.rename(old)
+        fresh.rename(folder)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(fresh, ignore_errors=True)
+
+
+def read_submission(folder: Path) -> Submission:
+    """Nothing in it is imported or run."""
+    if not (folder / _MANIFEST).is_file():
+        raise TruepatchError(f"{folder}: has no {_MANIFEST}. Give a folder that `truepatch submit` made.")
+    paths = sorted(folder.rglob("*"))
+    if link := next((path for path in paths if path.is_symlink()), None):
+        raise TruepatchError(f"{link}: is a link, and a submission has only files. {_AGAIN}")
+    paths = [path for path in paths if path.is_file() and path.name != ".DS_Store"]
+    if (size := sum(path.stat().st_size for path in paths)) > MOST_BYTES:
+        raise TruepatchError(_too_large(folder, size))
+    manifest = _FORMAT.read(folder / _MANIFEST)
+    found = {path.relative_to(folder).as_posix(): file_sha256(path) for path in paths}
+    del found[_MANIFEST]
+    for name in sorted(found.keys() | manifest["files"].keys()):
+        if found.get(name) != manifest["files"].get(name):
+            state = (
+                "missing" if name not in found else "edited" if name in manifest["files"] else "not listed"
+            )
+            raise TruepatchError(f"{folder}: {shorten(name, 120)} is {state}. {_AGAIN}")
+    source = read_source(folder / _METHOD / manifest["file"])
+    records = [*find_records(folder / _RECORDS)]
+    expected = {folder / _METHOD / name for name in source.files} | {
+        path
+        for record in records
+        for path in (record["path"], added_scores_path(record), record["path"].with_suffix(".npz"))
+    }
+    if other := next((path for path in paths if path not in {*expected, folder / _MANIFEST}), None):
+        raise TruepatchError(f"{other}: is neither the method's source nor a record. {_AGAIN}")
+    for record in records:
+        if record["method"]["source_sha256"] != source.sha256:
+            raise TruepatchError(
+                f"{record['path']}: was made by other code than {source.path.name} and what it imports. Run "
+                "the method again, and submit that."
+            )
+    if len({record["method"]["name"] for record in records}) != 1:
+        raise TruepatchError(f"{folder}: does not hold the records of exactly one method. {_AGAIN}")
+    if len({run_key(record).digest for record in records}) < len(records):
+        raise TruepatchError(f"{folder}: has two records of one run. {_AGAIN}")
+    require_acceptable(records)
+    return Submission(source, records)
+
+
+def _too_large(folder: Path, size: int) -> str:
+    return f"{folder}: has {size / 2**20:.0f} MiB, and the limit is {MOST_BYTES >> 20}. Submit fewer records."
