@@ -316,8 +316,13 @@ def section(row: MethodRow) -> int:
 def labels(rows: Sequence[MethodRow]) -> list[str]:
     """Each method's name, with just what tells it from others of that name."""
     values, sources = defaultdict(set), defaultdict(set)
+    settings = Counter((row["method"], str(row["parameters"])) for row in rows)
     for row in rows:
-        sources[row["method"]].add(row["source_sha256"])
+        # Handed-in scores always have another source, so it is given only if their settings are the same.
+        is_told_apart = (
+            row["handed_in"] and is_own(row) and settings[row["method"], str(row["parameters"])] == 1
+        )
+        sources[row["method"]].add("" if is_told_apart else row["source_sha256"])
         for key, value in row["parameters"].items():
             values[row["method"], key].add(value)
 

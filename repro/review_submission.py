@@ -94,7 +94,7 @@ def _reruns(submission: Submission, device: str) -> Iterator[Json]:
 
 
 def compared_runs(submitted: Record, again: Record) -> Json:
-    """A score may move by half of its new interval, which its authors did not write, or the least tolerance."""
+    """A score may move by the least tolerance, or by half of its new interval, which no author wrote."""
     if again["status"] != "ok":
         return {"agrees": False, "reason": again["reason"], "values": {}}
     (first,), (second,) = rows_of([submitted]), rows_of([again])

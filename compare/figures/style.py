@@ -112,7 +112,7 @@ def label_points(axes: Axes, points: Sequence[tuple[float, float]], labels: dict
     taken = np.vstack(obstacles)
     weights = np.ones(len(taken))
     for index, label in labels.items():
-        font = FontProperties(families_for(label), size=SMALL)
+        font = FontProperties(family=families_for(label), size=SMALL)
         size = np.array([text_to_path.get_text_width_height_descent(label, font, False)[0], SMALL + 1])
         places = []
         for distance in (4, 10, 18, 28, 40, 55):

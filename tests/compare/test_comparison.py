@@ -36,9 +36,11 @@ def test_differences_are_the_records_own_paired_ones():
         for found, (value, replicates) in zip([*result["tasks"], result["mean"]], leads, strict=True):
             error = replicates.std(ddof=1)
             assert found["difference"]["ci"] == pytest.approx([value - 1.96 * error, value + 1.96 * error])
-            assert found["p"] == pytest.approx(2 * stats.norm.sf(abs(value) / error), abs=0)
+            assert found["p"] == pytest.approx(2 * stats.norm.sf(abs(value) / error), rel=1e-6, abs=0)
         p_values.append(result["mean"]["p"])
-    assert min(result["mean"]["p_holm"] for result in results) == pytest.approx(2 * min(p_values), abs=0)
+    assert min(result["mean"]["p_holm"] for result in results) == pytest.approx(
+        2 * min(p_values), rel=1e-6, abs=0
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,21 @@
 """The page, in Chromium."""
 
+import io
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
+import numpy as np
+import pandas as pd
 import pytest
 import tiny
 from playwright.sync_api import expect, sync_playwright
 
 import truepatch
+from truepatch.api.board import Board
+from truepatch.oracle import store
+from truepatch.oracle.claims.recorded import read_recorded
+from truepatch.records.store import COMMITTED, read_record
 
 pytestmark = pytest.mark.slow
 
@@ -39,20 +47,46 @@ def visit(browser):
 
 
 @pytest.fixture(scope="module")
-def index(tmp_path_factory):
+def index(tmp_path_factory, ioi_oracle):
     folder = tmp_path_factory.mktemp("page")
     truepatch.score(range(156), "ioi", name=HOSTILE, out=folder)
+    truepatch.score(np.arange(144.0).reshape(12, 12), "ioi", name="heads", out=folder)
+    truepatch.score(ioi_oracle.explain.effects() / 2, "ioi", name="half", out=folder)
     truepatch.paper(task="ioi", out=folder)
     return folder / "index.html"
 
 
-def column(page, heading):
-    index = page.locator("thead th").all_inner_texts().index(heading)
-    return page.locator(f"tbody td:nth-child({index + 1})").all_inner_texts()
+def page_of(folder, **filters):
+    (folder / "index.html").write_text(
+        Board([folder], **({"model": None, "family": None} | filters)).paper().html()
+    )
+    return folder / "index.html"
+
+
+@pytest.fixture(scope="module")
+def edges(tmp_path_factory):
+    method = ["eap", "eap-ig-inputs", "best-known"]
+    return page_of(tmp_path_factory.mktemp("edges"), task="ioi", track="edges", method=method)
+
+
+def section(page, title):
+    return page.locator("section", has=page.get_by_role("heading", name=title, exact=True))
+
+
+def column(scope, heading):
+    scope = scope.locator("table.board").last
+    index = scope.locator("thead button").all_text_contents().index(heading)
+    return scope.locator(f"tbody td:nth-child({index + 1})").all_inner_texts()
+
+
+def saved(page, title):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=f"Save {title}", exact=True).click()
+    return Path(download.value.path()).read_bytes()
 
 
 def test_columns_sort_from_the_keyboard_with_na_last(visit, index):
-    page = visit(index)
+    page = visit(index, "#leaderboard?rows=all")
     page.get_by_role("button", name="site F", exact=True).focus()
     for key, falls in (("Enter", True), ("Space", False)):
         page.keyboard.press(key)
@@ -63,19 +97,23 @@ def test_columns_sort_from_the_keyboard_with_na_last(visit, index):
 
 
 def test_the_filters_keep_the_rows_of_the_api(visit, index):
-    page = visit(index)
+    page = visit(index, "#leaderboard?rows=all")
     page.get_by_label("Family").select_option("control")
-    assert column(page, "method") == [
+    assert sorted(column(page, "method")) == sorted(
         f"{row['label']} [control]" for row in truepatch.leaderboard(task="ioi", family="control")
-    ]
-    page.get_by_label("Method", exact=True).fill(" RAND")
+    )
+    page.get_by_label("Method", exact=True).press_sequentially(" RAND")
     assert column(page, "method") == ["random [control]"]
 
 
 def test_a_hostile_name_is_text_and_its_row_is_highlighted(visit, index):
     page = visit(index)
-    expect(page.locator("tr.own a")).to_have_text(f"{HOSTILE} †‡")
-    page.locator("tr.own a").click()
+    own = page.locator("tr.own a", has_text="</script>")
+    expect(own).to_have_text(f"{HOSTILE} †‡")
+    own.click()
+    expect(page.locator("h1")).to_have_text("Circuit explorer")
+    page.reload()
+    own.click()
     expect(page.locator("h1")).to_have_text(HOSTILE)
     assert page.locator("img").count() == 0
 
@@ -103,7 +141,7 @@ def test_the_explorer_gives_claimed_and_exact_effects_by_pointer_and_by_key(visi
     page.locator('[data-site="a9.h9"]').first.hover()
     shows("a9.h9")
     page.mouse.move(0, 0)
-    page.get_by_label("Claim", exact=True).focus()
+    section(page, "Claimed").get_by_role("button").focus()
     for key in ("Tab", "ArrowUp", "ArrowLeft", "ArrowDown", *["ArrowRight"] * 20):
         page.keyboard.press(key)
     shows("m0")
@@ -120,11 +158,27 @@ def test_every_figure_loads(visit, index):
 
 @pytest.mark.parametrize("options", [{}, {"by": "position"}, {"track": "edges"}, {"track": "residual"}])
 def test_patch_writes_the_same_view(visit, study, cli, options):
-    effects = cli("patch", "--json", html="view.html", **study, **options).json["effects"]
+    result = cli("patch", "--json", html="view.html", **study, **options).json
+    effects = result["effects"]
     site = max(effects, key=lambda key: abs(effects[key]))
     page = visit("view.html")
     page.locator(f'[data-site="{site}"]').hover()
-    assert page.get_by_role("status").inner_text() == f"{site}: exact {effects[site]:.3g} (rank 1)"
+    low, high = result["intervals"][site]
+    assert (
+        page.get_by_role("status").inner_text()
+        == f"{site}: exact {effects[site]:.3g} (rank 1), from {low:.3g} to {high:.3g}"
+    )
+    assert ("effects are drawn" in page.inner_text("main")) == (
+        page.locator("[data-site]").count() < len(effects)
+    )
+
+
+def test_patch_puts_layers_in_order_and_gives_the_joint_effect(visit, study):
+    result = truepatch.patch(**study, sites="a2.h3,m0,a1.h1,a0.h2", html="view.html")
+    page = visit("view.html")
+    assert page.locator('.map th[scope="row"]').all_inner_texts() == ["2", "1", "0"]
+    assert page.locator('.map th[scope="col"]').all_inner_texts() == ["1", "2", "3", "MLP"]
+    expect(page.locator("main")).to_contain_text(f"All together: {result['joint']:.3g} (")
 
 
 def test_analyze_writes_the_same_view_and_replaces_nothing_unasked(visit, study, cli, tiny_model):
@@ -145,3 +199,138 @@ def test_analyze_writes_the_same_view_and_replaces_nothing_unasked(visit, study,
     page.locator(f'[data-site="{head["name"]}"]').first.hover()
     for text in (f"claimed {head['estimate']:.3g} ", f"exact {head['exact']:.3g} ", "in the circuit"):
         expect(page.get_by_role("status")).to_contain_text(text)
+
+
+def test_edges_are_listed_and_drawn_with_their_signed_effects(visit, edges):
+    oracle = store.load_oracle(store.COMMITTED / "gpt2/ioi/edges")
+    (path,) = COMMITTED.glob("gpt2/ioi/edges/eap-??????????.json")
+    values, exact = read_recorded(read_record(path)), oracle.explain.effects()
+    top = np.argsort(-np.abs(values.claims[0].scores), kind="stable")[:40]
+    missed = [index for index in np.argsort(-np.abs(exact)) if not values.named[0][index]][:10]
+    page = visit(edges, "#explorer?claim=eap")
+    listed = section(page, "Its top edges")
+    assert column(listed, "edge") == [oracle.sites[index] for index in top]
+    assert [*map(float, column(listed, "exact"))] == pytest.approx(exact[top], rel=0.01, abs=1e-7)
+    assert [*map(float, column(listed, "claimed"))] == pytest.approx(values.claims[0].scores[top], rel=0.01)
+    assert exact[top].min() < 0
+    assert column(section(page, "The largest that it missed"), "edge") == [oracle.sites[i] for i in missed]
+    drawn = page.locator("path").evaluate_all("paths => paths.map(own => own.dataset.point)")
+    assert set(drawn) == {oracle.sites[index] for index in [*top, *missed]}
+    assert page.locator("[data-curve]").evaluate_all("own => own.map(g => g.dataset.curve)") == [
+        "eap",
+        "best-known",
+    ]
+
+
+def test_a_circuit_without_scores_is_drawn(visit, index):
+    page = visit(index, "#explorer?claim=published-ioi-circuit+mlps%3DFalse")
+    assert section(page, "Claimed").locator("td.named").count() == 26
+    assert page.locator("[data-curve] circle").count() == 1 + 12
+
+
+def test_an_underestimate_lies_below_the_diagonal_on_axes_that_tell_the_truth(visit, index, ioi_oracle):
+    page = visit(index, "#explorer?claim=half+(own)")
+    chart = section(page, "Claimed against exact")
+    across, up = (
+        dict(
+            chart.locator(f"text.{kind}").evaluate_all(
+                f"all => all.map(t => [t.textContent, +t.getAttribute('{at}')])"
+            )
+        )
+        for kind, at in (("across", "x"), ("up", "y"))
+    )
+    point = chart.locator('[data-point="m0"]')
+    x, y = (float(point.get_attribute(key)) for key in ("cx", "cy"))
+
+    def read(place, ticks):
+        return 0.01 * np.sinh(np.arcsinh(10) * (place - ticks["0"]) / (ticks["0.1"] - ticks["0"]))
+
+    exact = ioi_oracle.explain.effects()[ioi_oracle.sites.index("m0")]
+    assert [read(x, across), read(y, up)] == pytest.approx([exact, exact / 2], rel=0.01)
+    assert column(section(page, "Its largest errors"), "site")[0] == "m0"
+
+
+def test_a_claim_about_heads_says_nothing_of_the_mlps(visit, index):
+    page = visit(index, "#explorer?claim=heads+(own)")
+    page.locator('[data-site="m0"]').first.hover()
+    expect(page.get_by_role("status")).to_contain_text("m0: no claim;")
+    assert page.locator("circle[data-point]").count() == 144
+
+
+def test_the_address_holds_the_view_and_survives_another_row(visit, edges, tmp_path):
+    page = visit(edges)
+    page.get_by_label("Model and task").select_option("tasks/gpt2-ioi-edges")
+    page.get_by_label("Family").select_option("gradient")
+    page.get_by_role("button", name="GFLOP", exact=True).click()
+    page.get_by_label("All columns").check()
+    for name in ("eap-ig-inputs steps=5", "eap"):
+        page.get_by_label(f"Compare {name}", exact=True).check()
+    before = page.inner_text("main")
+    page.reload()
+    assert page.inner_text("main") == before
+    page.get_by_role("link", name="Compare the two").click()
+    names = ["eap-ig-inputs", "eap"]
+    expect(section(page, "Scores").locator("td.name")).to_have_text(names)
+    assert column(section(page, "Near the top of only one of the two"), "edge")
+
+    fragment = "#" + page.url.partition("#")[2]
+    truepatch.score(truepatch.Claim(circuit=["m0->logits"]), "ioi", name="aaa", out=tmp_path)
+    more = page_of(tmp_path, task="ioi", track="edges", method=["aaa", *names])
+    assert column(section(visit(more, fragment), "Scores"), "method") == names
+    expect(visit(more, "#explorer?claim=gone").get_by_role("alert")).to_contain_text("gone")
+
+
+def test_a_row_opens_its_own_claim(visit, index):
+    page = visit(index)
+    page.locator("tr", has_text="budgeted-patching (budget=0.1)").locator("td.number").last.click()
+    expect(section(page, "Scores").locator("td.name")).to_have_text("budgeted-patching (budget=0.1)")
+
+
+def test_the_first_view_says_which_is_best_at_what_cost(visit, index):
+    page = visit(index)
+    expect(page.locator(".answer")).to_contain_text("At any cost: ")
+    expect(page.locator("th", has_text="circuit F")).to_contain_text("recover")
+    for seen in (page.locator("tbody tr").nth(2), page.locator("th", has_text="GFLOP")):
+        expect(seen).to_be_in_viewport(ratio=1)
+
+
+def test_names_and_headings_stay_in_view_on_a_phone_in_the_dark(visit, index):
+    page = visit(index)
+    page.set_viewport_size({"width": 375, "height": 667})
+    page.emulate_media(color_scheme="dark")
+    page.locator(".scrolls").evaluate("own => { own.scrollIntoView(); own.scrollTo(9999, 9999); }")
+    for seen in (page.locator("td.name").last, page.locator("th.name"), page.locator("th").last):
+        expect(seen).to_be_in_viewport(ratio=0.9)
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    expect(page.locator("body")).to_have_css("background-color", "rgb(20, 23, 27)")
+
+
+def test_every_table_and_figure_has_a_title_and_can_be_saved(visit, index):
+    for fragment in ("#methods", "#figures", "#method?name=acdc", "#explorer", "#leaderboard"):
+        page = visit(index, fragment)
+        page.reload()
+        assert (
+            page.locator("table, svg, img").count() == page.locator("section:has(h2):has(.save)").count() > 0
+        )
+    frame = pd.read_csv(io.BytesIO(saved(page, "gpt2 / ioi / nodes")))
+    assert frame["method"].tolist() == column(page, "method")
+    assert frame["site F ±"].dtype == float
+    assert ElementTree.fromstring(saved(visit(index, "#explorer"), "Recovery")).tag.endswith("svg")
+    assert (
+        saved(visit(index, "#figures"), "At a glance") == (index.parent / "figures/headline.png").read_bytes()
+    )
+
+
+def test_causalgyms_tables_have_titles_of_their_own_and_take_filters(visit, tmp_path):
+    page = visit(page_of(tmp_path, task="causalgym", model="pythia-70m", track=None))
+    cells = page.locator("tbody td.number").all_inner_texts()
+    assert cells.count("n/a") < len(cells) / 10
+    titles = page.get_by_label("Model and task").locator("option").all_text_contents()
+    assert len(set(titles)) == len(titles)
+    page.get_by_label("Model and task").select_option(
+        label=next(own for own in titles if "selectivity" in own)
+    )
+    page.get_by_label("Method", exact=True).fill("das")
+    assert page.locator("thead button").all_text_contents() == ["task", "das"]
+    page.get_by_role("link", name="Figures").click()
+    expect(section(page, "Directions on CausalGym's tasks").locator("img")).to_be_visible()

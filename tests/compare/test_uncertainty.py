@@ -87,4 +87,4 @@ def test_handed_in_seeds_of_noise_are_one_row_whose_interval_holds_zero():
     low, high = row["faithfulness"]["ci"]
     assert (row["seeds"], row["faithfulness"]["value"]) == ([0, 1, 2], pytest.approx(np.mean(values)))
     assert low < 0 < high
-    assert high - low > np.ptp(stats.ttest_1samp(values, 0).confidence_interval())
+    assert [low, high] == pytest.approx([*stats.ttest_1samp(values, 0).confidence_interval()], abs=0.01)

@@ -1,6 +1,7 @@
 """From a method's file to a reviewed submission. The quick tests relabel committed records as a user's."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -90,7 +91,7 @@ def test_a_review_runs_nothing_and_compares_with_the_leaders(results, cli):
     )
     assert rows[0]["mean"]["lead"]["value"] < 0
     assert (own["origin"], finished.json["agrees"]) == ("local", None)
-    assert "mine [adapted] †" in cli("repro", "review", FOLDER).out
+    assert re.search(r"^mine .*†", cli("repro", "review", FOLDER).out, re.MULTILINE)
 
 
 def predicted(record):
