@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow test-gpu lint data manual golden hashes
+.PHONY: demo test test-slow test-gpu lint lint-workflows data manual golden hashes
 
 demo: $(INSTALLED)
 	$(BIN)/truepatch run attribution-patching --task ioi --force
@@ -25,6 +25,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+lint-workflows:
+	actionlint
 
 # Brings the committed records up to date with the methods. To make an oracle or a record again, delete it
 # first. An interrupted run resumes.

@@ -1,6 +1,6 @@
 // The explorer's drawings, as SVG that keeps its look when it is saved.
 
-const SERIES = ["#0072b2", "#e69f00"];
+const SERIES = ["#2f86c5", "#d98e04"];
 const [POSITIVE, NEGATIVE, GREY] = ["#2f86c5", "#d1495b", "#8b949e"];
 const [WIDE, HIGH, LEFT, BELOW, EDGE] = [360, 330, 48, 42, 12];
 
@@ -101,9 +101,9 @@ function edgeGraph(study, claim, describe, choose) {
   const nodes = [...new Set(edges.flatMap((edge) => [edge.sender, edge.receiver]))].sort();
   const depths = [...new Set(nodes.map(depthOf))].sort((a, b) => b - a);
   const rows = depths.map((depth) => nodes.filter((node) => depthOf(node) === depth));
-  const [width, height] = [Math.max(420, 62 * Math.max(...rows.map((row) => row.length))), 36 * rows.length + 8];
+  const [width, height] = [Math.max(420, 62 * Math.max(...rows.map((row) => row.length)) + 30), 36 * rows.length + 8];
   // Rows are staggered, so that an edge seldom runs through the nodes between its ends.
-  const at = (node, number, row) => [width * ((row.indexOf(node) + 0.5 + ((number % 3) - 1) / 4) / row.length), 22 + 36 * number];
+  const at = (node, number, row) => [15 + (width - 30) * ((row.indexOf(node) + 0.5 + ((number % 3) - 1) / 4) / row.length), 22 + 36 * number];
   const places = new Map(rows.flatMap((row, number) => row.map((node) => [node, at(node, number, row)])));
   const largest = Math.max(...edges.map((edge) => Math.abs(study.exact[edge.site]))) || 1;
   const paths = edges.map(({ site, sender, receiver, port }) => {

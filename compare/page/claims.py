@@ -103,13 +103,16 @@ def study_content(study: Study, about: Mapping[int, Json]) -> Json | None:
 
 
 def _lists(exact: Values, scores: Values | None, named: NDArray[np.bool_]) -> dict[str, Indices]:
-    """Its top sites; the largest effects outside those that it names; and its largest errors."""
+    """Its top sites; the largest effects outside those, or outside its set; and its largest errors."""
     if scores is None:
         top = _largest(np.where(named, exact, np.nan), TOP)
         return {"top": top, "missed": _largest(np.where(named, np.nan, exact), _LISTED), "errors": top[:0]}
+    top = _largest(np.where(scores == 0, np.nan, scores), TOP)
     return {
-        "top": _largest(np.where(scores == 0, np.nan, scores), TOP),
-        "missed": _largest(np.where(named | np.isnan(scores), np.nan, exact), _LISTED),
+        "top": top,
+        "missed": _largest(
+            np.where(np.isin(np.arange(len(exact)), top) | np.isnan(scores), np.nan, exact), _LISTED
+        ),
         "errors": _largest(scores.clip(-1e300, 1e300) - exact, _LISTED),
     }
 

@@ -61,7 +61,7 @@ function siteMap(study, title, values, named, describe, choose) {
   return titled(title, ["csv", saved], element("div", { class: "chart" }, map));
 }
 
-function siteList(study, claims, title, name, sites, ranks) {
+function siteList(study, claims, title, name, sites, ranks, note) {
   const several = claims.length > 1;
   const claimed = (claim, site) => (claim.scores ? (claim.scores[site] ?? "n/a") : claim.named.includes(site) ? "yes" : "no");
   const headings = [
@@ -73,7 +73,8 @@ function siteList(study, claims, title, name, sites, ranks) {
     ...[...(study.intervals ? (study.intervals[site] ?? ["", ""]) : []), ranks[site]],
   ];
   const columns = [{ heading: study.unit ?? "site" }, ...headings.map((heading) => ({ heading, numeric: true }))];
-  return sites?.length ? table(title, name, columns, sites.map((site) => ({ cells: line(site).map(String) }))) : [];
+  const rows = sites.map((site) => ({ cells: line(site).map(String) }));
+  return rows.length ? table(title, name, columns, rows, faint(note)) : [];
 }
 
 function factsOf(claims) {
@@ -134,7 +135,7 @@ function comparison(study, claims) {
     study.cells &&
     `In a map, up is ${study.axes[0]} and across is ${study.axes[1]}. Blue is positive and red negative, as a share of ` +
       `that map's largest value on a square-root scale.${claims.some((own) => own.named.length) ? " Dots mark the circuit." : ""}`;
-  const list = (title, name, sites) => siteList(study, claims, title, name, sites, ranks);
+  const list = (title, name, sites, note) => siteList(study, claims, title, name, sites, ranks, note);
   const [claim] = claims;
   const lists =
     claims.length > 1
@@ -142,7 +143,7 @@ function comparison(study, claims) {
       : claim?.top
         ? [
             list(`Its top ${study.unit ?? "site"}s`, "top", claim.top),
-            list("The largest that it missed", "missed", claim.missed),
+            list("The largest that it missed", "missed", claim.missed, claim.scores ? "Outside that top." : "Outside its circuit."),
             claim.isEstimate ? list("Its largest errors", "errors", claim.errors) : [],
           ]
         : [list("The largest effects", "top", [...ranks.keys()].sort((a, b) => ranks[a] - ranks[b]).slice(0, 20))];

@@ -206,7 +206,7 @@ def test_edges_are_listed_and_drawn_with_their_signed_effects(visit, edges):
     (path,) = COMMITTED.glob("gpt2/ioi/edges/eap-??????????.json")
     values, exact = read_recorded(read_record(path)), oracle.explain.effects()
     top = np.argsort(-np.abs(values.claims[0].scores), kind="stable")[:40]
-    missed = [index for index in np.argsort(-np.abs(exact)) if not values.named[0][index]][:10]
+    missed = [index for index in np.argsort(-np.abs(exact)) if index not in top][:10]
     page = visit(edges, "#explorer?claim=eap")
     listed = section(page, "Its top edges")
     assert column(listed, "edge") == [oracle.sites[index] for index in top]

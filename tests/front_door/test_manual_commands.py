@@ -17,7 +17,12 @@ import typer
 from truepatch.cli.command import app
 
 NEEDS_A_MODEL = {"run", "check", "patch", "path-patch"}
-RUN_ELSEWHERE = {"truepatch repro check"}  # by test_check.py
+RUN_ELSEWHERE = {
+    "truepatch repro check",  # by test_check.py
+    "truepatch repro suite mine.toml",  # by test_suite.py
+    "truepatch submit mine.py",  # by test_submissions.py
+    "truepatch repro review records/submissions/both-ends",
+}
 
 
 @pytest.fixture
@@ -72,7 +77,8 @@ def run(command, checkout, cli):
     if verb == "verify":
         (record,) = Path().glob(arguments[1].replace("gpt2/ioi", "*/*"))
         arguments = [verb, record, "--model=tiny"]
-    if arguments[-2:] == ["--out", "paper"]:
+    arguments = [{"both-ends": "relevance-patching"}.get(argument, argument) for argument in arguments]
+    if arguments[1:] == ["--out", "paper"]:
         arguments.append("--task=capital")  # test_paper.py makes the whole
     finished = cli(*arguments)
     assert (program, finished.code) == ("truepatch", 0), f"{command}: {finished.err}"
