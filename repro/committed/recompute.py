@@ -30,10 +30,10 @@ def recompute(folders: list[Path], seed: int, device: str) -> list[dict[str, Any
             if workspace is None or workspace.ref.name != oracle.manifest["model"]["name"]:
                 workspace = Workspace(oracle.manifest["model"]["name"], None, "", device)
             errors = np.abs(_differences(workspace.model_of(oracle), oracle, rng))
-            agrees = bool(errors.max() <= TOLERANCE)
+            agrees = bool(errors.max() <= (tolerance := _tolerance(oracle)))
             problem = (
                 f"{folder}: an entry is off by {errors.max():.3g} logits (--seed {seed}), and the tolerance "
-                f"is {TOLERANCE}. Install the versions in repro/constraints.txt, or rebuild the oracle."
+                f"is {tolerance:.2g}. Install the versions in repro/constraints.txt, or rebuild the oracle."
             )
             found = {"entries": len(errors), "largest_difference": float(errors.max())}
             reports.append(
@@ -41,6 +41,12 @@ def recompute(folders: list[Path], seed: int, device: str) -> list[dict[str, Any
             )
             bar.update()
     return reports
+
+
+def _tolerance(oracle: Oracle) -> float:
+    """A screen holds a site's mean over the pairs, and all of its error may be in one of them."""
+    screen, gaps = oracle.manifest.get("screen"), oracle.explain.clean - oracle.explain.corrupt
+    return TOLERANCE + (screen["tolerance"] * abs(float(gaps.sum())) if screen else 0)
 
 
 def _differences(model: Model, oracle: Oracle, rng: np.random.Generator) -> Any:

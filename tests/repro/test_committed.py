@@ -17,6 +17,7 @@ from truepatch.oracle.circuit_store import EMULATOR
 from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.loading import load_model
+from truepatch.oracle.engine.neuron_patcher import NeuronPatcher
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.tracks import measure_alone, track_sites
@@ -138,6 +139,22 @@ def test_gpt2s_edge_oracle_is_what_hooks_give(gpt2, ioi_oracle):
     measured = measure_alone(on_hooks, edges, oracle.bank[:2], lambda _: None).patched[:, 0]
     stored = np.concatenate([oracle.heldout.patched[edges, 5], oracle.joint.patched[:2, 5]])
     np.testing.assert_allclose(measured, stored, atol=1e-3)
+
+
+def test_the_neuron_track_is_small():
+    folders = [folder for root in (COMMITTED, store.COMMITTED) for folder in root.glob("*/*/neurons")]
+    assert len(folders) == 6
+    assert sum(path.stat().st_size for folder in folders for path in folder.iterdir()) < 20e6
+
+
+@pytest.mark.slow
+def test_gpt2s_screened_neurons_are_within_their_tolerance_of_what_hooks_give(gpt2):
+    oracle = store.load_oracle(store.COMMITTED / "gpt2/agr_sv_num_pp/neurons")
+    effects = oracle.explain.effects()
+    sites = np.argsort(-np.abs(effects))[[0, 10, 100, 300, 1000, 3000, 10_000]]
+    on_hooks = NeuronPatcher(tiny.on_hooks(gpt2), oracle.splits.explain)
+    measured = measure_alone(on_hooks, sites, oracle.bank[:0], lambda _: None).as_patches()
+    np.testing.assert_allclose(measured.effects(), effects[sites], atol=1e-4)
 
 
 @pytest.mark.slow
