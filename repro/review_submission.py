@@ -7,6 +7,7 @@ from typing import Any
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json
+from truepatch.compare.audit.consistency import problems
 from truepatch.compare.board import is_own, record_title, role, rows_of, variant_of
 from truepatch.compare.comparison import Comparison, comparison
 from truepatch.compare.index import RecordIndex
@@ -42,6 +43,9 @@ def review_submission(folder: Path, run: bool, markdown: bool, device: str) -> J
                 f"{record['path']}: its scores are not those of its claim on the committed oracle. Run the "
                 "method again, and submit that."
             ) from error
+    tasks = {record["task"]["name"] for record in submission.records}
+    if found := problems(RecordIndex().entries(tasks, None, submission.records)):  # it would stop the page
+        raise TruepatchError(found[0])
     comparisons = [*_with_leaders(submission.records)]
     tables = [*map(comparison_table, comparisons)]
     reruns = [*_reruns(submission, device)] if run else None

@@ -41,7 +41,11 @@ def committed_oracle(record: Record) -> oracle_store.Oracle | None:
     folder = oracle_store.COMMITTED.joinpath(*_place(record))
     if not (folder / oracle_store.MANIFEST).is_file():
         return None
-    return oracle if (oracle := _loaded(folder)).sha256 == record["oracle"]["sha256"] else None
+    oracle = _loaded(folder)
+    names = record_title(record), record["model"], record["oracle"]["sha256"]
+    return (
+        oracle if names == (record_title(oracle.manifest), oracle.manifest["model"], oracle.sha256) else None
+    )
 
 
 _loaded = cache(oracle_store.load_oracle)

@@ -80,7 +80,8 @@ def modules(checkout):
     found = {}
     for path in (path for folder in FOLDERS for path in (checkout / folder).rglob("*.py")):
         parts = path.relative_to(checkout).with_suffix("").parts
-        found[".".join(part for part in parts if part not in ("truepatch", "__init__"))] = path
+        if "submissions" not in parts:
+            found[".".join(part for part in parts if part not in ("truepatch", "__init__"))] = path
     return found
 
 

@@ -14,7 +14,9 @@ def test_the_wheel_is_whole_and_works_without_the_checkout(checkout, tmp_path, s
     source = tmp_path / "source"
     for name in PACKAGES:  # without the symlinks, as on a system that has none
         shutil.copytree(
-            checkout / name, source / name, ignore=shutil.ignore_patterns("__pycache__", *PACKAGES)
+            checkout / name,
+            source / name,
+            ignore=shutil.ignore_patterns("__pycache__", "submissions", *PACKAGES),
         )
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(checkout / name, source)

@@ -132,6 +132,8 @@ def test_what_submit_refuses_review_refuses_too(results, change, message):
         ("link", "is a link"),
         ("raised score", "not those of its claim"),
         ("other claim", "not those of its claim"),
+        ("effects", "oracles are mixed"),
+        ("renamed task", "not one that is committed"),
         ("repeated", "two records of one run"),
         ("not python", "Give the method's .py file"),
     ],
@@ -145,6 +147,8 @@ def test_a_changed_submission_is_refused(results, cli, fault, message):
         "link": lambda: (FOLDER / "link.py").symlink_to(Path("mine.py").resolve()),
         "raised": lambda: rewrite(record, lambda own: own["scores"]["faithfulness"].update(value=0.999)),
         "other": lambda: rewrite(record, lambda own: own["scores"]["circuit"].update(claim="0" * 64)),
+        "effects": lambda: rewrite(record, lambda own: own["oracle"].update(effects=[0.5] * 156)),
+        "renamed": lambda: rewrite(record, lambda own: own["task"].update(name="ioi ")),
         "repeated": lambda: shutil.copy(record, record.with_name("again.json")),
         "not": lambda: (FOLDER / "method/mine.py").write_text("def ("),
     }[fault.split()[0]]()
