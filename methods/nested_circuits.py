@@ -50,7 +50,7 @@ _GOLDEN = (5**0.5 - 1) / 2
     fidelity="original",
     version=1,
     suites=(
-        ("circuit-nodes", {"effort": [0.25, 1.0]}),
+        ("circuit-nodes", {"effort": [0.25, 1.0, 4.0]}),
         ("edges", {"effort": [0.25, 1.0]}),
         "nodes-seeds",
         "neurons",
