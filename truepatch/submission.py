@@ -11,7 +11,7 @@ from pathlib import Path
 from truepatch.base.errors import TruepatchError, name_some, quote, shorten
 from truepatch.base.storage import Json, file_name, file_sha256, require_writable, sha256, write_atomically
 from truepatch.base.version import BENCHMARK_VERSION
-from truepatch.compare.board import circuit_of
+from truepatch.compare.board import circuit_of, record_title
 from truepatch.methods.harness.discovery import Source, built_ins, read_source
 from truepatch.oracle import store as oracle_store
 from truepatch.pipeline import BEST_KNOWN_NAME
