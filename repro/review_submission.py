@@ -75,7 +75,11 @@ def _with_leaders(records: Sequence[Record]) -> Iterator[Comparison]:
         score = next((one for one in LEADING if all(one.of(row) for row in tasks)), None)
         rivals = [e for e in of_track if not is_own(e.row) and not role(e.row)]
         ranked = [row for row in comparison(tasks, rivals, score, None).rows if row["mean"]]
-        leaders = {*map(variant_of, [*ranked[:LEADERS], *filter(None, leaders_by_cost(ranked).values())])}
+        best = [
+            next(row for row in ranked if row["method"] == name)
+            for name in dict.fromkeys(r["method"] for r in ranked)
+        ]
+        leaders = {*map(variant_of, [*best[:LEADERS], *filter(None, leaders_by_cost(ranked).values())])}
         yield comparison(tasks, [*own, *(e for e in rivals if variant_of(e.row) in leaders)], score, variant)
 
 

@@ -238,8 +238,8 @@ def test_a_committed_emulator_predicts_a_claim_next_to_a_measured_one(task):
 
 
 def test_a_committed_emulator_that_fails_its_test_predicts_nothing_and_names_the_remedy():
-    scores = truepatch.score(range(156), "ioi-abc")["scores"]
+    scores = truepatch.score(range(3580), "agr_sv_num_pp", model="pythia-70m", track="edges")["scores"]
     assert scores["faithfulness"]
     assert scores["circuit"] is None
-    assert "the emulator is off by up to 0.14" in scores["reasons"]["circuit"]
+    assert "the emulator is off by up to 0.15" in scores["reasons"]["circuit"]
     assert "--measure" in scores["reasons"]["circuit"]

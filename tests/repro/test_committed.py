@@ -38,13 +38,7 @@ SKIPS = (
     "the task has no region IO, S1, S2",
 )
 
-WITHOUT_PREDICTIONS = {
-    ("ioi-abc", "nodes"),
-    *(
-        (task, "edges")
-        for task in ("ioi", "agr_sv_num_pp", "filler_gap_subj", "garden_npz_v-trans", "gss_subord")
-    ),
-}
+WITHOUT_PREDICTIONS = {("agr_sv_num_pp", "edges")}
 
 
 @pytest.fixture(scope="module")
