@@ -64,7 +64,7 @@ def test_every_table_gives_the_version_the_pairs_and_what_is_measured(paper):
 
 @pytest.mark.slow
 def test_the_formats_give_the_records_numbers(paper):
-    (path,) = COMMITTED.glob("gpt2/ioi/nodes/acdc-*.json")
+    (path,) = COMMITTED.glob("gpt2/ioi/nodes/acdc-??????????.json")
     value = read_record(path)["scores"]["circuit"]["faithfulness"]["value"]
     base = paper / "tables/tasks/gpt2-ioi-nodes"
     with base.with_suffix(".csv").open() as stream:
@@ -125,7 +125,7 @@ def test_a_family_keeps_its_ranks_and_an_unknown_one_is_named(cli):
 
 
 def copied(method, change, sign=True):
-    (source,) = COMMITTED.glob(f"gpt2/ioi/nodes/{method}-*.json")
+    (source,) = COMMITTED.glob(f"gpt2/ioi/nodes/{method}-??????????.json")
     record = json.loads(source.read_text()) | {"seed": 7}
     change(record)
     Path("mine").mkdir()

@@ -93,4 +93,4 @@ def test_bad_input_gets_one_line(cli, command, message):
 @pytest.mark.parametrize(("task", "track"), [("core", "nodes"), ("causalgym", "residual")])
 def test_a_tasks_board_keeps_to_its_usual_track_as_others_gain_records(task, track):
     assert {row["track"] for row in truepatch.leaderboard(task=task)} == {track}
-    assert len({row["track"] for row in truepatch.leaderboard(task=task, track="all")}) == 3
+    assert len({row["track"] for row in truepatch.leaderboard(task=task, track="all")}) == 4

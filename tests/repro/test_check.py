@@ -34,7 +34,7 @@ def record(monkeypatch, tmp_path):
     """The one record of a copy of the committed data that has one oracle."""
     shutil.copytree(oracle_store.COMMITTED / FOLDER, tmp_path / "oracles" / FOLDER)
     (tmp_path / "records" / FOLDER).mkdir(parents=True)
-    (source,) = (record_store.COMMITTED / FOLDER).glob("acdc-*.json")
+    (source,) = (record_store.COMMITTED / FOLDER).glob("acdc-??????????.json")
     monkeypatch.setattr(oracle_store, "COMMITTED", tmp_path / "oracles")
     monkeypatch.setattr(record_store, "COMMITTED", tmp_path / "records")
     monkeypatch.setattr(hashes, "TABLE", tmp_path / "hashes.json")
@@ -125,7 +125,7 @@ def test_values_that_the_model_does_not_give_are_found(record, part):
 
 
 def test_make_data_keeps_the_suites_records_and_drops_the_rest(record, monkeypatch):
-    (source,) = (SOURCE / "gpt2/ioi/nodes").glob("acdc-*.json")
+    (source,) = (SOURCE / "gpt2/ioi/nodes").glob("acdc-??????????.json")
     kept, stale = (RECORDS.read(path) for path in (source, record))
     verifications = [*source.parent.glob("verification-*"), *source.parent.glob("circuit-*")]
     asked = []
