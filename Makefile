@@ -8,9 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/truepatch run attribution-patching --task ioi --force
 	$(BIN)/truepatch leaderboard --task ioi
 
-# Otherwise glibc gives each large tensor back to the system, and the next one faults its pages in again.
-KEEP_MEMORY := MALLOC_MMAP_THRESHOLD_=1000000000 MALLOC_TRIM_THRESHOLD_=1000000000
-PYTEST := OMP_NUM_THREADS=1 $(KEEP_MEMORY) $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test: $(INSTALLED)
 	$(PYTEST) -m "not slow and not gpu"

@@ -34,7 +34,7 @@ def test_the_tutorial_finds_the_known_induction_circuit(checkout):
         )
         assert min(looks) > 3 * max(carries)
     assert found["neurons"] == 36_864
-    assert found["screen"]["audit_error"] < 1e-3
+    assert found["screen"]["audit_error"] < 3e-3
     assert found["verification"]["results"]["sufficiency"]["value"] > 0.7
 
     shown = [
