@@ -15,6 +15,7 @@ import tiny
 import typer
 
 from truepatch.cli.command import app
+from truepatch.methods.harness.discovery import find_method
 
 NEEDS_A_MODEL = {"run", "check", "patch", "path-patch"}
 RUN_ELSEWHERE = {
@@ -47,7 +48,9 @@ def small_head(head):
 
 
 @pytest.mark.slow
-def test_every_block_of_commands_runs(checkout, pages, gym, cli):
+def test_every_block_of_commands_runs(checkout, pages, gym, cli, monkeypatch):
+    few = [find_method(name) for name in ("random", "attribution-patching", "viper")]
+    monkeypatch.setattr("truepatch.api.run.built_in_methods", lambda _: few)  # test_contract.py runs them all
     Path("scores.json").write_text(str(list(range(156))))
     with Path("pairs.csv").open("w", newline="") as stream:
         rows = [(pair.clean, pair.corrupt, pair.answer, pair.distractor) for pair in tiny.random_pairs(40)]
