@@ -114,6 +114,8 @@ class Row(MethodRow):
     """If its oracle is screened."""
 
 
+Variant = tuple[str, str, str]
+"""A method's name, settings and source."""
 AnyRow = TypeVar("AnyRow", bound=MethodRow)
 
 _HEADLINES = (LOG_ODDS, FAITHFULNESS)
@@ -299,7 +301,7 @@ def shown_score(score: Score, row: MethodRow) -> Estimate | None:
     return None if row["log_odds"] and score not in SWAP_SCORES else score.of(row)
 
 
-def variant_of(row: MethodRow) -> tuple[str, str, str]:
+def variant_of(row: MethodRow) -> Variant:
     """Equal for the rows of one method, with the same parameters, engine and source, on any task."""
     # Handed-in scores have no source but themselves, so their name alone follows them across tasks.
     is_a_file = row["handed_in"] and is_own(row)

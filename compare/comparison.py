@@ -11,6 +11,7 @@ from truepatch.compare.board import (
     Entry,
     Row,
     TaskEntry,
+    Variant,
     distinct_titles,
     is_predicted,
     value_of,
@@ -24,8 +25,6 @@ from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Estimate
 
 SIGNIFICANT = 0.05
-
-Variant = tuple[str, str, str]
 
 
 class Lead(Estimate):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import PurePath
 
 from truepatch.base.errors import TruepatchError, name_some, quote
-from truepatch.compare.board import Row, TaskEntry, labels, variant_of
+from truepatch.compare.board import Row, TaskEntry, Variant, labels, variant_of
 
 _QUALIFIED = re.compile(r"([^(]*)\((.*)\)")
 _OUTER_COMMA = re.compile(r",(?![^()]*\))")
@@ -41,7 +41,7 @@ def entries_named(name: str, entries: Sequence[TaskEntry]) -> list[TaskEntry]:
     )
 
 
-def one_variant(name: str, entries: Sequence[TaskEntry]) -> tuple[str, str, str]:
+def one_variant(name: str, entries: Sequence[TaskEntry]) -> Variant:
     found = entries_named(name, entries)
     if len(variants := {variant_of(entry.row) for entry in found}) > 1:
         raise TruepatchError(f"{quote(name)} has {len(variants)} rows. Choose from: {_choices(found)}.")

@@ -163,12 +163,12 @@ def read_submission(folder: Path) -> Submission:
             raise TruepatchError(f"{folder}: {shorten(name, 120)} is {state}. {_AGAIN}")
     source = read_source(folder / _METHOD / manifest["file"])
     records = [*find_records(folder / _RECORDS)]
-    expected = {folder / _METHOD / name for name in source.files} | {
+    expected = {folder / _MANIFEST, *(folder / _METHOD / name for name in source.files)} | {
         path
         for record in records
         for path in (record["path"], added_scores_path(record), record["path"].with_suffix(".npz"))
     }
-    if other := next((path for path in paths if path not in {*expected, folder / _MANIFEST}), None):
+    if other := next((path for path in paths if path not in expected), None):
         raise TruepatchError(f"{other}: is neither the method's source nor a record. {_AGAIN}")
     for record in records:
         if record["method"]["source_sha256"] != source.sha256:

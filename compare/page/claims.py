@@ -1,6 +1,6 @@
 """What the explorer shows of one oracle: its sites, their exact effects, and each claim about them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.compare.board import Row, TaskEntry, is_own, is_predicted, role, shown_score
-from truepatch.compare.studies import Grid, Study, Values, is_an_estimate
+from truepatch.compare.studies import Grid, MethodClaim, Study, Values, is_an_estimate
 from truepatch.compare.tables.legends import PREDICTED, marks
 from truepatch.compare.tables.table import with_margin
 from truepatch.records.scores import CIRCUIT_SCORES, FAITHFULNESS_HEADS
@@ -55,9 +55,9 @@ def claim_content(label: str, scores: Iterable[float] | None, named: Iterable[in
     }
 
 
-def study_content(study: Study, about: Mapping[int, Json]) -> Json | None:
-    """`about` has the keys by which the page knows each row, by the row's id."""
-    scores = {id(claim.entry): claim.scores for claim in study.claims}
+def study_content(study: Study, about: Callable[[Row], Json]) -> Json | None:
+    """`about` gives the keys by which the page knows a row."""
+    scores = {id(claim.entry): _stated(study, claim) for claim in study.claims}
     entries = [entry for entry in study.entries if study.can_show(entry)]
     if not entries:
         return None
@@ -70,13 +70,10 @@ def study_content(study: Study, about: Mapping[int, Json]) -> Json | None:
 
     def claim(entry: TaskEntry) -> Json:
         row, claimed, members = entry.row, scores.get(id(entry)), named[id(entry)]
-        if claimed is not None and row["heads_only"]:
-            claimed = np.where([site.startswith("a") for site in study.sites], claimed, np.nan)
-            lists[id(entry)] = _lists(exact, claimed, members)
         label = f"{row['label']} {marks(row)}".rstrip()
         return (
             claim_content(label, None if claimed is None else claimed[shown], np.flatnonzero(members[shown]))
-            | about[id(row)]
+            | about(row)
             | {key: np.searchsorted(shown, found).tolist() for key, found in lists[id(entry)].items()}
             | {
                 "size": int(members.sum()),
@@ -100,6 +97,13 @@ def study_content(study: Study, about: Mapping[int, Json]) -> Json | None:
         "exact": rounded(exact[shown]),
         "ranks": ranks[shown].tolist(),
     }
+
+
+def _stated(study: Study, claim: MethodClaim) -> Values:
+    """NaN at the MLPs of a claim about heads alone."""
+    if not claim.row["heads_only"]:
+        return claim.scores
+    return np.where([site.startswith("a") for site in study.sites], claim.scores, np.nan)
 
 
 def _lists(exact: Values, scores: Values | None, named: NDArray[np.bool_]) -> dict[str, Indices]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
-from truepatch.compare.board import MethodRow, Row, TaskEntry, is_of_one_task, is_own, variant_of
+from truepatch.compare.board import MethodRow, Row, TaskEntry, Variant, is_of_one_task, is_own, variant_of
 from truepatch.compare.figures.choices import featured
 from truepatch.compare.page.claims import study_content
 from truepatch.compare.studies import Study
@@ -47,9 +47,9 @@ def leaderboard_content(
     about = _row_keys(entries)
     of_task = {table.oracles[0]: name for name, table in tables.items() if len(table.name) > 1}
     shown = [
-        content | {"key": of_task[study.row["oracle"]], "track": study.track.name}
+        content | {"key": of_task[study.row["oracle"]]}
         for study in studies
-        if (content := study_content(study, {id(e.row): about(e.row) for e in study.entries}))
+        if (content := study_content(study, about))
     ]
     return {
         "methods": [methods[key] | {"key": key, "form": _forms(forms[key])} for key in sorted(methods)],
@@ -80,7 +80,7 @@ def _row_keys(entries: Sequence[TaskEntry]) -> Callable[[MethodRow], Json]:
 
     Of several with one name and setting, the oldest keeps the plain key.
     """
-    keys, taken = dict[tuple[str, str, str], str](), set[str]()
+    keys, taken = dict[Variant, str](), set[str]()
     for entry in sorted(entries, key=lambda entry: (is_own(entry.row), entry.records[0]["time"])):
         if (variant := variant_of(row := entry.row)) not in keys:
             settings = [

@@ -6,15 +6,13 @@ from statistics import fmean
 from typing import Any, TypedDict
 
 from truepatch.base.errors import printable
-from truepatch.compare.board import Row, labels, title, variant_of
+from truepatch.compare.board import Row, Variant, labels, title, variant_of
 from truepatch.compare.tables.legends import SWAPS, form, marks, marks_legend
 from truepatch.compare.tables.table import Column, Table, pair_counts, presence_note
 from truepatch.records.scores import LOG_ODDS, SELECTIVITY, Score
 
 _SHOWN = {LOG_ODDS: "log odds-ratio", SELECTIVITY: "selectivity"}
 
-Variant = tuple[str, str, str]
-"""A method's name, parameters and source."""
 Line = dict[Variant, Row]
 """The rows of one oracle."""
 

@@ -11,8 +11,8 @@ from truepatch.api.selection import selected, selected_trials, task_list
 from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.generated import write_generated
 from truepatch.compare.audit.consistency import problems
-from truepatch.compare.board import MethodRow, Row, variant_of
-from truepatch.compare.comparison import Comparison, Variant, comparison, shared_oracles
+from truepatch.compare.board import MethodRow, Row, Variant, variant_of
+from truepatch.compare.comparison import Comparison, comparison, shared_oracles
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.naming import entries_named, method_names, one_variant
 from truepatch.compare.ordering import find_sort, sorted_rows

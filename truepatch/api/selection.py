@@ -15,7 +15,7 @@ from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import Row, TaskEntry
 from truepatch.compare.index import RecordIndex
-from truepatch.oracle.core.models import ModelOrName
+from truepatch.oracle.core.models import ModelOrName, ModelRef
 from truepatch.records.tracks import NODES, RESIDUAL
 from truepatch.records.types import Record, Trials
 from truepatch.tasks.catalog import Catalog
@@ -50,8 +50,9 @@ def selected(
 ) -> list[TaskEntry]:
     """The entries that pass the filters, with the tasks in the order given."""
     tasks, by_oracle = task_list(index, task), dict[str, list[TaskEntry]]()
+    ref = None if model is None else model_ref(model)
     for one in tasks:
-        found = _of_one(index, one, model, track, reading)
+        found = _of_one(index, one, ref, track, reading)
         if not found and len(tasks) > 1:
             raise TruepatchError(f"No record of {quote(str(one))} matches. Check --model, --track and --out.")
         for oracle, entries in groupby(found, key=lambda entry: entry.row["oracle"]):
@@ -62,7 +63,7 @@ def selected(
 def _of_one(
     index: RecordIndex,
     task: PathOrName | None,
-    model: ModelOrName | None,
+    ref: ModelRef | None,
     track: str | None,
     reading: Reading | None = None,
 ) -> list[TaskEntry]:
@@ -70,7 +71,7 @@ def _of_one(
 
     A file of pairs and a model's folder select by their content, and anything else by its name.
     """
-    ref, users, names = None if model is None else model_ref(model), index.users, None
+    users, names = index.users, None
     if ref:
         key: Literal["revision", "name"] = "revision" if ref.is_local else "name"
         users = [record for record in users if record["model"][key] == getattr(ref, key)]
