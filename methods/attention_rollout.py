@@ -20,7 +20,7 @@ from truepatch.methods.parts.saliency import Prompts, mean_over_pairs
     citation="Abnar and Zuidema 2020, arXiv 2005.00928",
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere",),
+    suites=("nodes-everywhere", "larger-nodes"),
 )
 def attention_rollout(subject: Subject) -> Claim:
     names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(model_of(subject).shape.n_layers)]

@@ -20,7 +20,7 @@ from truepatch.oracle.core.effects import Floats
     citation=JONAS_AND_KORDING,
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere",),
+    suites=("nodes-everywhere", "larger-nodes"),
 )
 def field_potentials(subject: Subject) -> Claim:
     def pooled(run: Activations) -> Floats:

@@ -18,7 +18,15 @@ from truepatch import Claim, Subject, method, run_as_script
     tracks=("nodes", "edges", "residual", "neurons"),
     fidelity="original",
     version=1,
-    suites=("emulator-test", "nodes-everywhere", "edges", "residual-gpt2", "causalgym", "neurons"),
+    suites=(
+        "emulator-test",
+        "nodes-everywhere",
+        "edges",
+        "residual-gpt2",
+        "causalgym",
+        "neurons",
+        "larger-nodes",
+    ),
 )
 def layer_prior(subject: Subject) -> Claim:
     last = subject.sites[-1].region

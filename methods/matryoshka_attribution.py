@@ -40,6 +40,7 @@ _CLOSEST = {"sizes": ["log"], "loss": ["cmd"]}
         ("circuit-nodes", _CLOSEST),
         ("edges", _CLOSEST),
         ("neurons", _CLOSEST),
+        ("larger-nodes", _CLOSEST),
     ),
 )
 def matryoshka_attribution(

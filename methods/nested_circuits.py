@@ -54,6 +54,7 @@ _GOLDEN = (5**0.5 - 1) / 2
         ("edges", {"effort": [0.25, 1.0]}),
         "nodes-seeds",
         "neurons",
+        "larger-nodes",
     ),
 )
 def nested_circuits(subject: Subject, effort: float = 1.0) -> Claim:

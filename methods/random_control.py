@@ -22,6 +22,7 @@ from truepatch import Claim, Subject, method, run_as_script
         ("neurons", {"draws": [2]}),
         "residual-gpt2",
         "causalgym",
+        ("larger-nodes", {"draws": [5]}),
     ),
 )
 def random_control(subject: Subject, draws: int = 20) -> list[Claim]:

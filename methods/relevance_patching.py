@@ -34,7 +34,7 @@ from truepatch.oracle.engine.shared.architecture import Architecture, Norm
     tracks=("nodes", "neurons"),
     fidelity="published",
     version=1,
-    suites=("emulator-test", "nodes-everywhere", "neurons"),
+    suites=("emulator-test", "nodes-everywhere", "neurons", "larger-nodes"),
 )
 def relevance_patching(subject: Subject) -> Claim:
     relevance = partial(_relevance, model_of(subject).architecture, track_of(subject).has_neurons)

@@ -10,7 +10,15 @@ from typing import TYPE_CHECKING
 from truepatch.base.errors import TruepatchError, shorten
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.oracle.circuit_store import SUFFIX
-from truepatch.oracle.core.models import ModelOrName, ModelRef, checked_dtype, resolve_model
+from truepatch.oracle.core.models import (
+    PINNED_LATER,
+    ModelOrName,
+    ModelRef,
+    checked_dtype,
+    pinned_name,
+    resolve_model,
+    unpinned_model,
+)
 from truepatch.oracle.store import COMMITTED, Oracle, load_oracle
 from truepatch.records.store import COMMITTED as COMMITTED_RECORDS
 from truepatch.records.tracks import EDGES, NODES, Track
@@ -29,6 +37,8 @@ log = logging.getLogger(__name__)
 
 
 def model_ref(model: ModelOrName, revision: str | None = None) -> ModelRef:
+    if isinstance(model, ModelRef):
+        return model
     if isinstance(model, str | PathLike):
         return resolve_model(str(model), revision)
     if revision:
@@ -56,6 +66,10 @@ class Workspace:
         if self.ref.loaded and device == "cpu":  # the default, so it runs where it is
             device = str(self.ref.loaded[0].device)
         self.out = user_path(out)
+        if self.ref.name in PINNED_LATER and not self.ref.is_local:
+            earlier = unpinned_model(model if isinstance(model, str) else self.ref.name, revision)
+            if any((self.out / kind / earlier.key).is_dir() for kind in ("oracles", "records")):
+                self.ref = earlier
         self._device, self.dtype = device, checked_dtype(dtype)
         self._model: Model | None = None
         self._oracle_roots = [self.out / "oracles", *[COMMITTED] * committed]
@@ -114,6 +128,9 @@ class Workspace:
         if found and found[0].approximation and found[0].sha256 not in self._noticed:
             self._noticed.add(found[0].sha256)
             log.warning("The oracle of %s was built with %s.", task.name, found[0].approximation)
+        short = pinned_name(self.ref.source) if not found and self.ref.revision == "main" else None
+        if short and (COMMITTED / short / task.key / track.name).is_dir():
+            log.warning("`--model %s` has a committed oracle of %s.", short, task.name)
         return found[0] if found else None
 
     def stored_oracle(self, task: Task, track: Track) -> Oracle:

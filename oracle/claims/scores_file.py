@@ -135,7 +135,7 @@ def _from_json(document: Any, path: Path, model: str) -> Claim:
 def _require_model(stated: Any, model: str, path: Path) -> None:
     """Models of one shape have the same site names, so only the file's own word can tell them apart."""
     name = stated.get("name") if isinstance(stated, dict) else stated
-    if isinstance(name, str) and pinned_name(name) not in (None, model):
+    if isinstance(name, str) and pinned_name(name) not in (None, pinned_name(model)):
         raise TruepatchError(f"{path}: these scores are for {name}, not {model}. Give --model {name}.")
 
 

@@ -26,6 +26,9 @@ PINNED = {
     ),
 }
 
+PINNED_LATER = ("gpt2-medium", "pythia-410m", "smollm2-360m-instruct")
+"""Released programs name these by a folder or a hub id, and keep their results under that. Both still do."""
+
 ADAPTER = "adapter_config.json"
 
 ModelOrName = PathOrName | Any
@@ -65,11 +68,23 @@ def pinned_name(model: str) -> str | None:
     )
 
 
+def hides_folders(model: str) -> bool:
+    """Whether the name wins over a folder of that name, for which one then writes `./gpt2`."""
+    return pinned_name(model) not in (None, *PINNED_LATER)
+
+
 def resolve_model(model: str, revision: str | None = None) -> ModelRef:
-    """A pinned name wins over a folder of the same name; write `./gpt2` for the folder."""
-    if name := pinned_name(model):
-        hub_id, pinned_revision = PINNED[name]
-        return ModelRef(name, hub_id, revision or pinned_revision)
+    if not (name := pinned_name(model)):
+        return unpinned_model(model, revision)
+    hub_id, commit = PINNED[name]
+    if not hides_folders(model):
+        unpinned = unpinned_model(model, revision)
+        if unpinned.is_local or (model.lower() != name and revision != commit):
+            return unpinned
+    return ModelRef(name, hub_id, revision or commit)
+
+
+def unpinned_model(model: str, revision: str | None) -> ModelRef:
     folder = user_path(model).resolve()
     if (folder / ADAPTER).is_file():
         raise adapter_refusal(model)

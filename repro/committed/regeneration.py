@@ -34,6 +34,7 @@ from truepatch.workspace import Workspace
 
 _FAMILIES = ("agr_sv_num_pp", "npi_any_subj-relc", "garden_npz_v-trans", "gss_subord", "filler_gap_subj")
 """One task of each of CausalGym's families. All 29 would not fit in the wheel with edges or directions."""
+_LARGER = {"gpt2-medium": ["ioi"], "pythia-410m": ["agr_sv_num_pp"], "smollm2-360m-instruct": ["capital"]}
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,6 @@ class CommittedSuite:
 
 SUITES = {
     "nodes": CommittedSuite(NODES, {"gpt2": ["ioi", "capital"], "pythia-70m": _FAMILIES}),
-    # For methods of under ten passes a pair.
     "nodes-everywhere": CommittedSuite(
         NODES,
         {
@@ -60,6 +60,9 @@ SUITES = {
     ),
     # Wherever there is a circuit oracle.
     "circuit-nodes": CommittedSuite(NODES, {"gpt2": ["core", "agr_sv_num_pp"], "pythia-70m": _FAMILIES}),
+    # For the controls, methods of under ten passes a pair, integrated gradients, and the best by circuit F.
+    "larger-nodes": CommittedSuite(NODES, _LARGER),
+    "larger-nodes-oracle": CommittedSuite(NODES, _LARGER, from_oracle=True),
     "nodes-ioi": CommittedSuite(NODES, {"gpt2": ["ioi", "ioi-abc"]}),
     "nodes-seeds": CommittedSuite(NODES, {"pythia-70m": ["agr_sv_num_pp"]}, seeds=(1, 2)),
     "ioi-seeds": CommittedSuite(NODES, {"gpt2": ["ioi"]}, seeds=(1, 2)),

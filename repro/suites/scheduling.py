@@ -28,7 +28,7 @@ def run_suite(path: Path, workers: int | None, scheduler: Any, device: str, out:
     require_writable(user_path(out))
     with dispatcher(workers, scheduler) as run:
         for ref in suite.models:
-            workspace = Workspace(ref.source, None if ref.is_local else ref.revision, out, device)
+            workspace = Workspace(ref, None, out, device)
             part = _OneModel(
                 suite, workspace, worker.ModelRequest(ref, device, shares_a_machine=bool(workers)), run
             )
