@@ -1,8 +1,9 @@
 """Checking, regenerating and timing what the project publishes. Each imports its own work when called."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from truepatch.api.arguments import OF_A_RECORD, verb
+from truepatch.api.arguments import OF_A_RECORD, names_in, verb
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.tasks.experiment import require_seed
@@ -13,13 +14,16 @@ _BENCHMARKS = ("heads", "qwen", "edges", "screening", "das")
 
 
 @verb()
-def check(*, recompute: bool = False, seed: int = 0, device: str = "cpu") -> list[dict[str, Any]]:
+def check(
+    *, recompute: bool = False, model: str | Sequence[str] | None = None, seed: int = 0, device: str = "cpu"
+) -> list[dict[str, Any]]:
     """Check the hashes of the committed data, and score every record again.
 
     Returns {"path", "valid", "error"} for each file.
 
     Args:
         recompute: Also measure a sample of each oracle again, on its model.
+        model: Only these models' oracles are measured again, as in gpt2,pythia-70m.
         seed: Draws that sample.
 
     Example:
@@ -28,7 +32,11 @@ def check(*, recompute: bool = False, seed: int = 0, device: str = "cpu") -> lis
     from truepatch.repro.committed.rescore import check_committed
 
     require_seed(seed)
-    return check_committed(seed if recompute else None, device)
+    if model is not None and not recompute:
+        raise TruepatchError("--model chooses what to measure again. Add --recompute, or leave it out.")
+    return check_committed(
+        seed if recompute else None, device, None if model is None else names_in(model, "models", "gpt2")
+    )
 
 
 @verb()

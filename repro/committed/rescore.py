@@ -1,18 +1,20 @@
 """Scoring the committed records again, from their raw claims and with no model."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
 from truepatch.api.inventory import validate
-from truepatch.base.errors import TruepatchError
+from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json
 from truepatch.base.user_files import read_json
 from truepatch.circuit_scorer import CircuitScorer
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.claims.recorded import read_recorded
+from truepatch.oracle.core.models import pinned_name
 from truepatch.oracle.scoring.agreement import CHECKS, PREFIX, run_checks
 from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits
 from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims
@@ -31,8 +33,14 @@ _TOLERANCE = 2e-4
 """Replicates have four decimals."""
 
 
-def check_committed(seed: int | None, device: str) -> list[dict[str, Any]]:
+def check_committed(seed: int | None, device: str, models: Sequence[str] | None) -> list[dict[str, Any]]:
     """A report for each file. Given a seed, the oracles that are whole are also sampled on their models."""
+    committed = sorted({path.parent.name for path in oracle_store.COMMITTED.glob("*/*")})
+    for model in models or ():
+        if pinned_name(model) not in committed:
+            raise TruepatchError(
+                f"{quote(model)} has no committed oracle. Choose from: {', '.join(committed)}."
+            )
     oracles, problems = validate(oracle_store.COMMITTED), list(hashes.differences())
     table = {"path": str(hashes.TABLE), "valid": not problems, "error": "\nerror: ".join(problems) or None}
     reports = [table, *oracles, *_rescored()]
@@ -40,15 +48,10 @@ def check_committed(seed: int | None, device: str) -> list[dict[str, Any]]:
         return reports
     from truepatch.repro.committed.recompute import recompute
 
-    return reports + recompute(
-        [
-            Path(report["path"]).parent
-            for report in oracles
-            if report["valid"] and report["path"].endswith(oracle_store.MANIFEST)
-        ],
-        seed,
-        device,
-    )
+    whole = (Path(report["path"]) for report in oracles if report["valid"])
+    folders = [path.parent for path in whole if path.name == oracle_store.MANIFEST]
+    chosen = set(map(pinned_name, models or committed))
+    return reports + recompute([folder for folder in folders if folder.parts[-3] in chosen], seed, device)
 
 
 def _rescored() -> list[dict[str, Any]]:

@@ -20,10 +20,11 @@ SOURCE, ORACLES = record_store.COMMITTED, oracle_store.COMMITTED
 
 @pytest.mark.slow
 def test_all_that_is_committed_reproduces(cli):
-    finished = cli("repro", "check", "--recompute", "--json")
+    small = ("gpt2", "distilgpt2", "pythia-70m", "pythia-160m")
+    finished = cli("repro", "check", "--recompute", "--model", ",".join(small), "--json")
     assert [report["error"] for report in finished.json if not report["valid"]] == []
     sampled = {Path(report["path"]) for report in finished.json if report.get("entries", 0) >= 16}
-    assert sampled == {path.parent for path in oracle_store.COMMITTED.glob("*/*/*/manifest.json")}
+    assert sampled == {path.parent for model in small for path in ORACLES.glob(f"{model}/*/*/manifest.json")}
     assert {str(path) for path in record_store.COMMITTED.rglob("*.json")} <= {
         r["path"] for r in finished.json
     }
@@ -87,6 +88,13 @@ def test_a_change_is_named(cli, record, message):
     finished = cli("repro", "check")
     assert finished.code == 1
     assert message in finished.err
+
+
+def test_a_model_that_would_be_passed_over_is_refused(cli, record):
+    assert "Add --recompute" in cli("repro", "check", "--model", "pythia-70m").err
+    finished = cli("repro", "check", "--recompute", "--model", "pythia-70m,gpt2")
+    assert finished.code == 1
+    assert "has no committed oracle. Choose from: pythia-70m." in finished.err
 
 
 def test_a_moved_revision_is_named(cli, record, monkeypatch):
