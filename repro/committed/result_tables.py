@@ -7,11 +7,13 @@ To add one, mark a function that gives its rows with `@table`, and type its head
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain, combinations
 from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from truepatch.api.circuits import align, overlap
 from truepatch.api.leaderboard import emulator_reports, gradient_checks
@@ -53,6 +55,7 @@ _CORE = ("ioi", "ioi-abc", "capital")
 _BUDGETS = (0.05, 0.1, 0.2, 0.4)
 _DEFAULT_BUDGET = 0.2
 _FINDERS = 20
+_SMALLER = {"gpt2-medium": "gpt2", "pythia-410m": "pythia-70m", "smollm2-360m-instruct": "gpt2"}
 _USUAL = {"budget": _DEFAULT_BUDGET, "effort": 1}
 
 # The methods that the shorter tables show.
@@ -201,9 +204,19 @@ def site_scores() -> Iterator[Cells]:
         yield f"`{name}`", *(_scores([row]) for row in rows), _scores(on_pythia, [FAITHFULNESS])
 
 
+def _circuit_f(*entries: TaskEntry) -> Mean:
+    return Mean.of(runs_of(CIRCUIT_F, [record for entry in entries for record in entry.records]))
+
+
+def _lead(difference: Mean) -> str:
+    return f"{difference.value:+z.3f} ±{difference.margin:.3f}"
+
+
 def _finders(track: str) -> Iterator[Cells]:
-    """Means over the circuit oracles but `ioi`'s, on whose task our entry was developed."""
-    oracles = {e.row["oracle"] for e in _entries() if role(e.row) == REFERENCE and e.row["task"] != "ioi"}
+    """Means over the oracles that every search ran on, but `ioi`'s: our entry was made on it."""
+    oracles = {
+        e.row["oracle"] for e in _entries() if e.row["method"] == "edge-pruning" and e.row["task"] != "ioi"
+    }
     chosen = [e for e in _entries() if e.row["oracle"] in oracles and e.row["track"] == track]
     groups = defaultdict(list)
     for entry in (entry for entry in chosen if CIRCUIT_F.of(entry.row)):
@@ -213,12 +226,9 @@ def _finders(track: str) -> Iterator[Cells]:
     means = {label: fmean(value_of(CIRCUIT_F, e.row) for e in entries) for label, entries in by_label.items()}
     ours = f"nested-circuits (effort={_USUAL['effort']:.1f})"
 
-    def mean(label: str) -> Mean:
-        return Mean.of(runs_of(CIRCUIT_F, [record for entry in by_label[label] for record in entry.records]))
-
     for label in sorted(means, key=lambda label: -means[label])[:_FINDERS]:
         rows = [entry.row for entry in by_label[label]]
-        lead = f"{means[ours] - means[label]:+z.3f} ±{(mean(ours) - mean(label)).margin:.3f}"
+        lead = _lead(_circuit_f(*by_label[ours]) - _circuit_f(*by_label[label]))
         yield (
             f"`{label}`",
             form(rows[0]),
@@ -246,6 +256,91 @@ def cost_classes() -> Iterator[Cells]:
         yield (
             _oracle_name(row),
             *(f"`{one['label']}` {_value(CIRCUIT_F.of(one))}" if one else "none" for one in leaders),
+        )
+
+
+def _larger_and_smaller() -> Iterator[list[tuple[TaskEntry, TaskEntry]]]:
+    """For each larger model, its rankings, best first, each beside the same method's on the smaller one."""
+
+    def rankings(model: str, tasks: Sequence[str]) -> dict[object, TaskEntry]:
+        return {
+            (row["method"], None if row["method"] == "random" else str(row["parameters"])): entry
+            for entry in _entries()
+            if ((row := entry.row)["model"], row["track"]) == (model, "nodes")
+            and row["task"] in tasks
+            and CIRCUIT_F.of(row)
+            and role(row) != REFERENCE
+        }
+
+    for model, tasks in SUITES["larger-nodes"].tasks.items():
+        larger, smaller = rankings(model, tasks), rankings(_SMALLER[model], tasks)
+        pairs = ((larger[key], smaller[key]) for key in larger)
+        yield sorted(pairs, key=lambda both: -value_of(CIRCUIT_F, both[0].row))
+
+
+@table
+def larger_oracles() -> Iterator[Cells]:
+    for model, (task,) in SUITES["larger-nodes"].tasks.items():
+        oracle = oracle_store.load_oracle(oracle_store.COMMITTED / model / task / "nodes")
+        manifest = oracle.manifest
+        yield (
+            f"`{model}`",
+            f"`{task}`",
+            str(len(oracle.sites)),
+            f"{manifest['accuracy']:.0%}"
+            if not manifest["task"]["dropped"]
+            else f"{manifest['task']['dropped']} dropped",
+            _number(manifest["clean"] - manifest["corrupt"]),
+            _number(manifest["additivity"]),
+            _value(_rows(model, "nodes")[0]["noise_ceiling"]),
+        )
+
+
+@table
+def larger_methods() -> Iterator[Cells]:
+    by_method = defaultdict(list)
+    for larger, smaller in chain.from_iterable(_larger_and_smaller()):
+        by_method[larger.row["method"]].append((larger.row, smaller.row))
+    for name in sorted(
+        by_method, key=lambda name: -fmean(value_of(CIRCUIT_F, row) for row, _ in by_method[name])
+    ):
+        cells = ("{} ({})".format(*(_scores([row], [CIRCUIT_F]) for row in both)) for both in by_method[name])
+        yield f"`{name}`", form(by_method[name][0][0]), *cells
+
+
+@table
+def larger_order() -> Iterator[Cells]:
+    for rankings in _larger_and_smaller():
+        means = [[_circuit_f(entry) for entry in both] for both in rankings]
+        differences = ([a - b for a, b in zip(*two, strict=True)] for two in combinations(means, 2))
+        clear = [both for both in differences if all(abs(one.value) > one.margin for one in both)]
+        circuit, site = (
+            pd.DataFrame([[value_of(score, entry.row) for entry in both] for both in rankings])
+            for score in (CIRCUIT_F, FAITHFULNESS)
+        )
+        better = circuit.nlargest((len(circuit) + 1) // 2, 1)
+        yield (
+            *(f"`{entry.row['model']}`" for entry in rankings[0]),
+            str(len(rankings)),
+            *(_number(part.corr("spearman")[0][1]) for part in (circuit, better, site)),
+            f"{sum(larger.value * smaller.value < 0 for larger, smaller in clear)} of {len(clear)}",
+        )
+
+
+@table
+def larger_leads() -> Iterator[Cells]:
+    for rankings in _larger_and_smaller():
+        entries = {larger.row["method"]: larger for larger, _ in rankings}
+        ours = entries.pop("nested-circuits")
+        first, second, *_ = entries.values()
+        yield (
+            f"`{ours.row['model']}`",
+            f"{value_of(CIRCUIT_F, ours.row):.3f}",
+            *(
+                f"`{other.row['method']}` {_lead(_circuit_f(ours) - _circuit_f(other))}"
+                for other in (first, second)
+            ),
+            f"{_flops(ours.row) / _flops(first.row):.0%}",
         )
 
 
@@ -458,20 +553,28 @@ def overlap_edges() -> Iterator[Cells]:
 
 @table
 def alignment() -> Iterator[Cells]:
-    wanted = ("agr_sv_num_pp", "nodes", "attribution-patching")
     paths = {
-        entry.row["model"]: entry.records[0]["path"]
+        (entry.row["model"], entry.row["task"], entry.row["method"]): entry.records[0]["path"]
         for entry in _entries()
-        if (entry.row["task"], entry.row["track"], entry.row["method"]) == wanted
+        if entry.row["track"] == "nodes"
     }
-    for model in ("distilgpt2", "pythia-160m"):
-        found = align(paths["gpt2"], paths[model])
+    for model, task, method, top in (
+        *(("gpt2-medium", "ioi", "attribution-patching", top) for top in (3, 5, None)),
+        ("gpt2-medium", "ioi", "activation-patching", None),
+        *(
+            (model, "agr_sv_num_pp", "attribution-patching", None)
+            for model in ("distilgpt2", "pythia-160m", "pythia-410m")
+        ),
+    ):
+        found = align(paths["gpt2", task, method], paths[model, task, method], top=top)
         yield (
             f"`{model}`",
+            f"`{task}`",
+            f"`{method}`",
             str(found["size"]),
-            f"{found['alignment']:.2f}",
+            f"{found['alignment']:.3f}",
             "{mean:.2f} ({standard_deviation:.2f})".format(**found["random"]),
-            f"{found['p_value']:.2f}",
+            f"{found['p_value']:.3f}",
         )
 
 

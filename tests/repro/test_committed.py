@@ -26,7 +26,7 @@ from truepatch.oracle.scoring.emulator_tests import why_untrusted
 from truepatch.records.documents import VERIFICATIONS, json_files
 from truepatch.records.store import COMMITTED, added_scores, find_records, read_record
 from truepatch.records.tracks import RESIDUAL
-from truepatch.repro.committed.regeneration import circuit_oracles, is_verified, jobs
+from truepatch.repro.committed.regeneration import SUITES, circuit_oracles, is_verified, jobs
 from truepatch.repro.committed.rescore import rescore
 from truepatch.tasks.catalog import CORE, Catalog
 from truepatch.tasks.splits import subsample
@@ -163,10 +163,20 @@ def test_a_committed_verification_is_what_the_model_gives():
 
 @pytest.mark.parametrize("task", CORE)
 def test_the_controls_are_in_place(task):
-    rows = {row["method"]: row for row in truepatch.leaderboard(task=task)}
+    rows = {row["method"]: row for row in truepatch.leaderboard(task=task, model="gpt2")}
     assert rows["activation-patching"]["faithfulness"]["value"] == pytest.approx(1, abs=1e-6)
     assert abs(rows["random"]["faithfulness"]["value"]) < 0.07  # three standard errors of 20 draws
     assert rows["whole-state"]["sufficiency"]["value"] == 1
+
+
+@pytest.mark.parametrize("model", SUITES["larger-nodes"].tasks)
+def test_the_larger_models_oracles_are_exact_and_their_controls_in_place(model):
+    rows = {row["method"]: row for row in truepatch.leaderboard(model=model)}
+    assert rows["activation-patching"]["faithfulness"]["value"] == pytest.approx(1, abs=1e-6)
+    assert abs(rows["random"]["faithfulness"]["value"]) < 0.14  # three standard errors of 5 draws
+    assert rows["whole-state"]["circuit"]["sufficiency"]["value"] == pytest.approx(1, abs=1e-3)
+    (folder,) = store.COMMITTED.glob(f"{model}/*/nodes")
+    assert store.load_oracle(folder).approximation is None
 
 
 def test_the_residual_tracks_controls_are_in_place():
