@@ -1,0 +1,112 @@
+"""What the tables share: their register, the committed rows, and the text of a cell."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from statistics import fmean
+from typing import Any
+
+from truepatch.compare.board import Row, TaskEntry, runs_of, value_of
+from truepatch.compare.index import RecordIndex
+from truepatch.compare.ordering import sections
+from truepatch.compare.uncertainty import Mean
+from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS, MINIMALITY, SUFFICIENCY, Score
+from truepatch.records.types import Estimate
+
+Cells = Sequence[str]
+Generator = Callable[[], Iterable[Cells]]
+
+TABLES: dict[str, Generator] = {}
+
+FSM = (FAITHFULNESS, SUFFICIENCY, MINIMALITY)
+CORE_TASKS = ("ioi", "ioi-abc", "capital")
+DEFAULT_BUDGET = 0.2
+USUAL = {"budget": DEFAULT_BUDGET, "effort": 1}
+OFTEN_SHOWN = (
+    "activation-patching",
+    "budgeted-patching",
+    "relevance-patching",
+    "integrated-gradients",
+    "acdc",
+    "attribution-patching",
+    "direct-logit-attribution",
+    "layer-prior",
+    "random",
+    "whole-state",
+)
+"""The methods that the shorter tables share."""
+
+
+def table(generator: Generator) -> Generator:
+    TABLES[generator.__name__] = generator
+    return generator
+
+
+@cache
+def committed_entries() -> list[TaskEntry]:
+    """Not from `leaderboard`, which would add whatever is in ./results."""
+    return RecordIndex().entries()
+
+
+def rows_of(model: str, track: str, tasks: Sequence[str] | None = None) -> list[Row]:
+    """Those with a result, in the order in which people see each task's."""
+    rows = [
+        row
+        for row in (entry.row for entry in committed_entries())
+        if (row["model"], row["track"], row["status"]) == (model, track, "ok")
+    ]
+    names = dict.fromkeys(row["task"] for row in rows) if tasks is None else tasks
+    return [row for task in names for part in sections(r for r in rows if r["task"] == task) for row in part]
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], str]) -> dict[str, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return dict(groups)
+
+
+def by_method(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    """Our entries' other budgets have tables to themselves. Some methods' variants count as methods."""
+    return grouped(
+        (
+            row
+            for row in rows
+            if all(row["parameters"].get(key, usual) == usual for key, usual in USUAL.items())
+        ),
+        lambda row: row["label"] if row["method"] in ("lesion", "matryoshka-attribution") else row["method"],
+    )
+
+
+def mean_score(score: Score, rows: Sequence[Row]) -> float | None:
+    """None if any row lacks the score."""
+    return fmean(value_of(score, row) for row in rows) if all(map(score.of, rows)) else None
+
+
+def number(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:z.2f}"
+
+
+def scores_cell(rows: Sequence[Row], scores: Sequence[Score] = FSM) -> str:
+    return " / ".join(number(mean_score(score, rows)) for score in scores)
+
+
+def value_cell(estimate: Estimate | None) -> str:
+    return number(estimate["value"] if estimate else None)
+
+
+def flops(row: Row) -> float:
+    assert row["cost"] is not None
+    return row["cost"]["flops_per_pair"]
+
+
+def circuit_f(*entries: TaskEntry) -> Mean:
+    return Mean.of(runs_of(CIRCUIT_F, [record for entry in entries for record in entry.records]))
+
+
+def lead_cell(difference: Mean) -> str:
+    return f"{difference.value:+z.3f} ±{difference.margin:.3f}"
+
+
+def oracle_name(row: Mapping[str, Any]) -> str:
+    return f"{row['model']} `{row['task']}`, {row['track']}"
