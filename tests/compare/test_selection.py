@@ -53,3 +53,18 @@ def test_every_reading_of_a_file_is_shown_under_its_own_title(study):
     rows = truepatch.leaderboard(task="pairs.jsonl")
     assert {row["oracle"] for row in rows} == made
     assert {row["task"] for row in rows} == {"pairs", "pairs (verbatim)", "pairs (no BOS)"}
+
+
+def test_a_tasks_name_takes_in_a_larger_model_only_if_it_is_asked_for_or_has_the_users_rows(cli):
+    def models(**filters):
+        return {row["model"] for row in truepatch.leaderboard(task="ioi", **filters)}
+
+    def compared(**filters):
+        (found,) = truepatch.versus("integrated-gradients", "attribution-patching", task="ioi", **filters)
+        return {one["model"] for one in found["tasks"]}
+
+    assert models() == models(track="all") == compared() == {"gpt2"}
+    assert models(model="all") == compared(model="all") == {"gpt2", "gpt2-medium"}
+    assert "--model gpt2-medium shows more" in cli("leaderboard", task="ioi").err
+    truepatch.score(list(range(408)), "ioi", model="gpt2-medium", name="mine")
+    assert models() == {"gpt2", "gpt2-medium"}

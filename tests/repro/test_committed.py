@@ -163,7 +163,7 @@ def test_a_committed_verification_is_what_the_model_gives():
 
 @pytest.mark.parametrize("task", CORE)
 def test_the_controls_are_in_place(task):
-    rows = {row["method"]: row for row in truepatch.leaderboard(task=task, model="gpt2")}
+    rows = {row["method"]: row for row in truepatch.leaderboard(task=task)}
     assert rows["activation-patching"]["faithfulness"]["value"] == pytest.approx(1, abs=1e-6)
     assert abs(rows["random"]["faithfulness"]["value"]) < 0.07  # three standard errors of 20 draws
     assert rows["whole-state"]["sufficiency"]["value"] == 1

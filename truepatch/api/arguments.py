@@ -42,7 +42,10 @@ TOLERANCE = (
     "Run exactly only what keeps each effect within this, such as 1e-4. That is the default on neurons, and "
     "0 is exact."
 )
-FILTERS = {"task": "Only this task or group.", "model": "Only this model."}
+FILTERS = {
+    "task": "Only this task or group.",
+    "model": "Only this model, or all. Given a task, the default leaves out the larger models.",
+}
 
 _ARGS = re.compile(r"\n\nArgs:\n((?: {4}.*\n?)+?)(?=\n\n|\Z)")
 _ARGUMENT = re.compile(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)

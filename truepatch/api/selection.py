@@ -15,7 +15,7 @@ from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import Row, TaskEntry
 from truepatch.compare.index import RecordIndex
-from truepatch.oracle.core.models import ModelOrName, ModelRef
+from truepatch.oracle.core.models import PINNED_LATER, ModelOrName, ModelRef
 from truepatch.records.tracks import NODES, RESIDUAL
 from truepatch.records.types import Record, Trials
 from truepatch.tasks.catalog import Catalog
@@ -50,14 +50,35 @@ def selected(
 ) -> list[TaskEntry]:
     """The entries that pass the filters, with the tasks in the order given."""
     tasks, by_oracle = task_list(index, task), dict[str, list[TaskEntry]]()
-    ref = None if model is None else model_ref(model)
+    ref = _only_model(model)
     for one in tasks:
         found = _of_one(index, one, ref, track, reading)
+        if one is not None and model is None:
+            found = _on_usual_models(found)
         if not found and len(tasks) > 1:
             raise TruepatchError(f"No record of {quote(str(one))} matches. Check --model, --track and --out.")
         for oracle, entries in groupby(found, key=lambda entry: entry.row["oracle"]):
             by_oracle.setdefault(oracle, [*entries])
     return [entry for entries in by_oracle.values() for entry in entries]
+
+
+def _only_model(model: ModelOrName | None) -> ModelRef | None:
+    ref = None if model is None else model_ref(model)
+    return ref if ref and (ref.is_local or ref.name != "all") else None
+
+
+def _on_usual_models(entries: Sequence[TaskEntry]) -> list[TaskEntry]:
+    """Without the larger models' tables, unless the user has rows there.
+
+    They lack most methods, and released programs expect a task's name to give the tables that it gave.
+    """
+    rows = [entry.row for entry in entries]
+    shown = {
+        row["oracle"] for row in rows if row["origin"] != "committed" or row["model"] not in PINNED_LATER
+    }
+    for model in sorted({row["model"] for row in rows if row["oracle"] not in shown}):
+        log.info("--model %s shows more records.", model)
+    return [entry for entry in entries if entry.row["oracle"] in shown]
 
 
 def _of_one(
@@ -156,5 +177,5 @@ def selected_trials(
     """The coordinate-swap benchmark is on the residual track, and belongs to no task."""
     if task is not None or track not in (None, "all", RESIDUAL.name):
         return []
-    model_name = None if model is None else model_ref(model).name
-    return [trials for trials in index.trials if model_name in (None, trials["model"]["name"])]
+    ref = _only_model(model)
+    return [trials for trials in index.trials if ref is None or ref.name == trials["model"]["name"]]
