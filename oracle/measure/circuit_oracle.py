@@ -50,12 +50,15 @@ class Settings:
     schedule: Schedule
 
     def for_model(self, n_nodes: int) -> "Settings":
-        """They are given for GPT-2's 156 heads and MLPs. A smaller model needs less."""
+        """They are given for GPT-2's 156 heads and MLPs. A smaller model needs less work."""
         share = min(1, max(0.45, n_nodes / 156))
         of_search = min(1, max(0.12, (n_nodes / 156) ** 2))  # there are that many fewer edges
-        effort = replace(self.effort, steps=round(of_search * self.effort.steps))
         return replace(
-            self, effort=effort, circuits=round(share * self.circuits), steps=round(share * self.steps)
+            self,
+            effort=replace(self.effort, steps=round(of_search * self.effort.steps)),
+            circuits=round(share * self.circuits),
+            steps=round(share * self.steps),
+            schedule=replace(self.schedule, write_scale=min(1, 156 / n_nodes)),
         )
 
 

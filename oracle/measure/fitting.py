@@ -42,6 +42,8 @@ class Schedule:
     slope_weight: float
     tried_drops: int
     """The search tries this many single drops exactly. With more to choose from, it goes by their slopes."""
+    write_scale: float = 1
+    """Of what each node writes. The nodes' gains multiply, so a deep stream explodes unless it is small."""
 
 
 class Fit:
@@ -62,7 +64,7 @@ class Fit:
         self._scales = {
             f"edges{number}": scales[stage.span].view(stage.n_receivers, 1, 1, -1)
             for number, stage in enumerate(graph.stages if on_edges else ())
-        }
+        } | {name: torch.tensor(schedule.write_scale) for name in self.free if name.startswith("write")}
 
     @property
     def parameters(self) -> dict[str, Tensor]:
