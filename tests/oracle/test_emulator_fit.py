@@ -7,10 +7,11 @@ import torch
 
 from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.measure import search
+from truepatch.oracle.measure.circuit_oracle import SETTINGS
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.oracle.measure.fitting import Fit, Runs, Schedule
 from truepatch.oracle.scoring.emulator import Emulator, stored_arrays
-from truepatch.records.tracks import EDGES
+from truepatch.records.tracks import EDGES, NODES
 
 
 def test_nodes_that_differ_from_the_corrupt_run_without_any_input_are_emulated():
@@ -28,6 +29,24 @@ def test_nodes_that_differ_from_the_corrupt_run_without_any_input_are_emulated()
     arrays = stored_arrays(parameters, np.zeros((1, 1)), gaps[0])
     emulator = Emulator({"graph": shape, "on_edges": True, "groups": [0]}, arrays)
     assert emulator.recovery(np.eye(len(shares), dtype=bool)[-3:]) == pytest.approx(shares[-3:], abs=0.08)
+
+
+@pytest.mark.parametrize(("n_layers", "n_heads"), [(32, 15), (48, 25)])
+def test_a_deep_models_miniatures_do_not_diverge(n_layers, n_heads):
+    """The planted metric is the share of the nodes that are in the circuit."""
+    shape = {"n_layers": n_layers, "n_heads": n_heads, "n_groups": n_heads, "parallel": False}
+    n_nodes, gaps, rng = n_layers * (n_heads + 1), np.ones((1, 1)), np.random.default_rng(0)
+    members = rng.random((200, n_nodes)) < rng.random((200, 1))
+    runs = Runs(
+        torch.from_numpy(members)[None], torch.tensor(1 - members.mean(1)).float()[None, :, None], None
+    )
+    fit = Fit(Graph(**shape), False, gaps, SETTINGS[NODES].for_model(n_nodes).schedule, np.ones(n_nodes))
+    fit.train(runs, 60, 0, lambda: None)
+
+    parameters = {name: values.detach().numpy() for name, values in fit.parameters.items()}
+    arrays = stored_arrays(parameters, np.zeros((1, 1)), gaps[0])
+    emulator = Emulator({"graph": shape, "on_edges": False, "groups": [0]}, arrays)
+    assert emulator.recovery(members[:10]) == pytest.approx(members[:10].mean(1), abs=0.1)
 
 
 def test_a_mask_that_is_told_to_overshoot_passes_the_models_metric_and_another_stays_near_it():
