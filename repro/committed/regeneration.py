@@ -78,7 +78,11 @@ SUITES = {
     "causalgym-families": CommittedSuite(RESIDUAL, {"pythia-70m": _FAMILIES}),
 }
 
-CIRCUIT_ORACLES = (SUITES["circuit-nodes"], SUITES["edges"])
+CIRCUIT_ORACLES = (
+    SUITES["circuit-nodes"],
+    SUITES["edges"],
+    CommittedSuite(NODES, {model: tasks for model, tasks in _LARGER.items() if model != "gpt2-medium"}),
+)
 
 
 @dataclass(frozen=True)

@@ -83,9 +83,10 @@ def test_each_circuit_oracle_is_small_and_has_a_reference_that_is_level_with_the
         for model, task, track in circuit_oracles()
     ]
     assert sorted(folders) == sorted(store.COMMITTED.glob("*/*/*.circuits"))
-    assert len(folders) == 15
+    assert len(folders) == 17
     for folder in folders:
-        limit = 300e3 if folder.stem == "nodes" else 2e6
+        n_sites = len(json.loads((folder.with_suffix("") / store.MANIFEST).read_text())["sites"])
+        limit = 300e3 * max(1, n_sites / 156) if folder.stem == "nodes" else 2e6
         assert sum(path.stat().st_size for path in folder.iterdir()) < limit
         emulator = EMULATOR.read(folder).document
         is_trusted = why_untrusted(emulator["tests"]) is None

@@ -52,14 +52,12 @@ def _larger_and_smaller() -> Iterator[list[tuple[TaskEntry, TaskEntry]]]:
 def larger_oracles() -> Iterator[Cells]:
     for model, (task,) in SUITES["larger-nodes"].tasks.items():
         oracle = oracle_store.load_oracle(oracle_store.COMMITTED / model / task / "nodes")
-        manifest = oracle.manifest
+        manifest, kept = oracle.manifest, len(oracle.splits.explain + oracle.splits.heldout)
         yield (
             f"`{model}`",
             f"`{task}`",
             str(len(oracle.sites)),
-            f"{manifest['accuracy']:.0%}"
-            if not manifest["task"]["dropped"]
-            else f"{manifest['task']['dropped']} dropped",
+            f"{(manifest['accuracy'] or 0) * kept / (kept + oracle.splits.dropped):.0%}",
             number(manifest["clean"] - manifest["corrupt"]),
             number(manifest["additivity"]),
             value_cell(rows_of(model, "nodes")[0]["noise_ceiling"]),
