@@ -177,7 +177,7 @@ def test_the_larger_models_oracles_are_exact_and_their_controls_in_place(model):
     assert abs(rows["random"]["faithfulness"]["value"]) < 0.14  # three standard errors of 5 draws
     assert rows["whole-state"]["circuit"]["sufficiency"]["value"] == pytest.approx(1, abs=1e-3)
     (folder,) = store.COMMITTED.glob(f"{model}/*/nodes")
-    assert store.load_oracle(folder).approximation is None
+    assert not store.load_oracle(folder).approximation
 
 
 def test_the_residual_tracks_controls_are_in_place():

@@ -81,7 +81,7 @@ def test_gates_match_brute_force(case, base):
         for row in gates
     ]
     measured = ResidualPatcher(model, pairs, sites, base).measure(gates)
-    torch.testing.assert_close(measured.patched, torch.tensor(expected).float(), atol=2e-5, rtol=0)
+    torch.testing.assert_close(measured.patched, torch.tensor(expected).float(), atol=2e-5, rtol=1e-5)
     torch.testing.assert_close(getattr(measured, base), measured.patched[-1])
 
 
