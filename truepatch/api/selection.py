@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
@@ -67,20 +67,6 @@ def _only_model(model: ModelOrName | None) -> ModelRef | None:
     return ref if ref and (ref.is_local or ref.name != "all") else None
 
 
-def _on_usual_models(entries: Sequence[TaskEntry]) -> list[TaskEntry]:
-    """Without the larger models' tables, unless the user has rows there.
-
-    They lack most methods, and released programs expect a task's name to give the tables that it gave.
-    """
-    rows = [entry.row for entry in entries]
-    shown = {
-        row["oracle"] for row in rows if row["origin"] != "committed" or row["model"] not in PINNED_LATER
-    }
-    for model in sorted({row["model"] for row in rows if row["oracle"] not in shown}):
-        log.info("--model %s shows more records.", model)
-    return [entry for entry in entries if entry.row["oracle"] in shown]
-
-
 def _of_one(
     index: RecordIndex,
     task: PathOrName | None,
@@ -109,8 +95,7 @@ def _of_one(
             users = [record for record in users if record["task"]["name"] in names]
     entries = index.entries([] if ref and ref.is_local else names, ref.name if ref else None, users)
     if task is not None and track is None:
-        shown = _on_usual_track([entry.row for entry in entries])
-        return [entry for entry in entries if entry.row["oracle"] in shown]
+        return _on_usual_track(entries)
     return [entry for entry in entries if track in (None, "all", entry.row["track"])]
 
 
@@ -149,11 +134,12 @@ def _content(key: str) -> str | None:
     return found[0] if (found := _CONTENT.search(key)) else None
 
 
-def _on_usual_track(rows: list[Row]) -> set[str]:
-    """The oracles of one track of each task, so that a name picks one row; and all with the user's rows.
+def _on_usual_track(entries: Sequence[TaskEntry]) -> list[TaskEntry]:
+    """One track of each task, so that a name picks one row.
 
     That track is nodes. For CausalGym it is the residual track, unless the user has records on its nodes.
     """
+    rows = [entry.row for entry in entries]
     on_nodes = {
         (row["model"], row["task"])
         for row in rows
@@ -165,10 +151,23 @@ def _on_usual_track(rows: list[Row]) -> set[str]:
         is_residual = row["task"] in with_residual and (row["model"], row["task"]) not in on_nodes
         return RESIDUAL.name if is_residual else NODES.name
 
-    shown = {row["oracle"] for row in rows if row["origin"] != "committed" or row["track"] == usual(row)}
-    for track in sorted({row["track"] for row in rows if row["oracle"] not in shown}):
-        log.info("--track %s shows more records.", track)
-    return shown
+    return _usual_tables(entries, "track", lambda row: row["track"] == usual(row))
+
+
+def _on_usual_models(entries: Sequence[TaskEntry]) -> list[TaskEntry]:
+    """The larger models lack most methods, and released programs expect a task's earlier tables."""
+    return _usual_tables(entries, "model", lambda row: row["model"] not in PINNED_LATER)
+
+
+def _usual_tables(
+    entries: Sequence[TaskEntry], flag: Literal["track", "model"], is_usual: Callable[[Row], bool]
+) -> list[TaskEntry]:
+    """And all with the user's rows. A notice says which values of `flag` show the rest."""
+    rows = [entry.row for entry in entries]
+    shown = {row["oracle"] for row in rows if row["origin"] != "committed" or is_usual(row)}
+    for value in sorted({row[flag] for row in rows if row["oracle"] not in shown}):
+        log.info("--%s %s shows more records.", flag, value)
+    return [entry for entry in entries if entry.row["oracle"] in shown]
 
 
 def selected_trials(
