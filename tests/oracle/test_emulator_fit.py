@@ -14,6 +14,13 @@ from truepatch.oracle.scoring.emulator import Emulator, stored_arrays
 from truepatch.records.tracks import EDGES, NODES
 
 
+def stored_emulator(fit, shape, on_edges):
+    """Of a fit to one pair, whose gap is 1."""
+    parameters = {name: values.detach().numpy() for name, values in fit.parameters.items()}
+    arrays = stored_arrays(parameters, np.zeros((1, 1)), np.ones(1))
+    return Emulator({"graph": shape, "on_edges": on_edges, "groups": [0]}, arrays)
+
+
 def test_nodes_that_differ_from_the_corrupt_run_without_any_input_are_emulated():
     """As between prompts of unequal length. Here each node adds its own share straight to the metric."""
     shape = {"n_layers": 1, "n_heads": 2, "n_groups": 2, "parallel": False}
@@ -25,9 +32,7 @@ def test_nodes_that_differ_from_the_corrupt_run_without_any_input_are_emulated()
     fit = Fit(graph, True, gaps, Schedule(1, 1, 32, 3e-2, 0, 0, 8), shares + 0.01)
     fit.train(runs, 300, 0, lambda: None)
 
-    parameters = {name: values.detach().numpy() for name, values in fit.parameters.items()}
-    arrays = stored_arrays(parameters, np.zeros((1, 1)), gaps[0])
-    emulator = Emulator({"graph": shape, "on_edges": True, "groups": [0]}, arrays)
+    emulator = stored_emulator(fit, shape, on_edges=True)
     assert emulator.recovery(np.eye(len(shares), dtype=bool)[-3:]) == pytest.approx(shares[-3:], abs=0.08)
 
 
@@ -43,9 +48,7 @@ def test_a_deep_models_miniatures_do_not_diverge(n_layers, n_heads):
     fit = Fit(Graph(**shape), False, gaps, SETTINGS[NODES].for_model(n_nodes).schedule, np.ones(n_nodes))
     fit.train(runs, 60, 0, lambda: None)
 
-    parameters = {name: values.detach().numpy() for name, values in fit.parameters.items()}
-    arrays = stored_arrays(parameters, np.zeros((1, 1)), gaps[0])
-    emulator = Emulator({"graph": shape, "on_edges": False, "groups": [0]}, arrays)
+    emulator = stored_emulator(fit, shape, on_edges=False)
     assert emulator.recovery(members[:10]) == pytest.approx(members[:10].mean(1), abs=0.1)
 
 
