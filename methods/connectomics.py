@@ -30,7 +30,7 @@ from truepatch.oracle.engine.shared.precision import float32_arithmetic
     checks=("precision", "recall"),
     fidelity="adapted",
     version=1,
-    suites=("emulator-test", "nodes-everywhere", "edges", "larger-nodes"),
+    suites=("emulator-test", "nodes-everywhere", "edges", "larger-nodes", "edges-screened"),
 )
 def connectomics(subject: Subject) -> Claim:
     model = model_of(subject)

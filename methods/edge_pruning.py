@@ -35,7 +35,7 @@ _CLIMB = 12
     tracks=("edges", "nodes"),
     fidelity="adapted",
     version=2,
-    suites=("circuit-nodes", "edges", "nodes-seeds"),
+    suites=("circuit-nodes", "edges", "nodes-seeds", "edges-screened"),
 )
 def edge_pruning(
     subject: Subject,

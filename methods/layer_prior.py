@@ -26,6 +26,7 @@ from truepatch import Claim, Subject, method, run_as_script
         "causalgym",
         "neurons",
         "larger-nodes",
+        "edges-screened",
     ),
 )
 def layer_prior(subject: Subject) -> Claim:

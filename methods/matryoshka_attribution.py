@@ -41,6 +41,7 @@ _CLOSEST = {"sizes": ["log"], "loss": ["cmd"]}
         ("edges", _CLOSEST),
         ("neurons", _CLOSEST),
         ("larger-nodes", _CLOSEST),
+        ("edges-screened", _CLOSEST),
     ),
 )
 def matryoshka_attribution(

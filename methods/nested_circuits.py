@@ -55,6 +55,7 @@ _GOLDEN = (5**0.5 - 1) / 2
         "nodes-seeds",
         "neurons",
         "larger-nodes",
+        "edges-screened",
     ),
 )
 def nested_circuits(subject: Subject, effort: float = 1.0) -> Claim:

@@ -23,6 +23,7 @@ from truepatch import Claim, Subject, method, run_as_script
         "residual-gpt2",
         "causalgym",
         ("larger-nodes", {"draws": [5]}),
+        ("edges-screened", {"draws": [2]}),
     ),
 )
 def random_control(subject: Subject, draws: int = 20) -> list[Claim]:

@@ -80,10 +80,8 @@ def run_method(
 
         announce_long_build(workspace.model, build)
 
-    chosen, screen = file.method.parameters(parameters), track.tolerance if tolerance is None else tolerance
-    oracle = workspace.find_oracle(task, track) or workspace.build_oracle(
-        task, track, False, screen or None, announce
-    )
+    chosen = file.method.parameters(parameters)
+    oracle = workspace.find_or_build_oracle(task, track, tolerance, announce)
     run = MethodRun(workspace, file, task, oracle, chosen, seed)
     if not force and (record := run.reused(may_measure=True)):
         return record

@@ -214,8 +214,16 @@ class Workspace:
         pairs = (stored.splits if stored else track_splits(self.model, task, track)).explain
         return tokenizer.with_whole_answers(pairs) if is_whole else [*pairs]
 
-    def find_or_build_oracle(self, task: Task, track: Track) -> Oracle:
-        return self.find_oracle(task, track) or self.build_oracle(task, track, False, track.tolerance)
+    def find_or_build_oracle(
+        self,
+        task: Task,
+        track: Track,
+        tolerance: float | None = None,
+        before: Callable[["Build"], object] = lambda _: None,
+    ) -> Oracle:
+        """`tolerance` is for one that has to be built: by default the track's, and 0 for none."""
+        screen = track.tolerance if tolerance is None else tolerance
+        return self.find_oracle(task, track) or self.build_oracle(task, track, False, screen or None, before)
 
     def build_oracle(
         self,

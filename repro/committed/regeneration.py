@@ -35,6 +35,7 @@ from truepatch.workspace import Workspace
 _FAMILIES = ("agr_sv_num_pp", "npi_any_subj-relc", "garden_npz_v-trans", "gss_subord", "filler_gap_subj")
 """One task of each of CausalGym's families. All 29 would not fit in the wheel with edges or directions."""
 _LARGER = {"gpt2-medium": ["ioi"], "pythia-410m": ["agr_sv_num_pp"], "smollm2-360m-instruct": ["capital"]}
+_SCREENED, _TOLERANCE = {"gpt2": ["ioi-abc", "capital"]}, 1e-4
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class CommittedSuite:
     seeds: Sequence[int] = (0,)
     from_oracle: bool = False
     """The method would repeat the oracle's own computation, so its claim is taken from there."""
+    tolerance: float | None = None
+    """Of the oracles' screen. By default the track's."""
 
 
 SUITES = {
@@ -70,6 +73,9 @@ SUITES = {
     "edges": CommittedSuite(EDGES, {"gpt2": ["ioi"], "pythia-70m": _FAMILIES}),
     "edges-gpt2": CommittedSuite(EDGES, {"gpt2": ["ioi"]}),
     "edges-gpt2-oracle": CommittedSuite(EDGES, {"gpt2": ["ioi"]}, from_oracle=True),
+    # For the same kinds of method as the larger models.
+    "edges-screened": CommittedSuite(EDGES, _SCREENED, tolerance=_TOLERANCE),
+    "edges-screened-oracle": CommittedSuite(EDGES, _SCREENED, from_oracle=True, tolerance=_TOLERANCE),
     "edges-pythia": CommittedSuite(EDGES, {"pythia-70m": _FAMILIES}),
     "residual-gpt2": CommittedSuite(RESIDUAL, {"gpt2": ["ioi", "capital", "agr_sv_num_pp"]}),
     "residual-capital": CommittedSuite(RESIDUAL, {"gpt2": ["capital"]}),
@@ -78,11 +84,7 @@ SUITES = {
     "causalgym-families": CommittedSuite(RESIDUAL, {"pythia-70m": _FAMILIES}),
 }
 
-CIRCUIT_ORACLES = (
-    SUITES["circuit-nodes"],
-    SUITES["edges"],
-    CommittedSuite(NODES, {model: tasks for model, tasks in _LARGER.items() if model != "gpt2-medium"}),
-)
+CIRCUIT_ORACLES = [SUITES[name] for name in ("circuit-nodes", "edges", "larger-nodes", "edges-screened")]
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,7 @@ class Job:
     seed: int
 
     def run(self, workspace: Workspace) -> Json:
+        workspace.find_or_build_oracle(self.task, self.suite.track, self.suite.tolerance)
         run = (workspace, self.file, self.task, self.suite.track)
         if self.suite.from_oracle:
             return score_oracle(*run)
