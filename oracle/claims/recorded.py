@@ -43,9 +43,11 @@ class SiteWriter:
         def stored(key: str, patches: Patches) -> PerSite:
             if not self._is_large:
                 return patches.effects().round(9).tolist()
-            # Below float32's error in the metric, and it halves the file.
-            return self._kept(key, patches.effects().round(7).astype(np.float32))
+            return self._kept(key, patches.effects().round(decimals).astype(np.float32))
 
+        # Digits below float32's error in the metric, or a tenth of a screen's tolerance, only take room.
+        screen = self._oracle.manifest.get("screen")
+        decimals = 5 if screen and screen["tolerance"] >= 1e-4 else 7
         last = parse_neuron(self._oracle.manifest["sites"][-1])
         return {
             "sites": [] if self._is_large else self._oracle.sites,

@@ -45,6 +45,15 @@ class Patches:
         effects: Floats = weights @ (self.patched - self.corrupt).T / np.expand_dims(gap, -1)
         return effects
 
+    def rounded(self, step: float) -> "Patches":
+        """Each patch's change as a multiple of at most `step` in effect. No effect moves by over half of it.
+
+        A pair then has few distinct values, and they lie side by side, so the array compresses well.
+        """
+        unit = 2.0 ** math.floor(math.log2(step * abs((self.clean - self.corrupt).mean())))
+        changes = np.round((self.patched - self.corrupt) / unit) * unit
+        return Patches(self.clean, self.corrupt, np.asfortranarray(self.corrupt + changes))
+
     def under(self, experiment: Experiment) -> "Patches":
         """Rescaled so that `effects` is the experiment's: the way gone from its base run to the other."""
         start, end = (

@@ -45,6 +45,8 @@ CONVENTIONS = {
 }
 
 _MEASURED = ("explain", "heldout")
+_COARSEST_STEP = 2.5e-5
+"""Of a screened oracle's values. Under a wide tolerance, the small sites' estimates still order them."""
 
 
 @dataclass(frozen=True)
@@ -168,6 +170,9 @@ class Build:
         heldout, joint = (
             Patches(second[0], second[1], patched) for patched in np.split(second[2:], [n_sites])
         )
+        if plan.tolerance and plan.track.is_large and not plan.experiment.options:
+            step = min(plan.tolerance / 4, _COARSEST_STEP)
+            explain, heldout = explain.rounded(step), heldout.rounded(step)
         alone, together = (patches.under(plan.experiment).effects() for patches in (heldout, joint))
         is_signed = plan.experiment.metric == "logit-difference"
         results: Results = {

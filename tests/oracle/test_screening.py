@@ -1,4 +1,5 @@
 from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import truepatch
+from truepatch.oracle.core.effects import Patches
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.measure.screening import screened
@@ -105,3 +107,22 @@ def test_a_screened_oracle_is_marked_in_its_records_and_is_not_taken_for_an_exac
     assert finished.json["oracle"]["screen"] == near.manifest["screen"]
     assert "tolerance" in finished.err
     assert "--force" in cli("oracle", **edge_study, track="edges", out="near").err
+
+
+@given(seed=st.integers(0, 999), gap=st.sampled_from([-3.0, 0.05, 12.0]))
+def test_rounding_moves_no_effect_by_over_half_a_step_and_leaves_no_effect_at_zero(seed, gap):
+    rng = np.random.default_rng(seed)
+    corrupt = rng.normal(size=4)
+    changes = gap * rng.normal(size=(50, 4)) * np.append(0, 10 ** rng.uniform(-7, 0, 49))[:, None]
+    rounded = Patches(corrupt + gap, corrupt, corrupt + changes).rounded(1e-4).effects()
+    assert rounded == pytest.approx(changes.mean(1) / gap, abs=5e-5)
+    assert rounded[0] == 0
+
+
+def test_a_screened_edge_oracle_takes_less_room_than_an_exact_one(edge_study, cli):
+    cli("oracle", **edge_study, track="edges", tolerance=1e-4, out="near")
+    folders = [next(Path(out, "oracles").glob("*/*/edges")) for out in ("results", "near")]
+    exact, near = (load_oracle(folder).explain.effects() for folder in folders)
+    assert near == pytest.approx(exact, abs=1e-4)
+    exact, near = (ZipFile(folder / "values.npz").getinfo("explain_patched.npy") for folder in folders)
+    assert near.compress_size < 0.9 * exact.compress_size
