@@ -277,8 +277,9 @@ def heading_of(row: Row) -> Json:
 
 
 def table_of(row: Row) -> tuple[Any, ...]:
-    """Rows are ranked together only if this is equal."""
-    return row["model"], row["task"], row["track"], row["oracle"], row["benchmark_version"]
+    """Rows are ranked together only if this is equal. It sorts a task's exact oracles before the screened."""
+    is_screened = row["tolerance"] is not None
+    return row["model"], row["task"], is_screened, row["track"], row["oracle"], row["benchmark_version"]
 
 
 def is_own(row: MethodRow) -> bool:

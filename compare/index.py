@@ -44,6 +44,7 @@ class RecordIndex:
         if users is None:
             users = [r for r in self._users if is_wanted(r["model"]["name"], r["task"]["name"])]
         fingerprints = {record["fingerprint"] for record in committed}
+        committed = _not_superseded(committed, users)
         return entries_of(_current(committed, users), fingerprints, self._verifications(folders))
 
     @cached_property
@@ -72,6 +73,23 @@ def _current(committed: Sequence[Record], users: Sequence[Record]) -> list[Recor
     last = {(record["oracle"]["sha256"], record["method"]["name"]): record for record in by_time}
     failures = [r for r in last.values() if r["status"] == "error" and run_key(r).digest not in results]
     return [*results.values(), *failures]
+
+
+def _not_superseded(committed: Sequence[Record], users: Sequence[Record]) -> list[Record]:
+    """A screened oracle's table gives way to that of the user's exact one, unless they have rows in both."""
+
+    def subject(record: Record) -> tuple[str, ...]:
+        return record["model"]["revision"], record["task"]["name"], record["task"]["kind"], record["track"]
+
+    exact = {subject(record) for record in users if not record["oracle"]["screen"]}
+    used = {record["oracle"]["sha256"] for record in users}
+    return [
+        record
+        for record in committed
+        if not record["oracle"]["screen"]
+        or subject(record) not in exact
+        or record["oracle"]["sha256"] in used
+    ]
 
 
 def _task_folders() -> list[Path]:

@@ -126,3 +126,13 @@ def test_a_screened_edge_oracle_takes_less_room_than_an_exact_one(edge_study, cl
     assert near == pytest.approx(exact, abs=1e-4)
     exact, near = (ZipFile(folder / "values.npz").getinfo("explain_patched.npy") for folder in folders)
     assert near.compress_size < 0.9 * exact.compress_size
+
+
+def test_a_committed_screened_oracle_does_not_stand_for_an_exact_one(study, monkeypatch):
+    asked = study | {"track": "edges"}
+    near = truepatch.oracle(**asked, tolerance=0.05, out="shipped")
+    monkeypatch.setattr("truepatch.workspace.COMMITTED", Path("shipped/oracles"))
+    assert truepatch.oracle(**asked, tolerance=0.05) == near
+    assert not [*Path("results/oracles").glob("*/*/edges")]
+    truepatch.oracle(**asked)
+    assert not load_oracle(*Path("results/oracles").glob("*/*/edges")).approximation

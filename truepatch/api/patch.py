@@ -329,10 +329,13 @@ def _oracle_of(
     """Its manifest. An oracle with options gets a spec, by which other commands can name it."""
     stored = None if force else workspace.find_oracle(task, request.track)
     if stored and not stored.is_as_exact_as(tolerance, workspace.dtype):
-        raise TruepatchError(
-            f"The oracle of {task.name} in {workspace.out} is less exact than was asked for. Replace it with "
-            "--force, or choose another --out."
-        )
+        if workspace.folder("oracles", task, request.track).is_dir():
+            raise TruepatchError(
+                f"The oracle of {task.name} in {workspace.out} is less exact than was asked for. Replace it "
+                "with --force, or choose another --out."
+            )
+        log.info("That is the committed one, so a more exact one is built.")
+        stored = None
     if stored:
         log.info("There is already an oracle for %s.", task.name)
     manifest = (stored or workspace.build_oracle(task, request.track, force, tolerance)).manifest
