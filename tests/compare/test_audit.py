@@ -30,16 +30,19 @@ def test_the_audit_finds_the_first_order_miss_of_mlp_0(cli):
     assert "(m0 0.91 → -0.05)" in cli("audit", task="ioi").out  # and its figures are the same bytes again
 
 
-def test_every_committed_oracle_has_a_noise_ceiling_and_both_estimates():
+def test_every_committed_oracle_has_a_noise_ceiling_and_its_gradient_estimates():
     rows = truepatch.leaderboard()
     assert len({row["oracle"] for row in rows if row["noise_ceiling"]}) == len(
         [*COMMITTED.glob("*/*/*/manifest.json")]
     )
-    for names in (
-        ("attribution-patching", "edge-attribution-patching"),
-        ("integrated-gradients", "eap-ig-activations"),
-    ):
-        assert {row["oracle"] for row in rows if row["method"] in names} == {row["oracle"] for row in rows}
+
+    def oracles(*names):
+        return {row["oracle"] for row in rows if row["method"] in names}
+
+    assert oracles("attribution-patching", "edge-attribution-patching") == {row["oracle"] for row in rows}
+    assert oracles("integrated-gradients", "eap-ig-activations") == {
+        row["oracle"] for row in rows if not (row["track"] == "edges" and row["tolerance"])
+    }
 
 
 def test_the_noise_ceiling_is_the_f_of_the_held_out_effects(ioi_oracle, cli):

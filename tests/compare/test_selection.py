@@ -9,6 +9,10 @@ import tiny
 
 import truepatch
 from truepatch import TruepatchError
+from truepatch.compare.audit.consistency import problems
+from truepatch.compare.index import RecordIndex
+from truepatch.records.store import COMMITTED
+from truepatch.records.validation import RECORDS
 
 
 def oracles(**filters):
@@ -68,3 +72,24 @@ def test_a_tasks_name_takes_in_a_larger_model_only_if_it_is_asked_for_or_has_the
     assert "--model gpt2-medium shows more" in cli("leaderboard", task="ioi").err
     truepatch.score(list(range(408)), "ioi", model="gpt2-medium", name="mine")
     assert models() == {"gpt2", "gpt2-medium"}
+
+
+def test_the_users_exact_oracle_takes_the_place_of_a_committed_screened_one():
+    def copy(name, **changes):
+        record = RECORDS.read(source) | {"seed": 7}
+        record["oracle"] |= changes
+        del record["fingerprint"]
+        RECORDS.write(record, Path("results/records", name))
+
+    (source,) = COMMITTED.glob("gpt2/capital/edges/eap-??????????.json")
+    (screened,) = oracles(task="capital", track="edges")
+    copy("exact.json", sha256="f" * 64, screen=None)
+    assert oracles(task="capital", track="edges") == {"f" * 64}
+    assert not problems(RecordIndex([Path("results")]).entries(["capital"]))
+    copy("screened.json")
+    assert oracles(task="capital", track="edges") == {"f" * 64, screened}
+
+
+def test_a_tasks_screened_tables_come_after_its_exact_ones():
+    rows = truepatch.leaderboard(task="ioi-abc", track="all")
+    assert (rows[0]["track"], rows[-1]["track"]) == ("nodes", "edges")

@@ -83,7 +83,7 @@ def test_each_circuit_oracle_is_small_and_has_a_reference_that_is_level_with_the
         for model, task, track in circuit_oracles()
     ]
     assert sorted(folders) == sorted(store.COMMITTED.glob("*/*/*.circuits"))
-    assert len(folders) == 17
+    assert len(folders) == 20
     for folder in folders:
         n_sites = len(json.loads((folder.with_suffix("") / store.MANIFEST).read_text())["sites"])
         limit = 300e3 * max(1, n_sites / 156) if folder.stem == "nodes" else 2e6
@@ -118,8 +118,8 @@ def test_the_edge_tracks_controls_are_in_place():
         [row["faithfulness"]["value"] for row in rows if row["method"] == name]
         for name in ("exact-edge-patching", "random")
     )
-    np.testing.assert_allclose(exact, np.ones(6), atol=1e-4)
-    np.testing.assert_allclose(random, np.zeros(6), atol=0.05)
+    np.testing.assert_allclose(exact, np.ones(8), atol=1e-4)
+    np.testing.assert_allclose(random, np.zeros(8), atol=0.05)
     assert (
         max(path.stat().st_size for root in (COMMITTED, store.COMMITTED) for path in root.rglob("*")) < 10e6
     )
@@ -134,6 +134,17 @@ def test_gpt2s_edge_oracle_is_what_hooks_give(gpt2, ioi_oracle):
     measured = measure_alone(on_hooks, edges, oracle.bank[:2], lambda _: None).patched[:, 0]
     stored = np.concatenate([oracle.heldout.patched[edges, 5], oracle.joint.patched[:2, 5]])
     np.testing.assert_allclose(measured, stored, atol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", SUITES["edges-screened"].tasks["gpt2"])
+def test_gpt2s_screened_edges_are_within_their_tolerance_of_exact_patches(gpt2, task):
+    oracle = store.load_oracle(store.COMMITTED / "gpt2" / task / "edges")
+    assert oracle.approximation == "--tolerance 0.0001"
+    effects, patcher = oracle.explain.effects(), EdgePatcher(gpt2, oracle.splits.explain)
+    edges = np.argsort(-np.abs(effects))[[0, 30, 300, 1000, 3000, 10_000]]
+    measured = measure_alone(patcher, edges, oracle.bank[:0], lambda _: None).as_patches()
+    np.testing.assert_allclose(measured.effects(), effects[edges], atol=1e-4)
 
 
 def test_the_neuron_track_is_small():

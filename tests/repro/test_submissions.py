@@ -184,12 +184,12 @@ def test_a_rerun_notices_a_raised_score_and_a_lowered_cost(results):
 
 @pytest.mark.slow
 def test_a_method_is_run_submitted_and_run_again(source, cli):
-    """On the edge track, whose one core task has few pairs; a set is one circuit to run."""
+    """On the neuron track, which has one core task; a set is one circuit to run."""
     Path("mine.py").write_text(
         "from truepatch import Claim, method\n"
-        "@method(tracks=('edges',))\n"
+        "@method(tracks=('neurons',))\n"
         "def mine(subject):\n"
-        "    return Claim(circuit=['input->m0', 'm0->logits'])\n"
+        "    return Claim(circuit=['m0.n1', 'm11.n2'])\n"
     )
     truepatch.run("mine.py", "ioi")
     truepatch.submit("mine.py")

@@ -4,7 +4,7 @@ To add one, mark a function that gives its rows with `@table`, and type its head
 `<!-- table: function_name -->`.
 """
 
-from truepatch.repro.committed.result_tables import circuits, finders, larger, nodes, residual, scores
+from truepatch.repro.committed.result_tables import circuits, finders, larger, nodes, residual, scores, tasks
 from truepatch.repro.committed.result_tables.rows import TABLES, Generator
 
-__all__ = ["TABLES", "Generator", "circuits", "finders", "larger", "nodes", "residual", "scores"]
+__all__ = ["TABLES", "Generator", "circuits", "finders", "larger", "nodes", "residual", "scores", "tasks"]

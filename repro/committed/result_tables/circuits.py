@@ -43,7 +43,7 @@ def _named(rows: Sequence[Row]) -> str:
 
 @table
 def gpt2_edges() -> Iterator[Cells]:
-    for row in (row for row in rows_of("gpt2", "edges") if role(row) != REFERENCE):
+    for row in (row for row in rows_of("gpt2", "edges", ["ioi"]) if role(row) != REFERENCE):
         yield (
             f"`{row['label']}`",
             form(row),

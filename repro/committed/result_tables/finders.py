@@ -31,7 +31,7 @@ def _finders(track: str) -> Iterator[Cells]:
     oracles = {
         e.row["oracle"]
         for e in committed_entries()
-        if e.row["method"] == "edge-pruning" and e.row["task"] != "ioi"
+        if e.row["method"] == "subnetwork-probing" and e.row["task"] != "ioi"
     }
     chosen = [e for e in committed_entries() if e.row["oracle"] in oracles and e.row["track"] == track]
     groups = defaultdict(list)

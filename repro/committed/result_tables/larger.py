@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain, combinations
+from itertools import combinations
 from statistics import fmean
 
 import pandas as pd
@@ -19,38 +19,67 @@ from truepatch.repro.committed.result_tables.rows import (
     committed_entries,
     flops,
     lead_cell,
+    mean_score,
     number,
+    oracle_name,
     rows_of,
     scores_cell,
     table,
     value_cell,
 )
 
+_LARGER = [(model, task) for model, (task,) in SUITES["larger-nodes"].tasks.items()]
 _SMALLER = {"gpt2-medium": "gpt2", "pythia-410m": "pythia-70m", "smollm2-360m-instruct": "gpt2"}
+_SCREENED = SUITES["edges-screened"].tasks["gpt2"]
+
+Rankings = dict[object, list[TaskEntry]]
+"""For each method and setting, its entry on each of some tasks."""
 
 
-def _larger_and_smaller() -> Iterator[list[tuple[TaskEntry, TaskEntry]]]:
-    """For each larger model, its rankings, best first, each beside the same method's on the smaller one."""
+def _rankings(model: str, tasks: Sequence[str], track: str) -> Rankings:
+    """Best first."""
+    found: Rankings = defaultdict(list)
+    for entry in committed_entries():
+        row = entry.row
+        is_wanted = (row["model"], row["track"]) == (model, track) and row["task"] in tasks
+        if is_wanted and CIRCUIT_F.of(row) and role(row) != REFERENCE:
+            found[row["method"], None if row["method"] == "random" else str(row["parameters"])].append(entry)
+    return dict(sorted(found.items(), key=lambda item: -circuit_f(*item[1]).value))
 
-    def rankings(model: str, tasks: Sequence[str]) -> dict[object, TaskEntry]:
-        return {
-            (row["method"], None if row["method"] == "random" else str(row["parameters"])): entry
-            for entry in committed_entries()
-            if ((row := entry.row)["model"], row["track"]) == (model, "nodes")
-            and row["task"] in tasks
-            and CIRCUIT_F.of(row)
-            and role(row) != REFERENCE
-        }
 
-    for model, tasks in SUITES["larger-nodes"].tasks.items():
-        larger, smaller = rankings(model, tasks), rankings(_SMALLER[model], tasks)
-        pairs = ((larger[key], smaller[key]) for key in larger)
-        yield sorted(pairs, key=lambda both: -value_of(CIRCUIT_F, both[0].row))
+def _best_on_average_first(oracles: Sequence[Rankings]) -> list[object]:
+    return sorted(oracles[0], key=lambda key: -fmean(circuit_f(*one[key]).value for one in oracles))
+
+
+def _method_cells(entries: Sequence[TaskEntry]) -> Cells:
+    return f"`{entries[0].row['method']}`", form(entries[0].row)
+
+
+def _circuit_f_cell(entries: Sequence[TaskEntry]) -> str:
+    return scores_cell([entry.row for entry in entries], [CIRCUIT_F])
+
+
+def _agreement(new: Rankings, earlier: Rankings) -> Cells:
+    """Over the methods of `new`. The better half is by `earlier`."""
+    methods = [(new[key], earlier[key]) for key in new]
+    means = [[circuit_f(*entries) for entries in both] for both in methods]
+    differences = ([a - b for a, b in zip(*two, strict=True)] for two in combinations(means, 2))
+    clear = [both for both in differences if all(abs(one.value) > one.margin for one in both)]
+    circuit, site = (
+        pd.DataFrame([[mean_score(score, [e.row for e in entries]) for entries in both] for both in methods])
+        for score in (CIRCUIT_F, FAITHFULNESS)
+    )
+    better = circuit.nlargest((len(circuit) + 1) // 2, 1)
+    return (
+        str(len(methods)),
+        *(number(part.corr("spearman")[0][1]) for part in (circuit, better, site)),
+        f"{sum(one.value * other.value < 0 for one, other in clear)} of {len(clear)}",
+    )
 
 
 @table
 def larger_oracles() -> Iterator[Cells]:
-    for model, (task,) in SUITES["larger-nodes"].tasks.items():
+    for model, task in _LARGER:
         oracle = oracle_store.load_oracle(oracle_store.COMMITTED / model / task / "nodes")
         manifest, kept = oracle.manifest, len(oracle.splits.explain + oracle.splits.heldout)
         yield (
@@ -65,46 +94,61 @@ def larger_oracles() -> Iterator[Cells]:
 
 
 @table
-def larger_methods() -> Iterator[Cells]:
-    members = defaultdict(list)
-    for larger, smaller in chain.from_iterable(_larger_and_smaller()):
-        members[larger.row["method"]].append((larger.row, smaller.row))
-    for name in sorted(
-        members, key=lambda name: -fmean(value_of(CIRCUIT_F, row) for row, _ in members[name])
-    ):
-        cells = (
-            "{} ({})".format(*(scores_cell([row], [CIRCUIT_F]) for row in both)) for both in members[name]
+def screened_oracles() -> Iterator[Cells]:
+    for task in _SCREENED:
+        oracle = oracle_store.load_oracle(oracle_store.COMMITTED / "gpt2" / task / "edges")
+        yield (
+            f"`{task}`",
+            f"{len(oracle.splits.explain)} / {len(oracle.splits.heldout)}",
+            f"{oracle.manifest['screen']['exact_share']:.1%}",
+            f"{oracle.manifest['screen']['audit_error']:.0e}".replace("e-0", "e-"),
+            number(oracle.manifest["additivity"]),
+            value_cell(rows_of("gpt2", "edges", [task])[0]["noise_ceiling"]),
         )
-        yield f"`{name}`", form(members[name][0][0]), *cells
+
+
+@table
+def larger_methods() -> Iterator[Cells]:
+    larger = [_rankings(model, [task], "nodes") for model, task in _LARGER]
+    smaller = [_rankings(_SMALLER[model], [task], "nodes") for model, task in _LARGER]
+    for key in _best_on_average_first(larger):
+        cells = (
+            f"{_circuit_f_cell(one[key])} ({_circuit_f_cell(other[key])})"
+            for one, other in zip(larger, smaller, strict=True)
+        )
+        yield *_method_cells(larger[0][key]), *cells
+
+
+@table
+def screened_methods() -> Iterator[Cells]:
+    oracles = [_rankings("gpt2", [task], "edges") for task in (*_SCREENED, "ioi")]
+    for key in _best_on_average_first(oracles[:-1]):
+        yield *_method_cells(oracles[0][key]), *(_circuit_f_cell(one[key]) for one in oracles)
 
 
 @table
 def larger_order() -> Iterator[Cells]:
-    for rankings in _larger_and_smaller():
-        means = [[circuit_f(entry) for entry in both] for both in rankings]
-        differences = ([a - b for a, b in zip(*two, strict=True)] for two in combinations(means, 2))
-        clear = [both for both in differences if all(abs(one.value) > one.margin for one in both)]
-        circuit, site = (
-            pd.DataFrame([[value_of(score, entry.row) for entry in both] for both in rankings])
-            for score in (CIRCUIT_F, FAITHFULNESS)
-        )
-        better = circuit.nlargest((len(circuit) + 1) // 2, 1)
-        yield (
-            *(f"`{entry.row['model']}`" for entry in rankings[0]),
-            str(len(rankings)),
-            *(number(part.corr("spearman")[0][1]) for part in (circuit, better, site)),
-            f"{sum(larger.value * smaller.value < 0 for larger, smaller in clear)} of {len(clear)}",
-        )
+    for model, task in _LARGER:
+        both = (_rankings(one, [task], "nodes") for one in (model, _SMALLER[model]))
+        yield f"{model} `{task}`, nodes", _SMALLER[model], *_agreement(*both)
+    exact = {
+        "gpt2 `ioi`": _rankings("gpt2", ["ioi"], "edges"),
+        "pythia-70m's five": _rankings("pythia-70m", SUITES["edges"].tasks["pythia-70m"], "edges"),
+    }
+    for task in _SCREENED:
+        for name, earlier in exact.items():
+            yield f"gpt2 `{task}`, edges", name, *_agreement(_rankings("gpt2", [task], "edges"), earlier)
 
 
 @table
 def larger_leads() -> Iterator[Cells]:
-    for rankings in _larger_and_smaller():
-        entries = {larger.row["method"]: larger for larger, _ in rankings}
+    oracles = [(model, task, "nodes") for model, task in _LARGER] + [("gpt2", t, "edges") for t in _SCREENED]
+    for model, task, track in oracles:
+        entries = {entry.row["method"]: entry for (entry,) in _rankings(model, [task], track).values()}
         ours = entries.pop("nested-circuits")
         first, second, *_ = entries.values()
         yield (
-            f"`{ours.row['model']}`",
+            oracle_name(ours.row),
             f"{value_of(CIRCUIT_F, ours.row):.3f}",
             *(
                 f"`{other.row['method']}` {lead_cell(circuit_f(ours) - circuit_f(other))}"

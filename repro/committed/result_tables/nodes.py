@@ -121,9 +121,9 @@ def _exact_on_fewer_pairs(model: str, task: str, share: float) -> tuple[float, f
 
 @table
 def gradients() -> Iterator[Cells]:
-    """GPT-2's oracles one by one, and the other models' by track."""
+    """GPT-2's oracles one by one, and the other models' by track. Screened edges have only one estimate."""
     groups = defaultdict(list)
-    for check in gradient_checks(committed_entries())[0]:
+    for check in (check for check in gradient_checks(committed_entries())[0] if check["integrated"]):
         task = check["task"] if check["model"] == "gpt2" else ""
         groups[check["model"], task, check["track"]].append(check)
 

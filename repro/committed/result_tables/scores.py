@@ -46,7 +46,7 @@ def emulators() -> Iterator[Cells]:
     for found in reports:
         yield oracle_name(found), str(found["rankings"]), *(f"{found[key]:z.3f}" for key in keys)
     on_pythia = [found for found in reports if found["model"] == "pythia-70m"]
-    yield "the median of Pythia's", "", *(f"{median(found[key] for found in on_pythia):z.3f}" for key in keys)
+    yield "pythia-70m, the median", "", *(f"{median(found[key] for found in on_pythia):z.3f}" for key in keys)
 
 
 @table
