@@ -38,7 +38,7 @@ SKIPS = (
     "the task has no region IO, S1, S2",
 )
 
-WITHOUT_PREDICTIONS = {("agr_sv_num_pp", "edges")}
+WITHOUT_PREDICTIONS = {("agr_sv_num_pp", "edges"), ("ioi-abc", "edges")}
 
 
 @pytest.fixture(scope="module")
