@@ -63,6 +63,7 @@ def test_correlations_are_spearmans_within_each_oracle():
             heading
             | {
                 "oracle": oracle,
+                "tolerance": None,
                 "named": sizes[i],
                 "faithfulness": {"value": scale * f[i]},
                 "sufficiency": {"value": s[i]},

@@ -75,18 +75,20 @@ def test_a_tasks_name_takes_in_a_larger_model_only_if_it_is_asked_for_or_has_the
 
 
 def test_the_users_exact_oracle_takes_the_place_of_a_committed_screened_one():
-    def copy(name, **changes):
+    def copy(name, is_exact):
         record = RECORDS.read(source) | {"seed": 7}
-        record["oracle"] |= changes
+        if is_exact:
+            record["oracle"]["sha256"] = "f" * 64
+            del record["oracle"]["screen"]
         del record["fingerprint"]
         RECORDS.write(record, Path("results/records", name))
 
     (source,) = COMMITTED.glob("gpt2/capital/edges/eap-??????????.json")
     (screened,) = oracles(task="capital", track="edges")
-    copy("exact.json", sha256="f" * 64, screen=None)
+    copy("exact.json", is_exact=True)
     assert oracles(task="capital", track="edges") == {"f" * 64}
     assert not problems(RecordIndex([Path("results")]).entries(["capital"]))
-    copy("screened.json")
+    copy("screened.json", is_exact=False)
     assert oracles(task="capital", track="edges") == {"f" * 64, screened}
 
 
