@@ -200,9 +200,11 @@ def score_claim(
     return pending.handed_in(Outcome("ok", claims=[checked]), measure, force)
 
 
-def score_oracle(workspace: Workspace, file: "MethodFile", task: Task, track: Track) -> Json:
+def score_oracle(
+    workspace: Workspace, file: "MethodFile", task: Task, track: Track, tolerance: float | None = None
+) -> Json:
     """The record of a method that would repeat the oracle's own computation, taken from the oracle."""
-    oracle = workspace.find_or_build_oracle(task, track)
+    oracle = workspace.find_or_build_oracle(task, track, tolerance)
     pending = PendingRecord(
         workspace, method_info(file, file.method.defaults, track), 0, "handed-in", task, oracle
     )

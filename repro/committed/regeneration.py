@@ -97,12 +97,11 @@ class Job:
     seed: int
 
     def run(self, workspace: Workspace) -> Json:
-        workspace.find_or_build_oracle(self.task, self.suite.track, self.suite.tolerance)
-        run = (workspace, self.file, self.task, self.suite.track)
+        run, tolerance = (workspace, self.file, self.task, self.suite.track), self.suite.tolerance
         if self.suite.from_oracle:
-            return score_oracle(*run)
+            return score_oracle(*run, tolerance)
         keep = self.model == "gpt2" or self.task.name in _FAMILIES
-        return run_method(*run, self.parameters, self.seed, False, keep_directions=keep)
+        return run_method(*run, self.parameters, self.seed, False, keep_directions=keep, tolerance=tolerance)
 
 
 def jobs() -> list[Job]:
