@@ -13,7 +13,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 -
 test: $(INSTALLED)
 	$(PYTEST) -m "not slow and not gpu"
 
-# Real models, the committed data made again, the wheel, the page in a browser, Dask and LaTeX.
+# Real models, the committed data made again, the wheel, the lowest versions, the page in a browser, Dask and LaTeX.
 test-slow: $(INSTALLED)
 	@command -v chromium >/dev/null || $(BIN)/playwright install --only-shell chromium
 	$(PYTEST) -m slow
@@ -32,12 +32,12 @@ lint-workflows:
 # Brings the committed records up to date with the methods. To make an oracle or a record again, delete it
 # first. An interrupted run resumes.
 data: $(INSTALLED)
-	$(BIN)/python -m truepatch.repro.committed.regeneration
+	$(BIN)/python -m truepatch.repro.maintenance.data
 	$(MAKE) hashes manual
 
 # Rewrites the tables of results and the reference in README.md and docs/.
 manual: $(INSTALLED)
-	$(BIN)/python -m truepatch.repro.committed.manual
+	$(BIN)/python -m truepatch.repro.maintenance.manual
 
 # Writes the golden claims of each method that is new or has a new version.
 golden: $(INSTALLED)

@@ -13,8 +13,10 @@ from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.compare.cost_classes import cost_class, exact_prices
 from truepatch.compare.uncertainty import ROUNDING, Mean, Run, mean_estimate
+from truepatch.records.publishing import published_parameters
 from truepatch.records.scores import (
     CIRCUIT_F,
+    CIRCUIT_S,
     CIRCUIT_SCORES,
     FAITHFULNESS,
     FAITHFULNESS_HEADS,
@@ -25,7 +27,7 @@ from truepatch.records.scores import (
     VERIFIED_SCORES,
     Score,
 )
-from truepatch.records.store import run_key
+from truepatch.records.store import RunKey, run_key
 from truepatch.records.types import (
     CONTROL,
     CUSTOM,
@@ -63,6 +65,7 @@ class RowCircuit(CircuitSummary):
     best_known: str | None
     """The hash of the circuits that its S and M rest on; None for a mean over several sets of them."""
     rank: int | None
+    """The row's own rank, if that is by circuit F."""
 
 
 class MethodRow(SiteEstimates, SwapEstimates):
@@ -118,8 +121,8 @@ Variant = tuple[str, str, str]
 """A method's name, settings and source."""
 AnyRow = TypeVar("AnyRow", bound=MethodRow)
 
-_HEADLINES = (LOG_ODDS, FAITHFULNESS)
-"""A row is ranked by the first of these that it has."""
+LEADING = (LOG_ODDS, CIRCUIT_F, FAITHFULNESS, CIRCUIT_S)
+"""A row is ordered by the first of these that it has, among the rows of which that is so too."""
 ACCURATE = 0.9
 NIL = 0.02
 """Of the gap."""
@@ -158,24 +161,19 @@ def entries_of(
 
 
 def _by_seeds(records: Sequence[Record]) -> Iterable[list[Record]]:
-    """Handed-in scores have no source but themselves, so the latest of each seed under one name make a row.
-
-    Those that they replace keep rows of their own, as do all of a name that has only one seed.
-    """
-
-    def name_of(record: Record) -> str:
-        return run_key(record)._replace(seed=0, source_sha256="").digest
-
-    latest = defaultdict[str, dict[int, Record]](dict)
-    for record in sorted(records, key=lambda record: record["time"]):
-        if record["origin"] == "handed-in" and record["method"]["family"] == CUSTOM:
-            latest[name_of(record)][record["seed"]] = record
-    joined = {id(record) for seeds in latest.values() if len(seeds) > 1 for record in seeds.values()}
     groups = defaultdict(list)
     for record in sorted(records, key=lambda record: record["seed"]):
-        key = name_of(record) if id(record) in joined else run_key(record)._replace(seed=0).digest
-        groups[key, record["status"]].append(record)
+        groups[place_key(record)._replace(seed=0).digest, record["status"]].append(record)
     return groups.values()
+
+
+def place_key(record: Record) -> RunKey:
+    """Return the key of a record's place on the board, which a later record with that key takes over.
+
+    Handed-in scores have no source but themselves, so their name, setting and seed are all that counts.
+    """
+    is_a_file = record["origin"] == "handed-in" and record["method"]["family"] == CUSTOM
+    return run_key(record)._replace(source_sha256="") if is_a_file else run_key(record)
 
 
 def circuit_of(record: Record) -> CircuitScores | None:
@@ -202,23 +200,41 @@ def rows_of(records: Sequence[Record]) -> list[Row]:
 
 
 def ranked(entries: Iterable[Entry[AnyRow]]) -> list[Entry[AnyRow]]:
-    """One table's entries, best first, with their rows' `label` and `rank` filled in."""
+    """Return one table's entries, best first, with their rows' `label` and `rank` filled in.
+
+    Directions are ranked among themselves. Other rows are ranked by circuit F, or by site F if none has that.
+    """
     ordered = sorted(entries, key=lambda entry: _position(entry.row))
-    for entry, label in zip(ordered, labels([entry.row for entry in ordered]), strict=True):
-        entry.row["label"] = label + " (heads only)" * entry.row["heads_only"]
-    competing = [entry for entry in ordered if role(entry.row) != REFERENCE]
-    for number, score in enumerate(_HEADLINES):
-        for row, rank in _ranks(score, [entry for entry in competing if section(entry.row) == number]):
-            row["rank"] = rank
-    for row, rank in _ranks(CIRCUIT_F, [entry for entry in competing if CIRCUIT_F.of(entry.row)]):
-        cast(RowCircuit, row["circuit"])["rank"] = rank
+    label_rows([entry.row for entry in ordered])
+    competing = defaultdict(list)
+    for entry in ordered:
+        if role(entry.row) != REFERENCE and not is_predicted(entry.row):
+            competing[leading_score(entry.row)].append(entry)
+    for score in (LOG_ODDS, CIRCUIT_F if competing[CIRCUIT_F] else FAITHFULNESS):
+        ranks = shared_ranks([entry.mean(score) for entry in competing[score]])
+        for entry, rank in zip(competing[score], ranks, strict=True):
+            entry.row["rank"] = rank
+            if score == CIRCUIT_F:
+                cast(RowCircuit, entry.row["circuit"])["rank"] = rank
     return ordered
 
 
-def _ranks(score: Score, entries: Iterable[Entry[AnyRow]]) -> Iterator[tuple[AnyRow, int]]:
-    members = sorted(entries, key=lambda entry: -value_of(score, entry.row))
-    ranks = shared_ranks([entry.mean(score) for entry in members])
-    return zip((entry.row for entry in members), ranks, strict=True)
+def label_rows(rows: Sequence[MethodRow]) -> None:
+    """Fill in the `label` of each of one table's rows."""
+    for row, label in zip(rows, labels(rows), strict=True):
+        row["label"] = f"{label} (heads only)" if row["heads_only"] else label
+
+
+def leading_score(row: MethodRow) -> Score | None:
+    """Return the score by which the row is ordered."""
+    return next((score for score in LEADING if measured_score(score, row)), None)
+
+
+def standing(row: MethodRow) -> tuple[int, float]:
+    """Return the number of the row's section of its table, and a value that is least for the best there."""
+    if score := leading_score(row):
+        return LEADING.index(score), -value_of(score, row)
+    return len(LEADING) + (row["status"] != "ok"), 0
 
 
 def value_of(score: Score, row: MethodRow) -> float:
@@ -297,6 +313,11 @@ def is_predicted(row: MethodRow) -> bool:
     return row["circuit"] is not None and row["circuit"]["source"] == "predicted"
 
 
+def measured_score(score: Score, row: MethodRow) -> Estimate | None:
+    """Return the score unless it is a prediction, which is shown but never ordered, ranked or tested."""
+    return None if score in CIRCUIT_SCORES and is_predicted(row) else score.of(row)
+
+
 def shown_score(score: Score, row: MethodRow) -> Estimate | None:
     """Directions are compared by their swaps alone: a random one does well in the other scores."""
     return None if row["log_odds"] and score not in SWAP_SCORES else score.of(row)
@@ -307,13 +328,6 @@ def variant_of(row: MethodRow) -> Variant:
     # Handed-in scores have no source but themselves, so their name alone follows them across tasks.
     is_a_file = row["handed_in"] and is_own(row)
     return row["method"], str([row["parameters"], row["engine"]]), "" if is_a_file else row["source_sha256"]
-
-
-def section(row: MethodRow) -> int:
-    """Methods with directions, those with scores, those that only name a set, and those with no result."""
-    if row["status"] != "ok":
-        return 3
-    return 0 if row["log_odds"] else 1 if row["faithfulness"] else 2
 
 
 def labels(rows: Sequence[MethodRow]) -> list[str]:
@@ -491,9 +505,11 @@ def _mean_cost(records: Sequence[Record]) -> RowCost | None:
 
 
 def _position(row: MethodRow) -> tuple[Any, ...]:
-    estimates = (score.of(row) for score in (*_HEADLINES, SUFFICIENCY, FAITHFULNESS_HEADS))
-    headline = next((found["value"] for found in estimates if found), 0)
-    return section(row), -headline, row["method"], str(row["parameters"]), row["source_sha256"]
+    """Return the row's standing, and what breaks a tie there in the same way in a terminal and in a paper."""
+    estimates = (score.of(row) for score in (FAITHFULNESS, SUFFICIENCY, FAITHFULNESS_HEADS))
+    site_score = next((found["value"] for found in estimates if found), 0)
+    setting = str(published_parameters(row["parameters"]))
+    return standing(row), -site_score, row["method"], setting, row["source_sha256"]
 
 
 def shared_ranks(means: Sequence[Mean]) -> list[int]:

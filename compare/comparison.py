@@ -8,19 +8,19 @@ from typing import Any, cast
 
 from truepatch.base.errors import printable
 from truepatch.compare.board import (
+    LEADING,
     Entry,
     Row,
     TaskEntry,
     Variant,
     distinct_titles,
-    is_predicted,
-    value_of,
+    measured_score,
     variant_of,
 )
 from truepatch.compare.means import MeanRow, mean_entries
-from truepatch.compare.ordering import LEADING
+from truepatch.compare.ordering import by_score, sections
 from truepatch.compare.uncertainty import holm
-from truepatch.records.scores import CIRCUIT_SCORES, VERIFIED_SCORES, Score
+from truepatch.records.scores import CIRCUIT_F, VERIFIED_SCORES, Score
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Estimate
 
@@ -30,9 +30,10 @@ SIGNIFICANT = 0.05
 class Lead(Estimate):
     """The chosen row's score less another's."""
 
-    p: float
-    p_holm: float
-    """Adjusted for the number of rows that the chosen one is compared with there."""
+    p: float | None
+    """None if either score is a prediction."""
+    p_holm: float | None
+    """Adjusted for the number of rows that the chosen one is tested against there."""
 
 
 class Cell(Estimate):
@@ -68,6 +69,10 @@ class Comparison:
         return short if len(set(short)) == len(short) else [*distinct_titles(self.tasks).values()]
 
 
+def is_significant(p_holm: float | None) -> bool:
+    return p_holm is not None and p_holm < SIGNIFICANT
+
+
 def shared_oracles(named: Sequence[Sequence[TaskEntry]], of_each_task: bool, one_track: bool) -> set[str]:
     """Those on which the most of the `named` methods have results: for each task, or among all.
 
@@ -96,7 +101,7 @@ def comparison(
     tasks: Sequence[Row], entries: Sequence[TaskEntry], score: Score | None, chosen: Variant | None
 ) -> Comparison:
     """`entries` are on `tasks`, which have one track. With no `score`, it is the one that ranks them."""
-    score = score or next((one for one in LEADING if any(one.of(e.row) for e in entries)), LEADING[1])
+    score = score or next((one for one in LEADING if any(one.of(e.row) for e in entries)), CIRCUIT_F)
     by_variant = defaultdict[Variant, dict[str, list[TaskEntry]]](lambda: defaultdict(list))
     for entry in entries:
         by_variant[variant_of(entry.row)][entry.row["oracle"]].append(entry)
@@ -123,13 +128,12 @@ def comparison(
         }
         for index, mean in enumerate(means)
     ]
-    sign = 1 if score.lower_is_better else -1
-    rows.sort(key=lambda row: (row["mean"] is None, sign * value_of(score, row) if row["mean"] else 0))
-    return Comparison(score, tasks, rows)
+    return Comparison(score, tasks, [row for part in sections(rows, by_score(score)) for row in part])
 
 
 def _cells(entries: Sequence[Entry[Any] | None], score: Score, chosen: int | None) -> list[Cell | None]:
     scored = {index: entry for index, entry in enumerate(entries) if entry and score.of(entry.row)}
+    measured = {index for index, entry in scored.items() if measured_score(score, entry.row)}
     leads: dict[int, Lead] = {}
     if chosen in scored:
         ours = scored[chosen].mean(score)
@@ -138,13 +142,14 @@ def _cells(entries: Sequence[Entry[Any] | None], score: Score, chosen: int | Non
             for index, entry in scored.items()
             if index != chosen and _on_same_pairs(entry, scored[chosen], score)
         }
-        p_values = [difference.p_value for difference in differences.values()]
-        for index, p, adjusted in zip(differences, p_values, holm(p_values), strict=True):
-            leads[index] = {**differences[index].estimate(), "p": p, "p_holm": adjusted}
+        p_values = {index: one.p_value for index, one in differences.items() if {index, chosen} <= measured}
+        adjusted = dict(zip(p_values, holm([*p_values.values()]), strict=True))
+        for index, difference in differences.items():
+            leads[index] = {**difference.estimate(), "p": p_values.get(index), "p_holm": adjusted.get(index)}
     return [
         {
             **cast(Estimate, score.of(scored[index].row)),
-            "predicted": score in CIRCUIT_SCORES and is_predicted(scored[index].row),
+            "predicted": index not in measured,
             "lead": leads.get(index),
         }
         if index in scored

@@ -1,14 +1,17 @@
 """The records that a leaderboard is made from: the committed ones, and those in the user's folders."""
 
+import logging
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
-from truepatch.compare.board import TaskEntry, entries_of
+from truepatch.compare.board import TaskEntry, entries_of, place_key
 from truepatch.records.documents import TRIALS, VERIFICATIONS, json_files, trials_name
 from truepatch.records.store import COMMITTED, find_records, run_key
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Record, Trials, Verification
+
+log = logging.getLogger(__name__)
 
 
 class RecordIndex:
@@ -66,12 +69,24 @@ class RecordIndex:
 
 
 def _current(committed: Sequence[Record], users: Sequence[Record]) -> list[Record]:
-    """The same run made again stands in for the committed one, and the latest for earlier ones."""
-    by_time = [*committed, *sorted(users, key=lambda record: (record["time"], record["status"] != "error"))]
-    results = {run_key(record).digest: record for record in by_time if record["status"] != "error"}
-    # A failure is shown only while it is the last word on its method.
+    """Return the latest record of each place on the board. The user's stand in for committed ones."""
+
+    def age(record: Record) -> tuple[str, int]:
+        # Records give their time only to the second.
+        return record["time"], record["path"].stat().st_mtime_ns
+
+    by_time = [*committed, *sorted(users, key=age)]
+    done = [record for record in by_time if record["status"] != "error"]
+    results = {place_key(record).digest: record for record in done}
+    if replaced := len({run_key(record).digest for record in done}) - len(results):
+        log.info(
+            "A later hand-in of the same name, setting and seed replaces %d of your records. To keep two, "
+            "give each its own --name.",
+            replaced,
+        )
+    # A failure is shown only while it is the last word on its method, beside any earlier result.
     last = {(record["oracle"]["sha256"], record["method"]["name"]): record for record in by_time}
-    failures = [r for r in last.values() if r["status"] == "error" and run_key(r).digest not in results]
+    failures = [r for r in last.values() if r["status"] == "error"]
     return [*results.values(), *failures]
 
 

@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.compare.board import Row, TaskEntry, Variant, labels, variant_of
+from truepatch.records.publishing import published_parameters, without_paths
 
 _QUALIFIED = re.compile(r"([^(]*)\((.*)\)")
 _OUTER_COMMA = re.compile(r",(?![^()]*\))")
@@ -55,7 +56,7 @@ def _choices(entries: Sequence[TaskEntry]) -> str:
 
 def _of_method(name: str, entries: Sequence[TaskEntry]) -> list[TaskEntry]:
     def folded(text: str) -> str:
-        return text.casefold().replace("_", "-")
+        return without_paths(text).casefold().replace("_", "-")
 
     return (
         [entry for entry in entries if entry.row["method"] == name]
@@ -74,4 +75,8 @@ def _has(row: Row, mark: str) -> bool:
     with suppress(ValueError):
         if isinstance(value, int | float):
             return float(text) == value
-    return value is not None and text in (str(value), str(value).lower())
+    # A path may be named by itself, or by what a paper has in its place.
+    return value is not None and (
+        text in (str(value), str(value).lower())
+        or published_parameters({key: text}) == published_parameters({key: value})
+    )

@@ -1,4 +1,4 @@
-"""The order in which people see a table's rows. JSON and CSV keep the board's own, unless they are sorted."""
+"""The sections of a table, and its order under `--sort`."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -6,14 +6,10 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from truepatch.base.errors import TruepatchError, quote
-from truepatch.compare.board import AnyRow, MethodRow, Row, is_own, role, table_of
+from truepatch.compare.board import AnyRow, MethodRow, Row, is_own, measured_score, role, standing, table_of
 from truepatch.records.scores import (
     ACCURACY,
-    CIRCUIT_F,
-    CIRCUIT_S,
     CIRCUIT_SCORES,
-    FAITHFULNESS,
-    LOG_ODDS,
     SITE_SCORES,
     SWAP_SCORES,
     VERIFIED_SCORES,
@@ -21,9 +17,6 @@ from truepatch.records.scores import (
 )
 
 TOP = 10
-
-LEADING = (LOG_ODDS, CIRCUIT_F, FAITHFULNESS, CIRCUIT_S)
-"""A row's section is the first of these that it has."""
 
 
 @dataclass(frozen=True)
@@ -33,13 +26,13 @@ class Sort:
     score: Score | None = None
 
 
-def _by_score(score: Score) -> Sort:
+def by_score(score: Score) -> Sort:
     sign = -1 if score.lower_is_better else 1
-    return Sort(lambda row: sign * found["value"] if (found := score.of(row)) else None, score)
+    return Sort(lambda row: sign * found["value"] if (found := measured_score(score, row)) else None, score)
 
 
 _SCORES = (*CIRCUIT_SCORES, *SITE_SCORES, *SWAP_SCORES, *VERIFIED_SCORES)
-_SORTS = {score.key: _by_score(score) for score in _SCORES} | {
+_SORTS = {score.key: by_score(score) for score in _SCORES} | {
     "flops_per_pair": Sort(lambda row: -row["cost"]["flops_per_pair"] if row["cost"] else None),
     "seconds": Sort(lambda row: -row["cost"]["seconds"] if row["cost"] else None),
 }
@@ -67,18 +60,17 @@ def find_sort(key: str) -> Sort:
 
 def sections(rows: Iterable[AnyRow], sort: Sort | None = None) -> list[list[AnyRow]]:
     """One table's rows, best first, in groups that can be compared. Ties keep their order."""
-    sorts = [sort] if sort else [*map(_by_score, LEADING)]
 
     def position(row: MethodRow) -> tuple[int, float]:
-        for number, one in enumerate(sorts):
-            if (value := one.value(row)) is not None:
-                return number, -value
-        return len(sorts) + (row["status"] != "ok"), 0
+        if sort is None:
+            return standing(row)
+        value = sort.value(row)
+        return (1 + (row["status"] != "ok"), 0) if value is None else (0, -value)
 
     return [list(part) for _, part in groupby(sorted(rows, key=position), key=lambda row: position(row)[0])]
 
 
-def sorted_rows(rows: Sequence[Row], sort: Sort) -> list[Row]:
+def sorted_rows(rows: Sequence[Row], sort: Sort | None) -> list[Row]:
     """Each table's among themselves."""
     return [row for _, table in groupby(rows, table_of) for part in sections(table, sort) for row in part]
 

@@ -6,20 +6,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from truepatch.compare.board import MethodRow, TaskEntry, distinct_titles, table_of
 from truepatch.compare.comparison import Comparison
 from truepatch.compare.means import summaries
-from truepatch.compare.ordering import Sort
+from truepatch.compare.ordering import Sort, sorted_rows
 from truepatch.compare.page import render
 from truepatch.compare.page.content import Source, leaderboard_content
 from truepatch.compare.studies import EdgeNames, Study
 from truepatch.compare.tables import formats, latex
 from truepatch.compare.tables.bibliography import bibtex
+from truepatch.compare.tables.cells import Table
 from truepatch.compare.tables.comparison import comparison_table
 from truepatch.compare.tables.families import family_tables
-from truepatch.compare.tables.table import Table, View, summary_table, tables
+from truepatch.compare.tables.table import View, summary_table, tables
 from truepatch.compare.tables.trials import trials_table
 from truepatch.records.tracks import NODES
 from truepatch.records.types import Trials
@@ -27,7 +28,6 @@ from truepatch.records.types import Trials
 if TYPE_CHECKING:
     from truepatch.compare.figures.gallery import Drawn
 
-_TEXT_FORMATS = {"md": formats.markdown_table, "csv": formats.csv_table, "json": formats.json_table}
 _FIGURE_FORMATS = ("pdf", "svg", "png")
 
 
@@ -41,14 +41,15 @@ class Paper:
     sources: Mapping[str, Source]
     sort: Sort | None = None
     comparisons: Sequence[Comparison] = ()
-    """They take the place of the usual means."""
+    """Tables of methods × tasks, which take the place of the usual means."""
 
     def files(self) -> dict[str, bytes]:
-        """By their paths, which hold only letters, digits and harmless marks."""
-        figures, rows = self._figures(_FIGURE_FORMATS), [entry.row for entry in self._shown]
+        """Return each file's contents by its path. Paths hold only letters, digits and harmless marks."""
+        figures = self._figures(_FIGURE_FORMATS)
+        rows = sorted_rows([entry.row for entry in self._shown], self.sort)
         texts = {
             "index.html": self._page(figures),
-            "leaderboard.md": "\n".join(map(formats.markdown_table, self._tables.values())),
+            "leaderboard.md": "\n".join(formats.as_markdown([table]) for table in self._tables.values()),
             "leaderboard.csv": formats.as_csv(rows),
             "leaderboard.json": formats.as_json(rows),
             "leaderboard.tex": latex.document(f"tables/{name}" for name in self._tables),
@@ -60,7 +61,9 @@ class Paper:
         }
         for name, table in self._tables.items():
             texts[f"tables/{name}.tex"] = _latex(name, table)
-            texts |= {f"tables/{name}.{suffix}": write(table) for suffix, write in _TEXT_FORMATS.items()}
+            texts[f"tables/{name}.md"] = formats.as_markdown([table])
+            texts[f"tables/{name}.csv"] = formats.csv_table(table)
+            texts[f"tables/{name}.json"] = formats.json_table(table)
         drawn = {
             f"figures/{drawn.name}.{suffix}": drawn.files[suffix]
             for drawn in figures
@@ -87,13 +90,13 @@ class Paper:
         return [Study(entries, self.edge_names, titles[entries[0].row["oracle"]]) for entries in groups]
 
     @cached_property
-    def _tables(self) -> dict[str, Table[Any]]:
-        """By name. Means come first, and nodes before other tracks."""
+    def _tables(self) -> dict[str, Table]:
+        """The tables by their files' names. Means come first, and nodes before other tracks."""
         rows, view = [entry.row for entry in self._shown], View("paper", self.sort)
         usual = () if self.comparisons else summaries(self.entries)
         means = [(summary, [*filter(self.shows, summary.rows)]) for summary in usual]
         means.sort(key=lambda mean: mean[0].tasks[0]["track"] != NODES.name)
-        found: list[Table[Any]] = [
+        found: list[Table] = [
             *map(comparison_table, self.comparisons),
             *(summary_table(summary, shown, view) for summary, shown in means if shown),
             *family_tables(rows, marked=True),
@@ -104,7 +107,7 @@ class Paper:
         for table in found:
             name = "/".join(map(_slug, table.name))
             uses[name] += 1
-            named[name + f"--{uses[name]}" * (uses[name] > 1)] = table
+            named[f"{name}--{uses[name]}" if uses[name] > 1 else name] = table
         return named
 
     def _figures(self, file_formats: Sequence[str]) -> list["Drawn"]:
@@ -116,10 +119,10 @@ class Paper:
         return render(leaderboard_content(self._tables, self._studies, figures, self.sources))
 
 
-def _latex(name: str, table: Table[Any]) -> str:
+def _latex(name: str, table: Table) -> str:
     return latex.latex_table(table, name.rpartition("/")[2])
 
 
 def _slug(text: str) -> str:
-    """In lower case, since some file systems ignore it."""
+    """Return text as part of a file's name, in lower case, since some file systems ignore case."""
     return re.sub(r"[^a-z0-9_]+", "-", text.lower())[-96:].strip("-") or "unnamed"

@@ -63,15 +63,19 @@ class Grid:
 
 
 def in_order(columns: Sequence[str]) -> list[str]:
-    """Heads, neurons and features by number, and the MLP last. Other names keep their order."""
-    numbers = [re.fullmatch(r"[nf]?(-?\d+)|MLP", column) for column in columns]
+    """Sort numbered columns, between any mixer and the MLP. Other names keep their order."""
+    numbers = [re.fullmatch(r"[nf]?(-?\d+)|MLP|mixer", column) for column in columns]
     if not all(numbers):
         return [*columns]
-    return [found[0] for found in sorted(filter(None, numbers), key=lambda found: float(found[1] or "inf"))]
+    ends = {"mixer": -np.inf, "MLP": np.inf}
+    places = {found[0]: float(found[1] or ends[found[0]]) for found in numbers if found}
+    return sorted(columns, key=places.__getitem__)
 
 
 def place_of(site: str) -> tuple[str, str]:
     """A node's layer and head, or a residual site's layer and region."""
+    if mixer := re.fullmatch(r"mix(\d+)", site):
+        return mixer[1], "mixer"
     if node := _NODE.fullmatch(site):
         return node[1] or node[3], node[2] or "MLP"
     layer, _, region = site.partition(".")

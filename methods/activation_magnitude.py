@@ -19,7 +19,7 @@ from truepatch.methods.parts.saliency import Prompts, aligned_changes, mean_over
     tracks=("nodes", "neurons"),
     fidelity="original",
     version=1,
-    suites=("emulator-test", "nodes-everywhere", "neurons", "larger-nodes"),
+    suites=("nodes-everywhere", "neurons", "larger-nodes"),
 )
 def activation_magnitude(subject: Subject) -> Claim:
     if track_of(subject).has_neurons:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.harness.subject import model_of
+from truepatch.methods.parts.requirements import require_grid
 from truepatch.methods.parts.saliency import Prompts, mean_over_pairs
 
 
@@ -23,6 +24,7 @@ from truepatch.methods.parts.saliency import Prompts, mean_over_pairs
     suites=("nodes-everywhere", "larger-nodes"),
 )
 def attention_rollout(subject: Subject) -> Claim:
+    require_grid(subject)
     names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(model_of(subject).shape.n_layers)]
 
     def explain(prompts: Prompts) -> Tensor:

@@ -30,15 +30,18 @@ from truepatch.oracle.engine.shared.precision import float32_arithmetic
     checks=("precision", "recall"),
     fidelity="adapted",
     version=1,
-    suites=("emulator-test", "nodes-everywhere", "edges", "larger-nodes", "edges-screened"),
+    suites=("nodes-everywhere", "edges", "larger-nodes", "edges-screened"),
 )
 def connectomics(subject: Subject) -> Claim:
     model = model_of(subject)
     model.require("sum", "readout")
     if any(block.activation is None for block in model.architecture.blocks):
         raise Skip("it reads an MLP's two matrices, and a mixture of experts has many")
+    graph = graph_of(subject)
+    if any("kv_b_proj" in block.attn.submodules for block in subject.bridge.blocks):
+        raise Skip("it reads a head's four matrices, and latent attention has a norm within them")
     with float32_arithmetic(model.dtype):
-        strengths = _strengths(subject.bridge, model.architecture, graph_of(subject))
+        strengths = _strengths(subject.bridge, model.architecture, graph)
     return Claim(scores=by_site(subject, strengths.cpu().double().numpy()))
 
 

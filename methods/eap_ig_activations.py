@@ -19,7 +19,7 @@ from truepatch.methods.parts.requirements import require_positive
     tracks=("edges",),
     fidelity="adapted",
     version=1,
-    suites=("emulator-test", "edges"),
+    suites=("edges",),
 )
 def eap_ig_activations(subject: Subject, steps: int = 5) -> Claim:
     require_positive(steps=steps)

@@ -18,6 +18,7 @@ circuit closes; and the masks' rate is 0.2 and not 0.8, at which they saturate i
 import torch
 
 from truepatch import Claim, Subject, method, run_as_script
+from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.hard_concrete import MOSTLY_OPEN, sample
 from truepatch.methods.parts.requirements import positive_numbers, require_positive
 from truepatch.methods.parts.training import Minibatches, as_scores, best_of_sweep, penalty_for
@@ -45,14 +46,15 @@ def edge_pruning(
     learning_rate: float = 0.2,
 ) -> Claim:
     require_positive(steps=steps, batch_size=batch_size, learning_rate=learning_rate)
-    batches, n_sites, graph = Minibatches(subject, batch_size), len(subject.sites), graph_of(subject)
-    sender_of = torch.from_numpy(senders(graph)) if on_edges(subject) else None
+    batches, n_sites = Minibatches(subject, batch_size), len(subject.sites)
+    n_senders = 1 + len(model_of(subject).sites)
+    sender_of = torch.from_numpy(senders(graph_of(subject))) if on_edges(subject) else None
 
     @torch.enable_grad()
     def trained(exponent: float) -> Claim:
         size = n_sites**exponent
         rate = _CLIMB * size * penalty_for(subject, batches, exponent) / steps
-        log_alpha, of_senders = (torch.full((n,), MOSTLY_OPEN) for n in (n_sites, len(graph.senders)))
+        log_alpha, of_senders = (torch.full((n,), MOSTLY_OPEN) for n in (n_sites, n_senders))
         multipliers = torch.zeros(2, requires_grad=True)
         masks = [log_alpha.requires_grad_(), of_senders.requires_grad_()]
         optimiser = torch.optim.AdamW(masks, learning_rate)

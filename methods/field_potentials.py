@@ -10,7 +10,6 @@ potentials' variance that a token's position alone explains, averaged over layer
 import numpy as np
 
 from truepatch import Activations, Claim, Subject, method, run_as_script
-from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.activity import JONAS_AND_KORDING, rates, variance_between
 from truepatch.oracle.core.effects import Floats
 
@@ -23,9 +22,11 @@ from truepatch.oracle.core.effects import Floats
     suites=("nodes-everywhere", "larger-nodes"),
 )
 def field_potentials(subject: Subject) -> Claim:
+    layers = [site.layer for site in subject.sites]
+
     def pooled(run: Activations) -> Floats:
-        site_rates = rates(run)[:, 1:-1]
-        return np.asarray(site_rates.reshape(len(site_rates), model_of(subject).shape.n_layers, -1).sum(-1))
+        by_layer = np.split(rates(run)[:, 1:-1], np.flatnonzero(np.diff(layers)) + 1, axis=1)
+        return np.column_stack([site_rates.sum(1) for site_rates in by_layer])
 
     prompts, responses = [], []
     for clean, corrupt in zip(subject.activations("clean"), subject.activations("corrupt"), strict=True):
@@ -35,7 +36,7 @@ def field_potentials(subject: Subject) -> Claim:
     potentials, positions = np.vstack(prompts), np.concatenate([np.arange(len(prompt)) for prompt in prompts])
     evoked = np.vstack(responses).mean(0) / np.maximum(potentials.std(0), 1e-12)
     return Claim(
-        scores=evoked[[site.layer for site in subject.sites]],
+        scores=evoked[layers],
         diagnostics={"variance_from_position": variance_between(potentials, positions).mean()},
     )
 

@@ -19,7 +19,6 @@ from truepatch import Claim, Subject, method, run_as_script
     fidelity="original",
     version=1,
     suites=(
-        "emulator-test",
         "nodes-everywhere",
         "edges",
         "residual-gpt2",

@@ -30,7 +30,6 @@ from truepatch.methods.parts.requirements import require_positive
     version=1,
     # The penalty is a mean over sites: 40 charges an edge of GPT-2 about what the default does a node.
     suites=(
-        "emulator-test",
         "nodes-everywhere",
         "nodes-seeds",
         "edges",

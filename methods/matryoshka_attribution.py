@@ -7,8 +7,10 @@ the authors' recipe for MIB: Adam at 0.05, T = ½, k uniform, and one pair for e
 5,000 on edges. Their code also has `sizes=log`, a log-uniform k, and `loss=cmd`, the share of the pair's gap
 that is missed either way, which are closer to what circuit F measures.
 
-Adapted on edges to fit the time limit: the same 5,000 draws are taken four to a step, at twice the rate.
-Neurons take the recipe for nodes. `steps=0` takes these numbers.
+Adapted in `loss=cmd`, on pairs whose gap is under one logit. Both divide by a gap of at least 1, but the
+authors then aim at one whole logit beyond the corrupt run, and this still aims at the clean run.
+On edges it is also adapted to fit the time limit: the same 5,000 draws are taken four to a step, at twice
+the rate. Neurons take the recipe for nodes. `steps=0` takes these numbers.
 """
 
 import torch
@@ -31,7 +33,7 @@ _CLOSEST = {"sizes": ["log"], "loss": ["cmd"]}
     family="search",
     citation="Arora et al. 2026, arXiv 2609.25518",
     tracks=("nodes", "edges", "neurons"),
-    fidelity={"nodes": "published", "edges": "adapted", "neurons": "adapted"},
+    fidelity={"nodes": "published", "edges": "adapted", "neurons": "adapted", "loss=cmd": "adapted"},
     version=1,
     suites=(
         "circuit-nodes",

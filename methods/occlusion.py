@@ -11,7 +11,7 @@ from itertools import product
 
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.harness.subject import model_of
-from truepatch.methods.parts.requirements import require_positive
+from truepatch.methods.parts.requirements import require_grid, require_positive
 
 
 @method(
@@ -23,6 +23,7 @@ from truepatch.methods.parts.requirements import require_positive
 )
 def occlusion(subject: Subject, size: int = 2) -> Claim:
     require_positive(size=size)
+    require_grid(subject)
     grid = subject.gates(0.0).view(model_of(subject).shape.n_layers, -1)
     corners = list(product(*(range(max(1, side - size + 1)) for side in grid.shape)))
     squares = grid.repeat(len(corners), 1, 1)

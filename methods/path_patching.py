@@ -20,7 +20,7 @@ from truepatch.methods.parts.wiring import receivers
     tracks=("edges",),
     fidelity="adapted",
     version=1,
-    suites=("emulator-test", "edges"),
+    suites=("edges",),
 )
 def path_patching(subject: Subject, threshold: float = 0.02) -> Claim:
     require_positive(threshold=threshold)

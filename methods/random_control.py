@@ -16,7 +16,6 @@ from truepatch import Claim, Subject, method, run_as_script
     # Each draw is stored, and on edges and neurons 20 would take too much of the wheel.
     suites=(
         "nodes-seeds",
-        "emulator-test",
         "nodes-everywhere",
         ("edges", {"draws": [10]}),
         ("neurons", {"draws": [2]}),

@@ -16,6 +16,7 @@ from torch import Tensor
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.harness.subject import model_of, track_of
 from truepatch.methods.parts.backward_rules import Activation, activations, norms, secant
+from truepatch.methods.parts.requirements import require_grid, require_known_norms
 from truepatch.methods.parts.saliency import (
     Prompts,
     aligned_changes,
@@ -34,9 +35,11 @@ from truepatch.oracle.engine.shared.architecture import Architecture, Norm
     tracks=("nodes", "neurons"),
     fidelity="published",
     version=1,
-    suites=("emulator-test", "nodes-everywhere", "neurons", "larger-nodes"),
+    suites=("nodes-everywhere", "neurons", "larger-nodes"),
 )
 def relevance_patching(subject: Subject) -> Claim:
+    require_grid(subject)
+    require_known_norms(subject)
     relevance = partial(_relevance, model_of(subject).architecture, track_of(subject).has_neurons)
     return Claim(scores=mean_over_pairs(subject, relevance, "corrupt"))
 

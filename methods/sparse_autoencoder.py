@@ -51,9 +51,8 @@ def sparse_autoencoder(
         return patch_features(
             subject, dict(zip(values, trained, strict=True)), candidates, autoencoder="trained"
         )
-    loaded, digest = load_autoencoders(
-        weights, model_of(subject).shape.n_layers, model_of(subject).shape.d_model
-    )
+    model = model_of(subject)
+    loaded, digest = load_autoencoders(weights, model.shape.n_layers, model.shape.d_model, model.ref)
     # Files seldom say whether TransformerLens had centred the stream, so the reconstruction decides.
     dictionaries = {
         index: min(loaded[layer], key=lambda reading: reading.unexplained(values[index]))

@@ -1,78 +1,44 @@
-"""A circuit oracle's two parts, each a document with a `.npz`, in a folder beside the oracle that they name.
-
-A part's hash is its fingerprint, so a better emulator changes no measured score.
-"""
+"""A circuit oracle: the best-known circuits, as a document with a `.npz`, in a folder beside their oracle."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 from truepatch.base import provenance
 from truepatch.base.schemas import Schema
 from truepatch.oracle.store import Oracle
 from truepatch.records.documents import Format
 from truepatch.records.store import Arrays, packed_arrays, unpacked_arrays
-from truepatch.records.types import ArraysInfo, GraphInfo
+from truepatch.records.types import ArraysInfo
 
 SUFFIX = ".circuits"
+FILE_NAME = "best_known.json"
 _SCHEMAS = Path(__file__).with_name("schemas")
 
 
-class PartDocument(TypedDict):
+class BestKnownDocument(TypedDict):
     oracle: str
+    sizes: list[int]
+    recovery: list[float]
+    """Of each circuit, on the held-out pairs."""
     arrays: ArraysInfo
     fingerprint: str
 
 
-class BestKnown(PartDocument):
-    """Its arrays are `circuits` [size, site], and the `scores` [site] of the best ranking."""
-
-    sizes: list[int]
-    recovery: list[float]
-    """Of each circuit, on the held-out pairs."""
+def _format(name: str) -> Format[Any]:
+    return Format(f"{name}_version", 1, Schema(_SCHEMAS / f"{name}.json"))
 
 
-class Outcomes(TypedDict):
-    """A claim's circuit scores, by name, and the recovery of each of its single circuits."""
-
-    scores: dict[str, float]
-    recovery: list[float]
-
-
-class EmulatorTest(TypedDict):
-    method: str
-    record: str
-    measured: Outcomes
-    predicted: Outcomes
-    margins: dict[str, float]
-    """Half the width of each predicted score's interval, from resampling alone."""
-
-
-class FittedEmulator(TypedDict):
-    graph: GraphInfo
-    on_edges: bool
-    groups: list[int]
-    """Of the held-out pairs that it stands in for."""
-    circuits: int
-    """How many it was fitted on."""
-    search: dict[str, list[float]]
-    """The `predicted` and `measured` curves of a greedy search against it, which it was not fitted on."""
-
-
-class EmulatorDocument(PartDocument, FittedEmulator):
-    """Its arrays are the miniatures' parameters."""
-
-    tests: list[EmulatorTest]
-
-
-Document = TypeVar("Document", bound=PartDocument)
+_FORMAT: Format[BestKnownDocument] = _format("best_known")
+FORMATS: dict[str, Format[Any]] = {FILE_NAME: _FORMAT, "emulator.json": _format("emulator")}
+"""By file name, all that a user's folder may hold. An emulator is only ever validated."""
 
 
 @dataclass(frozen=True)
-class StoredPart(Generic[Document]):
-    document: Document
+class BestKnown:
+    document: BestKnownDocument
     path: Path
 
     @property
@@ -81,32 +47,21 @@ class StoredPart(Generic[Document]):
 
     @cached_property
     def arrays(self) -> Arrays:
+        """The `circuits` [size, site], and the `scores` [site] of the best ranking."""
         return unpacked_arrays(self.document["arrays"], self.path)
 
 
-@dataclass(frozen=True)
-class Part(Generic[Document]):
-    file_name: str
-    format: Format[Document]
-
-    def read(self, folder: Path) -> StoredPart[Document]:
-        return StoredPart(self.format.read(folder / self.file_name), folder / self.file_name)
-
-    def find(self, oracle: Oracle, folders: Iterable[Path]) -> StoredPart[Document] | None:
-        """In the first of `folders` that has one of this oracle."""
-        found = (self.read(folder) for folder in folders if (folder / self.file_name).exists())
-        return next((part for part in found if part.document["oracle"] == oracle.sha256), None)
-
-    def write(self, oracle: Oracle, fields: Mapping[str, Any], arrays: Arrays, folder: Path) -> None:
-        entry, packed = packed_arrays(arrays)
-        document = {"oracle": oracle.sha256, **fields, "arrays": entry, **provenance.stamp()}
-        self.format.write(document, folder / self.file_name, packed)
+def read_best_known(folder: Path) -> BestKnown:
+    return BestKnown(_FORMAT.read(folder / FILE_NAME), folder / FILE_NAME)
 
 
-def _format(name: str) -> Format[Any]:
-    return Format(f"{name}_version", 1, Schema(_SCHEMAS / f"{name}.json"))
+def find_best_known(oracle: Oracle, folders: Iterable[Path]) -> BestKnown | None:
+    """Return the oracle's best-known circuits from the first of `folders` that has them."""
+    found = (read_best_known(folder) for folder in folders if (folder / FILE_NAME).exists())
+    return next((best for best in found if best.document["oracle"] == oracle.sha256), None)
 
 
-BEST_KNOWN = Part[BestKnown]("best_known.json", _format("best_known"))
-EMULATOR = Part[EmulatorDocument]("emulator.json", _format("emulator"))
-PARTS: dict[str, Part[Any]] = {part.file_name: part for part in (BEST_KNOWN, EMULATOR)}
+def write_best_known(oracle: Oracle, fields: Mapping[str, Any], arrays: Arrays, folder: Path) -> None:
+    entry, packed = packed_arrays(arrays)
+    document = {"oracle": oracle.sha256, **fields, "arrays": entry, **provenance.stamp()}
+    _FORMAT.write(document, folder / FILE_NAME, packed)

@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import shutil
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
@@ -13,7 +12,7 @@ import numpy as np
 
 from truepatch.base.array_files import read_array_file, stored_limit
 from truepatch.base.errors import TruepatchError
-from truepatch.base.storage import fingerprint, json_bytes, json_hash, sha256, write_atomically
+from truepatch.base.storage import fingerprint, json_bytes, json_hash, scratch_path, sha256, write_atomically
 from truepatch.base.user_files import read_json
 from truepatch.oracle.core.effects import Flags, Patches
 from truepatch.records.tracks import Track, find_track
@@ -134,7 +133,7 @@ def save_oracle(oracle: Oracle, folder: Path) -> None:
     manifest: Manifest = {"format_version": version, **oracle.manifest, "files": hashes}
     files[MANIFEST] = json_bytes({**manifest, "fingerprint": fingerprint(manifest)})
 
-    fresh, replaced = (folder.with_name(f".{uuid.uuid4().hex}.tmp") for _ in range(2))
+    fresh, replaced = scratch_path(folder.parent), scratch_path(folder.parent)
     for name, content in files.items():
         write_atomically(fresh / name, content)
     if folder.exists():

@@ -5,11 +5,13 @@ import logging
 import re
 import uuid
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from truepatch.base import provenance
 from truepatch.base.array_files import read_array_file, stored_limit
 from truepatch.base.errors import NewerFormatError, TruepatchError, quote
 from truepatch.base.storage import Json, file_name, fingerprint, json_hash, sha256
@@ -67,13 +69,65 @@ def record_name(record: RecordFields) -> str:
     return run_key(record).file_name(record["status"])
 
 
-def write_record(fields: RecordFields, path: Path, arrays: Arrays | None = None) -> Json:
+def write_record(
+    fields: RecordFields, path: Path, arrays: Arrays | None = None, identity: str | None = None
+) -> Json:
     """Returns it as it is stored. It holds the SHA-256 of its arrays, so the fingerprint covers both."""
     stored = {"schema_version": TRACKS[fields["track"]].schema_version, **as_stored(fields)}
+    if identity:
+        stored["stored_fingerprint"] = identity
     if not arrays:
         return RECORDS.write(stored, path)
     entry, packed = packed_arrays(arrays)
     return RECORDS.write({**stored, "arrays": entry}, path, packed)
+
+
+def replace_record(fields: RecordFields, folder: Path, arrays: Arrays) -> Json:
+    """Write the record as the latest word on its run, and return it as it is stored.
+
+    An earlier one with the same claim hands on its identity, so that its verification still holds. One with
+    another claim is set aside, and one with a claim is never replaced by one without.
+    """
+    path = folder / record_name(fields)
+    earlier = intact_record(path) if path.exists() else None
+    if fields["origin"] == "handed-in":  # the latest counts, and times are in whole seconds
+        times = [provenance.second_after(rival["time"]) for rival in rivals_of(fields, folder)]
+        fields = {**fields, "time": max([fields["time"], *times])}
+    identity = None
+    if earlier and earlier["claims"]:
+        if not fields["claims"]:
+            path = folder / run_key(fields).file_name("error")
+        elif _has_claim(earlier, fields, arrays):
+            identity = earlier["fingerprint"]
+        else:
+            ending = _set_aside("replaced", path, path.with_suffix(".npz"), added_scores_path(earlier))
+            log.info("Its claim has changed, so the earlier record is set aside as *%s.", ending)
+    stored = write_record(fields, path, arrays, identity)
+    if earlier and identity:
+        added_scores_path(earlier).unlink(missing_ok=True)  # or they would hide the record's own
+    if fields["claims"]:
+        (folder / run_key(fields).file_name("error")).unlink(missing_ok=True)
+    log.info("Wrote %s", path)
+    return stored
+
+
+def _has_claim(record: Record, fields: RecordFields, arrays: Arrays) -> bool:
+    stored = read_arrays(record)
+    return (
+        record["claims"] == fields["claims"]
+        and stored.keys() == arrays.keys()
+        and all(np.array_equal(stored[key], arrays[key], equal_nan=True) for key in stored)
+    )
+
+
+def rivals_of(record: RecordFields, folder: Path) -> list[Record]:
+    """Return the records in `folder` that differ from its run only in their source."""
+    key, found = run_key(record), []
+    for path in folder.glob(f"{file_name(key.method)}-{'?' * 10}.json"):
+        with suppress(TruepatchError):  # a damaged one is on no board
+            found.append(read_record(path))
+    others = (other for other in found if run_key(other) != key)
+    return [other for other in others if run_key(other)._replace(source_sha256=key.source_sha256) == key]
 
 
 def packed_arrays(arrays: Arrays) -> tuple[ArraysInfo, bytes]:
@@ -157,22 +211,28 @@ def intact_record(path: Path) -> Record | None:
     except NewerFormatError:
         raise
     except TruepatchError:
-        _set_aside(path, path.with_suffix(".npz"))
+        _set_aside_damaged(path, path.with_suffix(".npz"))
         return None
     try:
         added_scores(record)
     except NewerFormatError:
         raise
     except TruepatchError:
-        _set_aside(added_scores_path(record))
+        _set_aside_damaged(added_scores_path(record))
     return _joined(record)
 
 
-def _set_aside(path: Path, *beside: Path) -> None:
-    ending = f".{uuid.uuid4().hex[:6]}.damaged"
-    for file in filter(Path.exists, (path, *beside)):
-        file.rename(f"{file}{ending}")
+def _set_aside_damaged(path: Path, *beside: Path) -> None:
+    ending = _set_aside("damaged", path, *beside)
     log.warning("%s is damaged, so it is set aside as *%s, and made again.", path, ending)
+
+
+def _set_aside(why: str, *paths: Path) -> str:
+    """Give those that exist a new ending, which no command reads, and return it."""
+    ending = f".{uuid.uuid4().hex[:6]}.{why}"
+    for path in filter(Path.exists, paths):
+        path.rename(f"{path}{ending}")
+    return ending
 
 
 def find_records(path: Path) -> Iterator[Record]:

@@ -84,6 +84,7 @@ class SetScores(TypedDict):
 
 class CircuitSummary(CircuitEstimates):
     source: Literal["measured", "predicted"]
+    """Only a stored record of an earlier release can be "predicted", and name an `emulator`."""
     sizes: list[int]
     recovery: list[float]
     """With `sizes`, a ranking's curve. Both are empty for a set."""
@@ -185,7 +186,7 @@ class OracleEffects(TypedDict):
 
 
 class Screen(TypedDict):
-    """`audit_error` is the worst error in a random sample of the sites that were not run exactly."""
+    """`audit_error` is the screen's bound on any effect's error; in older files, a sample's worst error."""
 
     tolerance: float
     exact_share: float

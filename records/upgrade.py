@@ -39,6 +39,8 @@ _ORIGINAL = {
     "random-direction",
     "whole-state",
 }
+_MATRYOSHKA = json_hash(["matryoshka-attribution", 1])
+"""Stored records call its `loss=cmd` published on nodes, though that departs from its authors'."""
 
 _OPTIONAL: dict[str, Json] = {
     "record": {"swaps": None, "site_diagnostics": {}, "arrays": None, "engine": {}},
@@ -67,6 +69,11 @@ def upgraded(stored: Mapping[str, Any], path: Path) -> Record:
         is_published = {name, (name, record["track"])} & _PUBLISHED
         fidelity = PUBLISHED if is_published else ORIGINAL if name in _ORIGINAL else ADAPTED
         record["method"] |= {"version": 1, "fidelity": fidelity}
+    if (
+        record["method"]["source_sha256"] == _MATRYOSHKA
+        and record["method"]["parameters"].get("loss") == "cmd"
+    ):
+        record["method"]["fidelity"] = ADAPTED
     for key, table in RECORD_PARTS.items():
         if (part := record[key]) and (missing := [score.name for score in table if score.name not in part]):
             record[key] = (

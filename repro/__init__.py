@@ -130,7 +130,7 @@ def bench(
         task: By default 32 built-in IOI pairs, and agr_sv_num_pp for das.
         model: By default gpt2, and pythia-70m for das. For qwen it gives only the tokenizer.
         quick: Measure no memory, take 32 edges, train DAS for 10 steps, and skip qwen and screening, or
-            give them one pair.
+            give them one pair and two.
         only: heads, qwen, edges, screening or das. Given a task or a model, the default is heads.
 
     Example:

@@ -8,10 +8,9 @@ from typing import Any
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json
 from truepatch.compare.audit.consistency import problems
-from truepatch.compare.board import is_own, record_title, role, rows_of, variant_of
+from truepatch.compare.board import LEADING, is_own, record_title, role, rows_of, variant_of
 from truepatch.compare.comparison import Comparison, comparison
 from truepatch.compare.index import RecordIndex
-from truepatch.compare.ordering import LEADING
 from truepatch.compare.tables.comparison import comparison_table
 from truepatch.compare.tables.formats import as_markdown
 from truepatch.compare.tables.table import leaders_by_cost

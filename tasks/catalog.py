@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from truepatch.base.errors import TruepatchError, name_some, quote
-from truepatch.base.user_files import PathOrName, user_path
+from truepatch.base.user_files import PathOrName, read_text, user_path
 from truepatch.tasks.builtin import capital, causalgym, ioi
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.readers.pairs_file import task_from_file, task_from_frame
@@ -78,8 +78,8 @@ class Catalog:
             )
         path = user_path(task)
         if path.suffix or str(task) != path.name or path.exists():
-            if not is_spec(path):
-                return [_from_pairs(path, self._reading, optional)]
+            if not is_spec(text := read_text(path)):
+                return [_from_pairs(text, path, self._reading, optional)]
             if self._reading.options:
                 raise TruepatchError(
                     f"{path} says how its pairs are read. Leave those options out, or edit it."
@@ -93,24 +93,23 @@ class Catalog:
 
 
 def is_frame(task: Any) -> bool:
-    """A pandas DataFrame, or a list of rows."""
-    return isinstance(task, list) or hasattr(task, "itertuples")
+    """Say whether it is a table in memory: a DataFrame, a list of rows, or a dict of rows or columns."""
+    return isinstance(task, list | dict) or hasattr(task, "itertuples")
 
 
-def _from_pairs(path: Path, reading: Reading, optional: tuple[str, ...]) -> Task:
-    return replace(task_from_file(path, reading, optional), source=(str(path.resolve()), None)).read_with(
-        reading
-    )
+def _from_pairs(text: str, path: Path, reading: Reading, optional: tuple[str, ...]) -> Task:
+    task = task_from_file(text, path, reading, optional)
+    return replace(task, source=(str(path.resolve()), None)).read_with(reading)
 
 
 def _from_spec(path: Path, is_for_itself: bool) -> Task:
     spec = read_spec(path)
     catalog = Catalog(spec.templates, spec.reading)
-    task = (
-        catalog.find(spec.task)[0]
-        if spec.task in catalog.tasks
-        else _from_pairs(Path(spec.task), spec.reading, spec.experiment.unread_columns * is_for_itself)
-    )
+    if spec.task in catalog.tasks:
+        task = catalog.find(spec.task)[0]
+    else:
+        file, optional = Path(spec.task), spec.experiment.unread_columns if is_for_itself else ()
+        task = _from_pairs(read_text(file), file, spec.reading, optional)
     if data_hash(task) != spec.data_sha256:
         raise TruepatchError(
             f"{path}: the pairs of {spec.task} are not those that it was saved with. Restore them, or save a "

@@ -13,6 +13,11 @@ COLUMNS = (
     *("split", "group", "label", "corrupt_label", "positions", "corrupt_positions"),
 )
 
+MAX_WORD_LIST_BYTES = 8 * 2**20
+"""Of a file of answers or of templates."""
+
+_SEPARATORS = re.compile(r"[\s_-]+")
+
 Columns = str | Mapping[str, str]
 
 
@@ -54,4 +59,4 @@ class Reading:
 
 
 def column_name(spelling: Any) -> str:
-    return re.sub(r"[\s_-]+", "_", str(spelling).strip().lower())
+    return _SEPARATORS.sub("_", str(spelling).strip().lower())

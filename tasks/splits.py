@@ -5,12 +5,14 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from truepatch.base.errors import TruepatchError
+from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import json_hash
-from truepatch.tasks.pair import Pair, TokenizedPair
+from truepatch.tasks.alignment import align_words
+from truepatch.tasks.pair import Pair, TokenizedPair, prompt_group
 from truepatch.tasks.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
@@ -47,13 +49,35 @@ class Splits:
         mine, theirs = ({pair.tokens for pair in splits.heldout} for splits in (self, part))
         return theirs <= mine
 
+    @cached_property
+    def flaw(self) -> str | None:
+        """Why no new result may rest on these pairs, which an earlier release may have stored."""
+        if leak := _find_leak(self):
+            return f"holds out {quote(leak[0].clean)}, but has that pair in another split too"
+        for pair in self.explain + self.heldout + self.train:
+            texts = pair.clean_tokens, pair.corrupt_tokens
+            if pair.alignment != align_words(pair.clean_ids, pair.corrupt_ids, pair.token_regions, texts):
+                return f"pairs the words of {quote(pair.clean)} with their neighbours in its corrupt prompt"
+        return None
 
-def split(source: str, pairs: Sequence[Pair], tokenizer: Tokenizer, _metrics: Metrics) -> Splits:
+    def require_sound(self, task_name: str) -> None:
+        if self.flaw:
+            raise TruepatchError(
+                f"The oracle of {task_name} {self.flaw}. Rebuild it with `truepatch oracle --force`, or "
+                "choose another --out."
+            )
+
+
+def split(
+    source: str, pairs: Sequence[Pair], problem: str | None, tokenizer: Tokenizer, _metrics: Metrics
+) -> Splits:
     """Half and half, unfiltered. Pairs that share a prompt stay together wherever that leaves two halves."""
+    if problem:
+        raise TruepatchError(problem)
     tokenized = tokenizer.tokenize_all(pairs)
     if pairs[0].split:
         return _as_given(source, tokenized)
-    twins = _by_group(tokenized)
+    twins = _by_group(_linked_by_twins(tokenized))
     if len(pairs) < MIN_PAIRS or len(twins) < MIN_GROUPS:
         raise TruepatchError(
             f"{source}: an oracle needs {MIN_PAIRS} pairs, {MIN_GROUPS} of them with different "
@@ -79,10 +103,26 @@ def _as_given(source: str, pairs: Sequence[TokenizedPair]) -> Splits:
             f"{source}: an oracle needs {MIN_PAIRS // 2} pairs in explain and as many in heldout; the split "
             f"column gives {len(explain)} and {len(heldout)}. Add pairs, or use `truepatch patch`."
         )
+    splits = Splits(explain, heldout, train)
+    if leak := _find_leak(splits):
+        raise TruepatchError(
+            f"{leak[0].origin}: is held out, but {leak[1].origin} has the same two prompts and is not. "
+            "Remove one of the rows, or give both one split."
+        )
     seen = {prompt for pair in explain + train for prompt in (pair.clean, pair.corrupt)}
     if leaked := next((pair for pair in heldout if {pair.clean, pair.corrupt} & seen), None):
         log.warning("%s: a held-out prompt occurs in another split too.", leaked.origin)
-    return Splits(explain, heldout, train)
+    return splits
+
+
+def _prompts(pair: Pair) -> str:
+    return prompt_group(pair.clean, pair.corrupt)
+
+
+def _find_leak(splits: Splits) -> tuple[Pair, Pair] | None:
+    """Return a held-out pair, and one with the same two prompts that methods see."""
+    seen = {_prompts(pair): pair for pair in splits.train + splits.explain}
+    return next(((pair, seen[_prompts(pair)]) for pair in splits.heldout if _prompts(pair) in seen), None)
 
 
 def _by_group(pairs: Sequence[TokenizedPair]) -> list[list[TokenizedPair]]:
@@ -90,6 +130,17 @@ def _by_group(pairs: Sequence[TokenizedPair]) -> list[list[TokenizedPair]]:
     for pair in pairs:
         groups[pair.group].append(pair)
     return [groups[name] for name in sorted(groups)]
+
+
+def _linked_by_twins(pairs: Sequence[TokenizedPair]) -> list[TokenizedPair]:
+    """Return the pairs, with one group for those that share a pair or its swapped twin."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    linked = DisjointSet(pair.group for pair in pairs)
+    first_with: dict[str, str] = {}
+    for pair in pairs:
+        linked.merge(pair.group, first_with.setdefault(_prompts(pair), pair.group))
+    return [replace(pair, group=linked[pair.group]) for pair in pairs]
 
 
 def _linked_by_prompts(pairs: Sequence[TokenizedPair]) -> list[TokenizedPair]:

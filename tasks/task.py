@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import json_hash
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.pair import Pair
@@ -26,11 +27,17 @@ class Task:
     family: str | None = None
     """Which of CausalGym's five families it is in."""
     plain_key: str | None = None
-    """`key` without the experiment or, if there is none, without a file's optional columns."""
+    """`key` without the experiment, if there is one."""
     source: tuple[str, str | None] = ("", None)
     """The --task and --templates that find it again, from any folder."""
     experiment: Experiment = field(default_factory=Experiment)
     reading: Reading = field(default_factory=Reading)
+    split_problem: str | None = None
+    """Why a file's `split` or `group` cannot be honoured. Its pairs can still be patched all together."""
+
+    def require_splittable(self) -> None:
+        if self.split_problem:
+            raise TruepatchError(self.split_problem)
 
     def tokenizer(self, of_model: Tokenizer) -> Tokenizer:
         return of_model.with_bos(not self.reading.no_bos)
@@ -39,10 +46,8 @@ class Task:
         """Without BOS it is another task."""
         if not reading.no_bos:
             return replace(self, reading=reading)
-        key, plain_key = f"{self.key}{NO_BOS}", self.plain_key and f"{self.plain_key}{NO_BOS}"
-        return replace(
-            self, name=f"{self.name} (no BOS)", key=key, plain_key=plain_key, family=None, reading=reading
-        )
+        name, key = f"{self.name} (no BOS)", f"{self.key}{NO_BOS}"
+        return replace(self, name=name, key=key, family=None, reading=reading)
 
     def under(self, experiment: Experiment) -> "Task":
         """Patched another way it is another task, with oracles and tables of its own."""

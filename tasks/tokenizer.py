@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from truepatch.base.errors import TruepatchError, quote, shorten
 from truepatch.tasks import spacing
-from truepatch.tasks.alignment import align, shared_prefix
+from truepatch.tasks.alignment import align_words, shared_prefix
 from truepatch.tasks.pair import Pair, Region, TokenizedPair
 
 log = logging.getLogger(__name__)
@@ -110,10 +110,11 @@ class Tokenizer:
                 f"{self._max_tokens}. Shorten it."
             )
         regions = self._in_tokens(pair, adds_bos)
+        texts = tuple(map(self.text_of, clean)), tuple(map(self.text_of, corrupt))
         return TokenizedPair(
             **{field.name: getattr(pair, field.name) for field in fields(Pair)},
-            clean_tokens=tuple(map(self.text_of, clean)),
-            corrupt_tokens=tuple(map(self.text_of, corrupt)),
+            clean_tokens=texts[0],
+            corrupt_tokens=texts[1],
             clean_ids=clean,
             corrupt_ids=corrupt,
             answer_id=answers[0],
@@ -121,7 +122,7 @@ class Tokenizer:
             more_answer_ids=answers[1:],
             more_distractor_ids=distractors[1:],
             token_regions=regions,
-            alignment=align(clean, corrupt, regions),
+            alignment=align_words(clean, corrupt, regions, texts),
         )
 
     def with_whole_answers(self, pairs: Sequence[Pair]) -> list[TokenizedPair]:

@@ -1,7 +1,7 @@
 import gc
 import json
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -10,8 +10,11 @@ from hypothesis import settings
 
 import truepatch
 from truepatch.cli import main
+from truepatch.oracle.core.models import PINNED
 from truepatch.oracle.engine.loading import forget_model
+from truepatch.oracle.measure import circuit_oracle
 from truepatch.oracle.store import COMMITTED, load_oracle
+from truepatch.workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -36,6 +39,25 @@ def _quick_collections():
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _no_download_in_a_quick_test(request, monkeypatch):
+    """`score` runs the model by default, so a quick test on a committed oracle gives measure=False."""
+    circuit_runner, hub_ids = Workspace.circuit_runner, {hub_id for hub_id, _ in PINNED.values()}
+
+    def guarded(self, *arguments):
+        assert self.ref.source not in hub_ids, f"a quick test would download {self.ref.name}"
+        return circuit_runner(self, *arguments)
+
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(Workspace, "circuit_runner", guarded)
+
+
+@pytest.fixture
+def small_searches(monkeypatch):
+    for track, effort in circuit_oracle.EFFORTS.items():
+        monkeypatch.setitem(circuit_oracle.EFFORTS, track, replace(effort, steps=120, rounds=1, candidates=4))
 
 
 @pytest.fixture(scope="session")

@@ -13,18 +13,17 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from truepatch.base import provenance
-from truepatch.base.errors import TruepatchError
+from truepatch.base.errors import ModelUnavailableError, TruepatchError
 from truepatch.base.storage import Json, file_sha256, json_hash, require_writable, sha256
 from truepatch.base.user_files import user_path
 from truepatch.base.version import BENCHMARK_VERSION
-from truepatch.circuit_scorer import CircuitScorer
+from truepatch.circuit_scorer import NOT_ASKED_FOR, CircuitScorer
 from truepatch.methods.harness.definition import checked_name
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.claims.claim import CheckedClaim, Claim, check_claim
-from truepatch.oracle.claims.graph_file import GraphClaim
+from truepatch.oracle.claims.handed_in import HandedIn
 from truepatch.oracle.claims.recorded import SiteWriter
 from truepatch.oracle.core.effects import Floats
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.scoring.agreement import run_checks
 from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims, sites_named_by
 from truepatch.oracle.scoring.swap_scores import score_swaps
@@ -34,19 +33,19 @@ from truepatch.records.store import (
     RunKey,
     intact_record,
     read_joined,
-    record_name,
-    write_record,
+    replace_record,
+    rivals_of,
 )
 from truepatch.records.tracks import Track
 from truepatch.records.types import (
     CUSTOM,
     ESTIMATED_FLOPS,
     REFERENCE,
+    CircuitScores,
     MethodInfo,
     Parameter,
     Record,
     RecordFields,
-    Scores,
 )
 from truepatch.records.upgrade import method_identity, with_circuit
 from truepatch.tasks.task import Task
@@ -59,6 +58,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 BEST_KNOWN_NAME = "best-known"
+_NO_MODEL = "the model could not be loaded; the same `truepatch score` measures them once it can"
 
 
 def run_method(
@@ -83,28 +83,25 @@ def run_method(
     chosen = file.method.parameters(parameters)
     oracle = workspace.find_or_build_oracle(task, track, tolerance, announce)
     run = MethodRun(workspace, file, task, oracle, chosen, seed)
-    if not force and (record := run.reused(may_measure=True)):
+    if not force and run.is_repeatable and (record := run.reused(may_measure=True)):
         return record
     require_writable(run.folder)
-    _notice_other_tokens(workspace, task, run.oracle)
+    _require_same_tokens(workspace, task, run.oracle)
     outcome = _executed(workspace, file, chosen, run.oracle, seed)
-    if outcome.claims:
-        outcome = replace(outcome, circuit_errors=run.circuits.measure(outcome.claims))
-    return run.written(outcome, keep_directions)
+    circuit = run.circuits.scores(outcome.claims, True, force) if outcome.claims else None
+    return run.written(outcome, circuit, keep_directions)
 
 
-def _notice_other_tokens(workspace: Workspace, task: Task, oracle: Oracle) -> None:
+def _require_same_tokens(workspace: Workspace, task: Task, oracle: Oracle) -> None:
     """An earlier release may have read the same file otherwise."""
     if not task.pairs:
         return
-    tokenizer, stored = task.tokenizer(workspace.model_of(oracle).tokenizer), oracle.splits.explain
-    if not {pair.tokens for pair in stored} <= {
-        pair.tokens for pair in tokenizer.tokenize_all(task.pairs, True)
-    }:
-        log.warning(
-            "The oracle of %s has other tokens than its file gives now. Rebuild it with "
-            "`truepatch oracle --force`.",
-            task.name,
+    tokenizer, splits = task.tokenizer(workspace.model_of(oracle).tokenizer), oracle.splits
+    given = {pair.tokens for pair in tokenizer.tokenize_all(task.pairs, True)}
+    if any(pair.tokens not in given for pair in (*splits.explain, *splits.heldout, *splits.train)):
+        raise TruepatchError(
+            f"The oracle of {task.name} has other tokens than its file gives now. Rebuild it with "
+            "`truepatch oracle --force`, or choose another --out."
         )
 
 
@@ -134,7 +131,10 @@ class MethodRun:
         self._record = PendingRecord(
             workspace, method_info(file, parameters, oracle.track), seed, "harness", task, oracle
         )
-        self.folder, self.circuits = self._record.folder, self._record.circuits
+        self.folder, self.path, self.circuits = self._record.folder, self._record.path, self._record.circuits
+        # No hash can cover all that a user's code reads, nor all that lies beside a file that is named.
+        self.is_repeatable = file.version is not None and not _named_paths(parameters)
+        """Whether its key settles its result, so that an earlier record can stand for it."""
 
     def reused(self, may_measure: bool = False) -> Json | None:
         """Its circuits are scored again if best-known ones have been found since."""
@@ -144,25 +144,33 @@ class MethodRun:
             self.circuits.add_to(record, may_measure)
         return read_joined(record["path"])
 
-    def written(self, outcome: Outcome, keep_directions: bool = True) -> Json:
+    def measured_claim(self) -> str | None:
+        """Return the hash of the circuits that an earlier record of this run has current scores for."""
+        record = None if self.is_repeatable or not self.path.exists() else intact_record(self.path)
+        circuit = record["scores"]["circuit"] if record and record["scores"] else None
+        return circuit["claim"] if circuit and self.circuits.is_current(circuit) else None
+
+    def written(
+        self, outcome: Outcome, circuit: CircuitScores | str | None, keep_directions: bool = True
+    ) -> Json:
         if outcome.claims:
             effects = self.oracle.explain.effects()
             checked = run_checks(self._checks, sites_named_by(outcome.claims[0], effects), effects)
             outcome = replace(outcome, diagnostics={**outcome.diagnostics, **checked})
         if outcome.swaps is None:
-            return self._record.written(outcome)
+            return self._record.written(outcome, circuit)
         found = {"directions": outcome.directions, "control_directions": outcome.control_directions}
         if np.array_equal(np.asarray(outcome.directions), np.asarray(outcome.control_directions)):
             del found["control_directions"]
         kept = {
             key: array for key, array in found.items() if keep_directions and isinstance(array, np.ndarray)
         }
-        return self._record.written(outcome, outcome.swaps.arrays() | kept)
+        return self._record.written(outcome, circuit, outcome.swaps.arrays() | kept)
 
 
 def score_claim(
     workspace: Workspace,
-    claim: Claim,
+    claim: HandedIn,
     source: str,
     name: str,
     task: Task,
@@ -179,10 +187,8 @@ def score_claim(
         raise TruepatchError(
             f"{source}: swapping directions needs the model. Return the claim from a method, and run that."
         )
-    if isinstance(claim, GraphClaim) and (graph := oracle.manifest.get("graph")):
-        claim = claim.grouped(Graph(**graph))
     try:
-        checked = check_claim(claim, oracle.sites)
+        checked = claim.check_against(oracle, workspace.ref)
     except TruepatchError as error:
         raise TruepatchError(f"{source}: {error}") from error
     method: MethodInfo = {
@@ -197,7 +203,12 @@ def score_claim(
         "fidelity": None,
     }
     pending = PendingRecord(workspace, method, seed, "handed-in", task, oracle)
-    return pending.handed_in(Outcome("ok", claims=[checked]), measure, force)
+    outcome = Outcome("ok", claims=[checked])
+    try:
+        return pending.handed_in(outcome, measure, force)
+    except ModelUnavailableError as error:
+        log.warning("%s", error)
+        return pending.handed_in(outcome, False, force, _NO_MODEL)
 
 
 def score_oracle(
@@ -269,24 +280,34 @@ class PendingRecord:
             BENCHMARK_VERSION,
             workspace.engine if origin == "harness" else {},
         )
+        self.path = self.folder / self._key.file_name()
 
     def reused(self) -> Record | None:
-        path = self.folder / self._key.file_name()
-        if not path.exists() or not (record := intact_record(path)):
+        """Return the stored record of this run, unless another claim has since been made in its place."""
+        if not self.path.exists() or not (record := intact_record(self.path)):
             return None
-        log.info("This has been done before, so %s is reused. --force makes it again.", path)
+        if self._origin == "handed-in" and any(
+            rival["time"] >= record["time"] for rival in rivals_of(record, self.folder)
+        ):
+            return None
+        log.info("This has been done before, so %s is reused. --force makes it again.", self.path)
         return record
 
-    def handed_in(self, outcome: Outcome, measure: bool, force: bool) -> Json:
+    def handed_in(self, outcome: Outcome, measure: bool, force: bool, why_not: str = NOT_ASKED_FOR) -> Json:
+        """`why_not` is the record's reason for having no circuit scores, if they are not measured."""
         if not force and (record := self.reused()):
             self.circuits.add_to(record, measure)
-            return read_joined(record["path"])
-        if measure:
-            require_writable(self.folder)
-            outcome = replace(outcome, circuit_errors=self.circuits.measure(outcome.claims))
-        return self.written(outcome)
+            reason = record["scores"] and record["scores"]["reasons"].get("circuit")
+            if measure or reason == why_not or reason not in (NOT_ASKED_FOR, _NO_MODEL):
+                return read_joined(record["path"])
+        require_writable(self.folder)
+        circuit = self.circuits.scores(outcome.claims, measure, force)
+        return self.written(outcome, why_not if circuit == NOT_ASKED_FOR else circuit)
 
-    def written(self, outcome: Outcome, arrays: Arrays | None = None) -> Json:
+    def written(
+        self, outcome: Outcome, circuit: CircuitScores | str | None, arrays: Arrays | None = None
+    ) -> Json:
+        """`circuit` is None only for an outcome with no claim."""
         oracle, manifest, claims = self._oracle, self._oracle.manifest, outcome.claims
         writer, effects = SiteWriter(oracle), oracle.explain.effects()
         site_diagnostics = writer.diagnostics(outcome.site_diagnostics)
@@ -318,7 +339,7 @@ class PendingRecord:
             },
             "status": outcome.status,
             "reason": outcome.reason,
-            "scores": self._scores(outcome) if claims else None,
+            "scores": with_circuit(score_claims(claims, oracle, outcome.swaps), circuit) if circuit else None,
             "swaps": score_swaps(outcome.swaps, oracle) if outcome.swaps else None,
             "diagnostics": dict(outcome.diagnostics),
             "site_diagnostics": site_diagnostics,
@@ -326,21 +347,17 @@ class PendingRecord:
             "claims": writer.claims(claims, [sites_named_by(claim, effects) for claim in claims]),
             **provenance.stamp(),
         }
-        path = self.folder / record_name(fields)
-        stored = write_record(fields, path, {**writer.arrays, **(arrays or {})})
-        log.info("Wrote %s", path)
-        return stored
-
-    def _scores(self, outcome: Outcome) -> Scores:
-        claims, errors = outcome.claims, outcome.circuit_errors
-        circuit = self.circuits.without_model(claims) if errors is None else self.circuits.scored(errors)
-        return with_circuit(score_claims(claims, self._oracle, outcome.swaps), circuit)
+        return replace_record(fields, self.folder, {**writer.arrays, **(arrays or {})})
 
 
 def named_files(parameters: Mapping[str, Any]) -> dict[str, Path]:
+    return {key: path for key, path in _named_paths(parameters).items() if path.is_file()}
+
+
+def _named_paths(parameters: Mapping[str, Any]) -> dict[str, Path]:
     paths = {key: user_path(value) for key, value in parameters.items() if isinstance(value, str) and value}
-    # os.path.isfile, unlike Path's, takes text that is too long for a path.
-    return {key: path for key, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
+    # os.path.exists, unlike Path's, takes text that is too long for a path.
+    return {key: path for key, path in paths.items() if os.path.exists(path)}  # noqa: PTH110
 
 
 def method_info(file: "MethodFile", parameters: Mapping[str, Any], track: Track) -> MethodInfo:
@@ -355,7 +372,7 @@ def method_info(file: "MethodFile", parameters: Mapping[str, Any], track: Track)
         "version": file.version,
         "file": None if file.is_built_in else file.path.name,
         "summary": None if file.is_built_in else file.summary,
-        "fidelity": file.method.fidelity.get(track.name),
+        "fidelity": file.method.find_fidelity(track, parameters),
     }
 
 

@@ -1,24 +1,40 @@
 """A submission: a folder with a method's source, its records, and a manifest of their hashes."""
 
 import shutil
-import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from truepatch.base.errors import TruepatchError, name_some, quote, shorten
-from truepatch.base.storage import Json, file_name, file_sha256, require_writable, sha256, write_atomically
+from truepatch.base.errors import NewerFormatError, TruepatchError, name_some, quote, shorten
+from truepatch.base.storage import (
+    LOCK,
+    Json,
+    file_name,
+    file_sha256,
+    fingerprint,
+    json_bytes,
+    locked,
+    require_writable,
+    sha256,
+    write_atomically,
+)
+from truepatch.base.user_files import read_text
 from truepatch.base.version import BENCHMARK_VERSION
 from truepatch.compare.board import circuit_of, record_title
-from truepatch.methods.harness.discovery import Source, built_ins, read_source
+from truepatch.methods.harness.discovery import Source, built_ins, source_hash
+from truepatch.methods.harness.imports import Neighbours, imported_names
 from truepatch.oracle import store as oracle_store
 from truepatch.pipeline import BEST_KNOWN_NAME
 from truepatch.records.documents import Format, schema_named
+from truepatch.records.publishing import published, published_parameters
 from truepatch.records.store import added_scores_path, find_records, record_name, run_key
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import CONTROL, REFERENCE, Record
+from truepatch.records.upgrade import as_stored, upgraded
+from truepatch.records.validation import RECORDS
 from truepatch.tasks.catalog import CORE
 
 SUBMISSIONS = Path("records/submissions")
@@ -37,7 +53,7 @@ class Submission:
 
 
 def committed_oracle(record: Record) -> oracle_store.Oracle | None:
-    """The one that it was scored against, if that is committed."""
+    """Return the oracle that the record was scored against, if that is committed."""
     folder = oracle_store.COMMITTED.joinpath(*_place(record))
     if not (folder / oracle_store.MANIFEST).is_file():
         return None
@@ -56,7 +72,7 @@ def _place(record: Record) -> list[str]:
 
 
 def require_acceptable(records: Sequence[Record]) -> None:
-    """Each setting has measured results, with the same seeds, on its track's core tasks."""
+    """Require of each setting measured results, with the same seeds, on its track's core tasks."""
 
     def setting(record: Record) -> tuple[str, str]:
         return record["track"], run_key(record)._replace(seed=0, oracle="").digest
@@ -108,48 +124,119 @@ def _problem_of(record: Record) -> str | None:
     return next((problem for problem, holds in problems.items() if holds), None)
 
 
+def has_private_parameters(record: Record) -> bool:
+    """Say whether a parameter holds an absolute path. With it hidden, nobody could repeat the run."""
+    return published_parameters(record["method"]["parameters"]) != record["method"]["parameters"]
+
+
 def write_submission(folder: Path, source: Source, records: Sequence[Record], force: bool) -> None:
-    """The folder appears whole, or not at all."""
-    if folder.exists() and not (force and (folder / _MANIFEST).is_file()):
-        remedy = "Replace it with --force" if (folder / _MANIFEST).is_file() else "Choose another --output"
-        raise TruepatchError(f"{folder}: exists. {remedy}.")
+    """Make the folder whole or not at all. Only what an earlier `submit` wrote there is ever replaced."""
     if any(path.resolve().is_relative_to(folder.resolve()) for path in (source.path, records[0]["path"])):
         raise TruepatchError(f"{folder}: holds the files that are to be packed. Choose another --output.")
+    if source.path.suffix != ".py":
+        raise TruepatchError(f"{source.path}: a submitted method's file must end in .py. Rename it.")
+    if Path.cwd().is_relative_to(folder.resolve()):
+        raise TruepatchError(f"{folder}: would be replaced while you are in it. Choose another --output.")
     files = {f"{_METHOD}/{name}": text.encode() for name, text in source.files.items()}
     for record in records:
-        target = Path(_RECORDS, *_place(record), record_name(record))
-        beside = added_scores_path(record)
-        copies = {
-            target: record["path"],
-            target.with_suffix(".npz"): record["path"].with_suffix(".npz"),
-            target.with_name(beside.name): beside,
-        }
-        files |= {name.as_posix(): path.read_bytes() for name, path in copies.items() if path.is_file()}
+        files |= _pack_record(record)
     if (size := sum(map(len, files.values()))) > MOST_BYTES:
         raise TruepatchError(_too_large(folder, size))
     require_writable(folder.parent)
-    fresh, old = (folder.with_name(f".{uuid.uuid4().hex}.tmp") for _ in range(2))
-    try:
+    with _staged(folder.resolve()) as fresh:
+        _require_replaceable(folder, force)
         for name, content in files.items():
             write_atomically(fresh / name, content)
         hashes = {name: sha256(files[name]) for name in sorted(files)}
         _FORMAT.write({"file": source.path.name, "files": hashes}, fresh / _MANIFEST)
-        if folder.exists():
-            folder.rename(old)
-        fresh.rename(folder)
-        shutil.rmtree(old, ignore_errors=True)
+
+
+def _pack_record(record: Record) -> dict[str, bytes]:
+    """Return a record's files by their names in a submission, with no path or error's message in them."""
+    path, added = record["path"], added_scores_path(record)
+    target = Path(_RECORDS, *_place(record), record_name(record))
+    beside = {target.with_suffix(".npz"): path.with_suffix(".npz"), target.with_name(added.name): added}
+    files = {name.as_posix(): file.read_bytes() for name, file in beside.items() if file.is_file()}
+    stored = RECORDS.read(path)
+    own = upgraded(stored, path)
+    before, after = as_stored(own), as_stored(published(own))
+    if changed := {key: part for key, part in after.items() if part != before[key]}:
+        # It names the record that it is a copy of, so the scores that were added to that still belong to it.
+        stored |= changed | {"stored_fingerprint": record["fingerprint"]}
+    return files | {target.as_posix(): json_bytes(stored | {"fingerprint": fingerprint(stored)})}
+
+
+@contextmanager
+def _staged(folder: Path) -> Iterator[Path]:
+    """Yield a place to write to, which then becomes `folder`. What a killed run left is put right first."""
+    stage = folder.with_name(f".{folder.name}.submit.tmp")
+    fresh, old = stage / "new", stage / "old"
+
+    def put_right() -> None:
+        if old.exists() and fresh.exists() and not folder.exists():  # it stopped between the two renames
+            old.rename(folder)
+        for path in filter(Path.exists, (old, fresh)):
+            shutil.rmtree(path)
+
+    try:
+        with locked(stage):
+            try:
+                put_right()
+                yield fresh
+                if folder.exists():
+                    folder.rename(old)
+                fresh.rename(folder)
+            finally:
+                put_right()
     finally:
-        shutil.rmtree(fresh, ignore_errors=True)
+        with suppress(OSError):  # another process may have begun to use it
+            (stage / LOCK).unlink(missing_ok=True)
+            stage.rmdir()
+
+
+def _require_replaceable(folder: Path, force: bool) -> None:
+    if not folder.exists() or (folder.is_dir() and not _files_in(folder)):
+        return
+    if not (folder / _MANIFEST).is_file():
+        raise TruepatchError(f"{folder}: exists. Choose another --output.")
+    try:
+        listed = _FORMAT.read(folder / _MANIFEST)["files"]
+    except NewerFormatError:
+        raise
+    except TruepatchError as error:
+        raise TruepatchError(
+            f"{folder}: its {_MANIFEST} is damaged or not truepatch's, so its files may be your own. Move "
+            "the folder, or choose another --output."
+        ) from error
+    if others := [
+        name
+        for name, path in _files_in(folder).items()
+        if name != _MANIFEST and not (name in listed and path.is_file() and file_sha256(path) == listed[name])
+    ]:
+        raise TruepatchError(
+            f"{folder}: holds {name_some(others)}, which `submit` did not write, or which changed since. "
+            "Move what is yours, or choose another --output."
+        )
+    if not force:
+        raise TruepatchError(f"{folder}: exists. Replace it with --force.")
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    """Return its files and links, by their paths from it."""
+    return {
+        path.relative_to(folder).as_posix(): path
+        for path in sorted(folder.rglob("*"))
+        if (path.is_symlink() or not path.is_dir()) and path.name != ".DS_Store"
+    }
 
 
 def read_submission(folder: Path) -> Submission:
-    """Nothing in it is imported or run."""
+    """Read and check a submission. Nothing in it is imported or run."""
     if not (folder / _MANIFEST).is_file():
         raise TruepatchError(f"{folder}: has no {_MANIFEST}. Give a folder that `truepatch submit` made.")
-    paths = sorted(folder.rglob("*"))
-    if link := next((path for path in paths if path.is_symlink()), None):
-        raise TruepatchError(f"{link}: is a link, and a submission has only files. {_AGAIN}")
-    paths = [path for path in paths if path.is_file() and path.name != ".DS_Store"]
+    paths = _files_in(folder).values()
+    if link := next((path for path in paths if path.is_symlink() or not path.is_file()), None):
+        raise TruepatchError(f"{link}: is a link or a device, and a submission has only files. {_AGAIN}")
     if (size := sum(path.stat().st_size for path in paths)) > MOST_BYTES:
         raise TruepatchError(_too_large(folder, size))
     manifest = _FORMAT.read(folder / _MANIFEST)
@@ -161,7 +248,7 @@ def read_submission(folder: Path) -> Submission:
                 "missing" if name not in found else "edited" if name in manifest["files"] else "not listed"
             )
             raise TruepatchError(f"{folder}: {shorten(name, 120)} is {state}. {_AGAIN}")
-    source = read_source(folder / _METHOD / manifest["file"])
+    source = _read_packed_source(folder / _METHOD / manifest["file"])
     records = [*find_records(folder / _RECORDS)]
     expected = {folder / _MANIFEST, *(folder / _METHOD / name for name in source.files)} | {
         path
@@ -182,6 +269,24 @@ def read_submission(folder: Path) -> Submission:
         raise TruepatchError(f"{folder}: has two records of one run. {_AGAIN}")
     require_acceptable(records)
     return Submission(source, records)
+
+
+def _read_packed_source(path: Path) -> Source:
+    """Read all of the source that was packed. What an import would find depends on what is installed here."""
+    source, folder = read_text(path), path.parent
+    # A module comes before a folder of its name, as when the hash was made.
+    paths = sorted(filter(Path.is_file, folder.rglob("*.py")), key=lambda file: (file.parent != folder, file))
+    files = {file.relative_to(folder).as_posix(): read_text(file) for file in paths}
+    try:
+        imported = {name.partition(".")[0] for text in files.values() for name in imported_names(text)}
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:  # the last two, of deep nesting
+        raise TruepatchError(f"{folder}: holds a file that is not Python. {_AGAIN}") from error
+    packed, neighbours = {path.name: source}, Neighbours()
+    for name, text in files.items():
+        if (module := name.partition("/")[0].removesuffix(".py")) in imported:
+            packed[name] = text
+            neighbours.setdefault(module, []).append(text)
+    return Source(path, packed, source_hash(source, neighbours))
 
 
 def _too_large(folder: Path, size: int) -> str:

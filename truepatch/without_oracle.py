@@ -66,7 +66,7 @@ def run_without_oracle(
     }
     sites = [site.name for site in track_sites(workspace.model, track, splits.explain)]
     claims = [_by_name(claim, sites) for claim in outcome.claims]
-    document = {"model": workspace.ref.name, **claims[0], "measured": result}
+    document = {"model": workspace.model.identity, **claims[0], "measured": result}
     path = folder / f"{file_name(file.method.name)}-{json_hash(document)[:10]}.json"
     write_atomically(path, json_bytes(document))
     log.info("Wrote %s", path)
@@ -113,7 +113,9 @@ def _splits(workspace: Workspace, task: Task) -> Splits:
     if stored := workspace.find_oracle(task, NODES):
         workspace.model_of(stored)
         return stored.splits
-    return draw_splits(workspace.model, task)
+    splits = draw_splits(workspace.model, task)
+    workspace.try_edits(splits.explain)
+    return splits
 
 
 def _circuit_scores(
@@ -123,7 +125,7 @@ def _circuit_scores(
 
     runner = CircuitRunner(workspace.model, track, splits.heldout)
     errors = why_no_circuits(claims) or runner.errors(ClaimedCircuits(claims, splits.sha256))
-    return errors if isinstance(errors, str) else score_circuits(errors, None, None, track)
+    return errors if isinstance(errors, str) else score_circuits(errors, None, track)
 
 
 def _by_name(claim: CheckedClaim, sites: Sequence[str]) -> Json:

@@ -1,32 +1,30 @@
 """One model and one output folder: where oracles and records are found and kept."""
 
+import glob
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from truepatch.base.errors import TruepatchError, shorten
-from truepatch.base.user_files import PathOrName, user_path
+from truepatch.base.errors import ModelUnavailableError, TruepatchError, shorten
+from truepatch.base.user_files import PathOrName, read_json, user_path
 from truepatch.oracle.circuit_store import SUFFIX
-from truepatch.oracle.core.models import (
-    PINNED_LATER,
-    ModelOrName,
-    ModelRef,
-    checked_dtype,
-    pinned_name,
-    resolve_model,
-    unpinned_model,
-)
-from truepatch.oracle.store import COMMITTED, Oracle, load_oracle
+from truepatch.oracle.core.hub import fetch_commit, find_snapshot, is_fixed
+from truepatch.oracle.core.models import ModelOrName, ModelRef, checked_dtype, pinned_name, resolve_model
+from truepatch.oracle.store import COMMITTED, MANIFEST, Oracle, load_oracle
 from truepatch.records.store import COMMITTED as COMMITTED_RECORDS
 from truepatch.records.tracks import EDGES, NODES, Track
-from truepatch.records.types import FULL_PRECISION, Engine
+from truepatch.records.types import FULL_PRECISION, Engine, ModelInfo
 from truepatch.tasks.experiment import WHOLE_ANSWER
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import Splits
 from truepatch.tasks.task import Task
+from truepatch.tasks.tokenizer import MAX_PROMPT_TOKENS, Tokenizer
 
 if TYPE_CHECKING:
     from truepatch.oracle.engine.model import Model
@@ -35,12 +33,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_TRIED_PAIRS = 8
+
 
 def model_ref(model: ModelOrName, revision: str | None = None) -> ModelRef:
     if isinstance(model, ModelRef):
         return model
     if isinstance(model, str | PathLike):
-        return resolve_model(str(model), revision)
+        return resolve_model(model, revision)
     if revision:
         raise TruepatchError("A loaded model has no revisions. Leave out revision.")
     from truepatch.oracle.engine.in_memory import reference_to
@@ -66,16 +66,25 @@ class Workspace:
         if self.ref.loaded and device == "cpu":  # the default, so it runs where it is
             device = str(self.ref.loaded[0].device)
         self.out = user_path(out)
-        if self.ref.name in PINNED_LATER and not self.ref.is_local:
-            earlier = unpinned_model(model if isinstance(model, str) else self.ref.name, revision)
-            if any((self.out / kind / earlier.key).is_dir() for kind in ("oracles", "records")):
-                self.ref = earlier
+        self._commit: str | None = self.ref.revision
+        """What the revision is. For a branch, that is what this machine last saw until the hub is asked."""
+        self._is_settled = is_fixed(self.ref)
+        if not self._is_settled:
+            self._commit = snapshot.name if (snapshot := find_snapshot(self.ref)) else None
         self._device, self.dtype = device, checked_dtype(dtype)
         self._model: Model | None = None
         self._oracle_roots = [self.out / "oracles", *[COMMITTED] * committed]
         self._record_roots = [self.out / "records", *[COMMITTED_RECORDS] * committed]
         self._noticed: set[str] = set()
         self._circuit_runner: dict[str, CircuitRunner] = {}
+
+    def follow_branch(self) -> ModelRef:
+        """Return the model at the commit that its revision is now. The hub is asked once, if it has to be."""
+        if not self._is_settled:
+            self._is_settled = True
+            with suppress(ModelUnavailableError):  # what is stored may be enough
+                self._commit = fetch_commit(self.ref)
+        return replace(self.ref, revision=self._commit or self.ref.revision)
 
     @property
     def model(self) -> "Model":
@@ -84,7 +93,7 @@ class Workspace:
         if self._model is None or self._model.is_altered:
             self._model = None
             self._circuit_runner.clear()
-            self._model = load_model(self.ref, self._device, self.dtype)
+            self._model = load_model(self.follow_branch(), self._device, self.dtype)
         return self._model
 
     @property
@@ -99,6 +108,7 @@ class Workspace:
 
     def model_of(self, oracle: Oracle) -> "Model":
         """The model, checked to be the one that `oracle` was built on: a branch can move."""
+        oracle.splits.require_sound(oracle.manifest["task"]["name"])
         built_on = oracle.manifest["model"]
         if built_on["revision"] != self.model.commit:
             is_moved = not self.ref.is_local and built_on["id"] == self.ref.source
@@ -106,20 +116,89 @@ class Workspace:
                 f"The oracle was built on {shorten(built_on['name'])} at {built_on['revision'][:12]}, and "
                 f"this is {shorten(self.ref.name)} at {self.model.commit[:12]}. "
                 + (
-                    "Give that --revision, or rebuild it with `truepatch oracle --force`."
+                    f"Give --revision {built_on['revision']}, or build a new one with `truepatch oracle`."
                     if is_moved
                     else "Give the --model that it was built on."
                 )
             )
+        has_other_nodes = oracle.track is NODES and oracle.sites != [site.name for site in self.model.sites]
+        meaning = oracle.manifest["conventions"].get("sites")
+        if has_other_nodes or meaning != self.model.describe_sites(oracle.track):
+            raise TruepatchError(
+                f"The oracle's sites are not those that {shorten(self.ref.name)} has now. Rebuild it with "
+                f"`truepatch oracle --track {oracle.track.name} --force`."
+            )
         return self.model
 
+    def rests_on_templates(self, task: Task) -> bool:
+        """Return whether the task's prompts are made by chat templates that the revision does not cover."""
+        return bool(self.ref.templates) and any(pair.chats for pair in task.pairs)
+
     def folder(self, kind: str, task: Task, track: Track) -> Path:
-        return self.out / kind / self.ref.key / task.key / track.name
+        return self.out / kind / self._find_place(task, track)
+
+    def _find_place(self, task: Task, track: Track) -> Path:
+        """Return model/task/track. An oracle stays where it was built, whatever the model was then called."""
+        own = Path(self._choose_key(task), task.key, track.name)
+        if any((root / own).is_dir() for root in self._oracle_roots):
+            return own
+        found = (folder for folder, model in self._list_oracles("*", task) if self._is_same(model))
+        for folder in found:
+            if folder.name == track.name and self._has_same_prompts(folder, task):
+                return folder.relative_to(self.out / "oracles")
+        return own
+
+    def _choose_key(self, task: Task) -> str:
+        """A branch's folder belongs to the first commit that was measured there."""
+        if self.rests_on_templates(task):
+            return replace(self.ref, revision=self.ref.chat_revision).key
+        stored = () if is_fixed(self.ref) else self._list_oracles(self.ref.key, task)
+        if self._commit and any(model["revision"] != self._commit for _, model in stored):
+            return replace(self.ref, revision=self._commit).key
+        return self.ref.key
+
+    def _list_oracles(self, keys: str, task: Task) -> Iterator[tuple[Path, ModelInfo]]:
+        """Yield the folder and the model of each of the user's oracles of a task. `keys` is a pattern."""
+        for path in sorted((self.out / "oracles").glob(f"{keys}/{glob.escape(task.key)}/[!.]*/{MANIFEST}")):
+            with suppress(TruepatchError, KeyError, TypeError):  # damage is reported when it is opened
+                model = read_json(path)["model"]
+                yield path.parent, ModelInfo(name=model["name"], id=model["id"], revision=model["revision"])
+
+    def _is_same(self, model: ModelInfo) -> bool:
+        name = model["name"] if self.ref.is_local else pinned_name(str(model["id"])) or model["id"]
+        return (name, model["revision"]) == (self.ref.name, self._commit)
+
+    def _has_same_prompts(self, folder: Path, task: Task) -> bool:
+        """An oracle whose folder does not name its chat templates is known only by its tokens."""
+        if not self.ref.is_local or not any(pair.chats for pair in task.pairs):
+            return True
+        if folder.parent.parent.name != self.ref.key:  # it names other templates
+            return False
+        splits, now = (
+            load_oracle(folder).splits,
+            task.tokenizer(self._tokenizer).tokenize_all(task.pairs, True),
+        )
+        return {pair.tokens for pair in (*splits.explain, *splits.heldout)} <= {pair.tokens for pair in now}
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        from truepatch.oracle.engine.loading import load_tokenizer
+
+        return Tokenizer(load_tokenizer(self.ref), MAX_PROMPT_TOKENS)
 
     def find_oracle(self, task: Task, track: Track) -> Oracle | None:
-        """The user's own oracle comes before a committed one."""
-        folders = [root / self.ref.key / task.key / track.name for root in self._oracle_roots]
+        """Find the oracle of the model as it is now. The user's own comes before a committed one."""
+        self.follow_branch()
+        return self._open_oracle(task, track)
+
+    def _open_oracle(self, task: Task, track: Track) -> Oracle | None:
+        task.require_splittable()
+        place = self._find_place(task, track)
+        folders = [root / place for root in self._oracle_roots]
         found = [load_oracle(folder) for folder in folders if folder.is_dir()]
+        if found:
+            found[0].splits.require_sound(task.name)
+            self.try_edits(found[0].splits.explain)
         if len({oracle.sha256 for oracle in found}) > 1:
             log.warning(
                 "Using your oracle in %s. It is not the committed one, so its records get their own table.",
@@ -128,20 +207,24 @@ class Workspace:
         if found and found[0].approximation and found[0].sha256 not in self._noticed:
             self._noticed.add(found[0].sha256)
             log.warning("The oracle of %s was built with %s.", task.name, found[0].approximation)
-        short = pinned_name(self.ref.source) if not found and self.ref.revision == "main" else None
-        if short and (COMMITTED / short / task.key / track.name).is_dir():
-            log.warning("`--model %s` has a committed oracle of %s.", short, task.name)
         return found[0] if found else None
 
+    def try_edits(self, pairs: Sequence[TokenizedPair]) -> None:
+        """Try a loaded model on some of these pairs, since a hook may act only on certain tokens."""
+        if self.ref.try_edits:
+            some = pairs[:: math.ceil(len(pairs) / _TRIED_PAIRS) or 1]
+            self.ref.try_edits(ids for pair in some for ids in (pair.clean_ids, pair.corrupt_ids))
+
     def stored_oracle(self, task: Task, track: Track) -> Oracle:
-        if oracle := self.find_oracle(task, track):
+        """Find the oracle with no network: a branch is taken as this machine last saw it."""
+        if oracle := self._open_oracle(task, track):
             return oracle
-        without_columns = task.plain_key and not task.experiment.options
-        if without_columns and (oracle := self.find_oracle(replace(task, key=str(task.plain_key)), track)):
-            log.warning(
-                "The oracle of %s ignores its optional columns. `truepatch oracle` honours them.", task.name
-            )
-            return oracle
+        for folder, model in self._list_oracles(self.ref.key, task):
+            if folder.name == track.name and not self.ref.is_local:
+                raise TruepatchError(
+                    f"{shorten(self.ref.name)} has changed since its oracle of {task.name} was built. Give "
+                    f"--revision {model['revision']}, or build a new one with `truepatch oracle`."
+                )
         raise TruepatchError(
             f"There is no {track.name} oracle for {self.ref.name} on {task.name}, committed or in "
             f"{self.out}. Build it with `truepatch oracle`, giving the same task, model and --out."
@@ -175,13 +258,15 @@ class Workspace:
             return oracle.splits
         folders = [root / oracle.place.with_name(NODES.name) for root in self._oracle_roots]
         found = (load_oracle(folder).splits for folder in folders if folder.is_dir())
-        return next((splits for splits in found if splits.holds(oracle.splits)), None)
+        return next((splits for splits in found if splits.holds(oracle.splits) and not splits.flaw), None)
 
     def edge_oracle_of(self, oracle: Oracle) -> Oracle | None:
         """The one on some of this node oracle's pairs."""
         folders = [root / oracle.place.with_name(EDGES.name) for root in self._oracle_roots]
         found = (load_oracle(folder) for folder in folders if folder.is_dir())
-        return next((edges for edges in found if oracle.splits.holds(edges.splits)), None)
+        return next(
+            (edges for edges in found if oracle.splits.holds(edges.splits) and not edges.splits.flaw), None
+        )
 
     def find_or_draw_splits(self, oracle: Oracle, task: Task | None) -> Splits:
         from truepatch.oracle.measure.build import redrawn_splits
@@ -207,12 +292,15 @@ class Workspace:
 
         tokenizer, is_whole = task.tokenizer(self.model.tokenizer), task.experiment.metric == WHOLE_ANSWER
         if task.pairs:
-            return (
+            pairs = (
                 tokenizer.with_whole_answers(task.pairs) if is_whole else tokenizer.tokenize_all(task.pairs)
             )
-        stored = self.find_oracle(task, track)
-        pairs = (stored.splits if stored else track_splits(self.model, task, track)).explain
-        return tokenizer.with_whole_answers(pairs) if is_whole else [*pairs]
+        else:
+            stored = self.find_oracle(task, track)
+            explain = (stored.splits if stored else track_splits(self.model, task, track)).explain
+            pairs = tokenizer.with_whole_answers(explain) if is_whole else [*explain]
+        self.try_edits(pairs)
+        return pairs
 
     def find_or_build_oracle(
         self,
@@ -235,5 +323,9 @@ class Workspace:
     ) -> Oracle:
         from truepatch.oracle.measure.build import build_oracle
 
-        folder = self.folder("oracles", task, track)
-        return build_oracle(self.model, task, track, folder, force, tolerance, before)
+        def begin(build: "Build") -> None:
+            self.try_edits(build.plan.splits.explain)
+            before(build)
+
+        model = self.model  # first, since the folder depends on its commit
+        return build_oracle(model, task, track, self.folder("oracles", task, track), force, tolerance, begin)

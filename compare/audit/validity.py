@@ -1,12 +1,12 @@
 """Do the site scores predict what circuits do on the model? Rank correlations over rows."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
-import pandas as pd
-
+from truepatch.base.correlation import pearson, ranks, spearman
 from truepatch.compare.board import Row, heading_of, is_predicted, role, table_of, value_of
 from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS
 from truepatch.records.types import REFERENCE
@@ -22,9 +22,12 @@ PAIRS = {
 
 _FEWEST = 5
 
+Values = dict[str, float]
+"""One circuit's scores and size, by their names in PAIRS. It may lack a score."""
+
 
 def correlations(rows: Sequence[Row]) -> list[dict[str, Any]]:
-    """For each oracle and then for all: over every circuit, and over those of its commonest size.
+    """Correlate PAIRS for each oracle and then for all: over every circuit, and over the commonest size.
 
     Across oracles each value is first turned into its rank within its own, since their scales differ.
     """
@@ -33,14 +36,14 @@ def correlations(rows: Sequence[Row]) -> list[dict[str, Any]]:
         verified = list(group)
         if len(verified) >= _FEWEST:
             ((size, _),) = Counter(row["named"] for row in verified).most_common(1)
-            every.append(pd.DataFrame(map(_values, verified), dtype=float))
-            equal.append(every[-1][every[-1]["size"] == size])
+            every.append([*map(_values, verified)])
+            equal.append([values for values in every[-1] if values.get("size") == size])
             heading = heading_of(verified[0])
             results.append(heading | {"size": size} | _both(every[-1:], equal[-1:]))
     return [*results, {"oracle": None} | _both(every, equal)] if results else []
 
 
-def _values(row: Row) -> dict[str, float | None]:
+def _values(row: Row) -> Values:
     assert row["verified"] is not None
     scores = {
         "F": row["faithfulness"],
@@ -48,25 +51,34 @@ def _values(row: Row) -> dict[str, float | None]:
         "CMD": row["verified"]["cmd"],
         "alone": row["verified"]["sufficiency"],
     }
-    return {key: score["value"] if score else None for key, score in scores.items()} | {"size": row["named"]}
+    values = {key: score["value"] for key, score in scores.items() if score}
+    return values if row["named"] is None else values | {"size": row["named"]}
 
 
-def _both(every: Sequence[pd.DataFrame], equal: Sequence[pd.DataFrame]) -> dict[str, Any]:
-    return {"every_size": _spearman(every), "equal_size": _spearman(equal)}
+def _both(every: Sequence[list[Values]], equal: Sequence[list[Values]]) -> dict[str, Any]:
+    return {"every_size": _correlate(every), "equal_size": _correlate(equal)}
 
 
-def _spearman(tables: Sequence[pd.DataFrame]) -> dict[str, Any]:
-    found: dict[str, Any] = {"circuits": sum(map(len, tables))}
-    for key, columns in PAIRS.items():
-        complete = [table[list(columns)].dropna() for table in tables]
-        ranks = pd.concat((table.rank() - 0.5) / max(1, len(table)) for table in complete)
-        value = ranks.corr(min_periods=_FEWEST).iloc[0, 1]
-        found[key] = None if pd.isna(value) else float(value)
-    return found
+def _correlate(oracles: Sequence[list[Values]]) -> dict[str, Any]:
+    return {"circuits": sum(map(len, oracles))} | {key: _pooled(oracles, *PAIRS[key]) for key in PAIRS}
+
+
+def _pooled(oracles: Sequence[list[Values]], x: str, y: str) -> float | None:
+    """Return the correlation of x with y, each as its relative rank among the circuits of its oracle."""
+    xs, ys = list[float](), list[float]()
+    for circuits in oracles:
+        complete = [values for values in circuits if x in values and y in values]
+        xs.extend((ranks([values[x] for values in complete]) + 0.5) / len(complete))
+        ys.extend((ranks([values[y] for values in complete]) + 0.5) / len(complete))
+    return _or_none(pearson(xs, ys)) if len(xs) >= _FEWEST else None
+
+
+def _or_none(value: float) -> float | None:
+    return None if math.isnan(value) else value
 
 
 def site_against_circuit(rows: Sequence[Row]) -> list[dict[str, Any]]:
-    """For each oracle: site F against measured circuit F, over all rankings and over the better half."""
+    """Correlate site F with measured circuit F on each oracle, over all rankings and the better half."""
     results = []
     measured = (
         row
@@ -76,11 +88,9 @@ def site_against_circuit(rows: Sequence[Row]) -> list[dict[str, Any]]:
     for _, group in groupby(measured, key=table_of):
         ranked = sorted(group, key=lambda row: -value_of(CIRCUIT_F, row))
         if len(ranked) >= 2 * _FEWEST:
-            table = pd.DataFrame(
-                [[value_of(score, row) for score in (CIRCUIT_F, FAITHFULNESS)] for row in ranked]
-            )
-            found = (part.rank().corr().iloc[0, 1] for part in (table, table[: (len(table) + 1) // 2]))
-            every, better = (None if pd.isna(value) else float(value) for value in found)
+            site, circuit = ([value_of(score, row) for row in ranked] for score in (FAITHFULNESS, CIRCUIT_F))
+            half = (len(ranked) + 1) // 2
+            every, better = (_or_none(spearman(site[:count], circuit[:count])) for count in (None, half))
             results.append(
                 heading_of(ranked[0])
                 | {"rankings": len(ranked), "spearman": every, "spearman_better_half": better}

@@ -6,10 +6,11 @@ from itertools import cycle
 import numpy as np
 from matplotlib.figure import Figure
 
-from truepatch.compare.board import is_own, role
+from truepatch.compare.board import is_own, is_predicted, role
 from truepatch.compare.comparison import Comparison, comparison
 from truepatch.compare.figures.style import COLOURS, COLUMN, MARKERS, Picture, name_of, panel, plain
 from truepatch.compare.studies import Study
+from truepatch.compare.tables.legends import PREDICTED
 from truepatch.records.scores import LOG_ODDS
 
 _MOST_METHODS = 10
@@ -34,11 +35,12 @@ def across_tasks(found: Comparison) -> Picture | None:
         colour = "black" if is_own(row) else "0.5" if role(row) else colour
         cells = [*row["by_task"], row["mean"]][: len(names)]
         points = [(cell["value"], *cell["ci"], place + offset) for place, cell in enumerate(cells) if cell]
+        label = name_of(row, 60)
+        if not is_predicted(row) and any(cell and cell["predicted"] for cell in cells):  # it has no mean
+            label = f"{label} {PREDICTED}"
         values, lows, highs, places = zip(*points, strict=True)
         axes.hlines(places, lows, highs, color=colour, linewidth=0.6)
-        axes.plot(
-            values, places, marker, color=colour, ms=3.5 if is_few else 2.6, mew=0, label=name_of(row, 60)
-        )
+        axes.plot(values, places, marker, color=colour, ms=3.5 if is_few else 2.6, mew=0, label=label)
     for place in range(0, len(names), 2):
         axes.axhspan(place - 0.5, place + 0.5, color="0.95", linewidth=0, zorder=0)
     axes.set_yticks(range(len(names)), [plain(name, 26) for name in names])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from truepatch.compare.board import MethodRow, is_own, role, shown_score, value_of
+from truepatch.compare.board import MethodRow, is_own, measured_score, role, shown_score, value_of
 from truepatch.compare.studies import MethodClaim, Study, Values, relative
 from truepatch.records.scores import FAITHFULNESS, Score
 from truepatch.records.tracks import TRACKS, Track
@@ -62,11 +62,11 @@ def spread(claims: Sequence[MethodClaim], count: int) -> list[MethodClaim]:
 
 
 def pareto_front(rows: Sequence[MethodRow], score: Score = FAITHFULNESS) -> list[int]:
-    """The indices of those that no other beats in both FLOPs and the score, cheapest first."""
+    """Return the indices of the measured rows that none beats in both FLOPs and the score, cheapest first."""
     front: list[int] = []
     values = [value_of(score, row) for row in rows]
     for index in sorted(range(len(rows)), key=lambda i: (flops_of(rows[i]), -values[i])):
-        if not front or values[index] > values[front[-1]]:
+        if measured_score(score, rows[index]) and (not front or values[index] > values[front[-1]]):
             front.append(index)
     return front
 

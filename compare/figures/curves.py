@@ -43,7 +43,7 @@ def estimates(study: Study) -> Picture | None:
         axes.set(xlabel="exact effect", ylabel="" if index else "estimate")
     return Picture(
         f"Estimate against exact effect on {study.title}, on an inverse hyperbolic sine scale, for at most "
-        f"{_MOST_SITES:,} of the largest sites. Methods are taken at even steps of rank from those whose "
+        f"{_MOST_SITES:,} of the largest sites. Methods are taken at even steps of site F from those whose "
         f"signed scores add up to within a factor of {SAME_SCALE} of the effects.",
         figure,
     )
@@ -74,7 +74,7 @@ def sizes(study: Study) -> Picture | None:
     alone.set_xlabel(f"sites in the circuit, of {n:,}")
     figure.legend(loc="lower center", ncols=2, borderaxespad=0.1)
     return Picture(
-        f"Faithfulness against circuit size on {study.title}, for methods at even steps of rank: the share "
+        f"Faithfulness against circuit size on {study.title}, for methods at even steps of site F: the share "
         "of the exact effects that each method's top sites hold"
         + ", and below it what they recover on the model when run alone" * has_runs
         + ".",

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from truepatch.base.errors import printable
-from truepatch.compare.board import is_own
+from truepatch.compare.board import is_own, is_predicted
 from truepatch.compare.comparison import Comparison
 from truepatch.compare.figures import across, curves, maps, recovery, scatters
 from truepatch.compare.figures.choices import featured
 from truepatch.compare.figures.style import Picture, figure_bytes, paper_style
 from truepatch.compare.studies import Study
-from truepatch.compare.tables.legends import marks_legend
+from truepatch.compare.tables.legends import PREDICTIONS, marks_legend
 from truepatch.records.types import Trials
 
 _OF_EACH_TRACK = {
@@ -61,7 +61,10 @@ def gallery(
     formats: Sequence[str],
 ) -> list[Drawn]:
     """A figure for which there are no records is left out."""
-    marks = marks_legend([entry.row for study in studies for entry in study.entries if is_own(entry.row)])
+    own = [entry.row for study in studies for entry in study.entries if is_own(entry.row)]
+    marks = marks_legend(own)
+    if any(map(is_predicted, own)):
+        marks.append(PREDICTIONS)
     with paper_style():
         return [
             Drawn(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from truepatch.compare.board import Row, is_own, role, value_of
+from truepatch.compare.board import Row, is_own, is_predicted, role, value_of
 from truepatch.compare.figures.choices import spread
 from truepatch.compare.figures.scatters import draw_points
 from truepatch.compare.figures.style import COLOURS, MARKERS, PAGE, Picture, name_of, panel, plain
@@ -20,7 +20,7 @@ _MOST_OWN = 3
 def circuits(study: Study) -> Picture | None:
     rows = [claim.row for claim in study.claims if CIRCUIT_F.of(claim.row) and claim.row["faithfulness"]]
     rows.sort(key=lambda row: -value_of(CIRCUIT_F, row))
-    if not (methods := [row for row in rows if not role(row)]):
+    if not (methods := [row for row in rows if not role(row) and not is_predicted(row)]):
         return None
     closest = max(methods, key=lambda row: value_of(FAITHFULNESS, row))
     controls = [row for row in rows if role(row) == CONTROL]
@@ -28,7 +28,7 @@ def circuits(study: Study) -> Picture | None:
         *(row for row in rows if role(row) == REFERENCE),
         *(claim.row for claim in spread([c for row in methods for c in study.claims if c.row is row], 3)),
         closest,
-        *[row for row in methods if is_own(row)][:_MOST_OWN],
+        *[row for row in rows if is_own(row) and not role(row)][:_MOST_OWN],
         *controls[-1:],
     ]
     named = [index for index, row in enumerate(rows) if any(row is one for one in chosen)]
@@ -46,7 +46,7 @@ def circuits(study: Study) -> Picture | None:
         f"On {study.title}. Left: how much of the model's output a ranking's top sites recover on held-out "
         "pairs, with every other site corrupted. It shows any reference, the best, middle and worst method, "
         "the one with the highest site F, and the last control. Right: the mean of that curve, circuit F, "
-        "against site F, with 95% intervals. A ~ marks a prediction.",
+        "against site F, with 95% intervals.",
         figure,
     )
 

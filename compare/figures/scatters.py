@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
-from truepatch.compare.board import MethodRow, is_own, role, shown_score, title_of, value_of
+from truepatch.compare.board import MethodRow, is_own, measured_score, role, shown_score, title_of, value_of
 from truepatch.compare.comparison import Comparison
 from truepatch.compare.figures.choices import (
     PLAUSIBILITY_RULE,
@@ -29,6 +29,7 @@ from truepatch.compare.figures.style import (
     plain,
 )
 from truepatch.compare.studies import Study
+from truepatch.compare.tables.legends import PREDICTED
 from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS, Score
 
 _MOST_OWN_LABELS, _ALL_NAMED = 6, 8
@@ -65,7 +66,8 @@ def _cost(rows: Sequence[MethodRow], score: Score, title: str) -> Picture | None
     axes.xaxis.set_major_formatter("{x:g}")
     front = pareto_front(shown, score)
     steps = [(costs[index], value_of(score, shown[index])) for index in front]
-    axes.step(*zip(*steps, strict=True), where="post", color="0.55", linewidth=0.8, label="Pareto front")
+    if steps:
+        axes.step(*zip(*steps, strict=True), where="post", color="0.55", linewidth=0.8, label="Pareto front")
     costless = [row for row in rows if is_own(row) and not row["cost"]][:_MOST_OWN_LABELS]
     cheapest: dict[str, int] = {}
     for index in front:
@@ -113,7 +115,7 @@ def draw_points(
     points = [(x, value_of(score, row)) for x, row in zip(xs, rows, strict=True)]
     lows, highs = zip(*(found["ci"] for found in map(score.of, rows) if found), strict=True)
     axes.vlines(xs, lows, highs, color="0.6", linewidth=0.5)
-    groups = [*map(group_of, rows)]
+    groups = [group_of(row) if measured_score(score, row) else f"{PREDICTED} predicted" for row in rows]
     for group in sorted(set(groups), key=lambda group: (look_of(group)[2], group)):  # the largest on top
         colour, marker, size = look_of(group)
         members = [point for point, its in zip(points, groups, strict=True) if its == group]

@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from string import Template
 from typing import Any
 
 _FOLDER = Path(__file__).parent
@@ -13,17 +14,13 @@ _SCRIPTS = ("dom.js", "address.js", "table.js", "charts.js", "explorer.js", "boa
 
 def render(data: Mapping[str, Any]) -> str:
     script = "\n".join(map(_read, _SCRIPTS))
-    parts = {
-        "SCRIPT_HASH": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        "STYLE": _read("page.css"),
-        "SCRIPT": script,
-        # Last, so that nothing in it is taken for a placeholder. Without "<" it cannot end its element.
-        "DATA": json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c"),
-    }
-    page = _read("page.html")
-    for placeholder, text in parts.items():
-        page = page.replace(f"{{{{{placeholder}}}}}", text)
-    return page
+    return Template(_read("page.html")).substitute(
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=_read("page.css"),
+        script=script,
+        # Without "<" the data cannot end its element.
+        data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c"),
+    )
 
 
 def _read(name: str) -> str:

@@ -63,12 +63,13 @@ function scatter(study, claims, choose) {
 function recovery(study, claims) {
   const best = study.claims.find((claim) => claim.isReference);
   const shown = [...claims.map((claim, number) => [claim, SERIES[number]]), ...(best && !claims.includes(best) ? [[best, GREY]] : [])];
-  const curves = shown.filter(([claim]) => claim.curve?.length);
-  if (!claims.some((claim) => claim.curve?.length)) return [];
-  const lowest = Math.max(-1, Math.min(0, ...curves.flatMap(([claim]) => claim.curve.map(([, value]) => value))));
+  const pointsOf = (claim) => [...(claim.curve ?? []), ...(claim.set ? [[claim.set.size, claim.set.recovery]] : [])];
+  const curves = shown.filter(([claim]) => pointsOf(claim).length);
+  if (!claims.some((claim) => pointsOf(claim).length)) return [];
+  const lowest = Math.max(-1, Math.min(0, ...curves.flatMap(([claim]) => pointsOf(claim).map(([, value]) => value))));
   const sizes = [1, 10, 100, 1000, 10_000, 100_000].filter((size) => size <= study.nSites);
   const { x, y, frame } = axes(
-    { label: "sites in the circuit", ticks: sizes, share: (size) => Math.log(size) / Math.log(study.nSites) },
+    { label: "sites in the circuit", ticks: sizes, share: (size) => Math.log(Math.max(size, 1)) / Math.log(study.nSites) },
     {
       label: "recovery",
       ticks: [-1, -0.5, 0, 0.25, 0.5, 0.75, 1].filter((tick) => tick >= lowest),
@@ -80,10 +81,14 @@ function recovery(study, claims) {
     const dot = ([size, value]) =>
       element("circle", { cx: x(size), cy: y(value), r: 3, fill: colour }, element("title", {}, `${size} sites: ${value}`));
     const line = element("polyline", { points, fill: "none", stroke: colour, "stroke-width": 1.5 });
-    return element("g", { "data-curve": claim.key }, line, claim.curve.map(dot));
+    const ring = ({ size, recovery, text }) => {
+      const look = { cx: x(size), cy: y(recovery), r: 5, fill: "transparent", stroke: colour, "stroke-width": 2 };
+      return element("circle", look, element("title", {}, `Its circuit of ${size}: ${text}`));
+    };
+    return element("g", { "data-curve": claim.key }, line, claim.curve.map(dot), claim.set ? ring(claim.set) : []);
   });
   const names = key(curves.map(([claim, colour]) => [claim.label, colour]));
-  const caption = "What the top sites recover of the model's output, run alone on held-out pairs. A set is one point.";
+  const caption = "What the top sites recover of the model's output, run alone on held-out pairs. A ring is a claim's own circuit.";
   return chart("Recovery", WIDE, HIGH, [frame, lines, names], caption + (lowest === -1 ? " Values are cut at −1." : ""));
 }
 
@@ -98,6 +103,7 @@ function edgeGraph(study, claim, describe, choose) {
     const [sender, receiver] = study.sites[site].replace(/<.>$/, "").split("->");
     return { site, sender, receiver, port: "qkv".indexOf(/<(.)>$/.exec(study.sites[site])?.[1]) };
   });
+  const isLeftOut = (site) => !(claim.isSet ? claim.named : claim.top).includes(site);
   const nodes = [...new Set(edges.flatMap((edge) => [edge.sender, edge.receiver]))].sort();
   const depths = [...new Set(nodes.map(depthOf))].sort((a, b) => b - a);
   const rows = depths.map((depth) => nodes.filter((node) => depthOf(node) === depth));
@@ -114,7 +120,7 @@ function edgeGraph(study, claim, describe, choose) {
       stroke: study.exact[site] < 0 ? NEGATIVE : POSITIVE,
       "stroke-opacity": 0.75,
       "stroke-width": 0.7 + 5 * Math.sqrt(Math.abs(study.exact[site]) / largest),
-      "stroke-dasharray": claim.top.includes(site) ? null : "5 4",
+      "stroke-dasharray": isLeftOut(site) ? "5 4" : null,
     };
     const attributes = { ...look, "data-point": study.sites[site], mouseenter: () => choose(site) };
     return element("path", attributes, element("title", {}, describe(site)));
@@ -123,6 +129,8 @@ function edgeGraph(study, claim, describe, choose) {
     element("rect", { x: x - 25, y: y - 9, width: 50, height: 18, rx: 4, fill: "#eef1f4", stroke: GREY }),
     element("text", { x, y: y + 4, "text-anchor": "middle", fill: "#1b1f24" }, node),
   ]);
-  const caption = "Its top edges and, dashed, the largest that it missed. Width is the exact effect; red is negative.";
+  const caption =
+    `Its top edges and the largest that it missed. Dashed ones are outside its ${claim.isSet ? "circuit" : "top"}. ` +
+    "Width is the exact effect; red is negative.";
   return chart(`Edges of ${claim.label}`, width, height, [paths, boxes], caption);
 }

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
-from truepatch.compare.board import Row, TaskEntry, is_own, is_predicted, role, shown_score
+from truepatch.compare.board import Row, TaskEntry, circuit_of, is_own, is_predicted, role, shown_score
 from truepatch.compare.studies import Grid, MethodClaim, Study, Values, is_an_estimate
-from truepatch.compare.tables.legends import PREDICTED, marks
+from truepatch.compare.tables.legends import PREDICTED, PREDICTIONS, marks
 from truepatch.compare.tables.table import with_margin
 from truepatch.records.scores import CIRCUIT_SCORES, FAITHFULNESS_HEADS
 from truepatch.records.types import REFERENCE
@@ -52,6 +52,7 @@ def claim_content(label: str, scores: Iterable[float] | None, named: Iterable[in
         "scores": None if scores is None else rounded(scores),
         "named": [*map(int, named)],
         "isEstimate": True,
+        "isSet": True,
     }
 
 
@@ -62,7 +63,10 @@ def study_content(study: Study, about: Callable[[Row], Json]) -> Json | None:
     if not entries:
         return None
     exact, named = study.exact, {id(entry): study.named(entry) for entry in entries}
-    lists = {id(entry): _lists(exact, scores.get(id(entry)), named[id(entry)]) for entry in entries}
+    lists = {
+        id(entry): _lists(exact, scores.get(id(entry)), named[id(entry)], _gives_a_set(entry))
+        for entry in entries
+    }
     shown = np.arange(len(exact))
     if study.track.is_large:
         listed = [index for found in lists.values() for indices in found.values() for index in indices]
@@ -70,13 +74,16 @@ def study_content(study: Study, about: Callable[[Row], Json]) -> Json | None:
 
     def claim(entry: TaskEntry) -> Json:
         row, claimed, members = entry.row, scores.get(id(entry)), named[id(entry)]
-        label = f"{row['label']} {marks(row)}".rstrip()
+        label = f"{row['label']} {marks(row)}{PREDICTED if is_predicted(row) else ''}".rstrip()
         return (
             claim_content(label, None if claimed is None else claimed[shown], np.flatnonzero(members[shown]))
             | about(row)
             | {key: np.searchsorted(shown, found).tolist() for key, found in lists[id(entry)].items()}
             | {
                 "size": int(members.sum()),
+                "isSet": _gives_a_set(entry),
+                "set": _set(entry),
+                "legend": PREDICTIONS if is_predicted(row) else "",
                 "isEstimate": claimed is not None and is_an_estimate(np.nan_to_num(claimed), exact),
                 "seeds": len(entry.records),
                 "own": is_own(row),
@@ -106,17 +113,23 @@ def _stated(study: Study, claim: MethodClaim) -> Values:
     return np.where([site.startswith("a") for site in study.sites], claim.scores, np.nan)
 
 
-def _lists(exact: Values, scores: Values | None, named: NDArray[np.bool_]) -> dict[str, Indices]:
-    """Its top sites; the largest effects outside those, or outside its set; and its largest errors."""
+def _gives_a_set(entry: TaskEntry) -> bool:
+    """Return whether its named sites are a circuit that it gave, and not just the top of its ranking."""
+    return entry.records[0]["claims"][0]["circuit"] is not None
+
+
+def _lists(
+    exact: Values, scores: Values | None, named: NDArray[np.bool_], is_set: bool
+) -> dict[str, Indices]:
+    """Return its top sites, its largest errors, and the largest effects outside its circuit or its top."""
     if scores is None:
         top = _largest(np.where(named, exact, np.nan), TOP)
         return {"top": top, "missed": _largest(np.where(named, np.nan, exact), _LISTED), "errors": top[:0]}
     top = _largest(np.where(scores == 0, np.nan, scores), TOP)
+    found = named if is_set else np.isin(np.arange(len(exact)), top)
     return {
         "top": top,
-        "missed": _largest(
-            np.where(np.isin(np.arange(len(exact)), top) | np.isnan(scores), np.nan, exact), _LISTED
-        ),
+        "missed": _largest(np.where(found | np.isnan(scores), np.nan, exact), _LISTED),
         "errors": _largest(scores.clip(-1e300, 1e300) - exact, _LISTED),
     }
 
@@ -138,12 +151,18 @@ def _facts(study: Study, row: Row) -> dict[str, str]:
 
 
 def _curve(row: Row) -> list[tuple[float, float]]:
-    """A set is one point."""
-    if not (circuit := row["circuit"]):
-        return []
-    if circuit["sizes"] or not (circuit["sufficiency"] and row["named"]):
-        return [*zip(circuit["sizes"], circuit["recovery"], strict=True)]
-    return [(row["named"], circuit["sufficiency"]["value"])]
+    circuit = row["circuit"]
+    return [*zip(circuit["sizes"], circuit["recovery"], strict=True)] if circuit else []
+
+
+def _set(entry: TaskEntry) -> Json | None:
+    """Return the size of its first seed's circuit, and what that recovers: of several draws, their means."""
+    circuit = circuit_of(entry.records[0])
+    if not (circuit and circuit["set"] and (recovery := circuit["set"]["sufficiency"])):
+        return None
+    mark = PREDICTED if circuit["source"] == "predicted" else ""
+    size = round(circuit["set"]["size"], 1)
+    return {"size": size, "recovery": recovery["value"], "text": mark + with_margin(recovery)}
 
 
 def rounded(values: Iterable[float]) -> list[float | None]:

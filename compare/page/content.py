@@ -4,7 +4,7 @@ import base64
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
@@ -12,8 +12,9 @@ from truepatch.compare.board import MethodRow, Row, TaskEntry, Variant, is_of_on
 from truepatch.compare.figures.choices import featured
 from truepatch.compare.page.claims import study_content
 from truepatch.compare.studies import Study
+from truepatch.compare.tables.cells import Line, Table
 from truepatch.compare.tables.legends import MEANINGS, form
-from truepatch.compare.tables.table import Table, cost_notes
+from truepatch.compare.tables.table import cost_notes
 from truepatch.records.tracks import NODES, RESIDUAL
 from truepatch.records.types import Record
 
@@ -31,7 +32,7 @@ class Source:
 
 
 def leaderboard_content(
-    tables: Mapping[str, Table[Any]],
+    tables: Mapping[str, Table],
     studies: Sequence[Study],
     figures: Sequence["Drawn"],
     sources: Mapping[str, Source],
@@ -120,26 +121,25 @@ def _method(row: Row, record: Record, sources: Mapping[str, Source]) -> Json:
     }
 
 
-def _table(
-    name: str, table: Table[Any], about: Callable[[MethodRow], Json], of_task: Mapping[str, str]
-) -> Json:
-    def line(row: Any) -> Json:
-        of_method = about(row) | {"own": is_own(row)} if "method" in row else {}
-        return {"cells": table.cells(row)} | of_method
+def _table(name: str, table: Table, about: Callable[[MethodRow], Json], of_task: Mapping[str, str]) -> Json:
+    def row(line: Line) -> Json:
+        of_method = about(line.of) | {"own": is_own(line.of)} if line.of else {}
+        return {"cells": line.cells} | of_method
 
-    answer = [note for note in cost_notes(table.data) if note in table.notes]
+    methods = table.method_rows
+    answer = [note for note in cost_notes(methods) if note in table.notes]
     return {
         "key": name,
         "title": table.title,
         "subtitle": table.subtitle,
-        "track": table.rows[0].get("track", RESIDUAL.name),
+        "track": methods[0]["track"] if methods else RESIDUAL.name,
         "isTask": len(table.name) > 1,
         "studies": [of_task[oracle] for oracle in table.oracles if oracle in of_task],
         "columns": [
             {"heading": column.heading, "numeric": column.numeric} | (about(column.of) if column.of else {})
             for column in table.columns
         ],
-        "rows": [line(row) for row in table.rows],
+        "rows": [*map(row, table.lines)],
         "answer": " ".join(answer),
         "notes": [note for note in table.notes if note not in answer],
         "legend": " ".join(table.legend),

@@ -63,14 +63,17 @@ function siteMap(study, title, values, named, describe, choose) {
 
 function siteList(study, claims, title, name, sites, ranks, note) {
   const several = claims.length > 1;
-  const claimed = (claim, site) => (claim.scores ? (claim.scores[site] ?? "n/a") : claim.named.includes(site) ? "yes" : "no");
+  const member = (claim, site) => (claim.named.includes(site) ? "yes" : "no");
+  const claimed = (claim, site) => (claim.scores ? (claim.scores[site] ?? "n/a") : member(claim, site));
+  const withBoth = several ? [] : claims.filter((claim) => claim.scores && claim.isSet);
   const headings = [
     ...claims.map((claim) => (several ? claim.label : claim.scores ? "claimed" : "in the circuit")),
+    ...withBoth.map(() => "in the circuit"),
     ...["exact", ...(study.intervals ? ["low", "high"] : []), "exact rank"],
   ];
   const line = (site) => [
-    ...[study.sites[site], ...claims.map((claim) => claimed(claim, site)), study.exact[site]],
-    ...[...(study.intervals ? (study.intervals[site] ?? ["", ""]) : []), ranks[site]],
+    ...[study.sites[site], ...claims.map((claim) => claimed(claim, site)), ...withBoth.map((claim) => member(claim, site))],
+    ...[study.exact[site], ...(study.intervals ? (study.intervals[site] ?? ["", ""]) : []), ranks[site]],
   ];
   const columns = [{ heading: study.unit ?? "site" }, ...headings.map((heading) => ({ heading, numeric: true }))];
   const rows = sites.map((site) => ({ cells: line(site).map(String) }));
@@ -79,15 +82,23 @@ function siteList(study, claims, title, name, sites, ranks, note) {
 
 function factsOf(claims) {
   const headings = [...new Set(claims.flatMap((claim) => Object.keys(claim.facts)))];
-  const columns = [{ heading: "method" }, ...[...headings, "named sites"].map((heading) => ({ heading, numeric: true }))];
-  const row = ({ label, facts, size, own, method }) => ({
-    cells: [label, ...headings.map((heading) => facts[heading] ?? "n/a"), String(size)],
+  const hasSets = claims.some((claim) => claim.set);
+  const last = hasSets ? ["named sites", "their recovery"] : ["named sites"];
+  const columns = [{ heading: "method" }, ...[...headings, ...last].map((heading) => ({ heading, numeric: true }))];
+  const row = ({ label, facts, size, set, own, method }) => ({
+    cells: [
+      ...[label, ...headings.map((heading) => facts[heading] ?? "n/a"), String(set?.size ?? size)],
+      ...(hasSets ? [set?.text ?? "n/a"] : []),
+    ],
     href: link("method", { name: method }),
     own,
   });
-  const seeds = claims.some((claim) => claim.seeds > 1);
-  const note = seeds ? "Claimed values are means over seeds, and the named sites are the first seed's." : "";
-  return table("Scores", "facts", columns, claims.map(row), faint(note));
+  const notes = [
+    claims.some((claim) => claim.set && claim.scores) && "Circuit F, S and M are its ranking's, and the recovery is that of its own circuit.",
+    claims.some((claim) => claim.seeds > 1) && "Claimed values are means over seeds, and the named sites are the first seed's.",
+    claims.find((claim) => claim.legend)?.legend,
+  ];
+  return table("Scores", "facts", columns, claims.map(row), faint(notes.filter(Boolean).join(" ")));
 }
 
 // The sites at the top of one claim and not of the other, by their exact effects.
@@ -109,7 +120,7 @@ function comparison(study, claims) {
       if (!claim.scores) return `${who}${named ? "in" : "not in"} the circuit`;
       if (claim.scores[site] === null) return `${who}no claim`;
       const rank = ownRanks[number] ? ` (rank ${ownRanks[number][site]})` : "";
-      return `${who}claimed ${claim.scores[site]}${rank}${named ? ", in the circuit" : ""}`;
+      return `${who}claimed ${claim.scores[site]}${rank}${named ? (claim.isSet ? ", in the circuit" : ", named") : ""}`;
     });
     const interval = study.intervals?.[site] ? `, from ${study.intervals[site].join(" to ")}` : "";
     return `${study.sites[site]}: ${[...says, `exact ${study.exact[site]} (rank ${ranks[site]})${interval}`].join("; ")}`;
@@ -134,7 +145,7 @@ function comparison(study, claims) {
   const mapKey =
     study.cells &&
     `In a map, up is ${study.axes[0]} and across is ${study.axes[1]}. Blue is positive and red negative, as a share of ` +
-      `that map's largest value on a square-root scale.${claims.some((own) => own.named.length) ? " Dots mark the circuit." : ""}`;
+      `that map's largest value on a square-root scale.${claims.some((own) => own.named.length) ? " Dots mark the named sites." : ""}`;
   const list = (title, name, sites, note) => siteList(study, claims, title, name, sites, ranks, note);
   const [claim] = claims;
   const lists =
@@ -143,7 +154,7 @@ function comparison(study, claims) {
       : claim?.top
         ? [
             list(`Its top ${study.unit ?? "site"}s`, "top", claim.top),
-            list("The largest that it missed", "missed", claim.missed, claim.scores ? "Outside that top." : "Outside its circuit."),
+            list("The largest that it missed", "missed", claim.missed, claim.isSet ? "Outside its circuit." : `Outside its top ${claim.top.length}. It gives no circuit.`),
             claim.isEstimate ? list("Its largest errors", "errors", claim.errors) : [],
           ]
         : [list("The largest effects", "top", [...ranks.keys()].sort((a, b) => ranks[a] - ranks[b]).slice(0, 20))];

@@ -14,7 +14,7 @@ _KNOWN = Path(__file__).with_name("references.bib")
 
 
 def bibtex(records: Iterable[Record]) -> str:
-    """A citation that references.bib does not know becomes an entry with only that text."""
+    """Return an entry for each work that the records cite. An unknown one has only its citation's text."""
     known = {
         entry.key: {"type": entry.entry_type} | {field.key: field.value for field in entry.fields}
         for entry in parse_file(str(_KNOWN)).entries
@@ -37,6 +37,7 @@ def _citations(text: str) -> list[str]:
 
 
 def _entry(key: str, fields: Mapping[str, str], methods: Iterable[str]) -> str:
+    # bibtexparser's writer needs more lines than these to give the same layout.
     shown = {name: value for name, value in fields.items() if name != "type"}
     shown["keywords"] = _field(", ".join(methods))
     lines = "".join(f"  {name} = {{{value}}},\n" for name, value in shown.items())
@@ -44,5 +45,5 @@ def _entry(key: str, fields: Mapping[str, str], methods: Iterable[str]) -> str:
 
 
 def _field(text: str) -> str:
-    """BibTeX counts braces even after a backslash."""
+    """Return text as a field's value, without braces, which BibTeX counts even after a backslash."""
     return escaped(text.replace("{", "(").replace("}", ")"))

@@ -3,10 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from typing import Any
 
 from truepatch.base.errors import printable
-from truepatch.compare.tables.table import Table
+from truepatch.compare.tables.cells import Table
 
 _NEEDS = "% Needs \\usepackage{booktabs,graphicx}, and \\usepackage[T1]{fontenc} for accents."
 _SYMBOLS = {
@@ -45,7 +44,7 @@ _LIGATURE = re.compile(r"([-,'])(?=\1)")
 
 
 def escaped(text: str) -> str:
-    """A letter that pdfLaTeX has no glyph for is given by its code point."""
+    """Return text as LaTeX. A letter that pdfLaTeX has no glyph for is given by its code point."""
 
     def one(character: str) -> str:
         if character in _SYMBOLS:
@@ -58,8 +57,8 @@ def escaped(text: str) -> str:
     return "{}".join("".join(map(one, piece)) for piece in pieces)
 
 
-def latex_table(table: Table[Any], label: str) -> str:
-    """A float that spans both columns, and shrinks if it is wider than the page."""
+def latex_table(table: Table, label: str) -> str:
+    """Return a float that spans both columns, and shrinks if it is wider than the page."""
     alignment = "".join("r" if column.numeric else "l" for column in table.columns)
     lines = [
         _NEEDS,
@@ -71,25 +70,20 @@ def latex_table(table: Table[Any], label: str) -> str:
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
-        _line(escaped(column.heading) for column in table.columns),
+        _line(map(escaped, table.headings)),
     ]
-    for part in table.sections:
+    writers = [_number if column.numeric else _text for column in table.columns]
+    for section in table.sections:
         lines.append(r"\midrule")
-        for row in part:
-            cells = zip(table.columns, table.cells(row), strict=True)
-            lines.append(
-                _line(
-                    (_number if column.numeric else _text)(cell, column.highlights(row))
-                    for column, cell in cells
-                )
-            )
+        for line in section:
+            lines.append(_line(write(line.cells[i], i in line.bold) for i, write in enumerate(writers)))
     notes = escaped(" ".join([*table.legend, *table.notes]))
     lines += [r"\bottomrule", r"\end{tabular}}", r"\par\smallskip"]
     return "\n".join([*lines, rf"\parbox{{\linewidth}}{{\scriptsize {notes}}}", r"\end{table*}", ""])
 
 
 def document(inputs: Iterable[str]) -> str:
-    """One that shows these files, and every entry of references.bib."""
+    """Return a document that shows these files, and every entry of references.bib."""
     return "\n".join(
         [
             r"\documentclass{article}",

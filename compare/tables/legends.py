@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from truepatch.compare.board import MethodRow, is_of_one_task, is_own, is_predicted, role
-from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, CIRCUIT_SCORES, SITE_SCORES, VERIFIED_SCORES, Score
+from truepatch.compare.board import MethodRow, is_of_one_task, is_own, is_predicted, leading_score, role
+from truepatch.records.scores import CIRCUIT_M, CIRCUIT_SCORES, SITE_SCORES, VERIFIED_SCORES, Score
 from truepatch.records.types import REFERENCE
 
 SELF_REPORTED, HANDED_IN = "†", "‡"
@@ -35,7 +35,10 @@ _RANKS = (
     "Ranks are by {}. A method shares the rank of the first in its group unless their paired difference is "
     "significant, so two neighbours of different ranks need not differ from each other."
 )
-_PREDICTED = f"{PREDICTED} Predicted by an emulator, not measured; the interval includes its error."
+PREDICTIONS = (
+    f"{PREDICTED} Predicted by an earlier release and not measured, so it has no rank and no test. To "
+    "measure it, hand the scores in again with truepatch score, or run truepatch verify on its record."
+)
 _NEW_BEST = f"{NEW_BEST} A new best: smaller than the best-known circuit."
 _REFERENCE = "The reference is the best ranking that a long search found, and takes no rank."
 _VERIFIED = (
@@ -67,18 +70,19 @@ def legend(
     rows: Sequence[MethodRow], marked: bool, scores: Sequence[Score], is_ranked: bool = True
 ) -> list[str]:
     """Its sentences, for a table that shows `scores`."""
+    ranked_by = dict.fromkeys(score.heading for row in rows if row["rank"] and (score := leading_score(row)))
     applies = {
         _CIRCUITS: any(score in CIRCUIT_SCORES for score in scores),
         _SITES: any(score in SITE_SCORES for score in scores),
         _UNITS: rows,
         _PASSES: len(scores) > 4,
         _CEILING: any(is_of_one_task(row) and row["noise_ceiling"] for row in rows),
-        _RANKS.format("circuit F" if any(map(CIRCUIT_F.of, rows)) else "site F"): is_ranked and len(rows) > 1,
+        _RANKS.format(" and, apart, by ".join(ranked_by)): is_ranked and ranked_by and len(rows) > 1,
         SWAPS: any(row["log_odds"] for row in rows),
         _VERIFIED: any(score in VERIFIED_SCORES for score in scores),
         _FORMS: any(form(row) for row in rows if not role(row)),
         _REFERENCE: any(role(row) == REFERENCE for row in rows),
-        _PREDICTED: any(map(is_predicted, rows)),
+        PREDICTIONS: any(map(is_predicted, rows)),
         _NEW_BEST: is_ranked and any(map(is_new_best, rows)),
     }
     return [*(text for text in applies if applies[text]), *(marks_legend(rows) if marked else ())]

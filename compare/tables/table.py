@@ -1,11 +1,11 @@
-"""Rows as tables of text, the same for every format that people read."""
+"""The tables of methods × scores: one for each oracle, and one for each mean over tasks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
-from typing import Any, Generic, Literal, TypeVar
+from typing import Literal
 
 from truepatch.base.errors import printable
 from truepatch.compare.board import (
@@ -13,13 +13,12 @@ from truepatch.compare.board import (
     NIL,
     MethodRow,
     Row,
-    RowCost,
     distinct_titles,
     is_of_one_task,
     is_own,
     is_predicted,
+    measured_score,
     role,
-    section,
     shown_score,
     table_of,
     value_of,
@@ -27,6 +26,7 @@ from truepatch.compare.board import (
 from truepatch.compare.cost_classes import EXACT, LIMITS
 from truepatch.compare.means import Summary
 from truepatch.compare.ordering import Sort, sections, shortened
+from truepatch.compare.tables.cells import Column, Line, Table
 from truepatch.compare.tables.legends import NEW_BEST, PREDICTED, form, is_new_best, legend, name_with_marks
 from truepatch.records.scores import (
     ACCURACY_GAIN,
@@ -41,45 +41,8 @@ from truepatch.records.scores import (
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import ADAPTED, PUBLISHED, Estimate
 
-Line = TypeVar("Line")
-"""What a table has one line for: a method's row, a task, or a layer."""
-
-
-@dataclass(frozen=True)
-class Column(Generic[Line]):
-    heading: str
-    cell: Callable[[Line], str]
-    numeric: bool = True
-    highlights: Callable[[Line], bool] = lambda _: False
-    of: MethodRow | None = None
-    """In a table whose columns are methods, a row of this one's."""
-
-
-@dataclass(frozen=True)
-class Table(Generic[Line]):
-    title: str
-    subtitle: str
-    columns: Sequence[Column[Line]]
-    sections: list[list[Line]]
-    notes: list[str]
-    legend: Sequence[str] = ()
-    name: tuple[str, ...] = ()
-    """The folders and words of its file's name."""
-    data: Sequence[MethodRow] = ()
-    """Methods' rows, in the order that JSON and CSV have."""
-    oracles: Sequence[str] = ()
-    """Those that its rows are of."""
-
-    @property
-    def rows(self) -> list[Line]:
-        return [row for part in self.sections for row in part]
-
-    def cells(self, row: Line) -> list[str]:
-        return [printable(column.cell(row)) for column in self.columns]
-
-
-def joint_legend(shown: Sequence[Table[Any]]) -> str:
-    return " ".join(dict.fromkeys(sentence for table in shown for sentence in table.legend))
+_OF_WORDS = ("method", "origin", "form", "")
+"""The headings of the columns that are not numeric."""
 
 
 @dataclass(frozen=True)
@@ -91,44 +54,43 @@ class View:
     every_row: bool = True
 
 
-def tables(rows: Sequence[Row], view: View) -> Iterator[Table[MethodRow]]:
-    """One for each oracle. Records of different oracles are never ranked together."""
+def tables(rows: Sequence[Row], view: View) -> Iterator[Table]:
+    """Yield a table for each oracle. Records of different oracles are never ranked together."""
     titles = distinct_titles(rows)
     for _, group in groupby(rows, key=table_of):
         members = list(group)
         first = members[0]
-        ceiling = first["noise_ceiling"]
-        subtitle = (
-            f"{pair_counts([first])}, oracle {first['oracle'][:8]}, benchmark version "
-            f"{first['benchmark_version']}"
-            + f", noise ceiling of site F {with_margin(ceiling)}"
-            * bool(ceiling)
-        )
-        subtitle += screening([first])
-        name = ("tasks", f"{first['model']}-{first['task']}-{first['track']}")
+        oracle, version = first["oracle"], first["benchmark_version"]
+        subtitle = f"{pair_counts([first])}, oracle {oracle[:8]}, benchmark version {version}"
+        if ceiling := first["noise_ceiling"]:
+            subtitle += f", noise ceiling of site F {with_margin(ceiling)}"
         yield replace(
-            _table(titles[first["oracle"]], subtitle, name, members, view), oracles=[first["oracle"]]
+            _table(members, view),
+            title=titles[oracle],
+            subtitle=subtitle + screening([first]),
+            name=("tasks", f"{first['model']}-{first['task']}-{first['track']}"),
+            oracles=[oracle],
         )
 
 
-def summary_table(summary: Summary, rows: Sequence[MethodRow], view: View) -> Table[MethodRow]:
-    """`rows` are those of the summary's that are to be shown."""
+def summary_table(summary: Summary, rows: Sequence[MethodRow], view: View) -> Table:
+    """Return the table of a mean over tasks. `rows` are those of the summary's that are to be shown."""
     first, by_model = summary.tasks[0], defaultdict(list)
     for task in summary.tasks:
         by_model[task["model"]].append(task["task"])
     listed = "; ".join(f"{model}: {', '.join(tasks)}" for model, tasks in by_model.items())
-    whose, scope = "your " * summary.of_user, summary.model or "overall"
-    table = _table(
-        printable(f"{scope} / mean of {whose}{len(summary.tasks)} tasks / {first['track']}"),
-        printable(
+    scope = summary.model or "overall"
+    whose, suffix = ("your ", "-own") if summary.of_user else ("", "")
+    return replace(
+        _table(rows, view),
+        title=f"{scope} / mean of {whose}{len(summary.tasks)} tasks / {first['track']}",
+        subtitle=(
             f"{pair_counts(summary.tasks)} a task, benchmark version {first['benchmark_version']}. "
             f"The tasks are {listed}{screening(summary.tasks)}"
         ),
-        (f"{scope}-{first['track']}" + "-own" * summary.of_user,),
-        rows,
-        view,
+        name=(f"{scope}-{first['track']}{suffix}",),
+        oracles=[task["oracle"] for task in summary.tasks],
     )
-    return replace(table, oracles=[task["oracle"] for task in summary.tasks])
 
 
 def screening(rows: Sequence[Row]) -> str:
@@ -145,11 +107,9 @@ def pair_counts(rows: Sequence[Row]) -> str:
     return f"{span('explain_pairs')} explain and {span('heldout_pairs')} held-out pairs"
 
 
-def _table(
-    heading: str, subtitle: str, name: tuple[str, ...], rows: Sequence[MethodRow], view: View
-) -> Table[MethodRow]:
+def _table(rows: Sequence[MethodRow], view: View) -> Table:
+    """Return the cells, notes and legend of these rows, as a table with no title."""
     parts = sections(rows, view.sort)
-    ordered = [row for part in parts for row in part]
     parts = parts if view.every_row else shortened(parts)
     shown = [row for part in parts for row in part]
     scores = _scores_shown(rows, view)
@@ -157,29 +117,32 @@ def _table(
     for row in shown:
         for note in _notes(row, scores, view):
             labels[note].append(row["label"])
-    notes = [printable(f"{', '.join(named)}: {note}") for note, named in labels.items()]
-    notes += [printable(presence_note([row])) for row in shown if is_of_one_task(row) and row["presence"]]
+    notes = [f"{', '.join(named)}: {note}" for note, named in labels.items()]
+    notes += [presence_note([row]) for row in shown if is_of_one_task(row) and row["presence"]]
     if len({row["circuit"]["best_known"] for row in shown if row["circuit"]} - {None}) > 1:
         notes.append("Circuit S and M rest on more than one set of best-known circuits, so compare only F.")
     notes[:0] = cost_notes(rows)
     if hidden := len(rows) - len(shown):
         notes.insert(0, f"--all shows {hidden} more.")
-    about = legend(shown, view.medium == "paper", scores)
+    # A method that is shown alone is first of nothing.
+    is_ranked = sum(row["rank"] or 0 for row in rows) > 1
+
+    def line(row: MethodRow) -> Line:
+        cells = _cells(row, scores, view, is_ranked)
+        bold = [[*cells].index("method")] if view.medium == "paper" and is_own(row) else []
+        return Line([*cells.values()], bold, row)
+
     return Table(
-        heading,
-        subtitle,
-        _columns(rows, scores, view),
-        parts,
-        notes,
-        about,
-        name,
-        ordered if view.sort else rows,
+        [Column(heading, heading not in _OF_WORDS) for heading in _cells(rows[0], scores, view, is_ranked)],
+        [[*map(line, part)] for part in parts],
+        notes=notes,
+        legend=legend(shown, view.medium == "paper", scores),
     )
 
 
 def leaders_by_cost(rows: Sequence[MethodRow]) -> dict[str, MethodRow | None]:
-    """The best circuit F within each class of cost. Empty if exact patching's cost is not known."""
-    methods = [row for row in rows if CIRCUIT_F.of(row) and not role(row)]
+    """Return the row of best measured circuit F in each class of cost, if exact patching's cost is known."""
+    methods = [row for row in rows if measured_score(CIRCUIT_F, row) and not role(row)]
     if len(methods) < 2 or not any(row["cost_class"] for row in methods):
         return {}
     return {
@@ -193,13 +156,13 @@ def leaders_by_cost(rows: Sequence[MethodRow]) -> dict[str, MethodRow | None]:
 
 
 def _is_exact(row: MethodRow, limit: float) -> bool:
-    """A record taken from the oracle has no cost of its own."""
+    """Say whether it is exact patching and fits the limit. Taken from the oracle, it has no cost."""
     return limit >= 1 and row["method"] in EXACT and bool(row["version"])
 
 
 def cost_notes(rows: Sequence[MethodRow]) -> list[str]:
     def named(row: MethodRow | None) -> str:
-        return f"{row['label']}, {_marked(row, with_margin(CIRCUIT_F.of(row)))}" if row else "none"
+        return f"{row['label']}, {with_margin(CIRCUIT_F.of(row))}" if row else "none"
 
     if not (leaders := leaders_by_cost(rows)):
         return []
@@ -231,7 +194,7 @@ def _notes(row: MethodRow, scores: Sequence[Score], view: View) -> Iterator[str]
         yield "as published." if row["fidelity"] == PUBLISHED else "adapted from its paper."
     circuit, reasons = row["circuit"], why_missing(row)
     missing = defaultdict(list)
-    for score in dict.fromkeys([*CIRCUIT_SCORES * TRACKS[row["track"]].has_circuits, *scores]):
+    for score in dict.fromkeys([*CIRCUIT_SCORES, *scores] if TRACKS[row["track"]].has_circuits else scores):
         if score.key in reasons:
             missing[reasons[score.key]].append(str(score.label))
     for reason, labels in missing.items():
@@ -255,9 +218,10 @@ def _notes(row: MethodRow, scores: Sequence[Score], view: View) -> Iterator[str]
 
 
 def why_missing(row: MethodRow) -> dict[str, str]:
-    """By a score's key."""
+    """Return the reason for each score that the row lacks, by the score's key."""
     circuit = row["circuit"]
-    reasons = {score.key: "it gives no directions" for score in SWAP_SCORES if section(row) in (1, 2)}
+    lacks_directions = row["status"] == "ok" and not row["log_odds"]
+    reasons = {score.key: "it gives no directions" for score in SWAP_SCORES if lacks_directions}
     reasons |= row["reasons"]
     for score in CIRCUIT_SCORES:
         if reason := circuit["reasons"].get(score.name) if circuit else row["reasons"].get("circuit"):
@@ -276,26 +240,20 @@ def _marked(row: MethodRow, cell: str) -> str:
     return PREDICTED + cell if is_predicted(row) and cell != "n/a" else cell
 
 
-def _score(score: Score, view: View) -> Column[MethodRow]:
-    def cell(row: MethodRow) -> str:
-        is_asked_for = view.sort and view.sort.score == score
-        text = with_margin(score.of(row) if is_asked_for else shown_score(score, row))
-        if score == CIRCUIT_M and is_new_best(row):
-            return text.replace(" ", f"{NEW_BEST} ")
-        return _marked(row, text) if score in CIRCUIT_SCORES else text
-
-    return Column(score.heading, cell)
+def _score_cell(score: Score, row: MethodRow, view: View) -> str:
+    is_asked_for = view.sort and view.sort.score == score
+    text = with_margin(score.of(row) if is_asked_for else shown_score(score, row))
+    if score == CIRCUIT_M and is_new_best(row):
+        return text.replace(" ", f"{NEW_BEST} ")
+    return _marked(row, text) if score in CIRCUIT_SCORES else text
 
 
-def _cost(heading: str, text: Callable[[RowCost], str]) -> Column[MethodRow]:
-    return Column(heading, lambda row: "n/a" if row["cost"] is None else text(row["cost"]))
-
-
-FLOPS = _cost("GFLOP", lambda cost: f"{cost['flops_per_pair'] / 1e9:.1f}")
+def gflop_cell(row: MethodRow) -> str:
+    return f"{row['cost']['flops_per_pair'] / 1e9:.1f}" if row["cost"] else "n/a"
 
 
 def _scores_shown(rows: Sequence[MethodRow], view: View) -> list[Score]:
-    """A terminal has room for four. Columns that the model gives are left out if they would be empty."""
+    """Return the scores that get a column: no empty one that the model gives, and four in a terminal."""
     scores = [
         score
         for score in (*TRACKS[rows[0]["track"]].scores, *VERIFIED_SCORES)
@@ -311,40 +269,22 @@ def _scores_shown(rows: Sequence[MethodRow], view: View) -> list[Score]:
     return scores
 
 
-def _columns(rows: Sequence[MethodRow], scores: Sequence[Score], view: View) -> list[Column[MethodRow]]:
-    """A paper has marks in place of origins, and no seconds, which depend on the machine."""
-    by_circuit = any(map(CIRCUIT_F.of, rows))
-
-    def rank(row: MethodRow) -> int | None:
-        return (row["circuit"]["rank"] if row["circuit"] else None) if by_circuit else row["rank"]
-
-    def name(row: MethodRow) -> str:
-        return name_with_marks(row) if is_paper else row["label"] + f" [{role(row)}]" * bool(role(row))
-
-    is_paper = view.medium == "paper"
-    # A method that is shown alone is first of nothing.
-    ranks = [Column[MethodRow]("rank", lambda row: str(rank(row) or ""))] * (
-        sum(rank(row) or 0 for row in rows) > 1
-    )
-    of_scores = [_score(score, view) for score in scores]
-    passes = _cost(
-        "passes", lambda cost: f"{cost['forward_passes_per_pair']:.0f}+{cost['backward_passes_per_pair']:.0f}"
-    )
+def _cells(row: MethodRow, scores: Sequence[Score], view: View, is_ranked: bool) -> dict[str, str]:
+    """Return a row's cells by their headings."""
+    cells = {"rank": str(row["rank"] or "")} if is_ranked else {}
+    cells["method"] = row["label"]
+    cells |= {score.heading: _score_cell(score, row, view) for score in scores}
     if view.medium == "terminal":
-        kind = Column[MethodRow]("", lambda row: role(row) or row["origin"] * is_own(row) or form(row), False)
-        return [*ranks, Column("method", lambda row: row["label"], False), *of_scores, FLOPS, kind]
-    columns = [
-        *ranks,
-        Column("method", name, False, lambda row: is_paper and is_own(row)),
-        *of_scores,
-        passes,
-        FLOPS,
-    ]
-    if is_paper:
-        return columns
-    return [
-        *columns,
-        _cost("seconds", lambda cost: f"{cost['seconds']:.1f}"),
-        Column("origin", lambda row: row["origin"], numeric=False),
-        Column("form", form, numeric=False),
-    ]
+        kind = row["origin"] if is_own(row) else form(row)
+        return cells | {"GFLOP": gflop_cell(row), "": role(row) or kind}
+
+    passes = seconds = "n/a"
+    if cost := row["cost"]:
+        passes = f"{cost['forward_passes_per_pair']:.0f}+{cost['backward_passes_per_pair']:.0f}"
+        seconds = f"{cost['seconds']:.1f}"
+    cells |= {"passes": passes, "GFLOP": gflop_cell(row)}
+    if view.medium == "paper":  # marks stand for origins, and seconds depend on the machine
+        return cells | {"method": name_with_marks(row)}
+    if role(row):
+        cells["method"] += f" [{role(row)}]"
+    return cells | {"seconds": seconds, "origin": row["origin"], "form": form(row)}

@@ -3,11 +3,10 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
-from typing import Any
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len, chop_cells, set_cell_size
 
-from truepatch.compare.tables.table import Table, joint_legend
+from truepatch.compare.tables.cells import Table, joint_legend
 
 WIDTH = 100
 
@@ -15,12 +14,18 @@ _GAP = "  "
 _NARROWEST_NAME = 22
 
 
-def as_terminal(shown: Sequence[Table[Any]]) -> str:
+def as_terminal(shown: Sequence[Table]) -> str:
     lines = []
     for table in shown:
         lines += [*wrapped(f"{table.title}: {table.subtitle}"), "", *_aligned(table)]
         lines += [*(line for note in table.notes for line in wrapped(note)), ""]
     return "\n".join([*map(str.rstrip, lines), *wrapped(joint_legend(shown), indent=""), ""])
+
+
+def as_listing(table: Table) -> str:
+    """Return the headings and cells alone, with no rule and no line wrapped."""
+    widths, grid = _widths(table), [table.headings, *(line.cells for line in table.lines)]
+    return "\n".join(_GAP.join(map(set_cell_size, cells, widths)).rstrip() for cells in grid)
 
 
 def wrapped(text: str, width: int = WIDTH, indent: str = _GAP) -> list[str]:
@@ -30,13 +35,14 @@ def wrapped(text: str, width: int = WIDTH, indent: str = _GAP) -> list[str]:
     return [part for line in lines for part in chop_cells(line, width)]  # some letters are two cells wide
 
 
-def _aligned(table: Table[Any]) -> Iterator[str]:
-    """No number is cut. Long names are wrapped, and columns that still do not fit go in a block below."""
-    headings = [column.heading for column in table.columns]
-    sections = [[headings], *([*map(table.cells, section)] for section in table.sections)]
-    widths = [
-        max(map(cell_len, column)) for column in zip(*(c for part in sections for c in part), strict=True)
-    ]
+def _widths(table: Table) -> list[int]:
+    columns = zip(table.headings, *(line.cells for line in table.lines), strict=True)
+    return [max(map(cell_len, column)) for column in columns]
+
+
+def _aligned(table: Table) -> Iterator[str]:
+    """Yield lines that cut no number. Names are wrapped, and columns that still do not fit go below."""
+    widths = _widths(table)
     name = next((index for index, column in enumerate(table.columns) if not column.numeric), 0)
 
     def total(columns: Sequence[int]) -> int:
@@ -56,13 +62,15 @@ def _aligned(table: Table[Any]) -> Iterator[str]:
         gap = " " * (widths[index] - cell_len(text))
         return gap + text if table.columns[index].numeric else text + gap
 
+    def laid_out(cells: Sequence[str], block: Sequence[int]) -> Iterator[str]:
+        for texts in zip_longest(*(wrapped(cells[index], widths[index]) for index in block), fillvalue=""):
+            yield _GAP.join(map(padded, block, texts))
+
     for block in blocks:
-        yield from [""] * (block is not blocks[0])
-        for number, section in enumerate(sections):
-            if number:
-                yield "─" * total(block)
-            for cells in section:
-                for line in zip_longest(
-                    *(wrapped(cells[index], widths[index]) for index in block), fillvalue=""
-                ):
-                    yield _GAP.join(map(padded, block, line))
+        if block is not blocks[0]:
+            yield ""
+        yield from laid_out(table.headings, block)
+        for section in table.sections:
+            yield "─" * total(block)
+            for line in section:
+                yield from laid_out(line.cells, block)

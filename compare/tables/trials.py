@@ -1,7 +1,6 @@
 """The coordinate-swap benchmark's own table."""
 
-from truepatch.base.errors import printable
-from truepatch.compare.tables.table import Column, Table
+from truepatch.compare.tables.cells import Column, Line, Table
 from truepatch.records.types import Arm, LayerRates, Rate, Trials
 
 LEGEND = (
@@ -9,9 +8,15 @@ LEGEND = (
     "country's lens coordinate to the other at one layer, which is not the paper's swap. The control moves "
     "it to a token of like norm, and the full swap takes the whole vector."
 )
+_ARMS: dict[Arm, str] = {
+    "real": "real",
+    "control": "control",
+    "full": "full swap",
+    "full_on_all": "full swap, skipped too",
+}
 
 
-def trials_table(trials: Trials) -> Table[LayerRates]:
+def trials_table(trials: Trials) -> Table:
     lens, prompts, (*by_layer, overall) = trials["lens"], trials["prompts"], trials["rates"]
     notes = [
         "Successes, and the 95% Clopper-Pearson interval of their rate. A trial is skipped if its source "
@@ -37,36 +42,25 @@ def trials_table(trials: Trials) -> Table[LayerRates]:
             "rates say nothing about the paper's result."
         )
     return Table(
-        title=printable(f"{trials['model']['name']} / countries / coordinate swaps"),
-        subtitle=printable(
+        [*map(Column, ["layer", "run", "skipped", *_ARMS.values()])],
+        [[*map(_line, by_layer)], [_line(overall)]],
+        title=f"{trials['model']['name']} / countries / coordinate swaps",
+        subtitle=(
             f"{sum(prompt['excluded'] is None for prompt in prompts)} of {len(prompts)} prompts kept, lens "
             f"{lens['lens_sha256'][:8]} ({lens['lens']}; {lens['dictionary']} dictionary), "
             f"seed {trials['settings']['seed']}, {overall['trials']} trials, trials version "
             f"{trials['trials_version']}"
         ),
-        columns=[
-            Column("layer", lambda row: "all" if row["layer"] is None else str(row["layer"])),
-            Column("run", lambda row: str(row["trials"] - row["skipped"])),
-            Column("skipped", lambda row: str(row["skipped"])),
-            *map(_rate, _ARMS),
-        ],
-        sections=[by_layer, [overall]],
         notes=notes,
         legend=[LEGEND],
         name=(f"{trials['model']['name']}-coordinate-swaps",),
     )
 
 
-_ARMS: dict[Arm, str] = {
-    "real": "real",
-    "control": "control",
-    "full": "full swap",
-    "full_on_all": "full swap, skipped too",
-}
-
-
-def _rate(arm: Arm) -> Column[LayerRates]:
-    return Column(_ARMS[arm], lambda row: _with_interval(row[arm]))
+def _line(rates: LayerRates) -> Line:
+    layer = "all" if rates["layer"] is None else rates["layer"]
+    counts = (layer, rates["trials"] - rates["skipped"], rates["skipped"])
+    return Line([*map(str, counts), *(_with_interval(rates[arm]) for arm in _ARMS)])
 
 
 def _with_interval(rate: Rate | None) -> str:

@@ -40,10 +40,15 @@ class Method:
     version: int = 1
     suites: tuple[Membership, ...] = ()
     fidelity: Mapping[str, str] = field(default_factory=dict)
-    """By track, where it is stated."""
+    """By track, and by setting such as "loss=cmd", where it is stated."""
 
     def __call__(self, subject: Any, **parameters: Parameter) -> Any:
         return self.function(subject, **parameters)
+
+    def find_fidelity(self, track: Track, parameters: Mapping[str, Parameter]) -> str | None:
+        """Return the form of a run. That of one of its settings comes before its track's."""
+        keys = [*(f"{key}={value}" for key, value in parameters.items()), track.name]
+        return next((self.fidelity[key] for key in keys if key in self.fidelity), None)
 
     def track(self, name: str | None) -> Track:
         """The one of that name, or with none its first."""
@@ -111,7 +116,8 @@ def method(
             the hash of its source.
         suites: For a built-in method, the suites in which its records are committed.
         fidelity: "published" if its defaults are its paper's algorithm and settings, "adapted" if they are
-            not, or "original" if it follows no paper; or one of those for each track. Tables show it.
+            not, or "original" if it follows no paper; or one of those for each track, and for a setting
+            such as "loss=cmd" that has another. Tables show it.
 
     Example:
         @truepatch.method(family="gradient", tracks=("nodes", "edges"))
@@ -129,7 +135,9 @@ def method(
                 f"there is no check {quote(str(unknown[0]))}. Choose from: {', '.join(CHECKS)}"
             )
         stated = dict.fromkeys(track_names, fidelity) if isinstance(fidelity, str) else dict(fidelity or {})
-        if not (stated.keys() <= set(track_names) and all(value in FIDELITIES for value in stated.values())):
+        defaults = _defaults(function)
+        are_known = all(key in track_names or str(key).partition("=")[0] in defaults for key in stated)
+        if not (are_known and all(value in FIDELITIES for value in stated.values())):
             raise TruepatchError(
                 f"fidelity is {quote(str(fidelity))}. Give one of {', '.join(FIDELITIES)}, "
                 "or one for each track"
@@ -140,7 +148,7 @@ def method(
             str(family),
             str(citation),
             track_names,
-            _defaults(function),
+            defaults,
             check_names,
             version,
             tuple(suites),

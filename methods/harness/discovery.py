@@ -2,24 +2,29 @@
 
 import ast
 import difflib
-import importlib
 import inspect
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from truepatch.base.errors import TruepatchError, quote, shorten
 from truepatch.base.storage import json_hash
 from truepatch.base.user_files import PathOrName, read_text, user_path
 from truepatch.methods.harness.definition import Method, default_name
-from truepatch.methods.harness.identity import function_hash
+from truepatch.methods.harness.imports import (
+    Neighbours,
+    Script,
+    files_of,
+    imported_names,
+    read_neighbours,
+    running_apart,
+)
 from truepatch.records.tracks import Track
 from truepatch.records.types import Parameter
 from truepatch.records.upgrade import method_identity
@@ -38,7 +43,8 @@ class MethodFile:
     it imports from its own folder or from `parts`."""
     version: int | None
     """None for a user's method."""
-    neighbours: tuple[str, ...]
+    script: Script | None
+    """None for a built-in method or a function, which share the caller's modules."""
 
     @property
     def is_built_in(self) -> bool:
@@ -47,7 +53,8 @@ class MethodFile:
     @property
     def paths(self) -> list[Path]:
         """The file, and its neighbours'."""
-        return [self.path, *(path for name in self.neighbours for path in _files_of(name, self.path.parent))]
+        neighbours = self.script.neighbours if self.script else ()
+        return [self.path, *(path for name in neighbours for path in files_of(name, self.path.parent))]
 
 
 @dataclass(frozen=True)
@@ -142,7 +149,16 @@ def _of_function(method: Method) -> MethodFile:
     if path.is_file() and path.resolve().parent == _FOLDER:
         return load_method(path)
     summary = (method.function.__doc__ or "").strip().partition("\n")[0]
-    return MethodFile(method, path, summary, function_hash(method.function), None, ())
+    return MethodFile(
+        method, path, summary, json_hash(_described(inspect.unwrap(method.function).__code__)), None, None
+    )
+
+
+def _described(constant: object) -> object:
+    """Describe code by what it does, so that its cell and its line numbers do not matter."""
+    if isinstance(constant, CodeType):
+        return [constant.co_code.hex(), constant.co_names, [*map(_described, constant.co_consts)]]
+    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)
 
 
 def load_method(path: Path) -> MethodFile:
@@ -154,8 +170,9 @@ def load_method(path: Path) -> MethodFile:
     try:
         # Compiled from the text that is hashed, so that no cached bytecode can stand in for it.
         code = compile(source, str(path), "exec")
-        neighbours = _neighbours(source, path.parent, {})
-        with running_as_script(path, tuple(neighbours)):
+        neighbours = read_neighbours(source, path.parent)
+        script = None if path.parent == _FOLDER else Script(path.parent, neighbours)
+        with running_apart(script):
             exec(code, vars(module))
     except (Exception, SystemExit) as error:
         raise TruepatchError(f"{describe_failure(error, path)}. Fix the method's file.") from error
@@ -171,49 +188,23 @@ def load_method(path: Path) -> MethodFile:
     is_a_copy = not neighbours and any(entry.text == source for entry in built_ins())
     if is_a_copy or path.parent == _FOLDER:
         identity = method_identity(found[0].name, found[0].version)
-        return MethodFile(found[0], path, summary, identity, found[0].version, ())
-    return MethodFile(found[0], path, summary, _source_hash(source, neighbours), None, tuple(neighbours))
+        return MethodFile(found[0], path, summary, identity, found[0].version, None)
+    return MethodFile(found[0], path, summary, source_hash(source, neighbours), None, script)
 
 
 def read_source(path: Path) -> Source:
     source = read_text(path)
     try:
-        neighbours = _neighbours(source, path.parent, {})
+        neighbours = read_neighbours(source, path.parent)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:  # the last two, of deep nesting
         raise TruepatchError(f"{describe_failure(error, path)}. Give the method's .py file.") from error
-    paths = [path, *(file for name in neighbours for file in _files_of(name, path.parent))]
+    paths = [path, *(file for name in neighbours for file in files_of(name, path.parent))]
     files = {file.relative_to(path.parent).as_posix(): read_text(file) for file in paths}
-    return Source(path, files, _source_hash(source, neighbours))
+    return Source(path, files, source_hash(source, neighbours))
 
 
-def _source_hash(source: str, neighbours: dict[str, list[str]]) -> str:
+def source_hash(source: str, neighbours: Neighbours) -> str:
     return json_hash([source, neighbours | _parts(source, {})])
-
-
-@contextmanager
-def running_as_script(path: Path, neighbours: tuple[str, ...]) -> Iterator[None]:
-    """The file can import its neighbours, afresh each time, and what it prints goes to standard error."""
-
-    def take_out_neighbours() -> dict[str, ModuleType]:
-        return {
-            name: sys.modules.pop(name)
-            for name, module in list(sys.modules.items())
-            if name.partition(".")[0] in neighbours
-            and Path(getattr(module, "__file__", None) or "/").resolve().is_relative_to(path.parent)
-        }
-
-    callers_modules, wrote_bytecode = take_out_neighbours(), sys.dont_write_bytecode
-    sys.path.insert(0, str(path.parent))
-    sys.dont_write_bytecode = True
-    importlib.invalidate_caches()
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.dont_write_bytecode = wrote_bytecode
-        sys.path.remove(str(path.parent))
-        take_out_neighbours()
-        sys.modules.update(callers_modules)
 
 
 def describe_failure(error: BaseException, path: Path) -> str:
@@ -229,23 +220,9 @@ def describe_failure(error: BaseException, path: Path) -> str:
     return f"{where}: {kind}{shorten(message, 400).rstrip('.')}"
 
 
-def _neighbours(source: str, folder: Path, found: dict[str, list[str]]) -> dict[str, list[str]]:
-    """The text of each module or package in `folder` that `source` imports, directly or not."""
-    for name in sorted({name.partition(".")[0] for name in _imported(source)} - {"truepatch"}):
-        if (files := _files_of(name, folder)) and name not in found:
-            found[name] = [read_text(file) for file in files]
-            for text in found[name]:
-                _neighbours(text, folder, found)
-    return found
-
-
-def _files_of(module: str, folder: Path) -> list[Path]:
-    return [*folder.glob(f"{module}.py"), *sorted(folder.glob(f"{module}/**/*.py"))]
-
-
 def _parts(source: str, found: dict[str, list[str]]) -> dict[str, list[str]]:
-    """The same for the code that built-in methods share, and the data that it names."""
-    for name in sorted(_imported(source)):
+    """Read the code of `parts` that `source` imports, directly or not, and the data that it names."""
+    for name in sorted(imported_names(source)):
         file = _FOLDER / "parts" / f"{name.removeprefix(_PARTS)}.py"
         if name.startswith(_PARTS) and name not in found and file.is_file():
             text = read_text(file)
@@ -255,14 +232,3 @@ def _parts(source: str, found: dict[str, list[str]]) -> dict[str, list[str]]:
             found[name] = [text, *map(read_text, data)]
             _parts(found[name][0], found)
     return found
-
-
-@cache
-def _imported(source: str) -> frozenset[str]:
-    imported: set[str] = set()
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            imported |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            imported |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
-    return frozenset(imported)

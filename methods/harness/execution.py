@@ -14,7 +14,8 @@ import torch
 from truepatch.base.errors import TruepatchError, UnsupportedModelError
 from truepatch.base.progress import progress_bar
 from truepatch.methods.harness.definition import Skip
-from truepatch.methods.harness.discovery import MethodFile, describe_failure, running_as_script
+from truepatch.methods.harness.discovery import MethodFile, describe_failure
+from truepatch.methods.harness.imports import running_apart
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.methods.harness.subject import Subject, model_of
 from truepatch.oracle.claims.claim import Claim, check_claim, check_site_diagnostics
@@ -114,7 +115,7 @@ def _call(
     file: MethodFile, parameters: Mapping[str, Parameter], subject: Subject, seed: int
 ) -> tuple[Sequence[Claim], Directions | None]:
     try:
-        with _seeded(seed), running_as_script(file.path, file.neighbours):
+        with _seeded(seed), running_apart(file.script):
             claims = _as_claims(file.method(subject, **parameters))
     finally:
         model_of(subject).reset_hooks()

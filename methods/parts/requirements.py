@@ -1,6 +1,7 @@
 """What a method requires: of its parameters, of the model, and of the task."""
 
 import math
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -27,6 +28,21 @@ def require_fast_path(subject: Subject) -> Weights:
     if (weights := model_of(subject).weights) is None:
         raise Skip("it needs a model that the fast path serves")
     return weights
+
+
+def require_grid(subject: Subject) -> None:
+    if not model_of(subject).has_grid:
+        raise Skip("it needs equally many attention heads in every block, and no mixer")
+
+
+def require_known_norms(subject: Subject) -> None:
+    """Skip a model whose blocks have norms that its architecture does not list, which no rule would see."""
+    model = model_of(subject)
+    in_blocks = (module for name, module in model.network.named_modules() if re.search(r"\.\d+\.", name))
+    present = sum("Norm" in type(module).__name__ and not any(module.children()) for module in in_blocks)
+    architecture = model.architecture
+    if model.weights is None and present > sum(n is not architecture.final_norm for n in architecture.norms):
+        raise Skip("it has no rule for some of this model's norms")
 
 
 def require_model(subject: Subject, model: str) -> None:

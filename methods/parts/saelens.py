@@ -12,9 +12,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from truepatch.base.errors import TruepatchError, quote
+from truepatch.base.errors import TruepatchError, quote, shorten
 from truepatch.base.storage import json_hash
 from truepatch.base.user_files import read_json, user_path
+from truepatch.oracle.claims.stated_model import find_models
+from truepatch.oracle.core.models import ModelRef
 from truepatch.oracle.engine.shared.dictionary import Dictionary
 
 _CONFIG, _WEIGHTS = "cfg.json", "sae_weights.safetensors"
@@ -32,11 +34,13 @@ def top_k(inputs: Tensor, k: int) -> Tensor:
     return torch.zeros_like(inputs).scatter(-1, indices, values.relu())
 
 
-def load_autoencoders(path: str, n_layers: int, d_model: int) -> tuple[dict[int, list[Dictionary]], str]:
-    """From one autoencoder's folder, or a folder of them. Also returns the SHA-256 of the weights.
+def load_autoencoders(
+    path: str, n_layers: int, d_model: int, ref: ModelRef | None = None
+) -> tuple[dict[int, list[Dictionary]], str]:
+    """Load one autoencoder's folder, or a folder of them. Also return the SHA-256 of the weights.
 
     Each layer's is given twice: reading the stream as it is, and with each vector's mean removed. One that
-    normalises its input does that itself.
+    normalises its input does that itself. One that names another model than `ref` is refused.
     """
     root = user_path(path)
     root = root.parent if root.name in (_CONFIG, _WEIGHTS) else root
@@ -44,6 +48,8 @@ def load_autoencoders(path: str, n_layers: int, d_model: int) -> tuple[dict[int,
     digests = {}
     for file in [root / _CONFIG] if (root / _CONFIG).is_file() else sorted(root.glob(f"*/{_CONFIG}")):
         config = _read_config(file)
+        if ref:
+            _require_model(config, file, ref)
         if (layer := _layer(config, file, n_layers)) < 0:
             continue  # the embedding is not a site
         if layer in found:
@@ -82,7 +88,7 @@ def _read_config(file: Path) -> dict[str, Any]:
         raise TruepatchError(f"{file}: not an SAELens configuration. Give the file as SAELens saved it.")
     for nested in ("metadata", "activation_fn_kwargs"):
         if isinstance(config.get(nested), dict):
-            config = config[nested] | config
+            config = config[nested] | {key: value for key, value in config.items() if value is not None}
     activation = config.get("activation_fn_str") or config.get("activation_fn") or "relu"
     architecture = "topk" if activation == "topk" else config.get("architecture", "standard")
     for key, value, allowed in (
@@ -95,6 +101,16 @@ def _read_config(file: Path) -> dict[str, Any]:
                 f"{file}: its {key} is {quote(str(value))}. Give an autoencoder with {' or '.join(allowed)}."
             )
     return {**config, "architecture": architecture}
+
+
+def _require_model(config: Mapping[str, Any], file: Path, ref: ModelRef) -> None:
+    """Refuse another model's autoencoder, which would load if the streams are equally wide."""
+    for stated in find_models({"model_name": config.get("model_name")}):
+        if not stated.is_named(ref):
+            raise TruepatchError(
+                f"{file}: it was trained on {shorten(stated.name)}, not {shorten(ref.name)}. Give that as "
+                '--model, or remove its "model_name" if it is meant for this model.'
+            )
 
 
 def _layer(config: Mapping[str, Any], file: Path, n_layers: int) -> int:

@@ -69,7 +69,8 @@ def _attention(runs: PairedRuns, layer: int, asking: Stream, values: HeadValues)
     """z with queries and keys from `asking`."""
     weights, block, past = runs.weights, runs.weights.blocks[layer], runs.layers[layer].past
     x = normed(block.attention_norm, asking)
-    query, keys = by_head(weights, block.query(x)), by_head(weights, block.key(x))
+    query = by_head(weights, block.query(x), block.query_norm)
+    keys = by_head(weights, block.key(x), block.key_norm)
     return attend(block, (query, keys, values.expand_as(keys)), runs.window, past)[0]
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from truepatch.methods.parts.hypothesis_file import Hypothesis, Node, ports_of
 from truepatch.oracle.core.sites import INPUT, Site
-from truepatch.oracle.engine.hooks.edges import receiver_hook, separate_inputs
+from truepatch.oracle.engine.hooks.edges import own_norms, receiver_hook, separate_inputs
 from truepatch.oracle.engine.hooks.runs import (
     INPUT_HOOK,
     LOGITS_HOOK,
@@ -164,7 +164,8 @@ class Scrubber:
         seen: dict[str, Tensor] = {}
         tokens = torch.tensor([prompt.ids for prompt in prompts], device=self._bridge.cfg.device)
         depth = 1 + max((int(name.split(".")[1]) for name in names), default=0)
-        self._bridge.run_with_hooks(tokens, fwd_hooks=[*hooks, *recording(names, seen)], stop_at_layer=depth)
+        hooks = [*hooks, *own_norms(self._bridge, self._architecture), *recording(names, seen)]
+        self._bridge.run_with_hooks(tokens, fwd_hooks=hooks, stop_at_layer=depth)
         return seen
 
     def _written(self, site: Site, seen: dict[str, Tensor]) -> Stream:

@@ -8,6 +8,7 @@ from typing import Any
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.oracle.claims.claim import Claim
 from truepatch.oracle.claims.graph_file import GraphClaim
+from truepatch.oracle.claims.handed_in import HandedIn
 from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.core.sites import INPUT, LOGITS
 
@@ -25,10 +26,10 @@ _HOOK = re.compile(r"blocks\.(\d+)\.(?:attn\.)?hook_(\w+)(?:\[.*?(\d*)\])?")
 _HEAD = re.compile(r"a(\d+)\.(\d+)(?:_([qkv]))?")
 
 
-class _NumberedByGroup(GraphClaim):
+class _NumberedByGroup(HandedIn):
     """Edge Pruning's `a3.h1.k` is the key of the second group of heads, and not of the second head."""
 
-    def grouped(self, graph: Graph) -> Claim:
+    def group_edges(self, graph: Graph) -> Claim:
         size = graph.n_heads // graph.n_groups
         return Claim(
             circuit=[_OF_A_GROUP.sub(lambda n: str(int(n[1]) * size), str(e)) for e in self.circuit or ()]
@@ -42,7 +43,7 @@ def is_edge_list(document: Any) -> bool:
     return isinstance(document, list) and bool(document) and all(map(is_edge, document))
 
 
-def edge_list_claim(edges: Sequence[Sequence[str]], source: object) -> Claim:
+def edge_list_claim(edges: Sequence[Sequence[str]], source: object) -> HandedIn:
     """Each is [sender, receiver]."""
     circuit = [
         f"{_ENDS.get(sender, sender)}->{_ENDS.get(receiver, receiver)}"
@@ -60,7 +61,7 @@ def is_dot(text: str) -> bool:
     return bool(_DOT.search(text[:2000]))
 
 
-def dot_claim(text: str, source: object) -> Claim:
+def dot_claim(text: str, source: object) -> HandedIn:
     """ACDC also draws the steps inside a head or an MLP, which are not edges."""
     edges = []
     for found in _DOT_EDGE.finditer(text):

@@ -1,5 +1,6 @@
 """What a method says about a model."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +9,16 @@ from typing import Any
 import numpy as np
 
 from truepatch.base.errors import TruepatchError, name_some
+from truepatch.oracle.claims.labels import use_labels
 from truepatch.oracle.core.effects import Flags, Floats
-from truepatch.oracle.core.sites import Site, canonical_name, is_edge_name, parse_neuron, parse_node
+from truepatch.oracle.core.sites import (
+    Site,
+    canonical_name,
+    is_edge_name,
+    node_sites,
+    parse_neuron,
+    parse_node,
+)
 from truepatch.records.tracks import EDGES, NEURONS, NODES, Track
 
 
@@ -19,7 +28,7 @@ class Claim:
 
     Args:
         scores: A tensor, array or list in the order of the sites, or a mapping from their names. On nodes, a
-            layers × heads array is scored on the heads alone.
+            layers × heads array is scored on the heads alone. A Series or a DataFrame is read by its labels.
         circuit: Sites, or their names.
         diagnostics: The method's own checks, each a number or text. They are copied to its record.
         directions: On the residual track: [site, d_model], [site, rank, d_model], or "full" for the whole
@@ -54,7 +63,8 @@ def check_claim(claim: Claim, sites: Sequence[str]) -> CheckedClaim:
         raise TruepatchError("the claim has neither scores nor a circuit. Give one or both.")
     circuit = None
     if claim.circuit is not None:
-        if isinstance(claim.circuit, str | Mapping):
+        is_table = hasattr(claim.circuit, "columns")
+        if is_table or isinstance(claim.circuit, str | Mapping):
             raise TruepatchError(
                 f"the circuit is a {type(claim.circuit).__name__}. Give a list of site names."
             )
@@ -69,9 +79,11 @@ def check_claim(claim: Claim, sites: Sequence[str]) -> CheckedClaim:
 
 
 def head_grid(sites: Sequence[str]) -> tuple[int, int]:
-    """(layers, heads) on the node track. No array has the shape that other tracks give."""
-    last = parse_node(sites[-1])
-    return (-1, -1) if last is None else (last.layer + 1, len(sites) // (last.layer + 1) - 1)
+    """Return (layers, heads) for nodes that form such a grid, and otherwise a shape that no array has."""
+    if (last := parse_node(sites[-1])) is None:
+        return -1, -1
+    grid = last.layer + 1, len(sites) // (last.layer + 1) - 1
+    return grid if list(sites) == [site.name for site in node_sites(*grid)] else (-1, -1)
 
 
 def implied_track(claim: Claim) -> Track:
@@ -106,7 +118,7 @@ def _scores(given: Any, sites: Sequence[str]) -> Floats:
 
 
 def _as_array(given: Any, sites: Sequence[str]) -> Floats:
-    if isinstance(given, Mapping):
+    if isinstance(given := use_labels(given), Mapping):
         given = _in_site_order(given, sites)
     if hasattr(given, "detach"):  # a tensor; torch itself must not be imported here
         given = given.detach().cpu().double()
@@ -132,6 +144,11 @@ def _in_site_order(given: Mapping[Any, Any], sites: Sequence[str]) -> list[Any]:
         raise TruepatchError(f"{name_some(repeated)} is scored twice. Keep one score for each site.")
     by_name = dict(zip(names, given.values(), strict=True))
     if missing := [site for site in sites if site not in by_name]:
+        if (grid := head_grid(sites))[0] > 0 and missing == [Site(layer).name for layer in range(grid[0])]:
+            raise TruepatchError(
+                f"only the heads have scores. Add the MLPs' ({missing[0]} … {missing[-1]}), or give a "
+                f"{grid[0]} × {grid[1]} array of layers × heads, which is scored on the heads alone."
+            )
         raise TruepatchError(
             f"there is no score for {len(missing)} of {_span(sites)}: {name_some(missing)}. Use 0 for sites "
             "that the method leaves out, and check that --model is the model the scores are for."
@@ -149,11 +166,27 @@ def known_names(given: Collection[Any], sites: Sequence[str]) -> list[str]:
     unique = {site.lower(): site for site in sites if by_case[site.lower()] == 1}
     names = [unique.get(name.lower(), name) for name in names]
     if unknown := [name for name in names if name not in known]:
+        advice = (
+            "Layers, heads and neurons are counted from 0, so subtract 1 if these count from 1. Or check"
+            if _may_count_from_one(names, known)
+            else "Check the spelling, and"
+        )
         raise TruepatchError(
-            f"{name_some(unknown)}: not among {_span(sites)}. Check the spelling, and that --model and "
-            "--track are those meant."
+            f"{name_some(unknown)}: not among {_span(sites)}. {advice} that --model and --track are those "
+            "meant."
         )
     return names
+
+
+def _may_count_from_one(names: Sequence[str], known: Collection[str]) -> bool:
+    """Tell whether all are known once 1 is taken from their layers, their heads and neurons, or both."""
+    return any(
+        all(
+            re.sub(rf"(?<=[{before}])\d{{1,6}}", lambda n: str(int(n[0]) - 1), name) in known
+            for name in names
+        )
+        for before in ("amrx", "hn", "amrxhn")
+    )
 
 
 def _span(sites: Sequence[str]) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from truepatch.base.errors import TruepatchError, quote
+from truepatch.oracle.claims.labels import is_counter, is_pandas
 from truepatch.oracle.core.effects import Patches
 from truepatch.records.types import SwapScores
 
@@ -56,6 +57,8 @@ def check_directions(given: Any, n_sites: int, d_model: int) -> Directions:
         if given != "full":
             raise TruepatchError(f"the directions are {quote(given)}. {expected}.")
         return "full"
+    if is_pandas(given) and not is_counter(given.index):
+        raise TruepatchError(f"the directions have labels, which are not read. {expected}.")
     try:
         if isinstance(given, list | tuple):
             given = [_detached(direction) for direction in given]

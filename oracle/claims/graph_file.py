@@ -2,19 +2,23 @@
 
 Those tools give each head a key and a value input of its own, where ours belong to a group of heads. So a
 group's edge is written as one for each of its heads, with an equal share of its score; and they are read as
-their sum, which is in the circuit if any of them is.
+their sum, or of logits the largest, which is in the circuit if any of them is.
 """
 
 import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from truepatch.base.errors import TruepatchError, name_some
 from truepatch.oracle.claims.claim import Claim
+from truepatch.oracle.claims.handed_in import HandedIn
+from truepatch.oracle.claims.stated_model import find_models
 from truepatch.oracle.core.graph import MAX_EDGES, Graph
 from truepatch.oracle.core.sites import INPUT, LOGITS, canonical_name
 from truepatch.records.tracks import EDGES, NODES, Track
@@ -26,42 +30,53 @@ _OURS = "truepatch"
 _MAX_SIZE = 1024
 _MAX_UNGROUPED = 2 * MAX_EDGES
 _REMEDY = "Write it again with `Graph.to_json`."
+_SAY_WHICH = (
+    'Add "absolute": false beside "cfg" to rank them by value, as Matryoshka attribution does, or '
+    '"absolute": true to rank them by magnitude, as EAP does.'
+)
+_MEDIAN_TO_MEAN, _MEAN_TO_RMS = 0.5, 0.55
+"""Most sites do nearly nothing and a few do much, so the magnitudes of effects keep under these ratios.
 
-Entries = dict[str, tuple[float, bool]]
-"""By name: a score, and whether it is in the circuit."""
+The logits in the committed records of Matryoshka attribution do not, wherever their 0 is put.
+"""
+
+Entries = dict[str, tuple[float | None, bool]]
+"""By name: a score if it has one, and whether it is in the circuit."""
 
 
-class GraphClaim(Claim):
+@dataclass(frozen=True)
+class GraphClaim(HandedIn):
     """The file does not say which heads share their keys and values. The oracle's graph does."""
 
-    def grouped(self, graph: Graph) -> Claim:
-        """Edges into the key or the value of any head of a group, as the group's."""
-        shared_name, scores = _shared_names(graph), defaultdict[str, float](float)
+    combine: Callable[[list[float]], float] = sum
+
+    def group_edges(self, graph: Graph) -> Claim:
+        """Take the edges into the key or the value of any head of a group as the group's."""
+        shared_name, scores = _shared_names(graph), defaultdict[str, list[float]](list)
         for name, score in (self.scores or {}).items():
-            scores[shared_name(name)] += score
+            scores[shared_name(name)].append(score)
         circuit = self.circuit and [*dict.fromkeys(shared_name(str(name)) for name in self.circuit)]
-        return Claim(scores or None, circuit)
+        return Claim({name: self.combine(own) for name, own in scores.items()} or None, circuit)
 
 
 def looks_like_graph(document: Any) -> bool:
     keys = {key.strip().lower() for key in document} if isinstance(document, dict) else set()
-    return bool(keys & {"cfg", "nodes", "edges"}) and not keys & {"scores", "circuit"}
+    of_a_table = set() if "cfg" in keys else {"score", "effects"}
+    return bool(keys & {"cfg", "nodes", "edges"}) and not keys & {"scores", "circuit", *of_a_table}
 
 
-def stated_model(document: Mapping[str, Any]) -> Any:
-    return document[_OURS].get("model") if isinstance(document.get(_OURS), dict) else None
-
-
-def graph_claim(document: Mapping[str, Any], path: Path, track: Track | None) -> Claim:
-    """The edges' claim; or the nodes', if only they have scores. What the file leaves out scores 0."""
-    graph = _graph(document.get("cfg"), path)
+def graph_claim(document: Mapping[str, Any], path: Path, track: Track | None) -> GraphClaim:
+    """Read the edges' claim, or the nodes' if the edges have no scores of their own."""
+    cfg, marker = document.get("cfg"), document.get(_OURS)
+    graph = _graph(cfg, path)
     nodes, edges = (_entries(document.get(key, {}), key, path) for key in ("nodes", "edges"))
+    _refuse_neurons(document, nodes, path)
+    is_node_mask = _is_node_mask(nodes, edges)
     if track is None:
-        marker = document.get(_OURS)
         of_nodes = (
             marker.get("track") == NODES.name
             if isinstance(marker, dict)
-            else _is_scored(nodes) and not _is_scored(edges)
+            else is_node_mask or (_is_scored(nodes) and not _is_scored(edges))
         )
         track = NODES if of_nodes or not edges else EDGES
     if track == NODES:
@@ -76,20 +91,87 @@ def graph_claim(document: Mapping[str, Any], path: Path, track: Track | None) ->
             f'{path}: {name_some(unknown)}: not in the model that "cfg" describes. {_REMEDY}'
         )
     circuit = [name for name, (_, is_in) in entries.items() if is_in]
+    claim = GraphClaim(
+        models=find_models({key: value for key, value in document.items() if key not in ("nodes", "edges")}),
+        is_parallel=_flag(document["cfg"].get("parallel_attn_mlp")),
+    )
     if not _is_scored(entries):
         if not circuit:
             raise TruepatchError(
                 f"{path}: none of its {track.name} has a score or is in the graph. Check --track."
             )
-        return GraphClaim(circuit=circuit)
-    scores = {name: entries.get(name, (0.0, False))[0] for name in sites}
-    if _OURS not in document and _is_reversed(scores, track):
+        return replace(claim, circuit=circuit)
+    # Until a circuit is chosen, those tools mark nothing as in the graph; earlier versions marked everything.
+    claim = replace(claim, circuit=circuit if 0 < len(circuit) < len(sites) else None)
+    given = _select_scores(entries)
+    scores = {name: given.get(name, 0.0) for name in sites}
+    if bad := [name for name, score in scores.items() if not math.isfinite(score)]:
+        raise TruepatchError(f"{path}: the score of {name_some(bad)} is NaN or infinite. Give a number.")
+    if not _is_absolute(document, is_node_mask, [*scores.values()], path):
+        # Scores are ranked by magnitude, so the least becomes 0. What the file leaves out is less still.
+        least = min(given.values()) - (1 if len(given) < len(sites) else 0)
+        scores = {name: score - least if name in given else 0.0 for name, score in scores.items()}
+        return replace(claim, scores=scores, combine=max)
+    if marker is None and _is_reversed(scores, track):
         log.warning(
             "%s: the scores add up against the answer, so they were negated. F, S and M are the same.", path
         )
         scores = {name: -score for name, score in scores.items()}
-    # Until a circuit is chosen, those tools mark nothing as in the graph; earlier versions marked everything.
-    return GraphClaim(scores, circuit if 0 < len(circuit) < len(sites) else None)
+    return replace(claim, scores=scores)
+
+
+def _is_absolute(
+    document: Mapping[str, Any], is_node_mask: bool, scores: Sequence[float], path: Path
+) -> bool:
+    """Tell effects, which are ranked by magnitude, from a mask's logits, which are ranked by value.
+
+    MIB leaves that to a flag, so the file need not say. Scores that are not plainly effects are refused.
+    """
+    if "absolute" in document:
+        if (stated := _flag(document["absolute"])) is None:
+            raise TruepatchError(f'{path}: "absolute" is neither true nor false. {_SAY_WHICH}')
+        return stated
+    if _OURS in document or min(scores) >= 0:
+        return True
+    if is_node_mask:
+        return False
+    sizes = np.abs(scores) / np.abs(scores).max()  # so that no square overflows
+    mean, rms = sizes.mean(), np.sqrt(np.square(sizes).mean())
+    if np.median(sizes) > _MEDIAN_TO_MEAN * mean or mean > _MEAN_TO_RMS * rms:
+        raise TruepatchError(
+            f"{path}: some scores are negative and few are near 0, so they may be a mask's logits and not "
+            f"effects. {_SAY_WHICH}"
+        )
+    return True
+
+
+def _is_node_mask(nodes: Entries, edges: Entries) -> bool:
+    """Tell Matryoshka attribution's file of nodes, in which each edge has the lesser of its ends' logits."""
+    inner = {name: score for name, score in _select_scores(nodes).items() if name not in (INPUT, LOGITS)}
+    ends = (
+        (*name.partition("<")[0].partition("->")[::2], own) for name, own in _select_scores(edges).items()
+    )
+    between = [(score, min(inner[a], inner[b])) for a, b, score in ends if a in inner and b in inner]
+    return any(score for score, _ in between) and all(math.isclose(*both, rel_tol=1e-6) for both in between)
+
+
+def _refuse_neurons(document: Mapping[str, Any], nodes: Entries, path: Path) -> None:
+    """Refuse EAP-IG's neurons, which are the coordinates of a node's output, unless they say nothing."""
+    apart = document.get("neurons")
+    for (given, entry), (name, (_, is_in)) in zip(
+        document.get("nodes", {}).items(), nodes.items(), strict=True
+    ):
+        fields = entry if isinstance(entry, dict) else {}
+        mask = fields.get("neurons", apart.get(given) if isinstance(apart, dict) else None)
+        scores = fields.get("neurons_scores")
+        is_partial = isinstance(mask, list) and not all(mask) and (is_in or any(mask))
+        is_scored = isinstance(scores, list) and any(abs(_number(score) or 0) > 0 for score in scores)
+        if name != LOGITS and (is_partial or is_scored):
+            raise TruepatchError(
+                f'{path}: {name_some([name])} has "neurons" that keep or score single coordinates of its '
+                'output, and no track has such sites. Remove "neurons" and "neurons_scores" to score whole '
+                'nodes and edges, or give an MLP\'s hidden neurons as plain JSON, such as {"m0.n7": 0.4, …}.'
+            )
 
 
 def _shared_names(graph: Graph) -> Callable[[str], str]:
@@ -174,7 +256,8 @@ def _entries(given: Any, kind: str, path: Path) -> Entries:
                 f'{path}: {name_some([name])} needs a number as "score" and true or false as '
                 f'"in_graph". {_REMEDY}'
             )
-        entries[name] = (0.0 if kind == "nodes" and math.isnan(score) else score, is_in)  # NaN marks no score
+        is_unscored = "score" not in entry or (kind == "nodes" and math.isnan(score))
+        entries[name] = (None if is_unscored else score, is_in)
     return entries
 
 
@@ -187,6 +270,10 @@ def _number(value: Any) -> float | None:
 
 def _flag(value: Any) -> bool | None:
     return bool(value) if value in (0, 1) else None
+
+
+def _select_scores(entries: Entries) -> dict[str, float]:
+    return {name: score for name, (score, _) in entries.items() if score is not None}
 
 
 def _is_scored(entries: Entries) -> bool:

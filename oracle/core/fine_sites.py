@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from truepatch.base.errors import TruepatchError, shorten
-from truepatch.oracle.core.sites import Site, parse_neuron, parse_node
+from truepatch.oracle.core.sites import Mixer, Site, parse_neuron, parse_node
 
 PORTS = ("q", "k", "v", "pattern")
 
@@ -14,7 +14,7 @@ _FEATURE = re.compile(r"r(\d{1,4})\.f(\d{1,9})", re.IGNORECASE)
 _BLOCK = re.compile(r"r(\d{1,4})(?:\.(\S+))?", re.IGNORECASE)
 
 Point = tuple[int, str]
-"""A layer, and a kind of value in it: one of PORTS, z, neuron, mlp, block or feature."""
+"""A layer, and a kind of value in it: one of PORTS, z, mixer, neuron, mlp, block or feature."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,7 @@ class FineSite(Site):
     @property
     def name(self) -> str:
         stem = f"r{self.layer}" if self.kind in ("block", "feature") else Site(self.layer, self.head).name
+        stem = Mixer(self.layer).name if self.kind == "mixer" else stem
         stem += f"<{self.kind}>" * (self.kind in PORTS) + f".n{self.neuron}" * (self.kind == "neuron")
         stem += f".f{self.feature}" * (self.kind == "feature")
         return stem if self.region is None else f"{stem}@{self.region}"
@@ -48,7 +49,8 @@ def parse_fine(spelling: str, has_features: bool) -> FineSite | None:
     if neuron := parse_neuron(stem.lower()):
         return FineSite(neuron.layer, region=where, kind="neuron", neuron=neuron.neuron)
     if node := parse_node(stem.lower()):
-        return FineSite(node.layer, node.head, where, kind="mlp" if node.head is None else "z")
+        kind = "mixer" if isinstance(node, Mixer) else "mlp" if node.head is None else "z"
+        return FineSite(node.layer, node.head, where, kind=kind)
     port = _PORT.fullmatch(stem.lower())
     if port and (node := parse_node(port[1])) and node.head is not None:
         return FineSite(node.layer, node.head, where, kind=port[2])

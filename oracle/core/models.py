@@ -1,12 +1,18 @@
 """What `--model` and `--revision` refer to. Nothing here loads a model."""
 
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from truepatch.base.errors import TruepatchError, quote, shorten
+from truepatch.base.errors import ModelUnavailableError, TruepatchError, quote, shorten
 from truepatch.base.storage import file_name, file_sha256, json_hash
 from truepatch.base.user_files import PathOrName, user_path
+
+log = logging.getLogger(__name__)
 
 PINNED = {
     "gpt2": ("openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e"),
@@ -26,9 +32,6 @@ PINNED = {
     ),
 }
 
-PINNED_LATER = ("gpt2-medium", "pythia-410m", "smollm2-360m-instruct")
-"""Released programs name these by a folder or a hub id, and keep their results under that. Both still do."""
-
 ADAPTER = "adapter_config.json"
 
 ModelOrName = PathOrName | Any
@@ -36,6 +39,10 @@ ModelOrName = PathOrName | Any
 
 _DTYPE_NAMES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _MODEL_FILE_SUFFIXES = (".bin", ".json", ".model", ".safetensors", ".txt")
+_ADAPTER_WORDS = re.compile(
+    r"(?:^|[._-])(?:lora|ia3|adapters?|base_layer|(?:prompt|prefix)_(?:encoder|embeddings?|tuning))(?:[._-]|$)"
+)
+_CHAT_TEMPLATES = ("chat_template.jinja", "additional_chat_templates/*.jinja")
 
 
 @dataclass(frozen=True)
@@ -48,10 +55,21 @@ class ModelRef:
     """A commit, branch or tag; for a folder the hash of its files, and for a loaded model of its weights."""
     loaded: tuple[Any, Any] | None = field(default=None, compare=False, repr=False)
     """The network and the tokenizer, if the user had them in memory."""
+    templates: str | None = None
+    """The hash of a folder's files of chat templates. Only pairs that are chat messages rest on them."""
+    try_edits: Callable[[Iterable[Sequence[int]]], None] | None = field(
+        default=None, compare=False, repr=False
+    )
+    """Refuses a loaded model whose hooks change its output on these prompts."""
 
     @property
     def is_local(self) -> bool:
         return self.loaded is not None or Path(self.source).is_absolute()
+
+    @property
+    def chat_revision(self) -> str:
+        """The revision, together with the chat templates that it does not cover."""
+        return json_hash([self.revision, self.templates]) if self.templates else self.revision
 
     @property
     def key(self) -> str:
@@ -68,31 +86,31 @@ def pinned_name(model: str) -> str | None:
     )
 
 
-def hides_folders(model: str) -> bool:
-    """Whether the name wins over a folder of that name, for which one then writes `./gpt2`."""
-    return pinned_name(model) not in (None, *PINNED_LATER)
-
-
-def resolve_model(model: str, revision: str | None = None) -> ModelRef:
-    if not (name := pinned_name(model)):
-        return unpinned_model(model, revision)
-    hub_id, commit = PINNED[name]
-    if not hides_folders(model):
-        unpinned = unpinned_model(model, revision)
-        if unpinned.is_local or (model.lower() != name and revision != commit):
-            return unpinned
-    return ModelRef(name, hub_id, revision or commit)
-
-
-def unpinned_model(model: str, revision: str | None) -> ModelRef:
+def resolve_model(model: PathOrName, revision: str | None = None) -> ModelRef:
+    """Say what a name, a hub id or a folder refers to. A path object is always a folder."""
     folder = user_path(model).resolve()
-    if (folder / ADAPTER).is_file():
-        raise adapter_refusal(model)
-    if (folder / "config.json").is_file():
+    has_config = os.path.isfile(folder / "config.json")  # noqa: PTH113 - a name may be too long for Path's
+    if isinstance(model, str) and (name := pinned_name(model)):
+        if has_config:
+            log.warning("%s means the hub's model. For the folder of that name, give ./%s.", model, model)
+        hub_id, commit = PINNED[name]
+        return ModelRef(name, hub_id, revision or commit)
+    if os.path.isfile(folder / ADAPTER):  # noqa: PTH113
+        raise adapter_refusal(str(model))
+    if has_config:
         if revision:
             raise TruepatchError(f"{model} is a folder, which has no revisions. Leave out --revision.")
-        return ModelRef(folder.name, str(folder), _folder_hash(folder))
+        return _read_folder(folder)
+    if not isinstance(model, str):
+        raise missing_folder_error(folder)
     return ModelRef(model, model, revision or "main")
+
+
+def missing_folder_error(folder: Path) -> ModelUnavailableError:
+    return ModelUnavailableError(
+        f"Cannot load the model {shorten(folder.name)}: there is no such folder with a config.json. Give the "
+        "folder that save_pretrained wrote, or a name or a hub id as plain text."
+    )
 
 
 def checked_dtype(dtype: object) -> str:
@@ -101,6 +119,11 @@ def checked_dtype(dtype: object) -> str:
     if (name := _DTYPE_NAMES.get(name, name)) not in _DTYPE_NAMES.values():
         raise TruepatchError(f"There is no dtype {quote(str(dtype))}. Choose float32, bfloat16 or float16.")
     return name
+
+
+def names_an_adapter(name: str) -> bool:
+    """Return whether a weight's or a file's name is one that fine-tuning libraries give to an adapter."""
+    return bool(_ADAPTER_WORDS.search(name))
 
 
 def adapter_refusal(
@@ -113,8 +136,30 @@ def adapter_refusal(
 
 
 def model_files(folder: Path) -> list[Path]:
+    """List the files that the model and its tokenizer are loaded from."""
+    return [*_main_files(folder), *_template_files(folder)]
+
+
+def _main_files(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if path.suffix in _MODEL_FILE_SUFFIXES and path.is_file()]
 
 
-def _folder_hash(folder: Path) -> str:
-    return json_hash({path.name: file_sha256(path) for path in model_files(folder)})
+def _template_files(folder: Path) -> list[Path]:
+    return [path for pattern in _CHAT_TEMPLATES for path in folder.glob(pattern) if path.is_file()]
+
+
+def _read_folder(folder: Path) -> ModelRef:
+    def hash_files(paths: list[Path]) -> str:
+        return json_hash({path.relative_to(folder).as_posix(): file_sha256(path) for path in paths})
+
+    try:
+        files, templates = _main_files(folder), _template_files(folder)
+        for path in files:
+            if path.suffix in (".bin", ".safetensors") and names_an_adapter(path.stem):
+                raise adapter_refusal(folder.name, f" ({shorten(path.name)})")
+        template_hash = hash_files(templates) if templates else None
+        return ModelRef(folder.name, str(folder), hash_files(files), templates=template_hash)
+    except OSError as error:
+        raise TruepatchError(
+            f"{error.filename or folder}: cannot be read ({error.strerror}). Check its permissions."
+        ) from error

@@ -9,6 +9,7 @@ INPUT, LOGITS = "input", "logits"
 
 _HEAD = re.compile(r"(?:a(\d{1,4})\.h|l(\d{1,4})\.?h|(\d{1,4})\.)(\d{1,4})")
 _MLP = re.compile(r"(?:m|mlp)(\d{1,4})")
+_MIXER = re.compile(r"mix(\d{1,4})")
 _NEURON = re.compile(r"(?:m|mlp|l)(\d{1,4})\.?n(\d{1,6})")
 _RESIDUAL = re.compile(r"r(\d{1,4})\.(\S+)", re.IGNORECASE)
 _RECEIVER = re.compile(r"(.+?)(?:[ ._]?<?([qkv])>?)?")
@@ -67,6 +68,15 @@ class Neuron(Site):
         return f"m{self.layer}.n{self.neuron}"
 
 
+@dataclass(frozen=True)
+class Mixer(Site):
+    """The whole output of a hybrid's linear attention, convolution or state-space layer."""
+
+    @property
+    def name(self) -> str:
+        return f"mix{self.layer}"
+
+
 def node_sites(n_layers: int, n_heads: int) -> tuple[Site, ...]:
     """In the order of computation: a layer's heads, then its MLP."""
     return tuple(Site(layer, head) for layer in range(n_layers) for head in (*range(n_heads), None))
@@ -105,9 +115,11 @@ def is_edge_name(spelling: str) -> bool:
 
 
 def parse_node(name: str) -> Site | None:
-    """The head or MLP of that name, in lower case."""
+    """Return the head, mixer or MLP of that name, which is in lower case."""
     if head := _HEAD.fullmatch(name):
         return Site(int(head[1] or head[2] or head[3]), int(head[4]))
+    if mixer := _MIXER.fullmatch(name):
+        return Mixer(int(mixer[1]))
     return Site(int(mlp[1])) if (mlp := _MLP.fullmatch(name)) else None
 
 
@@ -120,4 +132,4 @@ def is_site_name(spelling: str) -> bool:
     text = spelling.strip().lower()
     if len(ends := _ARROW.split(text)) == 2:
         return ends[0] == INPUT or is_site_name(ends[0])
-    return any(pattern.fullmatch(text) for pattern in (_HEAD, _MLP, _NEURON, _RESIDUAL))
+    return any(pattern.fullmatch(text) for pattern in (_HEAD, _MLP, _MIXER, _NEURON, _RESIDUAL))

@@ -91,7 +91,8 @@ def _of_batch(
         outputs = []
         for layer, block in enumerate(architecture.blocks):
             z, mlp = (of_prompt[name] for name in nodes[2 * layer : 2 * layer + 2])
-            heads = torch.bmm(z.transpose(0, 1), architecture.w_o(layer))
+            z = z.reshape(length, -1, z.shape[-1])  # a mixer is one head
+            heads = torch.bmm(z.transpose(0, 1), torch.unflatten(block.output.weight.T, 0, z.shape[1:]))
             outputs.append(
                 block.attention_outlet.shares(
                     heads, heads.sum(0) + (0 if block.output.bias is None else block.output.bias)

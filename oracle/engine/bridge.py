@@ -3,25 +3,31 @@
 import copy
 from collections.abc import Callable
 from functools import cached_property
+from math import prod
 from typing import Any, Literal
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
 from transformers.activations import ACT2FN
 
 from truepatch.base.errors import UnsupportedModelError, shorten
+from truepatch.oracle.core.sites import Mixer, Site
 from truepatch.oracle.engine.fast.weights import Weights
-from truepatch.oracle.engine.hooks.edges import HookedEdges
+from truepatch.oracle.engine.hooks.edges import HookedEdges, own_norms, receiver_hook, separate_inputs
 from truepatch.oracle.engine.hooks.runs import (
     INPUT_HOOK,
     block_hook,
     head_hook,
     hooked_logits,
+    layer_hooks,
+    mixer_hook,
     mlp_hook,
     neuron_hook,
     node_hooks,
     recording,
 )
+from truepatch.oracle.engine.hooks.taps import is_one_group
 from truepatch.oracle.engine.probe import Probe, are_close
 from truepatch.oracle.engine.shared.architecture import (
     Architecture,
@@ -69,6 +75,21 @@ class CheckedBridge:
         return shape_of(self.bridge)
 
     @cached_property
+    def node_shapes(self) -> list[tuple[int, ...]]:
+        """A token's value at each of `node_hooks`. Layers may differ in their heads' number and width."""
+        seen = self._seen(names := node_hooks(self.bridge))
+        return [tuple(seen[name].shape[2:]) if name in seen else () for name in names]
+
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        shapes, sites = dict(zip(node_hooks(self.bridge), self.node_shapes, strict=True)), list[Site]()
+        for layer in range(self.shape.n_layers):
+            if head_hook(layer) in shapes:
+                sites += [Site(layer, head) for head in range(prod(shapes[head_hook(layer)][:-1]))]
+            sites += [Mixer(layer), Site(layer)] if mixer_hook(self.bridge, layer) else [Site(layer)]
+        return tuple(sites)
+
+    @cached_property
     def architecture(self) -> Architecture:
         if self._weights:
             return self._weights
@@ -105,7 +126,7 @@ class CheckedBridge:
 
     def _logits(self) -> str | None:
         if missing := [name for name in node_hooks(self.bridge) if name not in self.bridge.hook_dict]:
-            return f"it has no {missing[0]}. Choose a decoder with attention and an MLP in every block."
+            return f"it has no {missing[0]}. Choose a decoder whose every block ends in one MLP."
         if self._probe.agrees(lambda ids: hooked_logits(self.bridge, [ids], [])[0]):
             return None
         remedy = "Use a method that does not need the bridge." if self._weights else "Choose another model."
@@ -113,12 +134,19 @@ class CheckedBridge:
 
     def _nodes(self) -> str | None:
         """Some MLPs add the stream themselves, and their output is then no site."""
-        lasts = [f"blocks.{layer}.mlp.out.hook_out" for layer in range(self.shape.n_layers)]
-        seen = self._seen([*node_hooks(self.bridge), *lasts])
+        layers = range(self.shape.n_layers)
+        lasts = [f"blocks.{layer}.mlp.out.hook_out" for layer in layers]
+        patterns = [f"blocks.{layer}.attn.hook_pattern" for layer in layers]
+        seen = self._seen([*node_hooks(self.bridge), *lasts, *patterns])
+        for layer in (layer for layer in layers if head_hook(layer) in seen):
+            z, pattern = seen[head_hook(layer)], seen.get(patterns[layer])
+            if z.ndim != 4 or (pattern is not None and pattern.ndim == 4 and pattern.shape[1] != z.shape[2]):
+                return f"TransformerLens does not split block {layer} into its heads. Use --track residual."
         if all(name in seen for name in node_hooks(self.bridge)) and (
             self.check("sum") is None
             or all(
                 last not in seen
+                or "experts" in self.bridge.blocks[layer].submodules
                 or _are_parallel(seen[last].flatten(), seen[mlp_hook(self.bridge, layer)].flatten())
                 for layer, last in enumerate(lasts)
             )
@@ -134,11 +162,12 @@ class CheckedBridge:
         streams = [INPUT_HOOK, *map(block_hook, range(self.shape.n_layers))]
         seen = self._seen([*streams, *node_hooks(self.bridge)])
         for layer, block in enumerate(self.architecture.blocks):
+            z, *beside, mlp = (seen[name] for name in layer_hooks(self.bridge, layer))
             with float32_arithmetic(self._probe.dtype):
-                added = block.attention_outlet(block.output(seen[head_hook(layer)].flatten(-2)))
-                added = added + block.mlp_outlet(seen[mlp_hook(self.bridge, layer)])
+                added = block.attention_outlet(block.output(z.flatten(2))) + block.mlp_outlet(mlp)
             before, after = (seen[name] for name in streams[layer : layer + 2])
-            if not ((before + added - after).norm(dim=-1) <= _SUM_TOLERANCE * after.norm(dim=-1)).all():
+            misses = (before + added - after).norm(dim=-1)
+            if beside or not (misses <= _SUM_TOLERANCE * after.norm(dim=-1)).all():
                 return (
                     f"its heads and MLP do not add up to block {layer}'s change in the stream, which "
                     "edges and sites' outputs rest on. Patch its nodes or its residual sites."
@@ -163,9 +192,26 @@ class CheckedBridge:
         gates[1, 0, graph.stages[-1].span] = 1
         with float32_arithmetic(self._probe.dtype):
             runs = HookedEdges(self.bridge, self.architecture, [pair], "corrupt", graph).run(gates)
-        if all(are_close(logits, self._probe.logits) for logits in runs.logits()[:, 0]):
-            return None
-        return "TransformerLens mixes its receivers' inputs, so it has no edges. Use --track nodes."
+        if not all(are_close(logits, self._probe.logits) for logits in runs.logits()[:, 0]):
+            return "TransformerLens mixes its receivers' inputs, so it has no edges. Use --track nodes."
+        if not all(map(self._reaches_own_heads_only, "qkv")):
+            return "one head's input changes its other heads too, so it has no edges. Use --track nodes."
+        return None
+
+    def _reaches_own_heads_only(self, port: str) -> bool:
+        def spoil_first(inputs: Tensor, hook: Any) -> Tensor:
+            return torch.cat([inputs[:, :, :1] * torch.nan, inputs[:, :, 1:]], 2)
+
+        seen: dict[str, Tensor] = {}
+        hooks = [
+            (receiver_hook(0, port), spoil_first),
+            *own_norms(self.bridge, self.architecture),
+            (head_hook(0), lambda z, hook: seen.setdefault("z", z).nan_to_num()),
+        ]
+        with separate_inputs(self.bridge):
+            hooked_logits(self.bridge, [self._probe.ids], hooks)
+        n_groups = self.shape.n_heads if port == "q" else self.shape.n_groups
+        return is_one_group(seen["z"].isnan().any(dim=(0, 1, 3)), n_groups)
 
     def _has_neurons(self) -> str | None:
         """Each MLP has one layer of them, and a hook can change it."""
@@ -188,10 +234,12 @@ class CheckedBridge:
 
     def _block(self, layer: int, like: Tensor) -> Block:
         block = self.bridge.blocks[layer]
+        attention = block.attn if "attn" in block.submodules else None
 
         def norm(name: str) -> Norm | None:
-            owner = block.attn if name.startswith("attn.") else block
-            return _norm(f"blocks.{layer}.{name}", owner.submodules.get(name.removeprefix("attn.")), like)
+            owner = attention if name.startswith("attn.") else block
+            component = None if owner is None else owner.submodules.get(name.removeprefix("attn."))
+            return _norm(f"blocks.{layer}.{name}", component, like)
 
         scale, first, parts = (
             getattr(self._config, "residual_multiplier", 1.0),
@@ -202,13 +250,17 @@ class CheckedBridge:
             attention_norm=first,
             query_norm=norm("attn.q_norm"),
             key_norm=norm("attn.k_norm"),
-            output=Linear.of(block.attn.o.original_component),
+            output=self._identity if attention is None else Linear.of(attention.o.original_component),
             attention_outlet=Outlet(norm("ln1_post"), scale),
             mlp_norm=norm("ln2") or (first if self.shape.parallel else None),
             activation=self._activation(layer) if "in" in parts else None,
             is_gated="in" in parts and "gate" in parts,
             mlp_outlet=Outlet(norm("ln2_post"), scale),
         )
+
+    @cached_property
+    def _identity(self) -> Linear:
+        return Linear(torch.eye(self.shape.d_model, dtype=self._probe.dtype, device=self._probe.device), None)
 
     def _activation(self, layer: int) -> str | None:
         """The one that gives the MLP's neurons. TransformerLens's setting is a default for some families."""
@@ -258,8 +310,16 @@ def shape_of(bridge: Any) -> Shape:
     )
 
 
-def _booted(network: Any, tokenizer: Any, name: str, weights: Weights | None, passes: PassCounter) -> Any:
+def boot_bridge(name: str, **options: Any) -> Any:
+    """Boot a bridge with no processor for images, for which TransformerLens would run `pip install`."""
     from transformer_lens.model_bridge import TransformerBridge
+
+    with patch("transformer_lens.model_bridge.sources.transformers.source.load_modality_processor"):
+        return TransformerBridge.boot_transformers(name, **options)
+
+
+def _booted(network: Any, tokenizer: Any, name: str, weights: Weights | None, passes: PassCounter) -> Any:
+    from transformer_lens.conversion_utils.conversion_steps import RearrangeTensorConversion
 
     modules = copy.deepcopy(network, {id(parameter): parameter for parameter in network.parameters()})
     modules.config.architectures = [type(network).__name__]
@@ -267,8 +327,12 @@ def _booted(network: Any, tokenizer: Any, name: str, weights: Weights | None, pa
     tokenizer.name_or_path = tokenizer.init_kwargs["name_or_path"] = (
         ""  # or it is loaded again, at any revision
     )
-    bridge = TransformerBridge.boot_transformers(name, hf_model=modules, tokenizer=tokenizer)
+    bridge = boot_bridge(name, hf_model=modules, tokenizer=tokenizer)
     bridge.eval().requires_grad_(False)
+    for attention in (block.attn for block in bridge.blocks if "attn" in block.submodules):
+        # It splits latent attention's z by the width of a query's rotary part, which is not a value's.
+        if width := getattr(attention.original_component, "v_head_dim", None):
+            attention.o.hook_in.enable_reshape(RearrangeTensorConversion("b t (h d) -> b t h d", d=width))
     for block, own in zip(bridge.blocks, weights.blocks if weights else (), strict=False):
         # It has copied fused projections. Sharing ours saves that memory, and lets both paths see an edit.
         for component, linear in (

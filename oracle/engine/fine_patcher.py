@@ -4,7 +4,7 @@ A feature's patch adds (its other activation − its live one) × its decoder ro
 features and the reconstruction error stay as they are (Marks et al. 2024, arXiv 2403.19647).
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from truepatch.base.errors import TruepatchError, UnsupportedModelError, quote, shorten
 from truepatch.oracle.core.fine_sites import FineSite, Point
-from truepatch.oracle.core.sites import Site
+from truepatch.oracle.core.sites import Mixer, Site
 from truepatch.oracle.engine.budget import Budget
 from truepatch.oracle.engine.fast import taps as fast
 from truepatch.oracle.engine.hooks import taps as hooks
@@ -44,11 +44,13 @@ class FineSites:
         """`dictionaries` are by the layer whose output they read."""
         self.model, self.sites, self.dictionaries = model, sites, dictionaries
         self.members: dict[Point, list[int]] = defaultdict(list)
+        self._n_heads = Counter(site.layer for site in model.sites if site.head is not None)
         for index, site in enumerate(sites):
             self._require(site)
             self.members[site.point].append(index)
-        for site in {site.kind: site for site in sites if model.weights is None}.values():
-            self._require_hook(site)
+        self._group_sizes = {
+            point: self._group_size(sites[first]) for point, (first, *_) in self.members.items()
+        }
         self.units = torch.tensor([*map(self._unit, sites)])
         self.features: dict[int, Int[Tensor, "unit"]] = {}
         """Of each layer's many features, only those of the sites are units."""
@@ -72,6 +74,8 @@ class FineSites:
     def ablation(self, pairs: Sequence[TokenizedPair], is_mean: bool) -> BySlot:
         """Zeros, or the mean over both prompts of all pairs, aligned at their last token."""
         prompts = [ids for pair in pairs for ids in (pair.clean_ids, pair.corrupt_ids)]
+        if is_mean and (len({*map(len, prompts)}) > 1 or any(pair.answered for pair in pairs)):
+            self.require_movable()
         counts, sums = torch.zeros(max(map(len, prompts)), device=self.model.device), dict[Point, Tensor]()
         for batch in _in_batches(self.model, prompts if is_mean else prompts[:1]):
             values = self.recorded(batch)[1]
@@ -86,44 +90,57 @@ class FineSites:
             for point, total in sums.items()
         }
 
+    def require_movable(self) -> None:
+        """Refuse the sites whose values cannot be put at another position."""
+        for point, (first, *_) in self.members.items():
+            if self.model.weights is None and hooks.is_rotated(self.model.bridge, point):
+                raise UnsupportedModelError(
+                    f"{shorten(self.sites[first].name)}: in latent attention a key holds its position, so it "
+                    "cannot be moved to another. Use prompts of one length, or patch <q>, <v> or the head."
+                )
+
     def _unit(self, site: FineSite) -> int:
-        heads_in_group = (
-            self.model.shape.n_heads // self.model.shape.n_groups if site.kind in ("k", "v") else 1
-        )
-        return site.feature or site.neuron or (site.head or 0) // heads_in_group
+        group, offset = divmod(site.head or 0, self._group_sizes[site.point])
+        if offset:
+            first = Site(site.layer, (site.head or 0) - offset).name
+            raise TruepatchError(
+                f"{shorten(site.name)}: several heads share it, and it is named after the first. Give "
+                f"{first}<{site.kind}>."
+            )
+        return site.feature or site.neuron or group
 
     def _require(self, site: FineSite) -> None:
-        shape, name = self.model.shape, shorten(site.name)
-        limits = {"layer": shape.n_layers, "head": shape.n_heads, "neuron": shape.d_mlp}
+        shape, name, mixer = self.model.shape, shorten(site.name), Mixer(site.layer)
+        limits = {"layer": shape.n_layers, "head": self._n_heads[site.layer], "neuron": shape.d_mlp}
         if site.kind == "feature":
             if site.layer not in self.dictionaries:
                 known = ", ".join(f"r{layer}" for layer in sorted(self.dictionaries))
                 raise TruepatchError(f"{name}: --sae has no autoencoder of that layer. Choose from: {known}.")
             limits["feature"] = len(self.dictionaries[site.layer].decoder)
+        if site.head is not None and not limits["head"] and site.layer < shape.n_layers:
+            raise TruepatchError(f"{name}: that block has a mixer in place of heads. Give {mixer.name}.")
         for what, limit in limits.items():
             if (number := getattr(site, what)) is not None and number >= limit:
                 raise TruepatchError(f"{name}: there is no {what} {number}. Choose from 0 to {limit - 1}.")
-        if site.kind in ("k", "v") and (offset := (site.head or 0) % (shape.n_heads // shape.n_groups)):
-            first = Site(site.layer, (site.head or 0) - offset).name
+        if site.kind == "mixer" and mixer not in self.model.sites:
             raise TruepatchError(
-                f"{name}: several heads share it, and it is named after the first. Give {first}<{site.kind}>."
+                f"{name}: that block has no mixer. Give its heads, such as a{site.layer}.h0."
             )
 
-    def _require_hook(self, site: FineSite) -> None:
-        """For some families TransformerLens shows a value, and drops what a hook makes of it."""
-        bridge, shape, point = self.model.hooked("nodes"), self.model.shape, _tapped(site.point)
-        widths = {"k": shape.n_groups, "v": shape.n_groups, "neuron": shape.d_mlp}
-        width = widths.get(site.kind, shape.d_model if point[1] in ("mlp", "block") else shape.n_heads)
-
-        def spoiled(value: Tensor) -> Tensor:
-            return value * torch.nan if value.shape[1:3] == (3, width) else value
-
-        is_there = hooks.hook_name(bridge, point) in bridge.hook_dict
-        if not is_there or hooks.run_tapped(bridge, [(0, 1, 2)], {point: spoiled}).features.isfinite().any():
-            raise UnsupportedModelError(
-                f"{shorten(self.model.ref.name)}: TransformerLens cannot patch its {quote(site.name)}. Patch "
-                "whole heads and MLPs."
-            )
+    def _group_size(self, site: FineSite) -> int:
+        """Count the heads that share the site. On the hooks path, refuse one that cannot be patched."""
+        model, units = self.model, self.model.shape.n_groups
+        if model.weights is None:
+            bridge = model.hooked("nodes")
+            try:
+                units = hooks.count_units(bridge, _tapped(site.point))
+                if site.kind == "neuron" and units != model.shape.d_mlp:
+                    raise UnsupportedModelError("TransformerLens cannot patch it")
+            except UnsupportedModelError as cause:
+                raise UnsupportedModelError(
+                    f"{quote(site.name)} of {shorten(model.ref.name)}: {cause}. Patch whole heads and MLPs."
+                ) from None
+        return self._n_heads[site.layer] // units if site.kind in ("k", "v") else 1
 
 
 class FinePatcher(BatchedPatcher[Batch]):
@@ -164,6 +181,8 @@ class _FineRuns:
 
         length = len(self._prompts[0])
         partners = [{at: at for at in range(length)} if ablation else pair.partners(base) for pair in pairs]
+        if any(at != partner for of_pair in partners for at, partner in of_pair.items()):
+            fine.require_movable()
         if ablation:
             by_position = slots(torch.arange(length), torch.tensor(length - 1)).expand(len(pairs), -1)
             self._other = {point: ablation[point][by_position] for point in fine.members}
@@ -223,7 +242,9 @@ class _FineRuns:
         live: Tensor,
     ) -> Tensor:
         (layer, kind), other = point, self._other[point][pairs]
-        by_unit = gates.new_zeros(*gates.shape[:2], 1 if kind in ("mlp", "block") else other.shape[2])
+        by_unit = gates.new_zeros(
+            *gates.shape[:2], 1 if kind in ("mixer", "mlp", "block") else other.shape[2]
+        )
         gate = by_unit.index_add_(2, self._fine.units[members].to(gates.device), gates).clamp(max=1)
         if kind != "feature":
             return torch.lerp(live, other.to(live), gate.reshape(*gate.shape, *[1] * (live.ndim - 3)))

@@ -2,11 +2,8 @@
 
 import copy
 import hashlib
-import logging
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
-from unittest.mock import patch
 
 import torch
 import transformers
@@ -17,13 +14,22 @@ from truepatch.base.storage import json_hash
 from truepatch.oracle.core.models import ModelRef, adapter_refusal
 from truepatch.oracle.engine.probe import Probe
 from truepatch.oracle.engine.shared.architecture import Linear
-
-log = logging.getLogger(__name__)
+from truepatch.oracle.engine.shared.precision import float32_arithmetic
+from truepatch.oracle.engine.user_edits import (
+    are_within,
+    in_eval_mode,
+    make_prompt,
+    require_harmless_edits,
+    run_logits,
+    without_edits,
+)
 
 _NOT_HASHED = (
     *("_name_or_path", "architectures", "dtype", "transformers_version"),
     *("output_attentions", "output_hidden_states", "use_cache", "pad_token_id"),
 )
+_TOLERANCE = 1e-3
+"""Of the logits' standard deviation."""
 _BY_HEAD = ("gpt_neox", "bloom")
 """Families whose fused projection has each head's query, key and value together."""
 
@@ -32,18 +38,22 @@ def reference_to(given: Any) -> ModelRef:
     """Of a TransformerLens bridge, or of a Hugging Face model and its tokenizer as a pair."""
     model, tokenizer = _parts(given)
     source = model.original_model if _is_bridge(model) else model
-    config = copy.deepcopy(source.config)
-    with torch.device("meta"):
-        network = transformers.AutoModelForCausalLM.from_config(
-            config, attn_implementation="eager", trust_remote_code=False
-        )
+    network = _build_blank(source)
     _fill(network.eval(), source)
     if _is_bridge(model):
         _take_split_projections(network, model)
-    _require_same_logits(network, tokenizer, model, source)
+    _require_same_logits(network, tokenizer, model)
+    require_harmless_edits(model, [make_prompt(network)])
     digest = _hash(network, tokenizer)
-    name = f"{config.model_type}-{digest[:8]}"
-    return ModelRef(name, name, digest, (network, tokenizer))
+    name = f"{source.config.model_type}-{digest[:8]}"
+    tried = set[tuple[int, ...]]()
+
+    def try_edits(prompts: Iterable[Sequence[int]]) -> None:
+        new = sorted({*map(tuple, prompts)} - tried)
+        require_harmless_edits(model, new)
+        tried.update(new)
+
+    return ModelRef(name, name, digest, (network, tokenizer), try_edits=try_edits)
 
 
 def converted(network: Any, dtype: torch.dtype, device: torch.device | str) -> Any:
@@ -60,9 +70,20 @@ def _is_bridge(model: Any) -> bool:
 def _parts(given: Any) -> tuple[Any, Any]:
     is_pair = isinstance(given, tuple | list) and len(given) == 2
     model, tokenizer = given if is_pair else (given, getattr(given, "tokenizer", None))
-    model = getattr(model, "_orig_mod", model)  # of torch.compile
+    if hasattr(model, "_orig_mod"):  # of torch.compile
+        if model._forward_hooks or model._forward_pre_hooks:
+            raise TruepatchError(
+                "The compiled model has a hook, which would not be applied. Remove it; or if it only reads, "
+                "give model._orig_mod."
+            )
+        model = model._orig_mod
     if getattr(model, "peft_config", None):
         raise adapter_refusal("The model", remedy="give the result")
+    if _is_bridge(model) and not isinstance(model.original_model, transformers.PreTrainedModel):
+        raise TruepatchError(
+            "The bridge holds no Hugging Face model, as one from boot_native() does not, so its weights "
+            "cannot be read. Give a bridge from boot_transformers(), or model=(model, tokenizer)."
+        )
     is_known = _is_bridge(model) or (isinstance(model, transformers.PreTrainedModel) and model.can_generate())
     if not is_known or not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
         kinds = " and ".join(type(part).__name__ for part in (given if is_pair else [given]))
@@ -71,6 +92,28 @@ def _parts(given: Any) -> tuple[Any, Any]:
             "or a causal language model with its tokenizer, as in model=(model, tokenizer)."
         )
     return model, tokenizer
+
+
+def _build_blank(source: Any) -> Any:
+    """Build the modules that its config describes, with no weights."""
+    try:
+        with torch.device("meta"):
+            return transformers.AutoModelForCausalLM.from_config(
+                copy.deepcopy(source.config), attn_implementation="eager", trust_remote_code=False
+            )
+    except ValueError as error:
+        raise TruepatchError(
+            f"transformers cannot build a causal language model from a {type(source.config).__name__}. "
+            "Give a model of a family that it has."
+        ) from error
+
+
+def _share(tensor: Tensor) -> Tensor:
+    """Return a tensor on the same memory. One that was made under inference_mode could give no gradients."""
+    if not tensor.is_inference():
+        return tensor.detach()
+    blank = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    return blank.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
 def _fill(network: Any, source: Any) -> None:
@@ -84,6 +127,8 @@ def _fill(network: Any, source: Any) -> None:
         return {name.replace("._original_component", ""): tensor for name, tensor in named}
 
     given, wanted = tensors(source), tensors(network)
+    # Of a model that also takes images, such as Qwen3.5, the blank may be the text model alone.
+    given |= {name.replace(".language_model.", "."): tensor for name, tensor in given.items()}
     if unfit := [
         name
         for name, blank in wanted.items()
@@ -99,7 +144,7 @@ def _fill(network: Any, source: Any) -> None:
     shared: dict[int, Tensor] = {}
     for name, blank in wanted.items():
         owner, _, leaf = name.rpartition(".")
-        tensor = given[name].detach()
+        tensor = _share(given[name])
         tensor = nn.Parameter(tensor, requires_grad=False) if isinstance(blank, nn.Parameter) else tensor
         setattr(network.get_submodule(owner), leaf, shared.setdefault(id(given[name]), tensor))
 
@@ -124,50 +169,30 @@ def _take_split_projections(network: Any, bridge: Any) -> None:
                     setattr(fused, leaf, nn.Parameter(new.contiguous(), requires_grad=False))
 
 
-def _require_same_logits(network: Any, tokenizer: Any, model: Any, source: Any) -> None:
-    """An edit that is in no tensor would be lost, and its hash would not show it."""
-
-    def logits(ids: list[int]) -> Tensor:
-        output = model(torch.tensor([ids], device=network.device))
-        found: Tensor = getattr(output, "logits", output)[0, -1]
-        return found
-
-    with _at_rest(model, source):
-        agrees = Probe(network, tokenizer, "The model").agrees(logits)
+def _require_same_logits(network: Any, tokenizer: Any, model: Any) -> None:
+    """A replaced module is in no tensor, so it would be lost, and the hash would not show it."""
+    with in_eval_mode(model), without_edits(model), torch.no_grad():
+        probe, prompt = Probe(network, tokenizer, "The model"), make_prompt(network)
+        try:
+            agrees = probe.agrees(lambda ids: run_logits(model, ids)[-1])
+            if agrees and not _is_bridge(model):  # a bridge rounds otherwise
+                with float32_arithmetic(network.dtype):
+                    agrees = are_within(run_logits(model, prompt), run_logits(network, prompt), _TOLERANCE)
+        except Exception as error:  # a replaced module is the user's code
+            cause = shorten(str(error).strip().partition("\n")[0], 120)
+            raise TruepatchError(
+                f"The model fails on a trial prompt ({type(error).__name__}: {cause}). Give one that takes "
+                "token ids alone."
+            ) from error
     if not agrees:
         raise TruepatchError(
             "The model's logits are not those that its config and weights give. "
             + (
                 "Give a bridge without enable_compatibility_mode(), which rewrites them."
                 if getattr(model, "compatibility_mode", False)
-                else "Undo any replaced module or forward(), and make the edit in the weights."
+                else "Undo any replaced module, and make the edit in the weights."
             )
         )
-
-
-@contextmanager
-def _at_rest(model: Any, source: Any) -> Iterator[None]:
-    """In eval mode, with eager attention and none of the user's hooks; and afterwards as it was."""
-    hooks = 0
-    with ExitStack() as undo:
-        for module in {*model.modules(), *source.modules()}:
-            undo.enter_context(patch.object(module, "training", False))
-            for kind in ("_forward_hooks", "_forward_pre_hooks"):
-                every = getattr(module, kind)
-                kept = {key: hook for key, hook in every.items() if _is_of_a_library(module, hook)}
-                if len(kept) < len(every):
-                    hooks += len(every) - len(kept)
-                    undo.enter_context(patch.object(module, kind, type(every)(kept)))
-        undo.enter_context(patch.object(source.config, "_attn_implementation_internal", "eager"))
-        yield
-    if hooks:
-        log.warning("The model's hooks (%d) are not applied: truepatch runs its weights alone.", hooks)
-
-
-def _is_of_a_library(module: nn.Module, hook: Any) -> bool:
-    """TransformerLens wraps a user's hook in a function of its own, but only on a hook point."""
-    package = (getattr(getattr(hook, "func", hook), "__module__", None) or "").partition(".")[0]
-    return package in ("transformers", "transformer_lens") and not hasattr(module, "fwd_hooks")
 
 
 def _hash(network: Any, tokenizer: Any) -> str:

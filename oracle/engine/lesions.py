@@ -1,4 +1,4 @@
-"""Zero and mean ablation of heads and MLPs."""
+"""Zero and mean ablation of nodes."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -54,37 +54,33 @@ def ablation_of(model: Model, pairs: Sequence[TokenizedPair], lesion: Lesion) ->
 
 
 def _zeros(model: Model, prompts: Sequence[Sequence[int]]) -> Ablation:
-    shape = model.shape
-    heads, mlps = (
-        torch.zeros(shape.n_layers, max(map(len, prompts)), *width, dtype=model.dtype, device=model.device)
-        for width in ((shape.n_heads, shape.d_head), (shape.d_model,))
+    length = max(map(len, prompts))
+    return Ablation(
+        [torch.zeros(length, *shape, dtype=model.dtype, device=model.device) for shape in model.node_shapes]
     )
-    return Ablation(heads, mlps)
 
 
 @torch.no_grad()
 def _means(model: Model, prompts: Sequence[Sequence[int]]) -> Ablation:
-    zeros = _zeros(model, prompts)
-    heads, mlps = at_least_float32(zeros.heads), at_least_float32(zeros.mlps)
-    counts = torch.zeros_like(mlps[0, :, 0])
+    sums = [*map(at_least_float32, _zeros(model, prompts).values)]
+    counts = sums[0].new_zeros(len(sums[0]))
     for batch in Budget(model).split_pairs(torch.arange(len(prompts)), len(counts)):
-        for z, mlp in _site_values(model, [prompts[index] for index in batch.tolist()]):
-            positions = torch.arange(z.shape[1], device=model.device)
+        for values in _site_values(model, [prompts[index] for index in batch.tolist()]):
+            positions = torch.arange(len(values[0]), device=model.device)
             where = slots(positions, positions[-1])
             counts[where] += 1
-            heads[:, where] += z
-            mlps[:, where] += mlp
-    return Ablation((heads / counts[:, None, None]).to(model.dtype), (mlps / counts[:, None]).to(model.dtype))
+            for total, value in zip(sums, values, strict=True):
+                total[where] += value
+    return Ablation([(total.movedim(0, -1) / counts).movedim(-1, 0).to(model.dtype) for total in sums])
 
 
-def _site_values(model: Model, prompts: Sequence[Sequence[int]]) -> Iterator[tuple[Tensor, Tensor]]:
-    """For each prompt, z and the MLP's output as [layer, position, …]."""
+def _site_values(model: Model, prompts: Sequence[Sequence[int]]) -> Iterator[list[Tensor]]:
+    """Yield each prompt's values, as [position, …] for each of the model's `node_shapes`."""
     if model.weights is None:
         names, seen = node_hooks(model.hooked("nodes")), dict[str, Tensor]()
         hooked_logits(model.bridge, prompts, recording(names, seen))
-        z, mlp = (torch.stack([seen[name] for name in names[kind::2]]) for kind in (0, 1))
-        return ((z[:, row, : len(ids)], mlp[:, row, : len(ids)]) for row, ids in enumerate(prompts))
+        return ([seen[name][row, : len(ids)] for name in names] for row, ids in enumerate(prompts))
     layers, _ = run_whole(model.weights, prompts)
     model.passes.forward += len(prompts)
-    z, mlp = torch.stack([layer.z for layer in layers]), torch.stack([layer.mlp for layer in layers])
-    return ((z[:, -len(ids) :, 0, row], mlp[:, -len(ids) :, 0, row]) for row, ids in enumerate(prompts))
+    values = [value for layer in layers for value in (layer.z, layer.mlp)]
+    return ([value[-len(ids) :, 0, row] for value in values] for row, ids in enumerate(prompts))

@@ -2,41 +2,90 @@
 
 import gc
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 import torch
 
-from truepatch.base.errors import TruepatchError, name_some, quote, shorten
-from truepatch.oracle.core.models import ADAPTER, PINNED, ModelRef, adapter_refusal
+from truepatch.base.errors import ModelUnavailableError, TruepatchError, name_some, quote, shorten
+from truepatch.oracle.core.hub import explain_unavailable, fetch_commit, find_snapshot
+from truepatch.oracle.core.models import (
+    ADAPTER,
+    ModelRef,
+    adapter_refusal,
+    missing_folder_error,
+    names_an_adapter,
+    pinned_name,
+)
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.shared.architecture import Shape
+from truepatch.oracle.engine.user_edits import make_prompt, require_harmless_edits
 from truepatch.records.types import FULL_PRECISION
 
 log = logging.getLogger(__name__)
 
+_OLD_BUFFERS = (
+    ".masked_bias",
+    ".attn.bias",
+    ".attention.bias",
+    ".causal_mask",
+    ".embed_positions",
+    ".inv_freq",
+)
+"""Checkpoints once held these constants."""
+
 _kept: dict[tuple[ModelRef, str, str], Model] = {}
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    ref: ModelRef
+    commit: str
+    is_on_disk: bool
+    """Nothing is to be downloaded."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments by which transformers finds its files."""
+        return {"revision": None if self.ref.is_local else self.commit, "local_files_only": self.is_on_disk}
 
 
 def load_model(ref: ModelRef, device: str = "cpu", dtype: str = FULL_PRECISION) -> Model:
     """In `dtype`, whatever the checkpoint's own precision."""
     _require_device(device)
-    torch.set_float32_matmul_precision("highest")  # TF32 takes Pythia's error from 2e-6 to 4e-4
+    torch.set_float32_matmul_precision("highest")  # the environment can make torch start with TF32
     if ref.loaded:  # never kept, since its owner may change it
         with _explained(ref):
             return _of_loaded(ref, device, getattr(torch, dtype))
     if (key := (ref, device, dtype)) not in _kept or _kept[key].is_altered:
         forget_model()
         log.info("Loading %s", ref.name)
-        with _explained(ref):
-            commit = _resolve_commit(ref)
-            network, stored = _network(ref, commit, getattr(torch, dtype))
-            tokenizer = _tokenizer(ref, commit)
+        with _open_checkpoint(ref) as checkpoint:
+            network, stored = _network(checkpoint, getattr(torch, dtype))
+            tokenizer = _tokenizer(checkpoint)
             network.to(device)
-        _kept[key] = Model(network, tokenizer, ref, commit, is_rounded=dtype not in (FULL_PRECISION, stored))
+        _require_harmless_global_hooks(network)
+        is_rounded = dtype not in (FULL_PRECISION, stored)
+        _kept[key] = Model(network, tokenizer, ref, checkpoint.commit, is_rounded=is_rounded)
+    else:
+        _require_harmless_global_hooks(_kept[key].network)
     return _kept[key]
+
+
+def _require_harmless_global_hooks(network: Any) -> None:
+    """They act on every module in the process, and what they changed would be stored as the model's."""
+    require_harmless_edits(network, [make_prompt(network)])
+
+
+def load_tokenizer(ref: ModelRef) -> Any:
+    """Load a checkpoint's Hugging Face tokenizer alone."""
+    with _open_checkpoint(ref) as checkpoint:
+        return _tokenizer(checkpoint)
 
 
 def _of_loaded(ref: ModelRef, device: str, dtype: torch.dtype) -> Model:
@@ -60,7 +109,7 @@ def unrounded(model: Model) -> Model:
         return model
     if model.ref.loaded:
         return _of_loaded(model.ref, "cpu", model.ref.loaded[0].dtype)
-    network, _ = _network(model.ref, model.commit, "auto")
+    network, _ = _network(_Checkpoint(model.ref, model.commit, is_on_disk=True), "auto")
     return Model(network, model.tokenizer.backend, model.ref, model.commit)
 
 
@@ -68,17 +117,70 @@ def load_shape(ref: ModelRef) -> Shape:
     """Without the weights, unless they are in memory."""
     if ref.loaded:
         return _of_loaded(ref, ref.loaded[0].device, ref.loaded[0].dtype).shape
-    from transformer_lens.model_bridge import TransformerBridge
+    from truepatch.oracle.engine.bridge import boot_bridge, shape_of
 
-    from truepatch.oracle.engine.bridge import shape_of
-
-    with _explained(ref):
-        revision = None if ref.is_local else _resolve_commit(ref)
+    with _open_checkpoint(ref) as checkpoint:
+        source = find_snapshot(ref) if checkpoint.is_on_disk and not ref.is_local else ref.source
         return shape_of(
-            TransformerBridge.boot_transformers(
-                ref.source, revision=revision, device="cpu", load_weights=False
+            boot_bridge(
+                str(source), revision=checkpoint.options["revision"], device="cpu", load_weights=False
             )
         )
+
+
+@contextmanager
+def _open_checkpoint(ref: ModelRef) -> Iterator[_Checkpoint]:
+    """Find the model's files, and explain a failure to load them. With no network, the cache has to do."""
+    _require_own_folder(ref)
+    commit, unreached = ref.revision, None
+    if not ref.is_local:
+        try:
+            commit = fetch_commit(ref)
+        except ModelUnavailableError as error:
+            if not (snapshot := find_snapshot(ref)):
+                _refuse_hub_adapter(ref, error)
+                raise
+            commit, unreached = snapshot.name, error
+    with _explained(ref):
+        try:
+            yield _Checkpoint(ref, commit, ref.is_local or unreached is not None)
+        except Exception as error:
+            if unreached and not isinstance(error, TruepatchError | torch.OutOfMemoryError):
+                raise unreached from error
+            if not ref.is_local and _is_of_a_download(error):
+                raise explain_unavailable(ref, error) from error
+            raise
+
+
+def _require_own_folder(ref: ModelRef) -> None:
+    """transformers takes a folder before a hub id of the same name."""
+    folder = Path(ref.source)
+    if ref.is_local and (folder / "config.json").is_file():
+        return
+    if pinned_name(ref.source) and folder.is_dir():
+        raise TruepatchError(
+            f"The folder {ref.source} would be loaded in place of the hub's model. Give ./{ref.source} if "
+            "you mean the folder, and otherwise rename it."
+        )
+    if ref.is_local or os.path.isdir(folder):  # noqa: PTH112 - a name may be too long for Path's
+        raise missing_folder_error(folder)
+
+
+def _refuse_hub_adapter(ref: ModelRef, error: ModelUnavailableError) -> None:
+    """An adapter's repository has no config.json."""
+    from huggingface_hub import file_exists
+    from huggingface_hub.errors import EntryNotFoundError
+
+    with _explained(ref):
+        is_answered = isinstance(error.__cause__, EntryNotFoundError)
+        if is_answered and file_exists(ref.source, ADAPTER, revision=ref.revision):
+            raise adapter_refusal(ref.name)
+
+
+def _is_of_a_download(error: Exception) -> bool:
+    """transformers makes an OSError of most such failures, and lets the rest through."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__))
+    return isinstance(error, OSError) or "huggingface_hub.file_download" in modules
 
 
 @contextmanager
@@ -94,27 +196,31 @@ def _explained(ref: ModelRef) -> Iterator[None]:
     except Exception as error:  # the hub, transformers and TransformerLens share no base error
         cause = shorten(str(error).strip().partition("\n")[0], 200)
         raise TruepatchError(
-            f"Cannot load the model {shorten(ref.source)}: {cause.rstrip('.')}. Give a name from `truepatch "
-            "list models`, a hub id or a folder. A first download needs the network, and a gated model "
-            "needs `hf auth login`."
+            f"Cannot load the model {shorten(ref.source)}: {cause.rstrip('.')}. Give a causal language "
+            "model that transformers loads, or a name from `truepatch list models`."
         ) from error
 
 
-def _network(ref: ModelRef, commit: str, dtype: torch.dtype | str) -> tuple[Any, str]:
+def _network(checkpoint: _Checkpoint, dtype: torch.dtype | str) -> tuple[Any, str]:
     """And the name of the precision that it is stored in."""
     # Importing transformers' models takes seconds, so it waits until the arguments are known to be good.
     import transformers
+    from transformers.utils.hub import cached_file
 
-    revision = None if ref.is_local else commit
+    ref, options = checkpoint.ref, checkpoint.options
+    optional = {
+        "_raise_exceptions_for_missing_entries": False,
+        "_raise_exceptions_for_connection_errors": False,
+    }
+    if not pinned_name(ref.source) and cached_file(ref.source, ADAPTER, **options, **optional):
+        raise adapter_refusal(ref.name)
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # its report of the keys is given below
     try:
-        stored = transformers.AutoConfig.from_pretrained(
-            ref.source, revision=revision, trust_remote_code=False
-        ).dtype
+        stored = transformers.AutoConfig.from_pretrained(ref.source, **options, trust_remote_code=False).dtype
         network, report = transformers.AutoModelForCausalLM.from_pretrained(
             ref.source,
-            revision=revision,
+            **options,
             dtype=dtype,
             attn_implementation="eager",
             trust_remote_code=False,
@@ -125,11 +231,11 @@ def _network(ref: ModelRef, commit: str, dtype: torch.dtype | str) -> tuple[Any,
         transformers.logging.set_verbosity(verbosity)
     if getattr(network, "_hf_peft_config_loaded", False):
         raise adapter_refusal(ref.name)
-    _require_all_weights(ref, report)
+    _require_all_weights(ref, network, report)
     return network, str(stored).removeprefix("torch.")
 
 
-def _require_all_weights(ref: ModelRef, report: dict[str, Any]) -> None:
+def _require_all_weights(ref: ModelRef, network: Any, report: dict[str, Any]) -> None:
     """transformers would fill the gaps with random numbers."""
     missing, unused = sorted(report["missing_keys"]), sorted(report["unexpected_keys"])
     if misshapen := sorted(key for key, *_ in report["mismatched_keys"]):
@@ -137,19 +243,18 @@ def _require_all_weights(ref: ModelRef, report: dict[str, Any]) -> None:
             f"{shorten(ref.name)}: {name_some(misshapen, 3)} have other shapes than its config.json gives. "
             "Save the model again with save_pretrained."
         )
-    if any("lora_" in key or ".base_layer." in key for key in unused):
-        raise adapter_refusal(ref.name, f" ({name_some(unused, 2)})")
+    if adapters := [*filter(names_an_adapter, unused)]:
+        raise adapter_refusal(ref.name, f" ({name_some(adapters, 2)})")
     if missing:
         instead = f", and has {name_some(unused, 2)}" if unused else ""
         raise TruepatchError(
             f"{shorten(ref.name)}: the checkpoint lacks {name_some(missing, 2)}{instead}. Save the plain "
             "model with save_pretrained; of a compiled one, that is model._orig_mod."
         )
-    if weights := [
-        key
-        for key in unused
-        if not key.endswith((".masked_bias", ".attn.bias", ".attention.bias", ".inv_freq"))
-    ]:
+    weights = [key for key in unused if not key.endswith(_OLD_BUFFERS)]
+    if inside := [key for key in weights if _is_in_a_layer(network, key)]:
+        raise adapter_refusal(ref.name, f" or other added weights ({name_some(inside, 2)})")
+    if weights:
         log.warning(
             "%s: its config.json has no place for %s, which are left out.",
             shorten(ref.name),
@@ -157,9 +262,20 @@ def _require_all_weights(ref: ModelRef, report: dict[str, Any]) -> None:
         )
 
 
-def _tokenizer(ref: ModelRef, commit: str) -> Any:
+def _is_in_a_layer(network: Any, key: str) -> bool:
+    """Return whether a weight belongs to a part that is run, as a value head or a dropped block does not."""
+    return any(
+        key.startswith(f"{name}.")
+        for root in (network, network.base_model)
+        for name, module in root.named_modules()
+        if name.rpartition(".")[2].isdecimal() or not any(module.children())
+    )
+
+
+def _tokenizer(checkpoint: _Checkpoint) -> Any:
     import transformers
 
+    ref = checkpoint.ref
     absent = TruepatchError(
         f"{shorten(ref.source, 200)}: the {'folder' if ref.is_local else 'repository'} has no tokenizer. Put "
         "the model's own there with tokenizer.save_pretrained."
@@ -168,31 +284,13 @@ def _tokenizer(ref: ModelRef, commit: str) -> Any:
         any(Path(ref.source).glob(files)) for files in ("*token*", "vocab*", "*.model")
     ):
         raise absent
-    revision = None if ref.is_local else commit
     tokenizer = transformers.AutoTokenizer.from_pretrained(
-        ref.source, revision=revision, trust_remote_code=False
+        ref.source, **checkpoint.options, trust_remote_code=False
     )
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # for want of files it makes an empty one
-        raise absent
+        is_undownloaded = checkpoint.is_on_disk and not ref.is_local
+        raise FileNotFoundError if is_undownloaded else absent
     return tokenizer
-
-
-def _resolve_commit(ref: ModelRef) -> str:
-    if ref.is_local or PINNED.get(ref.name) == (ref.source, ref.revision):
-        return ref.revision
-    from huggingface_hub import hf_hub_download
-    from transformers.utils.hub import cached_file
-
-    if cached_file(
-        ref.source,
-        ADAPTER,
-        revision=ref.revision,
-        _raise_exceptions_for_missing_entries=False,
-        _raise_exceptions_for_connection_errors=False,
-    ):
-        raise adapter_refusal(ref.name)
-    # The hub's cache keeps each file under snapshots/<commit>/, so this works offline too.
-    return Path(hf_hub_download(ref.source, "config.json", revision=ref.revision)).parent.name
 
 
 def nth_device(device: str, number: int) -> str:

@@ -22,6 +22,7 @@ from truepatch.oracle.engine.fast.weights import FAMILIES, Weights, read_weights
 from truepatch.oracle.engine.probe import Probe
 from truepatch.oracle.engine.shared.architecture import Architecture, Shape
 from truepatch.oracle.engine.shared.cost import PassCounter
+from truepatch.records.tracks import NODES, Track
 from truepatch.records.types import ModelInfo
 from truepatch.tasks.tokenizer import Tokenizer
 
@@ -51,6 +52,8 @@ class Model:
         """None on the hooks path."""
         self.require("logits")
         self.shape: Shape = self.weights.shape if self.weights else self._bridge.shape
+        self.node_shapes, self.sites = self._read_nodes()
+        """A token's value at each layer's heads or mixer, and at its MLP; and the node track's sites."""
         self.tokenizer = Tokenizer(tokenizer, self.shape.context)
 
     @property
@@ -83,12 +86,25 @@ class Model:
         return self.bridge
 
     @property
-    def sites(self) -> tuple[Site, ...]:
-        """Its heads and MLPs. The residual track's sites depend on the task."""
-        return node_sites(self.shape.n_layers, self.shape.n_heads)
+    def has_grid(self) -> bool:
+        """Whether every block has equally many heads, and no mixer."""
+        return self.sites == node_sites(self.shape.n_layers, self.shape.n_heads)
+
+    def describe_sites(self, track: Track) -> str | None:
+        """Say what the track's sites mean on a model where they could mean something else."""
+        if track.has_graph and self.architecture.has_coupled_heads:
+            return "an edge into a query or a key reaches its own head alone"
+        if track is NODES and getattr(self.network.config.get_text_config(), "enable_moe_block", False):
+            return "an MLP includes the experts beside it"
+        return None
 
     @cached_property
     def graph(self) -> Graph:
+        if not self.has_grid:
+            raise UnsupportedModelError(
+                f"{shorten(self.ref.name)}: edges need equally many attention heads in every block, and no "
+                "linear attention, convolution or state-space layer. Use --track nodes."
+            )
         return self.shape.graph
 
     @property
@@ -165,6 +181,14 @@ class Model:
             yield
         vars(self.passes).update(passes)
         self.setup_seconds += time.perf_counter() - started
+
+    def _read_nodes(self) -> tuple[list[tuple[int, ...]], tuple[Site, ...]]:
+        if self.weights is None:
+            with self._unmetered():
+                return self._bridge.node_shapes, self._bridge.sites
+        shape = self.shape
+        of_layer: list[tuple[int, ...]] = [(shape.n_heads, shape.d_head), (shape.d_model,)]
+        return of_layer * shape.n_layers, node_sites(shape.n_layers, shape.n_heads)
 
     def _checked_weights(self) -> Weights | None:
         if self.network.config.get_text_config().model_type not in FAMILIES:

@@ -24,7 +24,7 @@ from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.measure.rounding import rounding_error
 from truepatch.oracle.measure.runner import ExperimentRunner
-from truepatch.oracle.measure.screening import pairs_at_once
+from truepatch.oracle.measure.screening import RULE, pairs_at_once, storage_step
 from truepatch.oracle.scoring.site_scores import additivity
 from truepatch.oracle.store import Manifest, Oracle, PlannedManifest, Results, load_oracle, save_oracle
 from truepatch.records.tracks import TRACKS, Track
@@ -45,8 +45,6 @@ CONVENTIONS = {
 }
 
 _MEASURED = ("explain", "heldout")
-_COARSEST_STEP = 2.5e-5
-"""Of a screened oracle's values. Under a wide tolerance, the small sites' estimates still order them."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +70,13 @@ class Plan:
         return cast(float | None, self.manifest["conventions"].get("tolerance"))
 
     @property
+    def step(self) -> float:
+        """The step, in effect, to which single patches are rounded when they are stored; or 0."""
+        if self.tolerance and self.track.is_large and not self.experiment.options:
+            return storage_step(self.tolerance)
+        return 0
+
+    @property
     def shards(self) -> list[Shard]:
         """Pairs that recompute equally many tokens batch together."""
         step = pairs_at_once(len(self.manifest["sites"])) if self.tolerance else self.track.shard_pairs
@@ -93,8 +98,11 @@ class Plan:
         return ExperimentRunner(model, pairs, self.track, self.experiment, like=self.splits.explain[0])
 
     def just(self, shard: Shard) -> tuple["Plan", Shard]:
-        """As little as is needed to measure one shard. Only options, such as a mean, need all pairs."""
-        if self.experiment.options:
+        """Return as little as is needed to measure one shard.
+
+        Options, such as a mean, need all pairs. So does a tolerance, which is a share of their mean gap.
+        """
+        if self.experiment.options or self.tolerance:
             return self, shard
         first, pairs = self.splits.explain[0], getattr(self.splits, shard.split)
         kept = (first, *(pairs[index] for index in shard.members))
@@ -110,7 +118,7 @@ class Plan:
             measured = runner.measure(shard.members, range(len(runner.sites)), sets, at, advance)
         else:
             measured, found = runner.screen(
-                shard.members, range(len(runner.sites)), sets, at, self.tolerance, advance
+                shard.members, range(len(runner.sites)), sets, at, self.tolerance, advance, self.step
             )
             screen = [
                 np.full_like(measured.clean, value) for value in (found["exact_share"], found["audit_error"])
@@ -125,7 +133,8 @@ class Build:
         self.plan, self._folder = plan, folder
         self._partial = folder.with_name(f"{folder.name}.partial")
         # Work done under other settings or versions is never mixed in. A new commit alone does not matter.
-        self._checkpoints = self._partial / json_hash(plan.manifest)[:16]
+        settings = {**plan.manifest, "screening_rule": RULE} if plan.tolerance else plan.manifest
+        self._checkpoints = self._partial / json_hash(settings)[:16]
         self._values: dict[Shard, Floats] = {}
         for shard in plan.shards:
             with suppress(OSError, ValueError, EOFError):
@@ -138,7 +147,7 @@ class Build:
     def keep(self, shard: Shard, values: Floats) -> None:
         self._values[shard] = values
         packed = io.BytesIO()
-        np.save(packed, values.astype(np.float32))
+        np.save(packed, values)  # unrounded, or a resumed build would differ from an uninterrupted one
         with locked(self._folder.parent):  # another build may be clearing up
             write_atomically(self._path(shard), packed.getvalue())
 
@@ -170,9 +179,8 @@ class Build:
         heldout, joint = (
             Patches(second[0], second[1], patched) for patched in np.split(second[2:], [n_sites])
         )
-        if plan.tolerance and plan.track.is_large and not plan.experiment.options:
-            step = min(plan.tolerance / 4, _COARSEST_STEP)
-            explain, heldout = explain.rounded(step), heldout.rounded(step)
+        if plan.step:
+            explain, heldout = explain.rounded(plan.step), heldout.rounded(plan.step)
         alone, together = (patches.under(plan.experiment).effects() for patches in (heldout, joint))
         is_signed = plan.experiment.metric == "logit-difference"
         results: Results = {
@@ -285,6 +293,8 @@ def _describe(model: Model, task: Task, track: Track, sites: list[str], splits: 
     if task.experiment.options:
         kept = {key: conventions[key] for key in ("bos", "alignment", "dtype")}
         conventions = kept | {"experiment": asdict(task.experiment)}
+    if meaning := model.describe_sites(track):
+        conventions["sites"] = meaning
     manifest: PlannedManifest = {
         "benchmark_version": BENCHMARK_VERSION,
         "model": model.identity,

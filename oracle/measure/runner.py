@@ -129,8 +129,12 @@ class ExperimentRunner:
         place: str | None,
         tolerance: float,
         advance: Callable[[int], object],
+        step: float = 0,
     ) -> tuple[Patches, Screen]:
-        """As `measure`, each site within `tolerance` in its mean effect. `sets` are exact."""
+        """Measure as `measure` does, but each site's mean effect only to within `tolerance`.
+
+        That holds after rounding to `step` too. `sets` are exact.
+        """
         patcher = self._patcher(members, place, _KEPT_BATCHES)
         assert not isinstance(patcher, ResidualPatcher | FinePatcher)
         estimates = patcher.estimated()
@@ -151,7 +155,7 @@ class ExperimentRunner:
             left -= done
             return values
 
-        effects, screen = screened(changes, risks, exact, tolerance)
+        effects, screen = screened(changes, risks, exact, tolerance, step)
         advance(left)
         return replace(
             joint, patched=_finite(np.vstack([estimates.base + effects * gap, joint.patched]))

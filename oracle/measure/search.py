@@ -1,4 +1,4 @@
-"""Searching for the best circuits on the model. It is given no held-out pair, and no emulator.
+"""Searching for the best circuits on the model. It is given no held-out pair.
 
 1. Integrated gradients along all gates at once give a first ranking.
 2. A nested mask trains that ranking so that its top k works for every k. The circuit that is run is the hard
@@ -26,26 +26,23 @@ _SPLICED_AT = [8, 6, 4]
 
 
 @dataclass(frozen=True)
-class Training:
-    """Of a nested mask."""
+class Effort:
+    """How hard to search. The first four fields are the nested mask's."""
 
     steps: int
     sizes_per_step: int
     pairs_per_step: int
     learning_rate: float
-
-    @property
-    def passes(self) -> int:
-        return self.steps * self.sizes_per_step * self.pairs_per_step
-
-
-@dataclass(frozen=True)
-class Effort(Training):
     largest_swapped: int
     """Above this size one swap changes too little to be told from chance."""
     candidates: int
     """How many sites are tried for dropping, and how many for adding."""
     rounds: int
+    swap_pairs: int
+
+    @property
+    def passes(self) -> int:
+        return self.steps * self.sizes_per_step * self.pairs_per_step
 
 
 def integrated_slopes(batches: Sequence[CircuitRunner]) -> Floats:
@@ -59,13 +56,9 @@ def integrated_slopes(batches: Sequence[CircuitRunner]) -> Floats:
 
 
 def nested_mask(
-    batches: Sequence[CircuitRunner],
-    start: Floats,
-    effort: Training,
-    advance: Callable[[], object],
-    overshoot: bool = False,
+    batches: Sequence[CircuitRunner], start: Floats, effort: Effort, advance: Callable[[], object]
 ) -> Floats:
-    """Scores [site], trained from `start`. To `overshoot` is to push the metric on, past the model's."""
+    """Return scores [site], trained from `start`."""
     n_sites, rng = len(start), np.random.default_rng(0)
     scores = torch.tensor(np.log(np.abs(start) / max(np.abs(start).max(), 1e-30) + 1e-7))
     scores += 1e-6 * torch.from_numpy(rng.random(n_sites))  # no ties
@@ -80,8 +73,7 @@ def nested_mask(
         above = scores - (ordered[sizes - 1] + ordered[sizes])[:, None] / 2
         runner = batches[int(rng.integers(len(batches)))]
         shortfalls, slopes = runner.slopes((above > 0).numpy())
-        way = np.sign(np.broadcast_to(runner.gaps, shortfalls.shape) if overshoot else shortfalls)
-        of_error = torch.from_numpy(-np.einsum("cp,cps->cs", way, slopes) / scale)
+        of_error = torch.from_numpy(-np.einsum("cp,cps->cs", np.sign(shortfalls), slopes) / scale)
         soft = torch.sigmoid(above / _TEMPERATURE)
         weights = soft * (1 - soft) + 1e-30
         # The size is fixed, so a site can only gain at the others' expense.

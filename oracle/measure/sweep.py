@@ -92,10 +92,18 @@ class Sweep:
         largest = [index_of[self._names[index]] for index in np.argsort(-sizes)]
         return rounding_error(self._model, self._runner, self._experiment, largest)
 
-    def _screen(self) -> dict[str, Screen]:
+    def _screen(self, done: Patches) -> dict[str, Screen]:
         if self._tolerance is None:
             return {}
-        return {"screen": combined(self._screens) if self._screens else unscreened(self._tolerance)}
+        if not self._screens:
+            return {"screen": unscreened(self._tolerance)}
+        screen = combined(self._screens)
+        if self.pairs_done < len(self._runner.pairs) and self._experiment.normalise == "dataset":
+            # The screen held to a share of all the pairs' gap, and these effects are shares of their own.
+            widening = max(1.0, abs(self._runner.require_gap() / float((done.clean - done.corrupt).mean())))
+            screen["tolerance"] *= widening
+            screen["audit_error"] *= widening
+        return {"screen": screen}
 
     def _measured(
         self, members: range, indices: Sequence[int], place: str | None, advance: Callable[[int], object]
@@ -133,7 +141,7 @@ class Sweep:
             "intervals": intervals,
             "experiment": asdict(self._experiment),
             **({"tokens": self._runner.tokens()} if self._experiment.by == "position" else {}),
-            **self._screen(),
+            **self._screen(raw),
             "partial": len(pairs) < len(self._runner.pairs),
         }
 

@@ -1,7 +1,6 @@
 """Diagnostics that compare a claim with the oracle: familiar measures of agreement, and a method's checks.
 
-For the checks, the true set is the fewest sites that hold 90% of the exact effects. scipy.stats is too slow
-to import for `score`.
+For the checks, the true set is the fewest sites that hold 90% of the exact effects.
 """
 
 import math
@@ -9,32 +8,29 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from truepatch.base.correlation import pearson, spearman
 from truepatch.oracle.core.effects import Flags, Floats
-from truepatch.oracle.scoring.site_scores import named_sites, ranking, ranks, shares, skill, tie_averaged
+from truepatch.oracle.scoring.site_scores import named_sites, ranking, shares, skill, tie_averaged
 
 
 def agreement(scores: Floats, named: Flags, effects: Floats, bank: Flags, joint: Floats) -> dict[str, float]:
-    """A claim with no negative score is taken as unsigned, and gets NaN where signs matter."""
+    """Return each measure of agreement. A claim with no negative score gets NaN where signs matter."""
     scores = np.sign(scores) * shares(scores)  # every measure is free of scale, and this cannot overflow
-    measures = {"spearman": _pearson(ranks(np.abs(scores)), ranks(np.abs(effects)))}
+    measures = {"spearman": spearman(np.abs(scores), np.abs(effects))}
     for k in (5, 10, 20):
         measures[f"precision_at_{k}"] = _precision(scores, effects, k)
     if not (scores < 0).any():
         return measures | dict.fromkeys(("pearson", "sign_agreement", "prediction"), math.nan)
     fitted = scores * (scores @ effects) / (scores @ scores)
     return measures | {
-        "pearson": _pearson(scores, effects),
+        "pearson": pearson(scores, effects),
         "sign_agreement": float(shares(effects) @ (np.sign(scores) == np.sign(effects))),
         "prediction": skill(fitted * named, bank, joint) if len(bank) else math.nan,
     }
 
 
-def _pearson(first: Floats, second: Floats) -> float:
-    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else math.nan
-
-
 def _precision(scores: Floats, effects: Floats, k: int) -> float:
-    """The share of the claim's top k that is in the true top k, tied sites sharing their mean."""
+    """Return the share of the claim's top k that is in the true top k, tied sites sharing their mean."""
     if k > len(scores):
         return math.nan
     is_top = np.isin(np.arange(len(effects)), ranking(effects)[:k]).astype(np.float64)
@@ -43,7 +39,7 @@ def _precision(scores: Floats, effects: Floats, k: int) -> float:
 
 PREFIX = "oracle_"
 NO_EFFECT = 0.01
-"""Of the gap."""
+"""The share of the gap under which a site counts as having no effect."""
 
 
 def _share(part: Flags, whole: Flags) -> float | None:

@@ -21,7 +21,7 @@ from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.core.effects import Flags, Floats
 from truepatch.oracle.scoring.estimates import draw_weights, resample_groups
 from truepatch.oracle.scoring.site_scores import ranking
-from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, CIRCUIT_S, CIRCUIT_SCORES, RESAMPLES, Score
+from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, CIRCUIT_S, CIRCUIT_SCORES, Score
 from truepatch.records.tracks import NODES, Track
 from truepatch.records.types import (
     CircuitErrors,
@@ -107,17 +107,6 @@ class BestCurve:
     recovery: Floats
 
 
-@dataclass(frozen=True)
-class Spread:
-    """An emulator's root mean square errors on its test. Minimality's is of its logarithm."""
-
-    sha256: str
-    faithfulness: float = 0
-    sufficiency: float = 0
-    minimality: float = 0
-    one_circuit: float = 0
-
-
 def first_size(curves: Floats, level: Floats | float, n_sites: int) -> Floats:
     """Where each of `curves` [..., size] first reaches `level`, interpolated in log size, with 1 at n."""
     x, y = _extended(curves, n_sites)
@@ -143,16 +132,9 @@ Values = dict[Score, Floats | str]
 """Each score as [1 + resample, draw], or why there is none."""
 
 
-def score_circuits(
-    errors: CircuitErrors, best: BestCurve | None, spread: Spread | None = None, track: Track = NODES
-) -> CircuitScores:
-    """With a `spread` the errors are an emulator's, and every interval includes how far off it can be."""
+def score_circuits(errors: CircuitErrors, best: BestCurve | None, track: Track = NODES) -> CircuitScores:
     n_sites, weights = errors["sites"], resample_groups(errors["groups"], 1)
     empty = np.maximum(weights @ errors["empty"], 1)
-    reach = spread or Spread("")
-    # Each claim has its own draws, since an emulator is wrong about each in its own way.
-    noise = np.random.RandomState(int(errors["claim"][:8], 16)).standard_normal(RESAMPLES)
-    noise = np.concatenate([[0], (noise - noise.mean()) / noise.std(ddof=1)])[:, None]
 
     absent = NO_BEST_KNOWN if track.has_circuit_oracle else "the track has no best-known circuits"
     best_size: float | str = absent if best is None else f"no best-known circuit recovers {TARGET}"
@@ -162,8 +144,6 @@ def score_circuits(
     of_set: Values = {}
     if errors["sets"]:
         recovery = 1 - weights @ np.transpose(errors["sets"]) / empty[:, None]
-        is_exact = np.isin(errors["set_sizes"], (0, n_sites))  # by definition, and so in any emulator
-        recovery += noise * reach.one_circuit * ~is_exact
         of_set = {CIRCUIT_F: "the claim has no scores to rank", CIRCUIT_S: recovery}
         if best is None or isinstance(best_size, str):
             of_set[CIRCUIT_M] = str(best_size)
@@ -179,13 +159,12 @@ def score_circuits(
     if errors["rankings"]:
         curves = 1 - np.einsum("rp,dsp->rds", weights, errors["rankings"]) / empty[:, None, None]
         curve = curves[0].mean(0).round(4).tolist()
-        of_ranking = {CIRCUIT_F: curves.clip(0).mean(-1) + noise * reach.faithfulness}
+        of_ranking = {CIRCUIT_F: curves.clip(0).mean(-1)}
         if isinstance(best_size, str):
             of_ranking |= {CIRCUIT_S: best_size, CIRCUIT_M: best_size}
         else:
-            of_ranking[CIRCUIT_S] = recovery_at(curves, best_size, n_sites) + noise * reach.sufficiency
-            ratio = best_size / first_size(curves, TARGET, n_sites)
-            of_ranking[CIRCUIT_M] = ratio * np.exp(noise * reach.minimality)
+            of_ranking[CIRCUIT_S] = recovery_at(curves, best_size, n_sites)
+            of_ranking[CIRCUIT_M] = best_size / first_size(curves, TARGET, n_sites)
 
     apart: SetScores | None = None
     if of_set:
@@ -198,7 +177,7 @@ def score_circuits(
     estimates, resampled = _estimates(of_ranking or of_set)
     return {
         **estimates,
-        "source": "predicted" if spread else "measured",
+        "source": "measured",
         "sizes": circuit_sizes(n_sites).tolist() if curve else [],
         "recovery": curve,
         "set": apart,
@@ -206,7 +185,7 @@ def score_circuits(
         "best_known_size": None if isinstance(best_size, str) else round(best_size, 3),
         "claim": errors["claim"],
         "best_known": best.sha256 if best else None,
-        "emulator": spread.sha256 if spread else None,
+        "emulator": None,
         **resampled,
     }
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from truepatch.base.correlation import ranks
 from truepatch.oracle.claims.recorded import Recorded
 from truepatch.oracle.core.effects import Flags, Floats
 from truepatch.oracle.core.sites import Site, parse_node
-from truepatch.oracle.scoring.site_scores import ranking, ranks
+from truepatch.oracle.scoring.site_scores import ranking
 
 RANDOM_CIRCUITS = 2000
 
@@ -39,7 +40,7 @@ class Heads:
 
     @property
     def depths(self) -> Floats:
-        """layer / (number of layers − 1)."""
+        """Each head's relative depth: layer / (number of layers − 1)."""
         layers = np.array([site.layer for site in self.sites])
         depths: Floats = layers / max(1, layers.max())
         return depths

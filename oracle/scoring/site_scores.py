@@ -62,11 +62,6 @@ def tie_averaged(keys: Floats, values: Floats) -> Floats:
     return averaged
 
 
-def ranks(values: Floats) -> Floats:
-    """From 0 for the smallest, with ties at their mean."""
-    return tie_averaged(values, np.argsort(np.argsort(values)).astype(np.float64))
-
-
 def top_named(named: Flags, scores: Floats | None, effects: Floats, count: int) -> np.ndarray:
     """Indices of the best named sites. `effects` order the members of a claim that has no scores."""
     order = ranking(effects if scores is None else scores)

@@ -21,7 +21,7 @@ from truepatch.repro.benchmarks.timing import timed
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.pair import TokenizedPair
 
-_PAIRS, _QUICK_PAIRS = 8, 1
+_PAIRS, _QUICK_PAIRS = 8, 2
 _TOLERANCE = 3e-4
 
 

@@ -1,6 +1,5 @@
 """Time, memory, and what this machine can do at best."""
 
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -26,8 +25,16 @@ def matrix_product_peak(size: int = 2048, tries: int = 8) -> float:
 
 
 def peak_memory_gb() -> float:
-    """This process's peak resident memory, libraries and weights included."""
+    """Return this process's peak resident memory, libraries and weights included."""
     if sys.platform == "linux":
         # getrusage would start from the peak of the parent process.
-        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
+        peak = int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0]) * 1024
+    elif sys.platform == "win32":
+        import psutil
+
+        peak = psutil.Process().memory_info().peak_wset
+    else:
+        import resource
+
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / 1e9

@@ -1,1 +1,1 @@
-"""Making, listing and checking the committed data, and the tables that the manual has of it."""
+"""Making, listing and checking the committed data."""

@@ -11,7 +11,7 @@ from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import fingerprint, json_bytes, write_atomically
 from truepatch.base.user_files import read_json
 from truepatch.oracle import store as oracle_store
-from truepatch.oracle.circuit_store import PARTS, SUFFIX
+from truepatch.oracle.circuit_store import FORMATS, SUFFIX
 from truepatch.oracle.core.models import PINNED
 from truepatch.records import store as record_store
 from truepatch.records.documents import json_files
@@ -45,7 +45,7 @@ def present_hashes() -> Hashes:
         name = path.relative_to(oracle_store.COMMITTED).as_posix()
         hashes["circuit_oracles"][name] = _DAMAGED
         with suppress(TruepatchError, KeyError):
-            hashes["circuit_oracles"][name] = PARTS[path.name].read(path.parent).sha256
+            hashes["circuit_oracles"][name] = FORMATS[path.name].read(path)["fingerprint"]
     for path in json_files(record_store.COMMITTED):
         name = path.relative_to(record_store.COMMITTED).as_posix()
         hashes["records"][name] = _DAMAGED

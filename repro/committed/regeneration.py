@@ -1,14 +1,9 @@
-"""Which oracles and records are committed, and making them. A method names the suites that it is in.
+"""Which oracles and records are committed, and making them. A method names the suites that it is in."""
 
-Run as a module, by `make data`, it brings a checkout's committed data up to date.
-"""
-
-import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 from truepatch.api.coordinate_swaps import run_coordinate_benchmark
@@ -16,18 +11,14 @@ from truepatch.api.record_file import open_record
 from truepatch.api.verify import VERIFIED_PAIRS, verify_record
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json
-from truepatch.base.user_files import PathOrName, read_json
-from truepatch.circuit_pipeline import PANEL, build_circuit_oracle, measured_records, write_emulator
+from truepatch.base.user_files import PathOrName
+from truepatch.circuit_pipeline import build_circuit_oracle
 from truepatch.circuit_scorer import CircuitScorer
 from truepatch.methods.harness.definition import Method
 from truepatch.methods.harness.discovery import MethodFile, built_in_methods
-from truepatch.oracle import store as oracle_store
 from truepatch.pipeline import run_method, score_oracle, score_reference
-from truepatch.records import store as record_store
-from truepatch.records.documents import ADDED_SCORES, TRIALS, VERIFICATIONS, json_files
 from truepatch.records.tracks import EDGES, NEURONS, NODES, RESIDUAL, Track
 from truepatch.records.types import REFERENCE, Parameter
-from truepatch.repro.committed.rescore import add_later_scores
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.task import Task
 from truepatch.workspace import Workspace
@@ -123,8 +114,6 @@ def jobs() -> list[Job]:
 
 def _runs(method: Method) -> Iterator[tuple[CommittedSuite, dict[str, Parameter]]]:
     for membership in method.suites:
-        if membership == PANEL:
-            continue
         name, sweep = (membership, {}) if isinstance(membership, str) else membership
         if name not in SUITES or SUITES[name].track.name not in method.tracks:
             fitting = ", ".join(key for key, suite in SUITES.items() if suite.track.name in method.tracks)
@@ -157,15 +146,11 @@ def circuit_oracles() -> list[tuple[str, Task, Track]]:
 
 
 def _with_circuit_oracle(workspace: Workspace, task: Task, track: Track) -> Json:
-    """Builds it if it is missing, and tests its emulator on any new records. Returns the reference record."""
+    """Build the circuit oracle if it is missing, and return its reference record."""
     oracle = workspace.stored_oracle(task, track)
     build_circuit_oracle(workspace, task, oracle, force=False)
     scorer = CircuitScorer(workspace, oracle, task)
     assert scorer.best_known is not None
-    assert scorer.emulator is not None
-    tested = {test["record"] for test in scorer.emulator.document["tests"]}
-    if tested != {record["fingerprint"] for record in measured_records(workspace, oracle)}:
-        write_emulator(workspace, oracle, task, scorer.emulator.document, scorer.emulator.arrays)
     return score_reference(workspace, task, oracle, scorer.best_known.arrays["scores"], force=False)
 
 
@@ -176,40 +161,3 @@ def is_verified(record: Mapping[str, Any]) -> bool:
         and record["status"] == "ok"
         and record["method"]["family"] != REFERENCE
     )
-
-
-_WORK = Path("results/suite")
-"""Outside what git tracks, since a record made in a changed checkout names its commit as dirty."""
-
-
-def update(work: Path) -> None:
-    committed = {"oracles": oracle_store.COMMITTED, "records": record_store.COMMITTED}
-    add_later_scores(record_store.COMMITTED)
-    for name, folder in committed.items():
-        shutil.copytree(folder, work / name, dirs_exist_ok=True)
-    # The trials are named by their lens, so just looking for them would fit it, which is slow.
-    records = regenerate("cpu", work, with_trials=not any(TRIALS.among(json_files(work / "records"))))
-    for name, folder in committed.items():
-        shutil.copytree(work / name, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
-    drop_all_but(records, record_store.COMMITTED)
-    shutil.rmtree(work)
-
-
-def drop_all_but(records: Iterable[Json], folder: Path) -> None:
-    """Their verifications and added scores stay, and so do the coordinate swaps' trials."""
-
-    def identity(record: Json) -> str:
-        return str(record.get("stored_fingerprint", record["fingerprint"]))
-
-    kept = set(map(identity, records))
-    for path in json_files(folder):
-        document = read_json(path)
-        record = document["record"] if VERIFICATIONS.matches(document) else document
-        name = document["record"] if ADDED_SCORES.matches(document) else identity(record)
-        if name not in kept and not TRIALS.matches(document):
-            path.unlink()
-            path.with_suffix(".npz").unlink(missing_ok=True)
-
-
-if __name__ == "__main__":
-    update(_WORK)

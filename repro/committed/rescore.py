@@ -25,7 +25,6 @@ from truepatch.records.rates import clamped_rates, success_rates
 from truepatch.records.store import added_scores, read_arrays
 from truepatch.records.types import Record, Resampled, Scores, SiteScores
 from truepatch.records.upgrade import PREDATES
-from truepatch.records.validation import RECORDS
 from truepatch.repro.committed import hashes
 from truepatch.workspace import Workspace
 
@@ -94,18 +93,6 @@ def rescore(path: Path, oracle: oracle_store.Oracle) -> Record:
     if not _close(again, stored):
         raise TruepatchError(f"{path}: its claim now gets other scores. Run `truepatch repro suite`.")
     return record
-
-
-def add_later_scores(folder: Path) -> None:
-    """Score the stored swaps of each record that is older than a score of them. It keeps its identity."""
-    for record in record_store.find_records(folder):
-        if record["swaps"] and PREDATES in record["swaps"]["reasons"].values():
-            path = record["path"]
-            oracle = oracle_store.load_oracle(oracle_store.COMMITTED / path.parent.relative_to(folder))
-            rescore(path, oracle)  # so that no score that it has can change
-            swaps = score_swaps(Swaps.stored(record["swaps"], read_arrays(record)), oracle)
-            stored = {key: value for key, value in RECORDS.read(path).items() if key != "fingerprint"}
-            RECORDS.write(stored | {"swaps": swaps, "stored_fingerprint": record["fingerprint"]}, path)
 
 
 def _without_circuit(scores: Scores) -> SiteScores:

@@ -33,6 +33,10 @@ class FileBundle:
         paths = {self.folder / name: content for name, content in self.files.items()}
         if all(path.is_file() and path.read_bytes() == content for path, content in paths.items()):
             return self.folder
+        return self.copy()
+
+    def copy(self) -> Path:
+        """Write the files, and no others, to a temporary folder."""
         digest = json_hash({name: sha256(content) for name, content in self.files.items()})
         folder = Path(_scratch().name) / digest[:16] / (self.folder.name or "files")
         for name, content in self.files.items():

@@ -1,4 +1,4 @@
-"""Making a worker's calls on Dask: in this process, in new ones, or on a user's cluster."""
+"""Making a worker's calls: in this process, or on Dask, in new ones or on a user's cluster."""
 
 import logging
 import time
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +39,8 @@ def dispatcher(workers: int | None, scheduler: Any) -> Iterator[Dispatch]:
 
 
 def _in_process(request: worker.ModelRequest, calls: Sequence[Call]) -> Iterator[tuple[int, Any]]:
-    from dask.local import get_sync
-
     for index, (function, *arguments) in enumerate(calls):
-        result, _already_logged = get_sync(
-            {"call": (partial(worker.call, function, request, *arguments),)}, "call"
-        )
+        result, _already_logged = worker.call(function, request, *arguments)
         is_gone = isinstance(result, worker.ModelMissing)
         yield (
             index,
@@ -52,29 +49,30 @@ def _in_process(request: worker.ModelRequest, calls: Sequence[Call]) -> Iterator
 
 
 def _client(stack: ExitStack, workers: int | None, scheduler: Any) -> Any:
-    from dask.system import cpu_count
-    from distributed import Client, LocalCluster
+    if not all(map(find_spec, ("distributed", "cryptography"))):
+        raise TruepatchError(
+            "--workers and --scheduler need Dask. Install truepatch with that extra: pip install '.[dask]'."
+        )
+    from distributed import Client
+
+    from truepatch.repro.suites.local_cluster import start_local_cluster
 
     if workers is not None:
-        threads = str(max(1, cpu_count() // workers))  # it heeds the job's affinity and cgroup
-        cluster = LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            memory_limit=None,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            silence_logs=logging.ERROR,
-            env={"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "TQDM_DISABLE": "1"},
-        )
-        return stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+        cluster = stack.enter_context(start_local_cluster(workers))
+        return stack.enter_context(Client(cluster, set_as_default=False))
     try:
-        client = stack.enter_context(Client(scheduler, set_as_default=False))
-    except (OSError, ValueError) as error:
+        return stack.enter_context(Client(scheduler, set_as_default=False))
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        RuntimeError,
+    ) as error:  # the last two, if TLS is on one side only
         raise TruepatchError(
-            f"No Dask scheduler answers at {quote(str(scheduler))}. Give the address that `dask scheduler` "
-            "printed, such as tcp://node1:8786."
+            f"No Dask scheduler lets this process in at {quote(str(scheduler))}. Give the address that `dask "
+            "scheduler` printed, such as tls://node1:8786, and put its keys in Dask's configuration, under "
+            "distributed.comm.tls."
         ) from error
-    return client
 
 
 class _Watch:

@@ -1,6 +1,7 @@
 """Running a user's suite. This process finds what is missing and writes the results; workers compute them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from truepatch.records.tracks import Track
 from truepatch.repro.suites import worker
 from truepatch.repro.suites.bundle import FileBundle
 from truepatch.repro.suites.cluster import Dispatch, dispatcher
+from truepatch.repro.suites.journal import Journal
 from truepatch.repro.suites.suite_file import Suite, SuiteMethod, read_suite
 from truepatch.tasks.task import Task
 from truepatch.workspace import Workspace
@@ -26,14 +28,15 @@ def run_suite(path: Path, workers: int | None, scheduler: Any, device: str, out:
     """One model after another, so that no worker loads one twice. A failure stops only what depends on it."""
     suite, records, problems = read_suite(path), list[Json](), list[str]()
     require_writable(user_path(out))
+    journal = Journal(path, user_path(out))
     with dispatcher(workers, scheduler) as run:
         for ref in suite.models:
             workspace = Workspace(ref, None, out, device)
-            part = _OneModel(
-                suite, workspace, worker.ModelRequest(ref, device, shares_a_machine=bool(workers)), run
-            )
+            request = worker.ModelRequest(workspace.follow_branch(), device, shares_a_machine=bool(workers))
+            part = _OneModel(suite, workspace, request, run, journal)
             records += part.records()
             problems += part.problems
+    journal.close()
     if problems:
         raise TruepatchError("\n".join([*dict.fromkeys(problems), "The rest of the suite is done."]))
     return records
@@ -41,9 +44,15 @@ def run_suite(path: Path, workers: int | None, scheduler: Any, device: str, out:
 
 class _OneModel:
     def __init__(
-        self, suite: Suite, workspace: Workspace, request: worker.ModelRequest, run: Dispatch
+        self,
+        suite: Suite,
+        workspace: Workspace,
+        request: worker.ModelRequest,
+        run: Dispatch,
+        journal: Journal,
     ) -> None:
         self._suite, self._workspace, self._request, self._run = suite, workspace, request, run
+        self._journal = journal
         self.problems: list[str] = []
 
     def records(self) -> list[Json]:
@@ -63,7 +72,11 @@ class _OneModel:
             if (oracle := self._workspace.find_oracle(task, track))
             for run in self._runs(task, oracle)
         ]
-        records = {index: record for index, (run, *_) in enumerate(runs) if (record := run.reused())}
+        records = {
+            index: record
+            for index, (run, *_) in enumerate(runs)
+            if (run.is_repeatable or self._journal.has(run.path)) and (record := run.reused())
+        }
         # A user's method may cost its worker the model, so those go last.
         left = sorted(
             set(range(len(runs))) - records.keys(), key=lambda index: (bool(runs[index][1].source), index)
@@ -75,9 +88,21 @@ class _OneModel:
         with progress_bar(f"Methods on {self._request.ref.name}", len(calls), unit="runs") as bar:
             for number, result in self._run(self._request, calls):
                 outcome = result if isinstance(result, Outcome) else Outcome("error", str(result).rstrip("."))
-                records[left[number]] = runs[left[number]][0].written(outcome)
+                records[left[number]] = self._written(runs[left[number]][0], outcome)
                 bar.update()
         return [records[index] for index in sorted(records)]
+
+    def _written(self, run: MethodRun, outcome: Outcome) -> Json:
+        errors = outcome.circuit_errors
+        if errors is not None:
+            record = run.written(outcome, run.circuits.scored(errors))
+        else:
+            record = run.written(
+                outcome, run.circuits.scores(outcome.claims, False) if outcome.claims else None
+            )
+        if outcome.claims and not run.is_repeatable:
+            self._journal.add(run.path)
+        return record
 
     def _build(self, wanted: Sequence[tuple[Task, Track]]) -> None:
         builds = []
@@ -112,11 +137,8 @@ class _OneModel:
             circuits = worker.CircuitRequest(oracle.sha256, self._workspace.whole_splits(oracle) or task)
         for entry in self._suite.methods:
             for seed in self._suite.seeds if entry.track == oracle.track else ():
-                yield (
-                    MethodRun(self._workspace, entry.file, task, oracle, entry.parameters, seed),
-                    _call(entry, seed),
-                    circuits,
-                )
+                run = MethodRun(self._workspace, entry.file, task, oracle, entry.parameters, seed)
+                yield run, _call(entry, seed), circuits and replace(circuits, known=run.measured_claim())
 
     def _failed(self, task: str, error: TruepatchError) -> None:
         self.problems.append(f"{self._request.ref.name} on {task}: {error}")

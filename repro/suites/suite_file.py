@@ -12,7 +12,7 @@ from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.schemas import Schema, Violation
 from truepatch.base.user_files import read_text, user_path
 from truepatch.methods.harness.discovery import MethodFile, built_in_methods, find_method
-from truepatch.oracle.core.models import ModelRef, hides_folders, resolve_model
+from truepatch.oracle.core.models import ModelRef, pinned_name, resolve_model
 from truepatch.records.tracks import NODES, Track, find_track
 from truepatch.records.types import Parameter
 from truepatch.tasks.catalog import Catalog
@@ -85,7 +85,7 @@ def _tasks(given: str | dict[str, Any], templates: str | None, folder: Path) -> 
 def _model(given: str | dict[str, Any], folder: Path) -> ModelRef:
     table = given if isinstance(given, dict) else {"name": given}
     name, revision = _listed(table, "name")[0], _listed(table, "revision")[0]
-    return resolve_model(name if hides_folders(name) else _beside(folder, name), revision or None)
+    return resolve_model(name if pinned_name(name) else _beside(folder, name), revision or None)
 
 
 def _entries(given: str | dict[str, Any], folder: Path) -> Iterator[SuiteMethod]:

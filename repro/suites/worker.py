@@ -10,6 +10,7 @@ from typing import Any
 
 from truepatch.base.errors import TruepatchError, shorten
 from truepatch.base.storage import json_hash
+from truepatch.base.torch_settings import default_torch_settings
 from truepatch.base.version import __version__
 from truepatch.methods.harness.discovery import find_method
 from truepatch.methods.harness.execution import execute_and_swap
@@ -72,6 +73,8 @@ class CircuitRequest:
     oracle: str
     whole: Splits | Task
     """All of the task's pairs; or the task, if no stored oracle holds them."""
+    known: str | None = None
+    """The hash of circuits that have been measured, and need not be run."""
 
 
 def call(function: Callable[..., Any], request: ModelRequest, *arguments: Any) -> tuple[Any, list[str]]:
@@ -83,7 +86,7 @@ def call(function: Callable[..., Any], request: ModelRequest, *arguments: Any) -
         return TruepatchError(f"A worker has truepatch {__version__}. Install {request.version} on all."), []
     logger, notices = logging.getLogger("truepatch"), BufferingHandler(1000)
     notices.setLevel(logging.WARNING)
-    with _TURN:
+    with _TURN, default_torch_settings():
         logger.addHandler(notices)
         try:
             result = function(lambda: _model(request), *arguments)
@@ -124,6 +127,8 @@ def run(
     outcome = _execute(model, method_call, splits)
     if circuits is None or not outcome.claims or why_no_circuits(outcome.claims):
         return outcome
+    if (claimed := ClaimedCircuits(outcome.claims, circuits.oracle)).sha256 == circuits.known:
+        return outcome
     trusted = model()
     if circuits.oracle not in _circuit_runner:
         whole = (
@@ -133,8 +138,7 @@ def run(
         )
         _circuit_runner.clear()
         _circuit_runner[circuits.oracle] = CircuitRunner(trusted, method_call.track, whole.heldout)
-    errors = _circuit_runner[circuits.oracle].errors(ClaimedCircuits(outcome.claims, circuits.oracle))
-    return replace(outcome, circuit_errors=errors)
+    return replace(outcome, circuit_errors=_circuit_runner[circuits.oracle].errors(claimed))
 
 
 def _execute(model: Callable[[], Model], method_call: MethodCall, splits: Splits) -> Outcome:
@@ -162,7 +166,7 @@ def _model(request: ModelRequest) -> Model:
     if (key := (request.ref, request.device)) not in _loaded or _loaded[key].is_altered:
         ref = request.ref
         if request.files:
-            ref = replace(ref, source=str(request.files.unpacked()))
+            ref = replace(ref, source=str(request.files.copy()))
         elif ref.is_local and (not Path(ref.source).is_dir() or resolve_model(ref.source) != ref):
             raise ModelMissing
         forget()

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.user_files import is_unicode, parse_json, read_text
-from truepatch.tasks.readers.rows import Row, read_rows, whole_as_text
-from truepatch.tasks.reading import column_name
+from truepatch.tasks.readers.rows import Row, Wanted, file_rows, whole_as_text
+from truepatch.tasks.reading import MAX_WORD_LIST_BYTES, column_name
 
 MAX_WORDS = 10_000
 
@@ -42,11 +42,12 @@ class Answers:
 
 
 def _read(path: Path) -> Mapping[str, Words]:
-    if (text := read_text(path)).lstrip().startswith(("{", "[")):
+    if (text := read_text(path, MAX_WORD_LIST_BYTES)).lstrip().startswith(("{", "[")):
         given = parse_json(text, path)
     else:
         try:
-            rows = read_rows(path, lambda names: _VERB_LIST.keys() <= set(names))
+            wanted = Wanted(lambda names: _VERB_LIST.keys() <= set(names), lambda name: name in _VERB_LIST)
+            rows = [*file_rows(text, path, wanted)]
         except TruepatchError as error:
             raise TruepatchError(
                 f"{path}: is neither JSON nor a table of sing and plur. {_EXPECTED}"

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 from truepatch.base.errors import TruepatchError, name_some, quote
@@ -19,7 +19,7 @@ _CAUSALGYM_BOS = "<|endoftext|>"
 
 def in_our_layout(rows: Sequence[Row], has_answers: bool) -> Sequence[Row]:
     """`has_answers` says that they come from another file."""
-    names = {name: None for row in rows for name in row.cells}.keys()
+    names = dict.fromkeys(chain.from_iterable(row.cells for row in rows)).keys()
     if columns := [name for name in names if name.endswith(COUNTERFACTUAL)]:
         return _from_mib(rows, columns)
     if (
@@ -48,7 +48,7 @@ def in_our_layout(rows: Sequence[Row], has_answers: bool) -> Sequence[Row]:
 
 def _changed(row: Row, without: Sequence[str], **cells: Any) -> Row:
     kept = {name: cell for name, cell in row.cells.items() if name not in without}
-    return Row(row.origin, kept | {name: [value] for name, value in cells.items()})
+    return Row(row.origin, kept | {name: [value] for name, value in cells.items()}, row.names)
 
 
 def _from_mib(rows: Sequence[Row], columns: Sequence[str]) -> list[Row]:
@@ -80,7 +80,7 @@ def _from_mib(rows: Sequence[Row], columns: Sequence[str]) -> list[Row]:
 
 def _counterfactual(row: Row, name: str) -> Row | None:
     cells = structured(row.get(name))
-    other = Row.of(row.origin, cells.items() if isinstance(cells, dict) else ())
+    other = Row.of(row.origin, cells if isinstance(cells, dict) else {})
     return other if other.get("prompt") is not None else None
 
 

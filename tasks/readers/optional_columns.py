@@ -1,13 +1,14 @@
 """A file's `split`, `group`, `label` and `positions`.
 
 Other tools use these names for other things, so a column that cannot be used is ignored, with a notice.
+Pairs are never divided without their `split` or `group`, though: that would hand held-out ones to methods.
 """
 
 import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
@@ -34,7 +35,9 @@ class _Unusable(Exception):
         self.origin, self.why = row.origin, why
 
 
-def with_optional_columns(pairs: Sequence[Pair], rows: Sequence[Row]) -> tuple[Pair, ...]:
+def with_optional_columns(pairs: Sequence[Pair], rows: Sequence[Row]) -> tuple[tuple[Pair, ...], str | None]:
+    """Return the pairs, and why they may not be divided into splits, if that is so."""
+    unusable: dict[str, _Unusable] = {}
     readers: dict[str, tuple[str, Callable[[Sequence[Pair], Sequence[Row]], Sequence[Any]]]] = {
         "split": ("split", _splits),
         "group": ("group", _groups),
@@ -47,10 +50,40 @@ def with_optional_columns(pairs: Sequence[Pair], rows: Sequence[Row]) -> tuple[P
         try:
             values = read(pairs, rows)
         except _Unusable as problem:
+            unusable[column] = problem
             log.warning('%s: the column "%s" is ignored, because %s.', problem.origin, column, problem.why)
         else:
             pairs = [replace(pair, **{field: value}) for pair, value in zip(pairs, values, strict=True)]
-    return tuple(pairs)
+    return tuple(pairs), _find_split_problem(pairs, rows, unusable)
+
+
+def _find_split_problem(
+    pairs: Sequence[Pair], rows: Sequence[Row], unusable: Mapping[str, _Unusable]
+) -> str | None:
+    if pairs[0].split:
+        return _find_divided_group(pairs, rows)
+    marks = {column_name(row.get("split")) for row in rows} if "split" in unusable else set()
+    holds_out = len(marks) > 1 or any(_SPLIT_NAMES.get(mark) == "heldout" for mark in marks)
+    column = "split" if holds_out else "group"
+    if not (problem := unusable.get(column)):
+        return None
+    return (
+        f'{problem.origin}: the pairs cannot be divided as the column "{column}" asks, because '
+        f"{problem.why}. Mend that column, or rename it to have the pairs halved without it."
+    )
+
+
+def _find_divided_group(pairs: Sequence[Pair], rows: Sequence[Row]) -> str | None:
+    first_of: dict[str, Pair] = {}
+    for pair, row in zip(pairs, rows, strict=True):
+        if name := "" if row.get("group") is None else str(whole_as_text(row.get("group"))).strip():
+            first = first_of.setdefault(_folded(name), pair)
+            if (first.split == "heldout") != (pair.split == "heldout"):
+                return (
+                    f"{pair.origin}: is in {pair.split}, but its group {quote(name)} is in {first.split} at "
+                    f'{first.origin}. Give a group one split, or rename the column "group".'
+                )
+    return None
 
 
 def _name(row: Row, column: str) -> str:
@@ -63,7 +96,11 @@ def _name(row: Row, column: str) -> str:
 def _names(rows: Sequence[Row], column: str, known: dict[str, str]) -> list[str]:
     """Names that differ only in case or in Unicode's form are one, spelled as it first was."""
     given = [_name(row, column) for row in rows]
-    return [known.setdefault(unicodedata.normalize("NFKC", name).casefold(), name) for name in given]
+    return [known.setdefault(_folded(name), name) for name in given]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _splits(_pairs: Sequence[Pair], rows: Sequence[Row]) -> list[str]:
@@ -71,7 +108,8 @@ def _splits(_pairs: Sequence[Pair], rows: Sequence[Row]) -> list[str]:
     names = [_SPLIT_NAMES.get(name, "") for name in given]
     if "" in names:
         row = rows[names.index("")]
-        why = f"{quote(str(row.get('split') or ''))} is not explain, heldout or train"
+        cell = "" if row.get("split") is None else str(row.get("split"))
+        why = f"{quote(cell)} is not explain, heldout or train"
         if "explain" in names:  # then the column was written for us, and this is a slip
             raise TruepatchError(f"{row.origin}: the split {why}. Write one of those.")
         raise _Unusable(row, why)

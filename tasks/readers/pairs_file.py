@@ -1,7 +1,7 @@
 """A user's file or DataFrame of pairs as a task, and a single prompt as a pair."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,36 +13,38 @@ from truepatch.tasks.pair import Pair
 from truepatch.tasks.readers.answers_file import Answers
 from truepatch.tasks.readers.layouts import in_our_layout
 from truepatch.tasks.readers.optional_columns import with_optional_columns
-from truepatch.tasks.readers.row_formats import as_pair, is_header, renamed
-from truepatch.tasks.readers.rows import Row, frame_rows, read_rows
+from truepatch.tasks.readers.row_formats import as_pair, renamed, wanted_columns, with_prompts
+from truepatch.tasks.readers.rows import Row, file_rows, frame_rows, one_of_each_kind
 from truepatch.tasks.reading import Reading
 from truepatch.tasks.splits import split
 from truepatch.tasks.task import Task
 
 
-def task_from_file(path: Path, reading: Reading, optional: Sequence[str] = ()) -> Task:
+def task_from_file(text: str, path: Path, reading: Reading, optional: Sequence[str] = ()) -> Task:
     """The `optional` columns may be left out."""
-    rows = read_rows(path, partial(is_header, columns=reading.columns))
+    rows = file_rows(text, path, wanted_columns(reading.columns))
     return _task(path.stem, str(path), rows, reading, optional)
 
 
 def task_from_frame(frame: Any, reading: Reading, optional: Sequence[str] = ()) -> Task:
     """A DataFrame is named by its `attrs["name"]`."""
     name = str(getattr(frame, "attrs", {}).get("name", "pairs"))
-    return _task(name, name, frame_rows(frame, name), reading, optional)
+    return _task(name, name, frame_rows(frame, name, wanted_columns(reading.columns)), reading, optional)
 
 
 def checked_pair(fields: dict[str, str], origin: str, verbatim: bool) -> Pair:
-    return as_pair(Row.of(origin, fields.items()), verbatim=verbatim)
+    return as_pair(Row.of(origin, fields), verbatim=verbatim)
 
 
-def _task(stem: str, source: str, rows: Sequence[Row], reading: Reading, optional: Sequence[str]) -> Task:
+def _task(stem: str, source: str, given: Iterable[Row], reading: Reading, optional: Sequence[str]) -> Task:
     """The key holds a hash of the pairs, so an edited file never finds the old file's oracle."""
     name = "".join(character for character in stem if character.isprintable()) or "pairs"
     shared = Answers(Path(reading.answers)) if reading.answers else None
-    rows = in_our_layout([renamed(row, reading.columns) for row in rows], shared is not None)
+    rows = in_our_layout([with_prompts(renamed(row, reading.columns)) for row in given], shared is not None)
+    for row in one_of_each_kind(rows):  # a slip at the end of a long file is then met at once
+        as_pair(row, shared, reading.verbatim, optional)
     plain = tuple(as_pair(row, shared, reading.verbatim, optional) for row in rows)
-    pairs = with_optional_columns(plain, rows)
+    pairs, split_problem = with_optional_columns(plain, rows)
 
     def key_of(content: list[Any]) -> str:
         spellings = [pair.spelling for pair in plain]
@@ -61,9 +63,9 @@ def _task(stem: str, source: str, rows: Sequence[Row], reading: Reading, optiona
         key_of(whole),
         "file",
         f"the pairs of {Path(source).name}",
-        partial(split, source, pairs),
+        partial(split, source, pairs, split_problem),
         pairs,
-        plain_key=key_of(texts),
+        split_problem=split_problem,
     )
 
 

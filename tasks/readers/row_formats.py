@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.user_files import is_unicode
 from truepatch.tasks.pair import Pair, Spelling, prompt_group
 from truepatch.tasks.readers.answers_file import Answers, Words
-from truepatch.tasks.readers.rows import MAX_CHARACTERS, NAME_COLUMNS, Row, structured, whole_as_text
+from truepatch.tasks.readers.rows import MAX_CHARACTERS, NAME_COLUMNS, Row, Wanted, structured, whole_as_text
+from truepatch.tasks.reading import COLUMNS
 
 MAX_ANSWERS = 1000
 
@@ -32,21 +34,44 @@ _ID_COLUMNS = {
 COUNTERFACTUAL = "_counterfactual"
 _LISTED = re.compile(r"""\s*\[\s*["'].*["']\s*\]\s*""", re.DOTALL)
 _SPELLED: tuple[Spelling, ...] = ("verbatim", "alone", "one-token")
+_READ = {
+    *COLUMNS,
+    *chain(*SPELLINGS.values(), *_ID_COLUMNS, *_ID_COLUMNS.values()),
+    *("spelling", "plural", "choices", "answerkey", "metadata", "task", "base_type", "src_type"),
+}
+"""Every column that is looked at, here or for a published layout. A row keeps no others."""
 
 
-def is_header(names: Sequence[str], columns: Mapping[str, str]) -> bool:
-    def has(key: str) -> bool:
-        return any(name in (*SPELLINGS[key], columns.get(key)) for name in names)
+def wanted_columns(columns: Mapping[str, str]) -> Wanted:
+    """Say which columns make a file one of pairs, and which are read. `columns` is from our names to its."""
+    read = _READ | {*columns.values()}
 
-    return has("clean") and (has("corrupt") or any(name.endswith(COUNTERFACTUAL) for name in names))
+    def is_header(names: Collection[str]) -> bool:
+        def has(key: str) -> bool:
+            return any(name in names for name in (*SPELLINGS[key], columns.get(key)))
+
+        return has("clean") and (has("corrupt") or any(name.endswith(COUNTERFACTUAL) for name in names))
+
+    return Wanted(is_header, lambda name: name in read or name.endswith(COUNTERFACTUAL))
+
+
+def with_prompts(row: Row) -> Row:
+    """Refuse a row that no layout could read, before the rest of its file is read."""
+    if any(row.cells.keys().isdisjoint(SPELLINGS[key]) for key in ("clean", "corrupt")) and not any(
+        name.endswith(COUNTERFACTUAL) for name in row.cells
+    ):
+        _required(row, "clean")
+        _required(row, "corrupt")
+    return row
 
 
 def renamed(row: Row, columns: Mapping[str, str]) -> Row:
     """`columns` is from our names to the file's. They come before any column that we would have taken."""
+    if not columns:
+        return row
     if missing := [name for name in columns.values() if name not in row.cells]:
         raise TruepatchError(
-            f"{row.origin}: has no column {quote(missing[0])}, only {name_some(list(row.cells))}. "
-            "Check --columns."
+            f"{row.origin}: has no column {quote(missing[0])}, only {name_some(row.names)}. Check --columns."
         )
     passed_over = [*columns.values()]
     if "answer" in columns:
@@ -54,21 +79,17 @@ def renamed(row: Row, columns: Mapping[str, str]) -> Row:
     elif "correct_idx" in columns:
         passed_over += SPELLINGS["answer"]
     kept = {name: cell for name, cell in row.cells.items() if name not in passed_over}
-    return Row(row.origin, kept | {ours: row.cells[theirs] for ours, theirs in columns.items()})
+    return Row(row.origin, kept | {ours: row.cells[theirs] for ours, theirs in columns.items()}, row.names)
 
 
 def as_pair(
     row: Row, shared: Answers | None = None, verbatim: bool = False, optional: Sequence[str] = ()
 ) -> Pair:
     """`shared` takes the place of the row's own answers. The `optional` columns may be left out."""
-    chats = [_chat(row, key) for key in ("clean", "corrupt")]
-    clean, corrupt = (
-        _text(chat or _required(row, key), f'{row.origin}: "{key}"')
-        for key, chat in zip(("clean", "corrupt"), chats, strict=True)
-    )
-    if any(chats) != all(chats):
+    (clean, is_chat), (corrupt, is_chat_too) = _prompt(row, "clean"), _prompt(row, "corrupt")
+    if is_chat != is_chat_too:
         raise TruepatchError(f"{row.origin}: only one prompt is chat messages. Give both in one form.")
-    spelling: Spelling = next((name for name in _SPELLED if row.get("spelling") == name), "spaced")
+    spelling: Spelling = written if (written := row.get("spelling")) in _SPELLED else "spaced"
     ids = None
     if shared:
         (answers, distractors), spelling = shared.of(row), "one-token"
@@ -93,26 +114,28 @@ def as_pair(
         origin=row.origin,
         given_ids=ids,
         spelling="verbatim" if verbatim else spelling,
-        chats=(clean, corrupt) if all(chats) else None,
+        chats=(clean, corrupt) if is_chat else None,
     )
 
 
-def _chat(row: Row, key: str) -> str | None:
-    """The prompt as JSON, if it is a list of messages."""
-    given = structured(_required(row, key))
+def _prompt(row: Row, key: str) -> tuple[str, bool]:
+    """Return its text, and whether that is a list of messages as JSON."""
+    given, where = structured(cell := _required(row, key)), f'{row.origin}: "{key}"'
     if not isinstance(given, list) or not any(isinstance(item, dict) and "role" in item for item in given):
-        return None
+        return _text(cell, where), False
     if not all(
         isinstance(m, dict) and all(isinstance(m.get(k), str) for k in ("role", "content")) for m in given
     ):
         raise TruepatchError(f'{row.origin}: a message of "{key}" lacks text as "role" or "content". Add it.')
-    return json.dumps([{k: message[k] for k in ("role", "content")} for message in given], ensure_ascii=False)
+    messages = [{k: message[k] for k in ("role", "content")} for message in given]
+    return _text(json.dumps(messages, ensure_ascii=False), where), True
 
 
 def _given_ids(row: Row) -> tuple[tuple[tuple[int, ...], tuple[int, ...]], list[Words]] | None:
     """And their words. A column of answers that does not belong to the ids comes before them."""
     for names, words in _ID_COLUMNS.items():
-        if row.cells.keys() >= set(names) and (row.cells.keys() - set(words)).isdisjoint(SPELLINGS["answer"]):
+        has_ids = names[0] in row.cells and names[1] in row.cells
+        if has_ids and (row.cells.keys() - set(words)).isdisjoint(SPELLINGS["answer"]):
             answers, distractors = (_token_ids(row, name) for name in names)
             if words and all(map(row.get, words)):
                 return (answers, distractors), [_words(row.get(name), row, name) for name in words]
@@ -128,7 +151,7 @@ def _required(row: Row, key: str) -> Any:
             key == "answer"
         )
         raise TruepatchError(
-            f'{row.origin}: "{key}" is missing; the keys are {name_some(list(row.cells))}. A pair needs '
+            f'{row.origin}: "{key}" is missing; the keys are {name_some(row.names)}. A pair needs '
             f"clean, corrupt, answer and distractor. {NAME_COLUMNS}{for_all}"
         )
     return row.get(*SPELLINGS[key])
@@ -136,7 +159,9 @@ def _required(row: Row, key: str) -> Any:
 
 def _words(given: Any, row: Row, key: str) -> Words:
     where = f'{row.origin}: "{key}"'
-    if isinstance(given, str) and _LISTED.fullmatch(given):
+    if isinstance(given, str):
+        if not _LISTED.fullmatch(given):
+            return (_text(given, where),)
         given = structured(given)
     return tuple(dict.fromkeys(_text(whole_as_text(word), where) for word in _as_list(given, where)))
 

@@ -4,11 +4,12 @@ import os
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.schemas import Schema
 from truepatch.base.storage import json_bytes, json_hash
-from truepatch.base.user_files import read_json, read_text
+from truepatch.base.user_files import parse_json, read_text
 from truepatch.base.version import BENCHMARK_VERSION
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.reading import Reading
@@ -52,13 +53,12 @@ def data_hash(task: Task) -> str:
     )
 
 
-def is_spec(path: Path) -> bool:
-    text = read_text(path).lstrip()
-    return text.startswith("{") and bool(re.search(r'(?<!\\)"spec_version"\s*:', text))
+def is_spec(text: str) -> bool:
+    return bool(re.match(r"\s*+\{", text) and re.search(r'"spec_version"\s*:', text))
 
 
 def read_spec(path: Path) -> Spec:
-    document = read_json(path)
+    document: Any = parse_json(text, path) if is_spec(text := read_text(path)) else None
     version = document.pop("spec_version", None) if isinstance(document, dict) else None
     if type(version) is not int:
         raise TruepatchError(f"{path}: not a spec, since it has no spec_version. {_REMEDY}")

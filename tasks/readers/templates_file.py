@@ -6,6 +6,7 @@ from typing import Any
 from truepatch.base.errors import TruepatchError, name_some, shorten
 from truepatch.base.user_files import is_unicode, read_json
 from truepatch.tasks.construction import PIECE, Construction
+from truepatch.tasks.reading import MAX_WORD_LIST_BYTES
 
 MAX_TASKS = 1000
 MAX_CHARACTERS = 1000
@@ -19,7 +20,7 @@ class _Malformed(Exception):
 
 
 def read_constructions(path: Path) -> dict[str, Construction]:
-    document = read_json(path)
+    document = read_json(path, MAX_WORD_LIST_BYTES)
     if not isinstance(document, dict) or not 0 < len(document) <= MAX_TASKS or "templates" in document:
         raise TruepatchError(
             f"{path}: expected an object that maps 1 to {MAX_TASKS} task names to templates. {_SEE}"

@@ -46,7 +46,7 @@ def test_every_committed_oracle_has_a_noise_ceiling_and_its_gradient_estimates()
 
 
 def test_the_noise_ceiling_is_the_f_of_the_held_out_effects(ioi_oracle, cli):
-    record = truepatch.score(ioi_oracle.heldout.effects(), "ioi")
+    record = truepatch.score(ioi_oracle.heldout.effects(), "ioi", measure=False)
     ceiling, own = record["oracle"]["noise_ceiling"], record["scores"]["faithfulness"]
     assert [ceiling["value"], *ceiling["ci"]] == pytest.approx([own["value"], *own["ci"]], abs=1e-4)
     assert f"ceiling of site F {own['value']:.2f}" in cli("leaderboard", task="ioi").out

@@ -48,7 +48,7 @@ def test_differences_are_the_records_own_paired_ones():
     [
         ("versus acdc acdc", "named twice"),
         ("versus acdc acdd", "Did you mean acdc"),
-        ("versus acdc nested-circuits", "Choose from: 'nested-circuits (effort=0.25)'"),
+        ("versus acdc nested-circuits", "Choose from: 'nested-circuits (effort="),
         ("versus acdc nested-circuits(effort=7)", "There is no row"),
         ("versus acdc whole-state", "has no circuit F on ioi"),
         ("versus acdc ugs --score cost", "is a cost"),
@@ -73,23 +73,26 @@ def mine(ioi_oracle):
         for task in TASKS:
             for seed in (0, 1):
                 scores = ioi_oracle.explain.effects() + noise * np.random.default_rng(seed).normal(size=156)
-                truepatch.score(scores, task, name="mine, new", seed=seed, params={"noise": noise})
+                truepatch.score(
+                    scores, task, name="mine, new", seed=seed, params={"noise": noise}, measure=False
+                )
 
 
 def test_an_authors_rows_have_a_mean_over_exactly_the_named_tasks(mine, cli):
     flags = {"task": "ioi, capital", "method": "acdc,random,deeplift", "versus": "acdc"}
     assert cli("leaderboard", format="md", **flags).out.count("###") == 1
     names = ["mine, new", "acdc", "random"]
-    (found,) = Board([Path("results")], TASKS, None, None, None, method=names, versus="acdc").comparisons
+    board = Board([Path("results")], TASKS, None, None, None, "site F", method=names, versus="acdc")
+    (found,) = board.comparisons
     by_label = {row["label"]: row for row in found.rows}
     assert by_label.keys() == {"mine, new (noise=0.001)", "mine, new (noise=0.1)", "acdc", "random"}
     for label, row in by_label.items():
         each = [r for r in truepatch.leaderboard(task=TASKS, method=names) if r["label"] == label]
-        values = [own["circuit"]["faithfulness"]["value"] for own in each]
+        values = [own["faithfulness"]["value"] for own in each]
         assert [cell["value"] for cell in row["by_task"]] == values
         assert row["mean"]["value"] == pytest.approx(np.mean(values))
     assert by_label["mine, new (noise=0.1)"]["seeds"] == [2, 2]
-    (tested,) = truepatch.versus("acdc", "random", task=TASKS)
+    (tested,) = truepatch.versus("acdc", "random", task=TASKS, score="site F")
     assert by_label["random"]["mean"]["lead"]["p"] == tested["mean"]["p"]
 
 
@@ -107,7 +110,7 @@ def test_marks_follow_the_corrected_test(cli):
 
 
 def test_a_task_is_taken_on_the_model_and_track_that_the_methods_share():
-    truepatch.score(range(156), "agr_sv_num_pp", name="mine")
+    truepatch.score(range(156), "agr_sv_num_pp", name="mine", measure=False)
     rows = truepatch.leaderboard(task="agr_sv_num_pp", method="mine,random")
     assert {(row["model"], row["track"]) for row in rows} == {("gpt2", "nodes")}
     assert {row["track"] for row in truepatch.leaderboard(task="ioi", method="eap,random")} == {"edges"}
@@ -116,19 +119,18 @@ def test_a_task_is_taken_on_the_model_and_track_that_the_methods_share():
 def test_parameters_are_one_setting_however_they_are_typed(cli):
     Path("s.json").write_text(json.dumps([*range(156)]))
     typed = cli(
-        "score", "s.json", "--json", "--param=b=8.0", "--param=a = TRUE", "--param=c=x", task="ioi"
+        "score",
+        "s.json",
+        "--no-measure",
+        "--json",
+        "--param=b=8.0",
+        "--param=a = TRUE",
+        "--param=c=x",
+        task="ioi",
     ).json
-    given = truepatch.score("s.json", "ioi", params={"c": "x", "a": True, "b": np.int64(8)})
+    given = truepatch.score("s.json", "ioi", params={"c": "x", "a": True, "b": np.int64(8)}, measure=False)
     assert typed["method"]["parameters"] == {"a": True, "b": 8, "c": "x"}
     assert typed["fingerprint"] == given["fingerprint"]
-
-
-def test_scores_that_are_handed_in_again_are_never_averaged_with_those_that_they_replace():
-    for first in (1, 2):
-        truepatch.score(np.roll(range(156), first), "ioi", name="mine")
-    assert [row["seeds"] for row in truepatch.leaderboard(task="ioi", method="mine")] == [[0], [0]]
-    truepatch.score(np.roll(range(156), 3), "ioi", name="mine", seed=1)
-    assert sorted(row["seeds"] for row in truepatch.leaderboard(task="ioi", method="mine")) == [[0], [0, 1]]
 
 
 def cost_figure(methods):

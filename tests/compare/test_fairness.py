@@ -19,23 +19,33 @@ from truepatch.oracle import store
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.scoring.swap_scores import score_swaps
 from truepatch.records.store import COMMITTED, read_record
+from truepatch.records.tracks import TRACKS
 from truepatch.records.validation import RECORDS
-from truepatch.repro.committed.regeneration import drop_all_but
-from truepatch.repro.committed.rescore import add_later_scores, rescore
+from truepatch.repro.committed.rescore import rescore
+from truepatch.repro.maintenance.data import add_later_scores, drop_all_but
 
 
 def test_every_committed_row_has_the_form_that_its_method_states_for_that_track():
     stated = {file.method.name: file.method for file in built_in_methods()}
-    assert all(method.fidelity.keys() == set(method.tracks) for method in stated.values())
+    assert all(method.fidelity.keys() >= set(method.tracks) for method in stated.values())
     for row in truepatch.leaderboard():
         if row["family"] != "reference":
-            assert row["fidelity"] == stated[row["method"]].fidelity[row["track"]], row["label"]
+            form = stated[row["method"]].find_fidelity(TRACKS[row["track"]], row["parameters"])
+            assert row["fidelity"] == form, row["label"]
+
+
+def test_only_the_setting_that_departs_from_its_paper_is_adapted(study):
+    records = (
+        truepatch.run("matryoshka-attribution", **study, params={"loss": loss, "steps": 2})
+        for loss in ("logit-diff", "cmd")
+    )
+    assert [record["method"]["fidelity"] for record in records] == ["published", "adapted"]
 
 
 @pytest.mark.parametrize("medium", ["terminal", "document", "paper"])
 def test_every_kind_of_table_shows_each_rows_form(medium):
     (table,) = tables(truepatch.leaderboard(task="ioi", track="edges"), View(medium))
-    lines = {row["method"]: " ".join(table.cells(row)) for row in table.rows}
+    lines = {line.of["method"]: " ".join(line.cells) for line in table.lines}
     assert "published" in lines["eap"]
     assert "adapted" in lines["edge-attribution-patching"]
     assert not {"published", "adapted"} & set(lines["best-known"].split())
@@ -103,9 +113,9 @@ def test_swap_f_is_the_share_of_the_whole_vectors_effect_and_overshooting_costs(
 def test_a_random_direction_is_near_0_in_whatever_a_table_shows(medium):
     shown = []
     for table in tables(truepatch.leaderboard(track="residual"), View(medium)):
-        for row in (row for row in table.rows if row["method"] == "random-direction"):
-            about = zip(table.columns, table.cells(row), strict=True)
-            shown += [float(cell.split()[0]) for column, cell in about if "±" in cell]
+        for line in table.lines:
+            if line.of["method"] == "random-direction":
+                shown += [float(cell.split()[0]) for cell in line.cells if "±" in cell]
     assert len(shown) >= 29 * 3
     assert np.abs(shown).max() < 0.08
 

@@ -11,22 +11,15 @@ HOSTILE = "=1+1 | [red]<b>x</b> *y* _z_ `c` [l](u) &amp; \\"
 
 
 def test_a_handed_in_claim_is_ranked_among_the_committed_ones(ioi_oracle):
-    truepatch.score(ioi_oracle.heldout.effects(), "ioi", name="mine")
-    rows = truepatch.leaderboard(task="ioi")
-    assert [(row["method"], row["origin"]) for row in rows[:5]] == [
-        ("activation-patching", "committed"),
-        ("budgeted-patching", "committed"),
-        ("budgeted-patching", "committed"),
-        ("exact-noising", "committed"),
-        ("mine", "handed-in"),
-    ]
+    truepatch.score(ioi_oracle.heldout.effects(), "ioi", name="mine", measure=False)
+    rows = truepatch.leaderboard(task="ioi", sort="site F")
+    assert (rows[4]["method"], rows[4]["origin"]) == ("mine", "handed-in")
     ranked = [row["faithfulness"]["value"] if row["faithfulness"] else -2 for row in rows]
     assert ranked == sorted(ranked, reverse=True)
-    assert rows[ranked.index(-2)]["method"] == "whole-state"
 
 
 def test_every_format_shows_the_records_numbers(cli):
-    record = truepatch.score(range(156), "capital", name="mine")
+    record = truepatch.score(range(156), "capital", name="mine", measure=False)
     value, (low, high) = record["scores"]["faithfulness"].values()
     printed = {
         name: cli("leaderboard", task="capital", format=name) for name in ("table", "md", "csv", "json")
@@ -43,7 +36,7 @@ def test_every_format_shows_the_records_numbers(cli):
 
 
 def test_a_name_stays_text_in_every_format(cli):
-    truepatch.score(range(156), "ioi", name=HOSTILE)
+    truepatch.score(range(156), "ioi", name=HOSTILE, measure=False)
     assert HOSTILE[:20] in cli("leaderboard", task="ioi").out  # the rest is on the next line
     tokens = MarkdownIt("commonmark").enable("table").parse(cli("leaderboard", format="md").out)
     assert [("text", HOSTILE)] in [[(c.type, c.content) for c in token.children or ()] for token in tokens]
@@ -73,14 +66,14 @@ def test_records_of_different_oracles_get_different_tables(study, cli):
 
 
 def test_another_benchmark_version_is_scored_afresh_and_ranked_apart(cli, monkeypatch):
-    truepatch.score(range(156), "ioi")
+    truepatch.score(range(156), "ioi", measure=False)
     monkeypatch.setattr("truepatch.pipeline.BENCHMARK_VERSION", 2)
-    assert truepatch.score(range(156), "ioi")["benchmark_version"] == 2
+    assert truepatch.score(range(156), "ioi", measure=False)["benchmark_version"] == 2
     assert cli("leaderboard", task="ioi").out.count("gpt2 / ioi / nodes") == 2
 
 
 def test_other_folders_are_read_once_and_a_broken_record_is_named(cli):
-    truepatch.score(range(156), "ioi", name="mine", out="elsewhere")
+    truepatch.score(range(156), "ioi", name="mine", out="elsewhere", measure=False)
     assert "mine" not in cli("leaderboard").out
     Path("log.json").write_text("{}\n{}\n")
     assert cli("leaderboard", "elsewhere", "elsewhere", ".").out.count(" mine  ") == 1

@@ -65,7 +65,7 @@ def page_of(folder, **filters):
 
 @pytest.fixture(scope="module")
 def edges(tmp_path_factory):
-    method = ["eap", "eap-ig-inputs", "best-known"]
+    method = ["eap", "eap-ig-inputs", "acdc", "best-known"]
     return page_of(tmp_path_factory.mktemp("edges"), task="ioi", track="edges", method=method)
 
 
@@ -222,6 +222,25 @@ def test_edges_are_listed_and_drawn_with_their_signed_effects(visit, edges):
     ]
 
 
+def test_a_claim_with_scores_and_a_circuit_missed_what_is_outside_that_circuit(visit, edges):
+    oracle = store.load_oracle(store.COMMITTED / "gpt2/ioi/edges")
+    (path,) = COMMITTED.glob("gpt2/ioi/edges/acdc-??????????.json")
+    record = read_record(path)
+    circuit = read_recorded(record).claims[0].circuit
+    missed = [index for index in np.argsort(-np.abs(oracle.explain.effects())) if not circuit[index]][:10]
+    page = visit(edges, "#explorer")
+    page.get_by_label("Claim", exact=True).select_option(label="acdc")
+    listed = section(page, "The largest that it missed")
+    assert column(listed, "edge") == [oracle.sites[index] for index in missed]
+    assert column(listed, "in the circuit") == ["no"] * 10
+    dashed = page.locator("path[stroke-dasharray]").evaluate_all("all => all.map(own => own.dataset.point)")
+    assert len(dashed) >= 10
+    assert not any(circuit[oracle.sites.index(edge)] for edge in dashed)
+    facts, recovery = section(page, "Scores"), record["scores"]["circuit"]["set"]["sufficiency"]["value"]
+    assert column(facts, "named sites") == [str(circuit.sum())]
+    assert column(facts, "their recovery")[0].startswith(f"{recovery:.2f} ")
+
+
 def test_a_circuit_without_scores_is_drawn(visit, index):
     page = visit(index, "#explorer?claim=published-ioi-circuit+mlps%3DFalse")
     assert section(page, "Claimed").locator("td.named").count() == 26
@@ -274,7 +293,7 @@ def test_the_address_holds_the_view_and_survives_another_row(visit, edges, tmp_p
     assert column(section(page, "Near the top of only one of the two"), "edge")
 
     fragment = "#" + page.url.partition("#")[2]
-    truepatch.score(truepatch.Claim(circuit=["m0->logits"]), "ioi", name="aaa", out=tmp_path)
+    truepatch.score(truepatch.Claim(circuit=["m0->logits"]), "ioi", name="aaa", out=tmp_path, measure=False)
     more = page_of(tmp_path, task="ioi", track="edges", method=["aaa", *names])
     assert column(section(visit(more, fragment), "Scores"), "method") == names
     expect(visit(more, "#explorer?claim=gone").get_by_role("alert")).to_contain_text("gone")

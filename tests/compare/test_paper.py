@@ -169,11 +169,27 @@ def test_a_folder_is_made_again_without_losing_the_users_work():
     with pytest.raises(truepatch.TruepatchError, match=r"c\.md: exists.*--force"):
         write_generated(folder, {"a.md": b"2", "c.md": b"2"}, False)
     assert (folder / "a.md").read_text() == "1"
-    write_generated(folder, {"a.md": b"2"}, False)
+    assert write_generated(folder, {"a.md": b"2"}, False) == ["b.md"]
     kept = {name: own for name, own in contents(folder).items() if name.endswith((".md", ".tex"))}
-    assert kept == {"a.md": b"2", "c.md": b"edited", "main.tex": b"mine"}
+    assert kept == {"a.md": b"2", "b.md": b"1", "c.md": b"edited", "main.tex": b"mine"}
     write_generated(folder, {"c.md": b"3"}, True)
     assert (folder / "c.md").read_text() == "3"
+    # What was kept is still known as ours, and so is replaced without force.
+    assert write_generated(folder, {"b.md": b"4"}, False) == ["a.md", "c.md"]
+    assert (folder / "b.md").read_text() == "4"
+
+
+@pytest.mark.parametrize("obstacle", ["results/leaderboard.md", "results/tables", "results/index.html/notes"])
+def test_a_paper_that_cannot_be_written_is_a_failure_in_a_folder_of_results_too(cli, monkeypatch, obstacle):
+    monkeypatch.setattr("truepatch.compare.paper.Paper._figures", lambda *_: [])
+    (source,) = COMMITTED.glob("gpt2/capital/nodes/acdc-??????????.json")
+    for folder in (Path("results/records"), Path(obstacle).parent):
+        folder.mkdir(parents=True, exist_ok=True)
+    shutil.copy(source, "results/records")
+    Path(obstacle).write_text("my notes")
+    finished = cli("leaderboard", task="capital", method="acdc", out="results")
+    assert (finished.code, Path(obstacle).read_text()) == (1, "my notes")
+    assert finished.err.splitlines()[-1].startswith("error: results")
 
 
 @pytest.mark.slow
@@ -198,7 +214,7 @@ def test_claims_of_every_shape_and_size_can_be_drawn(cli):
         "x" * 60: np.eye(156)[12],
     }
     for name, claim in claims.items():
-        truepatch.score(claim, "capital", name=name)
+        truepatch.score(claim, "capital", name=name, measure=name in ("huge", "circuit"))
     assert cli("leaderboard", task="capital", out="paper").code == 0
     rows = table(Path("paper"), "tasks/gpt2-capital-nodes")["rows"]
     assert {row["method"] for row in rows if row["self_reported"]} == claims.keys()

@@ -37,8 +37,7 @@ def one(records, task, method):
 
 
 def cells(table):
-    headings = [column.heading for column in table.columns]
-    rows = [dict(zip(headings, table.cells(row), strict=True)) for part in table.sections for row in part]
+    rows = [dict(zip(table.headings, line.cells, strict=True)) for line in table.lines]
     return {row["task"]: row for row in rows}
 
 

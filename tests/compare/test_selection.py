@@ -70,7 +70,7 @@ def test_a_tasks_name_takes_in_a_larger_model_only_if_it_is_asked_for_or_has_the
     assert models() == models(track="all") == compared() == {"gpt2"}
     assert models(model="all") == compared(model="all") == {"gpt2", "gpt2-medium"}
     assert "--model gpt2-medium shows more" in cli("leaderboard", task="ioi").err
-    truepatch.score(list(range(408)), "ioi", model="gpt2-medium", name="mine")
+    truepatch.score(list(range(408)), "ioi", model="gpt2-medium", name="mine", measure=False)
     assert models() == {"gpt2", "gpt2-medium"}
 
 

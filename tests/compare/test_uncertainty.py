@@ -81,7 +81,9 @@ def test_holm_rejects_what_its_steps_do(p_values, level):
 
 def test_handed_in_seeds_of_noise_are_one_row_whose_interval_holds_zero():
     scores = np.random.default_rng(0).normal(size=(3, 156))
-    records = [truepatch.score(own, "ioi", name="noise", seed=seed) for seed, own in enumerate(scores)]
+    records = [
+        truepatch.score(own, "ioi", name="noise", seed=seed, measure=False) for seed, own in enumerate(scores)
+    ]
     values = [record["scores"]["faithfulness"]["value"] for record in records]
     (row,) = truepatch.leaderboard(task="ioi", method="noise")
     low, high = row["faithfulness"]["ci"]

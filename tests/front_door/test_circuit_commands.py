@@ -107,7 +107,7 @@ def test_analyze_gives_exact_effects_and_shows_its_corrupt_prompt(study, tiny_mo
 
 def ranked(names, sites, **arguments):
     scores = dict.fromkeys(sites, 0.0) | {name: 10.0 - rank for rank, name in enumerate(names)}
-    return truepatch.score(Claim(scores, circuit=names), **arguments)
+    return truepatch.score(Claim(scores, circuit=names), **arguments, measure=False)
 
 
 def test_alignment_is_its_formula_and_chance_its_expectation(study, tiny_model, ioi_oracle):
@@ -119,7 +119,7 @@ def test_alignment_is_its_formula_and_chance_its_expectation(study, tiny_model, 
     by_chance = 1 - np.abs(np.linspace(0, 1, 12)[:, None] - np.linspace(0, 1, 3)).mean()
     assert found["random"]["mean"] == pytest.approx(by_chance, abs=0.02)
     with pytest.raises(TruepatchError, match="ranks no heads"):
-        truepatch.align(first, truepatch.score(Claim(circuit=["a0.h0"]), "ioi"))
+        truepatch.align(first, truepatch.score(Claim(circuit=["a0.h0"]), "ioi", measure=False))
 
 
 def test_on_edges_a_head_ranks_with_its_best_edge(edge_study, tiny_model):
@@ -131,7 +131,7 @@ def test_on_edges_a_head_ranks_with_its_best_edge(edge_study, tiny_model):
 @pytest.mark.slow
 def test_overlap_agrees_with_scikit_learn(ioi_oracle):
     scores = np.random.default_rng(0).normal(size=156).round(1)
-    named = truepatch.score(scores, "ioi", name="mine")["claims"][0]["named"]
+    named = truepatch.score(scores, "ioi", name="mine", measure=False)["claims"][0]["named"]
     (result,) = (own for own in truepatch.overlap() if own["track"] == "nodes")
     found = {own["method"]: own for own in result["methods"]}
     heads = {site: abs(score) for site, score in zip(ioi_oracle.sites, scores, strict=True) if site[0] == "a"}

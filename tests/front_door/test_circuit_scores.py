@@ -1,9 +1,6 @@
 """Circuit scores from `run`, `score`, `verify` and `oracle --circuits`, and on the board."""
 
-import csv
-import io
 import json
-import shutil
 from pathlib import Path
 from unittest import mock
 
@@ -14,12 +11,13 @@ import tiny
 import torch
 
 import truepatch
+from truepatch.base.errors import ModelUnavailableError
 from truepatch.base.storage import fingerprint, json_bytes
-from truepatch.oracle.circuit_store import BEST_KNOWN, EMULATOR
 from truepatch.oracle.measure import search
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.oracle.store import load_oracle
 from truepatch.records.store import COMMITTED
+from truepatch.workspace import Workspace
 
 SCORES = np.random.default_rng(0).normal(size=15)
 SPOILER = """
@@ -41,27 +39,16 @@ def node_oracle():
     return load_oracle(next(Path("results/oracles").glob("*/*/nodes")))
 
 
-@pytest.fixture(scope="module")
-def _built(_built_study, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("circuits")
-    shutil.copytree(_built_study, folder, dirs_exist_ok=True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        tiny.small_searches(patch)
-        truepatch.score(SCORES, "pairs.jsonl", model="tiny", name="earlier", measure=True)
-        truepatch.oracle("pairs.jsonl", model="tiny", circuits=True)
-    return folder
-
-
-@pytest.fixture
-def emulated(_built, tmp_path):
-    shutil.copytree(_built, tmp_path, dirs_exist_ok=True)
-    return {"task": "pairs.jsonl", "model": "tiny"}
+def count_runs(monkeypatch):
+    """Return a list that grows whenever a claim's circuits are run on the model."""
+    runs, errors = [], CircuitRunner.errors
+    monkeypatch.setattr(CircuitRunner, "errors", lambda *given: runs.append(1) or errors(*given))
+    return runs
 
 
 def test_a_measured_curve_is_what_brute_force_gives(study):
     found, model = (
-        circuit(truepatch.score(SCORES, **study, measure=True)),
+        circuit(truepatch.score(SCORES, **study)),
         tiny.hf_model("gpt2").double().requires_grad_(False),
     )
 
@@ -81,7 +68,7 @@ def test_a_method_cannot_change_the_model_that_its_circuits_run_on_and_is_not_ch
     Path("mine.py").write_text(SPOILER % SCORES.tolist())
     record = truepatch.run("mine.py", **study)
     assert record["cost"]["flops"] == record["cost"]["forward_passes_per_pair"] == 0
-    assert circuit(record) == circuit(truepatch.score(SCORES, **study, measure=True))
+    assert circuit(record) == circuit(truepatch.score(SCORES, **study, force=True))
 
 
 @pytest.mark.slow
@@ -95,8 +82,8 @@ def test_edges_are_measured_on_all_held_out_pairs_with_or_without_a_node_oracle(
 
 
 def test_where_they_do_not_apply_a_record_says_why(study):
-    for scores, reason in ((np.ones((3, 4)), "heads alone"), (SCORES, "score --measure")):
-        record = truepatch.score(scores, **study)
+    for scores, reason in ((np.ones((3, 4)), "heads alone"), (SCORES, "--no-measure")):
+        record = truepatch.score(scores, **study, measure=False)
         assert circuit(record) is None
         assert reason in record["scores"]["reasons"]["circuit"]
     truepatch.oracle(**study, direction="noising")
@@ -128,31 +115,69 @@ def test_verify_adds_them_beside_an_older_record_and_leaves_it_as_it_is(study):
         truepatch.leaderboard(**study)
 
 
+def test_the_same_circuits_are_measured_once_in_each_precision_unless_that_is_forced(study, monkeypatch, cli):
+    runs = count_runs(monkeypatch)
+    Path("scores.json").write_text(json.dumps(SCORES.tolist()))
+    assert circuit(cli("score", "scores.json", "--json", "--no-measure", **study).json) is None
+    measured = circuit(cli("score", "scores.json", "--json", **study).json)
+    assert (measured["source"], len(runs)) == ("measured", 1)
+    assert circuit(cli("score", "scores.json", "--json", "--measure", **study).json) == measured
+    assert circuit(truepatch.score(-2 * SCORES, **study, name="scaled")) == measured
+    assert circuit(truepatch.score(SCORES, **study, name="unasked", measure=False)) == measured
+    assert len(runs) == 1
+    assert circuit(truepatch.score("scores.json", **study, force=True)) == measured
+    assert len(runs) == 2
+
+    rounded = circuit(truepatch.run("layer-prior", **study, dtype="bfloat16"))
+    exact = circuit(truepatch.run("layer-prior", **study))
+    assert (rounded["claim"], len(runs)) == (exact["claim"], 4)
+
+
+def test_without_the_model_a_record_has_its_site_scores_and_gets_the_others_later(study, monkeypatch, cli):
+    def unavailable(_):
+        raise ModelUnavailableError("There is no network.")
+
+    Path("scores.json").write_text(json.dumps(SCORES.tolist()))
+    truepatch.score("scores.json", **study, measure=False)
+    with monkeypatch.context() as offline:
+        offline.setattr(Workspace, "model", property(unavailable))
+        finished = cli("score", "scores.json", **study)
+        record = truepatch.score("scores.json", **study)
+    assert finished.code == 0
+    assert "because the model could not be loaded" in " ".join(finished.out.split())
+    assert circuit(record) is None
+    later = truepatch.score("scores.json", **study)
+    assert later["scores"]["faithfulness"] == record["scores"]["faithfulness"]
+    assert circuit(later)["source"] == "measured"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_last_claim_that_is_handed_in_under_a_name_and_seed_counts(study, seed):
+    claims = np.random.default_rng(0).normal(size=(3, 15))
+    other = truepatch.score(SCORES, **study, name="mine", seed=1, measure=False)["scores"]["faithfulness"]
+    for number in [0, 1, 0, *np.random.default_rng(seed).integers(3, size=5)]:
+        last = truepatch.score(claims[number], **study, name="mine", measure=False)["scores"]["faithfulness"]
+        (row,) = (row for row in truepatch.leaderboard(**study) if row["seeds"] == [0, 1])
+        assert row["faithfulness"]["value"] == pytest.approx((last["value"] + other["value"]) / 2, abs=1e-5)
+
+
+def test_a_claim_that_is_handed_in_again_keeps_its_verification(study):
+    first = truepatch.score(SCORES, **study, name="mine")
+    verified = truepatch.verify(first, model="tiny")
+    truepatch.score(SCORES[::-1], **study, name="mine")
+    again = truepatch.score(SCORES, **study, name="mine")
+    assert again["time"] > first["time"]
+    assert truepatch.verify(again, model="tiny") == verified
+
+
 @pytest.mark.slow
-def test_a_prediction_is_marked_and_gives_way_to_a_measurement(emulated, cli):
-    scores = np.arange(15.0)
-    predicted = circuit(truepatch.score(scores, **emulated, name="first"))
-    truepatch.score(scores, **emulated, name="second")
-    assert predicted["source"] == "predicted"
-    for file_format, mark in (
-        ("table", " ~0."),
-        ("md", "| ~0."),
-        ("latex", r"$\sim$0."),
-        ("csv", ",predicted,"),
-    ):
-        assert mark in cli("leaderboard", **emulated, format=file_format).out
-
-    measured = circuit(truepatch.score(scores, **emulated, name="first", measure=True))
-    assert measured["source"] == "measured"
-    assert measured["faithfulness"]["value"] == pytest.approx(predicted["faithfulness"]["value"], abs=0.06)
-    assert circuit(truepatch.score(scores, **emulated, name="first")) == measured
-    assert circuit(truepatch.score(-2 * scores, **emulated, name="third")) == measured
-    assert {row["circuit"]["source"] for row in truepatch.leaderboard(**emulated)} == {"measured"}
-
-
-@pytest.mark.slow
-def test_best_known_circuits_give_earlier_records_their_s_and_m_and_the_board_a_reference(emulated):
-    rows = {row["method"]: row for row in truepatch.leaderboard(**emulated)}
+def test_best_known_circuits_give_earlier_records_their_s_and_m_and_the_board_a_reference(
+    study, small_searches
+):
+    truepatch.score(SCORES, **study, name="earlier")
+    truepatch.run("random", **study)
+    truepatch.oracle(**study, circuits=True)
+    rows = {row["method"]: row for row in truepatch.leaderboard(**study)}
     assert rows["earlier"]["circuit"]["minimality"]["value"] <= 1
     assert (rows["best-known"]["rank"], rows["best-known"]["circuit"]["rank"]) == (None, None)
     assert (
@@ -160,43 +185,38 @@ def test_best_known_circuits_give_earlier_records_their_s_and_m_and_the_board_a_
         > rows["random"]["circuit"]["faithfulness"]["value"] + 0.1
     )
     assert all(report["valid"] for report in truepatch.validate("results"))
-    (report,) = truepatch.audit(**emulated)["emulators"]
-    assert report["rankings"] >= 8
 
 
 @pytest.mark.slow
-def test_an_emulator_that_is_far_off_gives_no_prediction(emulated):
-    (folder,) = Path("results/oracles").glob("*/*/*.circuits")
-    stored = EMULATOR.read(folder)
-    stored.document["tests"][0]["predicted"]["scores"]["faithfulness"] += 0.3
-    EMULATOR.write(
-        node_oracle(), {k: v for k, v in stored.document.items() if k != "fingerprint"}, stored.arrays, folder
-    )
-    record = truepatch.score(np.arange(15.0), **emulated)
-    assert circuit(record) is None
-    assert "the limit is 0.1; `truepatch score --measure`" in record["scores"]["reasons"]["circuit"]
-
-
-@pytest.mark.slow
-def test_an_interrupted_build_goes_on_and_searches_on_no_held_out_pair(edge_study, monkeypatch):
-    tiny.small_searches(monkeypatch)
+def test_an_interrupted_build_goes_on_whatever_was_damaged_and_searches_on_no_held_out_pair(
+    edge_study, small_searches, monkeypatch
+):
+    whole = truepatch.oracle(**edge_study, track="edges", circuits=True, out="whole")["circuits"][
+        "best_known"
+    ]
     heldout, slopes, seen = set(node_oracle().splits.heldout), CircuitRunner.slopes, []
     monkeypatch.setattr(CircuitRunner, "slopes", lambda self, c: seen.extend(self.pairs) or slopes(self, c))
     with monkeypatch.context() as stopping:
-        stopping.setattr(BEST_KNOWN.__class__, "write", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        stopping.setattr(
+            "truepatch.circuit_pipeline.write_best_known", mock.Mock(side_effect=KeyboardInterrupt)
+        )
         with pytest.raises(KeyboardInterrupt):
             truepatch.oracle(**edge_study, track="edges", circuits=True)
     assert seen
     assert not heldout & set(seen)
-    with mock.patch.object(search, "nested_mask", wraps=search.nested_mask) as trained:
-        summary = truepatch.oracle(**edge_study, track="edges", circuits=True)["circuits"]
-    assert [call.kwargs for call in trained.call_args_list] == [{"overshoot": True}]  # the emulator's alone
-    assert summary["emulator"]["rankings"] >= 8
+    emptied, cut_short, flipped, *_ = sorted(Path("results").rglob("swaps-*.npz"))
+    emptied.write_bytes(b"")
+    cut_short.write_bytes(cut_short.read_bytes()[:-30])
+    flipped.write_bytes((content := flipped.read_bytes())[:300] + bytes([content[300] ^ 1]) + content[301:])
+    with mock.patch.multiple(search, nested_mask=None, swapped=mock.Mock(wraps=search.swapped)):
+        resumed = truepatch.oracle(**edge_study, track="edges", circuits=True)["circuits"]["best_known"]
+        assert search.swapped.call_count == 3
+    assert resumed["recovery"] == pytest.approx(whole["recovery"], abs=1e-5)
     assert not [*Path("results").rglob("*.partial")]
 
 
 def test_the_terminals_tables_fit_and_are_short(cli):
-    truepatch.score(np.arange(156.0), "ioi", name="a name that goes on " * 4)
+    truepatch.score(np.arange(156.0), "ioi", name="a name that goes on " * 4, measure=False)
     short, everything = cli("leaderboard", task="ioi").out, cli("leaderboard", "--all").out
     assert max(map(len, (short + everything).splitlines())) <= 100
     rows = truepatch.leaderboard(task="ioi", sort="circuit_faithfulness")
@@ -209,13 +229,7 @@ def test_the_terminals_tables_fit_and_are_short(cli):
         assert any(name in line and line.endswith(kind) for line in lines)
 
 
-def test_json_and_csv_keep_their_order_unless_they_are_sorted(cli):
-    rows = cli("leaderboard", "--json", task="ioi").json
-    site_f = [row["faithfulness"]["value"] for row in rows if row["faithfulness"]]
-    assert site_f == sorted(site_f, reverse=True)
-    lines = list(csv.DictReader(io.StringIO(cli("leaderboard", task="ioi", format="csv").out)))
-    assert [line["label"] for line in lines] == [row["label"] for row in rows]
-    assert float(lines[0]["circuit_faithfulness"]) == rows[0]["circuit"]["faithfulness"]["value"]
+def test_rows_can_be_sorted_by_another_score(cli):
     for key, value in (
         ("circuit M", lambda row: -row["circuit"]["minimality"]["value"]),
         ("cmd", lambda row: row["verified"]["cmd"]["value"]),
@@ -225,21 +239,7 @@ def test_json_and_csv_keep_their_order_unless_they_are_sorted(cli):
     assert "Choose from: circuit_faithfulness" in cli("leaderboard", task="ioi", sort="speed").err
 
 
-@pytest.mark.parametrize("task", ["ioi", "capital", "agr_sv_num_pp"])
-def test_a_committed_emulator_predicts_a_claim_next_to_a_measured_one(task):
-    (path,) = COMMITTED.glob(f"gpt2/{task}/nodes/integrated-gradients-??????????.json")
-    measured = circuit(truepatch.score(path, task))
-    scores = np.abs(json.loads(path.read_text())["claims"][0]["scores"])
-    last = np.argsort(-scores)[113:115]  # they change places across the largest size
-    scores[last] = scores[last[::-1]]
-    predicted = circuit(truepatch.score(scores, task))
-    assert (measured["source"], predicted["source"]) == ("measured", "predicted")
-    assert predicted["faithfulness"]["value"] == pytest.approx(measured["faithfulness"]["value"], abs=0.05)
-
-
-def test_a_committed_emulator_that_fails_its_test_predicts_nothing_and_names_the_remedy():
-    scores = truepatch.score(range(3580), "agr_sv_num_pp", model="pythia-70m", track="edges")["scores"]
-    assert scores["faithfulness"]
-    assert scores["circuit"] is None
-    assert "the emulator is off by up to 0.15" in scores["reasons"]["circuit"]
-    assert "--measure" in scores["reasons"]["circuit"]
+def test_a_committed_claim_has_its_measured_scores_with_no_model():
+    (path,) = COMMITTED.glob("gpt2/ioi/nodes/integrated-gradients-??????????.json")
+    (row,) = truepatch.leaderboard(task="ioi", track="nodes", method="integrated-gradients")
+    assert circuit(truepatch.score(path, "ioi"))["faithfulness"] == row["circuit"]["faithfulness"]

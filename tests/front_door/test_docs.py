@@ -11,7 +11,7 @@ import truepatch
 from truepatch.api.arguments import documented_arguments
 from truepatch.methods.parts.hypothesis_file import as_hypothesis, read_document
 from truepatch.oracle.core.sites import node_sites
-from truepatch.repro.committed import api_reference, manual
+from truepatch.repro.maintenance import api_reference, manual
 from truepatch.repro.suites.suite_file import read_suite
 from truepatch.tasks.catalog import Catalog
 
@@ -38,7 +38,7 @@ def test_the_readmes_method_is_short(checkout):
 
 
 def test_make_manual_would_change_nothing(checkout):
-    truepatch.score(list(range(156)), "ioi", name="acdc")  # a record in ./results must not count
+    truepatch.score(range(156), "ioi", name="acdc", measure=False)  # a record in ./results must not count
     assert list(manual.outdated_pages(checkout)) == [], "Run `make manual`."
 
 

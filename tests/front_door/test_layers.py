@@ -54,6 +54,7 @@ BELOW = {
         "tasks.catalog",
     ],
     "repro": ["api"],
+    "repro.maintenance": ["repro"],
     "cli": ["repro"],
     "__main__": ["cli"],
     SCRIPTS: ["cli"],
@@ -203,7 +204,7 @@ def test_no_method_file_shadows_the_standard_library(checkout):
     "command",
     [
         "--help",
-        "score scores.json --task core",
+        "score scores.json --task core --no-measure",
         "pairs --task ioi",
         "leaderboard --task ioi --format csv",
         pytest.param("leaderboard --format csv", marks=pytest.mark.slow),

@@ -1,5 +1,6 @@
-"""A model that is already in memory, and a method that has no file."""
+"""A model that is already in memory."""
 
+import contextlib
 import copy
 import functools
 from pathlib import Path
@@ -11,7 +12,7 @@ import torch
 
 import truepatch
 from truepatch import Claim, TruepatchError
-from truepatch.methods.harness.identity import function_hash
+from truepatch.oracle.engine.loading import forget_model
 from truepatch.workspace import Workspace
 
 SITES = "a0.h1,a1.h2<q>,m1"
@@ -42,22 +43,119 @@ def state_of(model):
 
 @pytest.mark.parametrize("family", ["gpt2", "neox", "phi3", "gemma3", "granite"])
 @pytest.mark.parametrize("as_bridge", [False, True])
-def test_it_gives_what_its_folder_does_and_is_left_as_it_was(study, family, as_bridge, caplog):
+def test_it_gives_what_its_folder_does_and_is_left_as_it_was(study, family, as_bridge):
     model, calls = tiny.hf_model(family), []
     model.set_attn_implementation("eager" if as_bridge else "sdpa")
     model = bridge_of(model) if as_bridge else model
     given = model if as_bridge else (model, tiny.word_tokenizer())
     next(model.parameters()).grad = torch.ones_like(next(model.parameters()))
     if as_bridge:
-        model.add_hook("blocks.0.hook_out", lambda value, hook: calls.append(1) or value * 0)
+        model.add_hook(
+            lambda name: name.endswith(("hook_out", "hook_pattern")), lambda value, hook: calls.append(1)
+        )
     else:
-        model.get_input_embeddings().register_forward_hook(lambda _, __, value: calls.append(1) or value * 0)
+        model.get_input_embeddings().register_forward_hook(lambda _, __, value: calls.append(1) or value + 0)
     before, random_state = state_of(model.train()), torch.get_rng_state()
     found = patched(given)
     assert torch.get_rng_state().equal(random_state)
-    assert (state_of(model), calls) == (before, [])
-    assert "hooks (1) are not applied" in caplog.text
+    assert state_of(model) == before
+    assert calls
     assert found["effects"] == pytest.approx(patched(tiny.saved(family))["effects"], abs=1e-5)
+
+
+def steer(tensor):
+    """So slightly, and so early in the prompt, that the last logits hardly move."""
+    return torch.cat([tensor[:, :1] + 0.002 * torch.arange(tensor.shape[-1]) % 0.01, tensor[:, 1:]], 1)
+
+
+class Steered(torch.nn.Linear):
+    def forward(self, x):
+        return steer(super().forward(x))
+
+
+def on_one_word(model):
+    word = tiny.word_tokenizer().encode(tiny.random_pairs(24)[0].clean)
+
+    def hook(_, given, value):
+        return value * 2 if given[0][0, 1:].tolist() == word else None
+
+    return model.get_input_embeddings().register_forward_hook(hook)
+
+
+def in_every_mlp(module, given, value):
+    return steer(value) if type(module).__name__.endswith("MLP") else None
+
+
+EDITS = {
+    "hook": lambda model, mlp: mlp.register_forward_hook(lambda _, __, value: steer(value)),
+    "pre-hook": lambda model, mlp: mlp.register_forward_pre_hook(lambda _, given: steer(given[0])),
+    "keywords": lambda model, mlp: mlp.register_forward_pre_hook(
+        lambda _, given, named: ((given[0] * 2,), named), with_kwargs=True
+    ),
+    "in place": lambda model, mlp: mlp.register_forward_hook(lambda _, __, v: (v.zero_(), None)[1]),
+    "one shape": lambda model, mlp: mlp.register_forward_hook(lambda _, __, v: v + torch.ones(1, 5, 32)),
+    "global": lambda model, mlp: torch.nn.modules.module.register_module_forward_hook(in_every_mlp),
+    "forward": lambda model, mlp: setattr(
+        mlp, "forward", functools.wraps(plain := mlp.forward)(lambda x: steer(plain(x)))
+    ),
+    "class": lambda model, mlp: setattr(mlp.down_proj, "__class__", Steered),
+    "one prompt": lambda model, mlp: on_one_word(model),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_that_changes_its_output_is_refused(study, edit):
+    model = tiny.hf_model("llama")
+    given = (model, tiny.word_tokenizer())
+    with EDITS[edit](model, model.model.layers[1].mlp) or contextlib.nullcontext():
+        before = state_of(model)
+        with pytest.raises(TruepatchError, match="make the edit in the weights"):
+            patched(given)
+        assert state_of(model) == before
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_hook_is_tried_on_an_oracles_prompts(study, is_stored):
+    model = tiny.hf_model("llama")
+    given = {"task": "pairs.jsonl", "model": (model, tiny.word_tokenizer())}
+    if is_stored:
+        truepatch.oracle(**given)
+    model.model.norm.register_forward_hook(lambda _, __, value: value * 2 if value.shape[1] < 12 else None)
+    with pytest.raises(TruepatchError, match=r"changed by a hook on model\.norm"):
+        truepatch.oracle(**given)
+
+
+@pytest.mark.parametrize("is_permanent", [False, True])
+def test_a_bridges_hook_that_changes_its_output_is_refused(study, is_permanent):
+    bridge = bridge_of(tiny.hf_model("gpt2"))
+    expected = patched(bridge)["effects"]
+    bridge.add_hook("blocks.0.hook_out", lambda value, hook: steer(value), is_permanent=is_permanent)
+    with pytest.raises(TruepatchError, match=r"reset_hooks\(including_permanent=True\)"):
+        patched(bridge)
+    bridge.reset_hooks(including_permanent=True)
+    assert patched(bridge)["effects"] == expected
+
+
+def test_hooks_that_only_read_are_no_obstacle(study):
+    model, seen = tiny.hf_model("llama"), []
+    given = (model, tiny.word_tokenizer())
+    expected = patched(given)["effects"]
+    for read in (lambda value: value.numpy(), lambda value: value.register_hook(seen.append)):
+        with model.model.norm.register_forward_hook(lambda _, __, value, read=read: seen.append(read(value))):
+            assert patched(given)["effects"] == expected
+    with torch.nn.modules.module.register_module_forward_hook(lambda module, *_: seen.append(module)):
+        assert patched(given)["effects"] == expected
+
+
+def test_a_global_hook_does_not_reach_a_checkpoints_results(study):
+    forget_model()
+    for _ in ("before it is loaded", "and after"):
+        with (
+            torch.nn.modules.module.register_module_forward_hook(in_every_mlp),
+            pytest.raises(TruepatchError, match="global module hook"),
+        ):
+            patched("tiny")
+        assert patched("tiny")["effects"]
 
 
 def test_its_weights_are_shared_and_name_it(study):
@@ -116,6 +214,17 @@ def test_what_cannot_be_run_as_it_is_gets_one_message(study):
     del shorter.model.layers[2]
     scaled.model.layers[0].mlp.forward = lambda x: x * 5
     (compatible := bridge_of(tiny.hf_model("gpt2"))).enable_compatibility_mode(disable_warnings=True)
+    sizes = {
+        "d_model": 8,
+        "d_head": 4,
+        "n_heads": 2,
+        "n_layers": 1,
+        "n_ctx": 16,
+        "d_vocab": 64,
+        "act_fn": "gelu",
+    }
+    (compiled := torch.compile(model, backend="eager")).register_forward_hook(lambda *given: None)
+    native = type(compatible).boot_native(sizes)
     for given, message in (
         (model, r"model=\(model, tokenizer\)"),
         ((tokenizer, model), "Cannot take"),
@@ -124,6 +233,9 @@ def test_what_cannot_be_run_as_it_is_gets_one_message(study):
         ((shorter, tokenizer), "not as its config describes"),
         ((scaled, tokenizer), "make the edit in the weights"),
         (compatible, "enable_compatibility_mode"),
+        ((compiled, tokenizer), "compiled model has a hook"),
+        (native, "boot_native"),
+        ((native, tokenizer), "boot_native"),
     ):
         with pytest.raises(TruepatchError, match=message):
             patched(given)
@@ -151,36 +263,3 @@ def test_a_method_cannot_change_its_weights(study):
     )
     with pytest.raises(TruepatchError, match="changed the loaded model"):
         truepatch.run(past_the_harness, "pairs.jsonl", model=given)
-
-
-CELL = """
-import numpy as np, torch, truepatch
-AT, weights = 0.5, {"of": np.ones(15)}
-def point(subject): return subject.gates(AT)
-@truepatch.method
-def half_way(subject, scale=1.0):
-    '''A gradient.'''
-    return truepatch.Claim(scores=scale * subject.gradient(point(subject)) * torch.tensor(weights["of"]))
-"""
-
-
-def cell(text, name="<cell>"):
-    exec(compile(text, name, "exec"), names := {"__name__": "__main__"})
-    return names
-
-
-def test_a_cells_method_is_run_again_only_if_it_or_what_it_reads_has_changed(study):
-    first = truepatch.run(cell(CELL)["half_way"], **study)
-    assert (first["method"]["name"], first["method"]["summary"]) == ("half-way", "A gradient.")
-    assert truepatch.run(cell(f"\n\n{CELL}", "<later cell>")["half_way"], **study) == first
-    for edit in ("AT = 0.0", "weights['of'][3] = 0", "def point(subject): return subject.gates(1)"):
-        assert truepatch.run(cell(CELL + edit)["half_way"], **study)["claims"] != first["claims"]
-    failed = truepatch.run(cell(CELL + "AT = 'x'")["half_way"], **study)
-    assert failed["reason"].startswith("<cell>, line 4: ValueError")
-    with pytest.raises(TruepatchError, match=r"marked with @truepatch\.method"):
-        truepatch.run(lambda subject: None, **study)
-
-
-@pytest.mark.parametrize("state", [torch.nn.Linear(1, 1), functools.partial(abs, 1), [].append, tiny])
-def test_a_function_that_reads_unknown_state_never_has_the_same_hash(state):
-    assert function_hash(lambda: state) != function_hash(lambda: state)

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import brute_force
@@ -21,7 +22,9 @@ from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.measure.sweep import Sweep
 from truepatch.oracle.store import load_oracle
 from truepatch.records.tracks import TRACKS
+from truepatch.tasks.alignment import align
 from truepatch.tasks.experiment import Experiment
+from truepatch.tasks.pair import Pair
 
 EYE, NONE = torch.eye(15), torch.zeros(15)
 SOME = [1, 4, 7]
@@ -272,14 +275,61 @@ def test_methods_are_scored_against_an_oracle_with_options(study, cli):
     assert [versions[key] for key in sorted(versions)] == [1, 2]
 
 
-def test_an_oracle_built_without_the_optional_columns_still_scores(study, caplog):
+def test_an_oracle_built_before_a_column_was_added_is_not_used(study):
     rows = [
         json.loads(line) | {"group": number // 2}
         for number, line in enumerate(Path("pairs.jsonl").read_text().splitlines())
     ]
     Path("pairs.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    for verb in (lambda: truepatch.score(list(range(15)), **study), lambda: truepatch.pairs(**study)):
+        with pytest.raises(TruepatchError, match="Build it with `truepatch oracle`"):
+            verb()
+
+
+def test_an_oracle_that_ignored_the_split_column_is_not_used(study):
+    rows = [json.loads(line) for line in Path("pairs.jsonl").read_text().splitlines()]
+    marks = ["", *["train"] * 11, *["test"] * 12]
+    lines = [json.dumps(row | {"split": mark}) for row, mark in zip(rows, marks, strict=True)]
+    Path("pairs.jsonl").write_text("\n".join(lines))
+    for verb in (truepatch.pairs, truepatch.oracle, partial(truepatch.run, "random")):
+        with pytest.raises(TruepatchError, match="line 1: the pairs cannot be divided"):
+            verb(**study)
+    assert "cannot be divided" in truepatch.check(**study)["oracle"]["problem"]
+
+
+TWO_DIFFERENCES = [
+    Pair(clean="ban can dan fan gan", corrupt=corrupt, answer=" fox", distractor=" gum")
+    for corrupt in ("bet can dan det dip gan", "bet bip can dan gan", "can dan det dip fet gan")
+]
+
+
+def test_a_misaligned_oracle_opens_but_gives_nothing_new_until_it_is_rebuilt(study, monkeypatch):
+    tiny.write_pairs(Path("pairs.jsonl"), tiny.random_pairs(24) + TWO_DIFFERENCES)
+    with monkeypatch.context() as earlier:
+        for module in ("tokenizer", "splits"):
+            earlier.setattr(f"truepatch.tasks.{module}.align_words", lambda *given: align(*given[:3]))
+        truepatch.oracle(**study)
+        truepatch.score(list(range(15)), **study)
+    (record,) = Path("results/records").rglob("*.json")
+    assert truepatch.leaderboard(**study)
+    for verb in (
+        partial(truepatch.score, list(range(15)), **study),
+        partial(truepatch.run, "random", **study),
+        partial(truepatch.verify, record, model="tiny"),
+    ):
+        with pytest.raises(TruepatchError, match=r"with their neighbours .* --force"):
+            verb()
+    truepatch.oracle(**study, force=True)
     assert truepatch.score(list(range(15)), **study)["status"] == "ok"
-    assert "ignores its optional columns" in caplog.text
+
+
+def test_both_prompts_may_have_tokens_without_partners(models):
+    pairs = models[0].tokenizer.tokenize_all(TWO_DIFFERENCES)
+    assert pairs[1].alignment == ((0, 0), (1, 2), (2, 3), (3, 4), (5, 5))
+    result = swept(models[0], pairs)
+    assert_allclose(
+        [*result["effects"].values()], ratio_of_means(*raw(models[1], pairs, "corrupt")), atol=2e-3
+    )
 
 
 def test_check_shows_tokens_and_filters_on_request(study, cli):

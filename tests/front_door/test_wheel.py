@@ -24,7 +24,7 @@ def test_the_wheel_is_whole_and_works_without_the_checkout(checkout, tmp_path, s
         path.relative_to(source if name != "truepatch" else source / name).as_posix()
         for name in PACKAGES
         for path in (source / name).rglob("*")
-        if path.is_file()
+        if path.is_file() and "maintenance" not in path.parts
     }
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True
@@ -40,7 +40,8 @@ def test_the_wheel_is_whole_and_works_without_the_checkout(checkout, tmp_path, s
     script = (
         "import truepatch, truepatch.oracle.store as store; print(store.COMMITTED);"
         "truepatch.run('attribution-patching', 'pairs.jsonl', model='tiny');"
-        "print(truepatch.score(truepatch.Claim(circuit=['m0']), 'ioi')['scores']['minimality']['value'])"
+        "print(truepatch.score(truepatch.Claim(circuit=['m0']), 'ioi', measure=False)"
+        "['scores']['minimality']['value'])"
     )
     environment = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     data, minimality = subprocess.check_output(

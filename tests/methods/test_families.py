@@ -27,7 +27,7 @@ def test_deeplifts_contributions_are_complete(family):
     assert outcome.diagnostics["completeness_error"] < 1e-4
 
 
-@pytest.mark.parametrize("family", WHOLE)
+@pytest.mark.parametrize("family", [*WHOLE, "deepseek-v3", "qwen3.5", "lfm2"])
 def test_direct_attributions_sum_to_the_logit_difference(family):
     outcome = outcome_of("direct-logit-attribution", family)
     pairs = golden.splits_of("direct-logit-attribution", "nodes", family).explain
@@ -58,6 +58,11 @@ def test_without_biases_the_outputs_add_up_to_the_stream(family):
         ("direct-logit-attribution", "opt-post-norm", "do not add up"),
         ("relevance-patching", "opt-post-norm", "with a step replaced"),
         ("deeplift", "gptj", "hook_attn_scores"),
+        ("occlusion", "lfm2", "no mixer"),
+        ("relevance-patching", "lfm2", "mixer"),
+        ("relevance-patching", "gemma4", "norms"),
+        ("relevance-patching", "bitnet", "norms"),
+        ("connectomics", "deepseek-v3", "experts"),
     ],
 )
 def test_a_skip_gives_the_true_reason(name, family, reason):
@@ -72,8 +77,10 @@ def test_edges_are_refused_where_the_stream_is_not_a_sum():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["gemma2", "olmo2", "mixtral", "opt-post-norm"])
+@pytest.mark.parametrize("family", ["gemma2", "olmo2", "mixtral", "opt-post-norm", "lfm2"])
 def test_no_method_fails(family):
     names = [name for name, file in FILES.items() if family in WHOLE or file.method.tracks[0] != "edges"]
+    if family == "lfm2":  # the golden hypothesis names heads where it has mixers
+        names.remove("causal-scrubbing")
     outcomes = {name: outcome_of(name, family) for name in names}
     assert {name: outcome.reason for name, outcome in outcomes.items() if outcome.status == "error"} == {}

@@ -5,11 +5,15 @@ import os
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
+import numpy as np
 import pytest
 
 import truepatch
-from truepatch import TruepatchError
+from truepatch import TruepatchError, pipeline
+from truepatch.methods.harness.discovery import read_source
+from truepatch.oracle.measure.circuits import CircuitRunner
 
 HEADER = "import numpy as np\nimport torch\nfrom truepatch import Claim, Skip, method\n\n@method\n"
 
@@ -26,12 +30,9 @@ def runs_so_far():
 COUNTED = "open('runs', 'a').write('x'); return Claim(subject.gates(scale))"
 
 
-def test_a_record_is_reused_only_if_nothing_has_changed(study):
+def test_a_method_is_run_each_time_and_a_changed_run_has_a_record_of_its_own(study):
     path = write_method(COUNTED, ", scale=1.0")
-    first = truepatch.run(path, **study)
-    assert truepatch.run(path, **study, params={"scale": "1"}) == first
-    assert runs_so_far() == 1
-
+    truepatch.run(path, **study)
     truepatch.run(path, **study, params={"scale": 2})
     truepatch.run(path, **study, seed=1)
     truepatch.run(write_method(COUNTED + "  # edited", ", scale=1.0"), **study)
@@ -40,8 +41,168 @@ def test_a_record_is_reused_only_if_nothing_has_changed(study):
     truepatch.run(path, **study)
     assert runs_so_far() == len(list(Path("results/records").rglob("*.json"))) == 5  # none was overwritten
 
-    truepatch.run(path, **study, force=True)
-    assert runs_so_far() == 6
+    truepatch.run(path, **study, params={"scale": "1"})
+    assert (runs_so_far(), len(list(Path("results/records").rglob("*.json")))) == (6, 5)
+
+
+def test_the_same_claim_keeps_its_measurement_and_verification_and_another_sets_them_aside(
+    study, monkeypatch
+):
+    path = write_method("return Claim(np.load('scores.npy'))")
+    np.save("scores.npy", np.arange(15.0))
+    first = truepatch.run(path, **study)
+    truepatch.verify(first, model="tiny")
+    with monkeypatch.context() as patch:
+        patch.setattr(CircuitRunner, "errors", None)
+        assert truepatch.run(path, **study)["scores"] == first["scores"]
+    assert truepatch.leaderboard(**study)[0]["verified"]
+
+    np.save("scores.npy", np.arange(15.0)[::-1])
+    changed = truepatch.run(path, **study)
+    assert changed["claims"][0]["scores"][0] == 14
+    (row,) = truepatch.leaderboard(**study)
+    assert row["circuit"]["faithfulness"] == changed["scores"]["circuit"]["faithfulness"]
+    assert row["circuit"]["faithfulness"] != first["scores"]["circuit"]["faithfulness"]
+    assert not row["verified"]
+    (aside,) = Path("results").rglob("*.replaced")
+    assert json.loads(aside.read_text())["claims"] == first["claims"]
+
+
+def test_a_built_in_method_is_reused_unless_a_parameter_names_something_on_disk(study, monkeypatch):
+    executed = mock.Mock(wraps=pipeline._executed)
+    monkeypatch.setattr(pipeline, "_executed", executed)
+    for expected in (1, 1):
+        truepatch.run("lesion", **study, params={"ablation": "zero"})
+        assert executed.call_count == expected
+    Path("zero").mkdir()  # as an autoencoder's folder is named
+    truepatch.run("lesion", **study, params={"ablation": "zero"})
+    assert executed.call_count == 2
+
+
+@pytest.mark.parametrize("file", ["lib/settings.py", "lib/settings/__init__.py"])
+def test_editing_a_library_on_the_path_is_seen(study, monkeypatch, file):
+    Path(file).parent.mkdir(parents=True)
+    monkeypatch.syspath_prepend(Path("lib").resolve())
+    path = write_method("import settings; return Claim(subject.gates(settings.VALUE))")
+    for value in (1, 2):
+        Path(file).write_text(f"VALUE = {value}\n")
+        assert truepatch.run(path, **study)["claims"][0]["scores"][0] == value
+
+
+@pytest.mark.parametrize(
+    ("file", "callers"),
+    [
+        ("utils.py", "/project/utils.py"),
+        ("utils/__init__.py", "/project/utils.py"),
+        ("elsewhere/utils.py", "/project/utils.py"),
+        ("utils.py", "/env/site-packages/utils.py"),
+    ],
+)
+def test_a_method_gets_its_own_module_and_the_caller_keeps_theirs(study, monkeypatch, file, callers):
+    Path(file).parent.mkdir(exist_ok=True)
+    Path(file).write_text("VALUE = 3\n")
+    monkeypatch.setitem(sys.modules, "utils", theirs := SimpleNamespace(__file__=callers, VALUE=0))
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    body = "import sys; sys.path.append('elsewhere'); import utils; return Claim(subject.gates(utils.VALUE))"
+    assert truepatch.run(write_method(body), **study)["claims"][0]["scores"][0] == 3
+    assert sys.modules["utils"] is theirs
+
+
+SETS_UP_ITS_MODULES = """
+import importlib, pickle, sys
+from pathlib import Path
+sys.path.insert(0, str(Path(__file__).with_name("vendor")))
+import helper, outer
+from truepatch import Claim, method
+helper.SITES.append("m2")
+
+@method
+def mine(subject):
+    from helper import SITES, Probe
+    pickle.dumps(helper.Probe())
+    return Claim(circuit=[*SITES, outer.SITE, importlib.import_module("dynamic").SITE])
+"""
+
+
+def test_a_method_has_one_fresh_copy_of_each_module_and_leaves_the_callers_path_alone(study, monkeypatch):
+    Path("vendor").mkdir()
+    Path("mine.py").write_text(SETS_UP_ITS_MODULES)
+    Path("helper.py").write_text("SITES = []\nclass Probe: ...\n")
+    Path("vendor/outer.py").write_text("from utils import SITE\n")
+    Path("dynamic.py").write_text("SITE = 'm1'\n")
+    for name in ("utils", "dynamic"):
+        monkeypatch.setitem(sys.modules, name, SimpleNamespace(__file__=f"/project/{name}.py", SITE="m0"))
+    path = [*sys.path]
+    for site in ("a0.h0", "a0.h1"):
+        Path("vendor/utils.py").write_text(f"SITE = {site!r}\n")
+        assert truepatch.run("mine.py", **study)["claims"][0]["circuit"] == [site, "m1", "m2"]
+    assert sys.path == path
+
+
+def test_only_what_python_would_import_is_a_neighbour():
+    for file in ("numpy/notes.py", "yaml/notes.py", "json/notes.py", "plain/a.py", "both.py", "both/b.py"):
+        Path(file).parent.mkdir(exist_ok=True)
+        Path(file).touch()
+    path = Path(write_method("import json, yaml, plain.a, both"))
+    assert [*read_source(path).files] == ["mine.py", "both.py", "plain/a.py"]
+    Path("json.py").touch()
+    with pytest.raises(TruepatchError, match=r"json\.py would hide Python's own module json"):
+        truepatch.run(path, "ioi")
+
+
+CELL = """
+import numpy as np, torch, truepatch
+AT, weights = 0.5, {"of": np.ones(15)}
+def point(subject): return subject.gates(AT)
+@truepatch.method
+def half_way(subject, scale=1.0):
+    '''A gradient.'''
+    return truepatch.Claim(scores=scale * subject.gradient(point(subject)) * torch.tensor(weights["of"]))
+"""
+
+
+def cell(text, name="<cell>"):
+    exec(compile(text, name, "exec"), names := {"__name__": "__main__"})
+    return names["half_way"]
+
+
+def test_a_cells_method_is_known_by_its_code_and_sees_what_other_cells_change(study):
+    first = truepatch.run(cell(CELL), **study)
+    assert (first["method"]["name"], first["method"]["summary"]) == ("half-way", "A gradient.")
+    moved, edited = cell(f"\n\n{CELL}", "<later cell>"), cell(CELL.replace("scale *", "2 * scale *"))
+    hashes = [truepatch.run(function, **study)["method"]["source_sha256"] for function in (moved, edited)]
+    assert hashes[0] == first["method"]["source_sha256"] != hashes[1]
+    for edit in ("AT = 0.0", "weights['of'][3] = 0", "def point(subject): return subject.gates(1)"):
+        assert truepatch.run(cell(CELL + edit), **study)["claims"] != first["claims"]
+    failed = truepatch.run(cell(CELL + "AT = 'x'"), **study)
+    assert failed["reason"].startswith("<cell>, line 4: ValueError")
+    with pytest.raises(TruepatchError, match=r"marked with @truepatch\.method"):
+        truepatch.run(lambda subject: None, **study)
+
+
+def test_only_an_unfinished_suite_reuses_a_users_records(study, monkeypatch):
+    write_method(COUNTED, ", scale=1.0")
+    Path("suite.toml").write_text(
+        'models = "tiny"\ntasks = "pairs.jsonl"\nmethods = "mine.py"\nseeds = [0, 1, 2]'
+    )
+    written, left = pipeline.MethodRun.written, iter([True, True, False])
+
+    def stopped(*given):
+        if not next(left):
+            raise KeyboardInterrupt
+        return written(*given)
+
+    with mock.patch.object(pipeline.MethodRun, "written", stopped), pytest.raises(KeyboardInterrupt):
+        truepatch.repro.suite("suite.toml")
+    before = runs_so_far()
+    resumed = truepatch.repro.suite("suite.toml")
+    assert runs_so_far() == before + 1
+    assert not [*Path("results").glob("*.unfinished")]
+    monkeypatch.setattr(CircuitRunner, "errors", None)
+    assert [record["scores"] for record in truepatch.repro.suite("suite.toml")] == [
+        r["scores"] for r in resumed
+    ]
+    assert runs_so_far() == before + 4
 
 
 @pytest.mark.parametrize("already_imported", [False, True])
@@ -99,15 +260,21 @@ def test_a_failing_method_gets_one_message_and_an_error_record(study, cli, body,
     assert reason in row["reason"]
 
 
-def test_a_failure_neither_replaces_a_result_nor_outlives_its_repair(study):
+@pytest.mark.parametrize(("failure", "status"), [("OSError", "error"), ("Skip", "skipped")])
+def test_a_failure_neither_replaces_a_result_nor_outlives_its_repair(study, failure, status):
     truepatch.run(write_method("return 1 / 0"), **study)
     Path("needed").touch()
-    path = write_method("open('needed').close(); return Claim(subject.gates(1))")
+    path = write_method(
+        f"import os\n    if not os.path.exists('needed'): raise {failure}\n    return Claim(subject.gates(1))"
+    )
     result = truepatch.run(path, **study)
     assert [row["status"] for row in truepatch.leaderboard(model="tiny")] == ["ok"]
     Path("needed").unlink()
-    assert truepatch.run(path, **study, force=True)["status"] == "error"
-    assert truepatch.run(path, **study) == result
+    assert truepatch.run(path, **study)["status"] == status
+    assert truepatch.verify(result, model="tiny")
+    assert status in [row["status"] for row in truepatch.leaderboard(model="tiny")]
+    Path("needed").touch()
+    truepatch.run(path, **study)
     assert [row["status"] for row in truepatch.leaderboard(model="tiny")] == ["ok"]
 
 

@@ -16,7 +16,7 @@ from truepatch.methods.parts.dictionaries import patch_features
 from truepatch.methods.parts.jacobian_lens import obtain_lens
 from truepatch.oracle.engine.shared.dictionary import Dictionary
 from truepatch.repro.benchmarks.das import compare
-from truepatch.repro.committed.causalgym_indexing import read_at_base_index
+from truepatch.repro.maintenance.causalgym_indexing import read_at_base_index
 from truepatch.tasks.alignment import last_tokens
 from truepatch.tasks.splits import Splits
 

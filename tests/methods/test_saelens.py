@@ -9,10 +9,13 @@ import tiny
 import torch
 from safetensors.torch import save_file
 
+import truepatch
 from truepatch import Subject, TruepatchError
 from truepatch.methods.harness.discovery import find_method
 from truepatch.methods.parts.saelens import load_autoencoders
+from truepatch.oracle.core.models import resolve_model
 
+GPT2 = resolve_model("gpt2")
 VERSION_6 = {"architecture": "standard", "metadata": {"hook_name": "blocks.1.hook_resid_post"}}
 
 
@@ -78,7 +81,7 @@ def norms(w):
 )
 def test_each_architecture_encodes_as_saelens_does(config, encode):
     weights, values = save("sae", config), torch.randn(20, 32, generator=torch.Generator().manual_seed(1)) / 3
-    ((layer, (dictionary, _)),) = load_autoencoders("sae", 3, 32)[0].items()
+    ((layer, (dictionary, _)),) = load_autoencoders("sae", 3, 32, GPT2)[0].items()
     assert layer == 1
     np.testing.assert_allclose(
         dictionary.encode(values), [encode(x, weights) for x in values.numpy()], atol=1e-4
@@ -118,16 +121,35 @@ def test_an_autoencoder_of_the_centred_stream_is_read_as_one(tiny_model):
 def test_what_cannot_be_read_rightly_is_refused(config, weights, message):
     save("sae", config, **weights)
     with pytest.raises(TruepatchError, match=message):
-        load_autoencoders("sae", 3, 32)
+        load_autoencoders("sae", 3, 32, GPT2)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_an_autoencoder_of_another_model_is_refused(nested):
+    for folder, name in (("own", "gpt2-small"), ("other", "pythia-160m"), ("tuned", "someone/gpt2")):
+        named = {"model_name": name}
+        save(folder, VERSION_6 | ({"metadata": VERSION_6["metadata"] | named} if nested else named))
+    assert [*load_autoencoders("own", 3, 32, GPT2)[0]] == [1]
+    for folder in ("other", "tuned"):
+        with pytest.raises(TruepatchError, match=r"cfg\.json: it was trained on .*, not gpt2"):
+            load_autoencoders(folder, 3, 32, GPT2)
+
+
+def test_the_method_and_patch_both_refuse_it(gym):
+    save("sae", VERSION_6 | {"model_name": "gpt2-small"})
+    with pytest.raises(TruepatchError, match="trained on gpt2-small, not tiny"):
+        truepatch.patch(**gym, sae="sae")
+    result = truepatch.run("sparse-autoencoder", **gym, params={"weights": "sae"})
+    assert (result["status"], "trained on gpt2-small" in result["reason"]) == ("error", True)
 
 
 def test_missing_repeated_and_damaged_files_are_named():
     with pytest.raises(TruepatchError, match="has no autoencoder"):
-        load_autoencoders("nowhere", 3, 32)
+        load_autoencoders("nowhere", 3, 32, GPT2)
     for name in "ab":
         save(f"saes/{name}", VERSION_6)
     with pytest.raises(TruepatchError, match="a second autoencoder"):
-        load_autoencoders("saes", 3, 32)
+        load_autoencoders("saes", 3, 32, GPT2)
     Path("saes/a/sae_weights.safetensors").write_text("version https://git-lfs")
     with pytest.raises(TruepatchError, match="not a safetensors file"):
-        load_autoencoders("saes/a", 3, 32)
+        load_autoencoders("saes/a", 3, 32, GPT2)

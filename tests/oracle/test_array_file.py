@@ -19,29 +19,34 @@ def test_arrays_give_the_record_that_a_list_does(effects, ioi_oracle):
     np.save("a.npy", effects)
     np.savez("b.npz", anything=effects)
     np.savez_compressed("c.npz", scores=effects[::-1], sites=ioi_oracle.sites[::-1], other=[1])
-    expected = truepatch.score(effects.tolist(), "ioi")["claims"]
-    assert [truepatch.score(name, "ioi")["claims"] for name in ("a.npy", "b.npz", "c.npz")] == [expected] * 3
+    expected = truepatch.score(effects.tolist(), "ioi", measure=False)["claims"]
+    assert [
+        truepatch.score(name, "ioi", measure=False)["claims"] for name in ("a.npy", "b.npz", "c.npz")
+    ] == [expected] * 3
 
 
 def test_layers_by_heads_is_scored_on_heads_alone_and_marked(effects, ioi_oracle, cli):
     np.save("heads.npy", effects.reshape(12, 13)[:, :12])
-    record = truepatch.score("heads.npy", "ioi")
+    record = truepatch.score("heads.npy", "ioi", measure=False)
     assert record["scores"]["faithfulness_heads"]["value"] == pytest.approx(1)
     assert record["scores"]["faithfulness"] is record["scores"]["sufficiency"] is None
     assert "heads (heads only)" in cli("leaderboard", task="ioi").out
     (path,) = Path("results").rglob("heads-*.json")
     rescore(path, ioi_oracle)
-    assert truepatch.score(path, "ioi", name="again")["scores"] == record["scores"]
+    assert truepatch.score(path, "ioi", name="again", measure=False)["scores"] == record["scores"]
 
 
 def test_a_record_is_scored_against_another_oracle():
     (path,) = COMMITTED.glob("gpt2/ioi/nodes/attribution-patching-*.json")
     stored = json.loads(path.read_text())
     assert (
-        truepatch.score(path, "ioi")["scores"]["faithfulness"]["value"]
+        truepatch.score(path, "ioi", measure=False)["scores"]["faithfulness"]["value"]
         == stored["scores"]["faithfulness"]["value"]
     )
-    assert truepatch.score(path, "ioi-abc")["claims"][0]["scores"] == stored["claims"][0]["scores"]
+    assert (
+        truepatch.score(path, "ioi-abc", measure=False)["claims"][0]["scores"]
+        == stored["claims"][0]["scores"]
+    )
     with pytest.raises(TruepatchError, match="these scores are for gpt2"):
         truepatch.score(path, "agr_sv_num_pp", model="pythia-160m")
 
@@ -68,4 +73,4 @@ def huge_header(path):
 def test_a_bad_array_gets_its_cause(name, write, message):
     write(Path(name))
     with pytest.raises(TruepatchError, match=message):
-        truepatch.score(name, "ioi")
+        truepatch.score(name, "ioi", measure=False)

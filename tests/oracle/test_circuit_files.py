@@ -44,7 +44,7 @@ def test_each_is_the_circuit_in_our_names(edge_study, text):
 
 def test_edge_prunings_keys_and_values_are_numbered_by_group():
     graph = Graph(n_layers=2, n_heads=4, n_groups=2, parallel=False)
-    claim = edge_list_claim([["embed", "a1.h1.k"], ["a0.h1", "a1.h1.q"]], "file").grouped(graph)
+    claim = edge_list_claim([["embed", "a1.h1.k"], ["a0.h1", "a1.h1.q"]], "file").group_edges(graph)
     assert claim.circuit == ["input->a1.h2.k", "a0.h1->a1.h1.q"]
 
 

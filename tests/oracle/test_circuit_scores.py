@@ -11,7 +11,6 @@ from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.scoring.circuit_scores import (
     BestCurve,
     ClaimedCircuits,
-    Spread,
     circuit_sizes,
     first_size,
     recovery_at,
@@ -28,12 +27,12 @@ BEST = BestCurve("best", np.array([0.2, 0.4, 0.6, 1, *[1] * 8]))
 GAPS = np.array([1.0, 3, 2, 2, 4, 1, 2, 1])
 
 
-def scored(recovery_of, *, scores=None, size=None, best=BEST, spread=None, draws=1):
+def scored(recovery_of, *, scores=None, size=None, best=BEST, draws=1):
     """Each pair recovers `recovery_of(the circuit's size)` of its gap."""
     claim = CheckedClaim(scores, None if size is None else np.arange(N) < size)
     circuits = ClaimedCircuits([claim] * draws, "oracle")
     errors = np.abs(1 - np.array([*map(recovery_of, circuits.members.sum(1))]))[:, None] * GAPS
-    return score_circuits(circuits.errors(errors, GAPS, range(len(GAPS))), best, spread)
+    return score_circuits(circuits.errors(errors, GAPS, range(len(GAPS))), best)
 
 
 def values(circuit):
@@ -86,15 +85,6 @@ def test_a_claim_with_both_is_scored_by_its_ranking_and_its_set_apart():
 def test_without_a_best_known_size_only_what_needs_none_is_given(best):
     assert values(scored(by_doubling, scores=np.ones(N), best=best)) == [pytest.approx(5.5 / 12), None, None]
     assert values(scored(lambda _: 0.9, size=9, best=best)) == [None, pytest.approx(0.9), None]
-
-
-def test_a_prediction_has_the_emulators_error_in_its_interval():
-    spread = Spread("emulator", faithfulness=0.02, sufficiency=0.03, minimality=0.1)
-    circuit = scored(by_doubling, scores=np.arange(N, dtype=float), spread=spread)
-    reach = [circuit[key]["ci"][1] - circuit[key]["value"] for key in ("faithfulness", "sufficiency")]
-    assert reach == pytest.approx([1.96 * 0.02, 1.96 * 0.03], abs=1e-3)
-    assert circuit["minimality"]["ci"][1] / circuit["minimality"]["value"] == pytest.approx(1.2, abs=0.02)
-    assert (circuit["source"], circuit["emulator"]) == ("predicted", "emulator")
 
 
 def test_only_the_first_five_draws_count():

@@ -16,7 +16,7 @@ JSON = json.dumps(dict(zip(SITES, SCORES, strict=True)))
 def read(content, name="scores.txt"):
     path = Path(name)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return check_claim(read_claim(path, "gpt2"), SITES)
+    return check_claim(read_claim(path), SITES)
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,7 @@ def read(content, name="scores.txt"):
         json.dumps({"model": {"name": "gpt2"}, "sites": SITES[::-1], "scores": SCORES[::-1]}),
         json.dumps({"scores": json.loads(JSON), "note": "mine"}),
         '{"MLP0": "0.001", "L0H1": -0.25, "0.0": 0.5}',
+        json.dumps([{"Site": site, "score": own, "rank": 1} for site, own in json.loads(JSON).items()][::-1]),
         CSV,
         CSV.encode("utf-8-sig"),
         CSV.replace("\n", "\r\n"),
@@ -62,7 +63,6 @@ def test_a_list_of_names_is_a_circuit(content):
         (JSON.replace("a0.h1", "a0.h0"), "a0.h0 given twice"),
         (JSON.replace("a0.h1", "L0H0"), "a0.h0 is scored twice"),
         (json.dumps({"sites": SITES[:2], "scores": SCORES}), '"sites" and "scores" do not match'),
-        (json.dumps({"model": "pythia-160m", "scores": SCORES}), "for pythia-160m, not gpt2"),
         ("site,effect,value\na0.h0,1,2\n", "no columns of sites and scores"),
         ("[[1, 2], [3, 4]]", r"shape \(2, 2\)"),
         ('{"a0.h0": 1,\n}', "line 2: not valid JSON"),
@@ -88,4 +88,4 @@ def test_a_file_past_the_limit_is_refused():
     with Path("big.json").open("wb") as stream:
         stream.truncate(65 * 2**20)
     with pytest.raises(TruepatchError, match="limit of 64 MiB"):
-        read_claim(Path("big.json"), "gpt2")
+        read_claim(Path("big.json"))

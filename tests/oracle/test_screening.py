@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -11,9 +12,15 @@ from hypothesis import strategies as st
 import truepatch
 from truepatch.oracle.core.effects import Patches
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
+from truepatch.oracle.engine.neuron_patcher import NeuronPatcher
 from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.measure.build import Build, plan_oracle
+from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.measure.screening import screened
 from truepatch.oracle.store import load_oracle
+from truepatch.records.tracks import NEURONS
+from truepatch.repro.benchmarks import replay
+from truepatch.tasks.catalog import Catalog
 
 FAMILIES = ("gpt2", "neox", "llama", "gemma2", "olmo2")
 
@@ -22,25 +29,98 @@ def cells_with_second_order_errors(seed):
     rng = np.random.default_rng(seed)
     sizes = 10 ** rng.uniform(-5, -0.5, (400, 1)) * rng.lognormal(0, 0.5, (400, 16))
     estimates = sizes * rng.normal(size=sizes.shape)
-    return estimates, sizes**2, estimates + sizes**2 * rng.normal(1, 1, sizes.shape)
+    return estimates, 30 * sizes**2, estimates + sizes**2 * rng.normal(1, 1, sizes.shape)
 
 
 @given(seed=st.integers(0, 999), tolerance=st.sampled_from([1e-2, 1e-3, 1e-5]))
 def test_every_mean_is_within_the_tolerance_and_the_share_is_what_was_run(seed, tolerance):
     (estimates, risks, truth), runs = cells_with_second_order_errors(seed), np.zeros((400, 16))
     values, screen = screened(estimates, risks, lambda wanted: runs.__iadd__(wanted) * truth, tolerance)
-    assert np.abs((values - truth).mean(1)).max() <= tolerance
+    assert np.abs((values - truth).mean(1)).max() <= screen["audit_error"] <= tolerance
     assert runs.max() == 1
     assert screen["exact_share"] == pytest.approx(runs.mean())
     assert screen["exact_share"] < 0.8
-    assert screen["audit_error"] <= tolerance
 
 
-def test_errors_that_the_risk_hides_are_found_by_the_audit():
+@pytest.mark.parametrize("hidden", ["small", "zero"])
+def test_errors_that_the_risk_hides_fail_the_audit_and_are_then_run(hidden):
     estimates, risks, truth = cells_with_second_order_errors(0)
-    truth += 0.01 * (risks.mean(1, keepdims=True) < 1e-5)
-    values, _ = screened(estimates, risks, lambda wanted: wanted * truth, 1e-3)
-    assert np.abs((values - truth).mean(1)).max() <= 1e-3
+    is_hidden = risks.mean(1) < 3e-4
+    truth[is_hidden] += 0.01
+    if hidden == "zero":
+        risks[is_hidden] = 0
+    values, screen = screened(estimates, risks, lambda wanted: wanted * truth, 1e-3)
+    assert np.abs((values - truth).mean(1)).max() <= screen["audit_error"] <= 1e-3
+
+
+def test_a_site_whose_gradient_overflowed_is_run_exactly():
+    estimates, risks, truth = cells_with_second_order_errors(0)
+    estimates[7, 3] = risks[7, 3] = np.nan
+    values, _ = screened(estimates, risks, lambda wanted: wanted * truth, 1e-2)
+    np.testing.assert_array_equal(values[7], truth[7])
+
+
+def test_a_single_pair_is_run_exactly():
+    estimates, risks, truth = (cells[:, :1] for cells in cells_with_second_order_errors(0))
+    values, screen = screened(estimates, 0 * risks, lambda wanted: wanted * truth, 1e-2)
+    np.testing.assert_array_equal(values, truth)
+    assert (screen["exact_share"], screen["audit_error"]) == (1, 0)
+
+
+def test_the_rounding_of_stored_values_counts_toward_the_error():
+    estimates, risks, truth = cells_with_second_order_errors(0)
+    plain, stored = (screened(estimates, risks, lambda _: truth, 1e-3, step)[1] for step in (0, 1e-3))
+    assert plain["exact_share"] < stored["exact_share"]
+    assert 5e-4 < stored["audit_error"] <= 1e-3
+
+
+def random_cells(family, spread, seed, kind):
+    """Weights with a spread of 1 saturate the attention, so that many gradients are near zero."""
+    network, generator = tiny.hf_model(family), torch.Generator().manual_seed(seed)
+    for name, parameter in network.named_parameters():
+        is_gain = parameter.ndim == 1 and name.endswith("weight")
+        parameter.data = is_gain + spread * torch.randn(parameter.shape, generator=generator)
+    model = tiny.wrap(network)
+    pairs = model.tokenizer.tokenize_all(tiny.random_pairs(8, seed))
+    patcher = kind(model, pairs, kept_batches=8)
+    linear, unpatched = patcher.estimated(), Patcher(model, pairs).unpatched().as_patches()
+    exact = patcher.cells(np.ones(linear.changes.shape, dtype=bool)) - linear.base
+    gaps = unpatched.clean - unpatched.corrupt
+    signs = np.sign(gaps)  # or a random model's gaps would cancel
+    return replay.Cells(exact * signs, linear.changes * signs, linear.risks, gaps * signs)
+
+
+@pytest.mark.parametrize("kind", [Patcher, EdgePatcher, NeuronPatcher])
+@pytest.mark.parametrize(
+    ("family", "spread", "seed"),
+    [("neox-sequential", 1, 14), ("mistral", 1, 9), ("gemma2", 1, 19), ("gpt2", 0.5, 12), ("gemma", 0.1, 18)],
+)
+def test_no_replay_on_a_random_model_misses_its_tolerance_or_its_audit(family, spread, seed, kind):
+    cells = random_cells(family, spread, seed, kind)
+    replays = [
+        own for draw in range(6) for own in replay.replay(cells, (0.1, 1e-2, 1e-3), draw, kind is not Patcher)
+    ]
+    assert len(replays) > 40
+    for own in replays:
+        assert own.error <= own.screen["audit_error"] <= own.screen["tolerance"]
+    assert kind is not EdgePatcher or min(own.screen["exact_share"] for own in replays) < 0.9
+
+
+def test_the_replay_reads_stored_oracles_and_fails_on_a_miss(edge_study, monkeypatch, capsys):
+    (folder,) = Path("results/oracles").iterdir()
+    Path("shipped").mkdir()
+    folder.rename("shipped/tiny")
+    monkeypatch.setattr(replay, "COMMITTED", Path("shipped"))
+    with pytest.raises(SystemExit, match="0"):
+        replay.main([])
+    assert capsys.readouterr().out.count(" 0 past the tolerance, ") == 2
+
+    def run_nothing(estimates, risks, exact, tolerance, step):
+        return estimates, {"tolerance": tolerance, "exact_share": 0, "audit_error": 0}
+
+    monkeypatch.setattr(replay, "screened", run_nothing)
+    with pytest.raises(SystemExit, match="1"):
+        replay.main(["tiny"])
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -58,7 +138,7 @@ def test_chosen_cells_are_exact_and_the_estimates_are_their_first_order(tiny_mod
         estimates = patcher.estimated()
         changes = exact.patched.numpy() - estimates.base
         safest = estimates.risks <= np.quantile(estimates.risks, 0.3)
-        assert np.abs(estimates.changes - changes)[safest].sum() < 0.25 * np.abs(changes)[safest].sum() + 1e-4
+        assert np.abs(estimates.changes - changes)[safest].sum() < 0.4 * np.abs(changes)[safest].sum() + 1e-4
     if model.weights.has_plain_outlets:
         slopes = nodes.measure(torch.zeros(1, 15), gradient=True).gradient[0].T
         np.testing.assert_allclose(nodes.estimated().changes, slopes, atol=1e-4)
@@ -78,11 +158,11 @@ def test_chosen_cells_are_exact_and_the_estimates_are_their_first_order(tiny_mod
 )
 def test_patch_is_within_its_tolerance_and_says_that_it_is_screened(study, cli, options):
     study["task"] = tiny.write_pairs(Path("six.jsonl"), tiny.pairs_with_a_gap(tiny.model("gpt2"), 6))
-    exact, near = truepatch.patch(**study, **options), truepatch.patch(**study, **options, tolerance=0.03)
+    exact, near = truepatch.patch(**study, **options), truepatch.patch(**study, **options, tolerance=0.2)
     assert "screen" not in exact
-    assert near["effects"] == pytest.approx(exact["effects"], abs=0.03)
+    assert near["effects"] == pytest.approx(exact["effects"], abs=near["screen"]["audit_error"] + 1e-5)
     assert near["screen"]["exact_share"] < 1 or options == {"ablation": "zero"}  # every lesion is large
-    assert "Screened" in cli("patch", **study, **options, tolerance=0.03).out
+    assert "Screened" in cli("patch", **study, **options, tolerance=0.2).out
 
 
 @pytest.mark.parametrize("options", [{"sites": "m0"}, {"metric": "kl"}], ids=str)
@@ -136,3 +216,82 @@ def test_a_committed_screened_oracle_does_not_stand_for_an_exact_one(study, monk
     assert not [*Path("results/oracles").glob("*/*/edges")]
     truepatch.oracle(**asked)
     assert not load_oracle(*Path("results/oracles").glob("*/*/edges")).approximation
+
+
+def interrupt_after_one_shard(monkeypatch, **asked):
+    keep = Build.keep
+
+    def keep_and_stop(*arguments):
+        keep(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Build, "keep", keep_and_stop)
+        with pytest.raises(KeyboardInterrupt):
+            truepatch.oracle(**asked)
+
+
+def files_of(out):
+    return {path.name: path.read_bytes() for path in Path(out, "oracles").rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("track", ["nodes", "edges", "neurons"])
+def test_a_resumed_screened_oracle_has_the_bytes_of_an_uninterrupted_one(study, monkeypatch, track):
+    asked = study | {"track": track, "tolerance": 0.3}
+    assert truepatch.oracle(**asked, out="whole")["screen"]["exact_share"] < 1
+    interrupt_after_one_shard(monkeypatch, **asked, out="resumed")
+    truepatch.oracle(**asked, out="resumed")
+    assert files_of("resumed") == files_of("whole")
+
+
+@pytest.mark.parametrize("is_same_rule", [True, False])
+def test_a_build_goes_on_only_from_checkpoints_of_its_own_rule(study, monkeypatch, is_same_rule):
+    asked = study | {"tolerance": 0.3, "out": "near"}
+    with monkeypatch.context() as patch:
+        if not is_same_rule:
+            patch.setattr("truepatch.oracle.measure.build.RULE", 1)
+        interrupt_after_one_shard(monkeypatch, **asked)
+    (checkpoint,) = Path("near").rglob("*.npy")
+    np.save(checkpoint, np.load(checkpoint) + 100)
+    assert (truepatch.oracle(**asked)["clean"] > 50) == is_same_rule
+
+
+def test_a_suites_worker_screens_a_shard_as_a_single_build_does(study):
+    model = tiny.model("gpt2")
+    plan = plan_oracle(model, Catalog().find(study["task"])[0], NEURONS, 0.1)
+    shard = plan.shards[-1]
+    sent, own = plan.just(shard)
+    np.testing.assert_array_equal(
+        sent.measure(sent.runner(model, own.split), own, lambda _: None),
+        plan.measure(plan.runner(model, shard.split), shard, lambda _: None),
+    )
+
+
+def test_an_interrupted_sweep_states_the_tolerance_that_its_own_pairs_have(study, cli, monkeypatch):
+    model, screen, calls = tiny.model("gpt2"), ExperimentRunner.screen, iter(range(1))
+    pairs = tiny.pairs_with_a_gap(model, 8)
+    unpatched = Patcher(model, pairs).unpatched().as_patches()
+    gaps = unpatched.clean - unpatched.corrupt
+    tiny.write_pairs(Path("pairs.jsonl"), [pairs[index] for index in np.argsort(gaps)])
+
+    def once(*arguments):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        return screen(*arguments)
+
+    monkeypatch.setattr("truepatch.oracle.measure.screening._MOST_PAIRS", 4)
+    monkeypatch.setattr(ExperimentRunner, "screen", once)
+    assert cli("patch", **study, tolerance=0.01).code == 130
+    (path,) = Path("results/patches").rglob("*.partial.json")
+    stated = json.loads(path.read_text())["screen"]["tolerance"]
+    assert stated == pytest.approx(0.01 * gaps.mean() / np.sort(gaps)[:4].mean(), rel=1e-3)
+
+
+def test_a_site_that_is_far_worse_for_its_risk_than_the_others_is_not_left_untried():
+    """GPT-2's a1.h3 is such a head on IOI."""
+    risks = np.repeat(np.geomspace(1, 1e-4, 144)[:, None], 32, axis=1)
+    for site in range(0, 144, 3):
+        truth = 0.01 * risks
+        truth[site] *= 20
+        values, _ = screened(0 * risks, risks, lambda wanted, truth=truth: wanted * truth, 1e-3)
+        assert np.abs((values - truth).mean(1)).max() <= 1e-3

@@ -18,7 +18,7 @@ from truepatch.records.validation import RECORDS
 
 @pytest.fixture
 def record():
-    return truepatch.score(range(156), "ioi")
+    return truepatch.score(range(156), "ioi", measure=False)
 
 
 def documented_fingerprint(record):
@@ -88,7 +88,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
 
 @pytest.mark.parametrize("name", ["../../up", "/", "a\\b:c", "方法", ".hidden"])
 def test_a_name_stays_text_and_inside_the_output_folder(tmp_path, name):
-    assert truepatch.score(range(156), "ioi", name=name)["method"]["name"] == name
+    assert truepatch.score(range(156), "ioi", name=name, measure=False)["method"]["name"] == name
     (path,) = tmp_path.rglob("*.json")
     assert path.parent == tmp_path / "results/records/gpt2/ioi/nodes"
     assert name in [row["method"] for row in truepatch.leaderboard()]

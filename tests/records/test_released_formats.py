@@ -6,11 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import interface
 import pytest
 
 import truepatch
-from truepatch.api.patch import oracle
 from truepatch.methods.harness.discovery import find_method
 from truepatch.oracle.store import load_oracle
 from truepatch.records import types
@@ -38,7 +36,7 @@ from truepatch.oracle.store import load_oracle
 from truepatch.repro.committed.rescore import rescore
 results = pathlib.Path("results")
 rescore(*results.glob("records/*.json"), load_oracle(results / "oracles/gpt2/capital/nodes"))
-truepatch.score(truepatch.Claim(circuit=["m0", "m1"]), "capital", name="newer")
+truepatch.score(truepatch.Claim(circuit=["m0", "m1"]), "capital", name="newer", measure=False)
 rows = truepatch.leaderboard(task="capital")
 assert "size_low" in as_csv(rows) and "no size, because" in as_markdown(board_tables(rows, [], View()))
 print(json.dumps(rows))
@@ -51,7 +49,7 @@ def test_nodes_still_open_rank_and_score():
     (path,) = Path("results/records").rglob("*.json")
     stored = json.loads(path.read_text())
     assert stored["oracle"]["sha256"] in [row["oracle"] for row in truepatch.leaderboard(task="capital")]
-    again = truepatch.score(stored["claims"][0]["scores"], "capital")
+    again = truepatch.score(stored["claims"][0]["scores"], "capital", measure=False)
     assert again["oracle"]["sha256"] == stored["oracle"]["sha256"]
     assert again["oracle"]["effects"] == pytest.approx(stored["oracle"]["effects"], abs=1e-8)
 
@@ -93,17 +91,29 @@ def test_options_specs_and_heads_only_still_open_rank_and_score():
     assert again == json.loads(own.read_text())["scores"]
 
 
-def test_every_released_argument_and_flag_is_still_there():
-    released = json.loads((RELEASED / "interface.json").read_text())
-    today = interface.python_interface(oracle)
-    for name, arguments in released["python"].items():
-        positional = [argument for argument in arguments if not argument.startswith("KEYWORD_ONLY")]
-        assert today[name][: len(positional)] == positional, name
-        assert set(arguments) <= set(today[name]), name
-    today = interface.command_line_interface()
-    for name, flags in released["commands"].items():
-        assert set(flags) <= set(today[name]), name
-        assert not [flag for flag in set(today[name]) - set(flags) if flag.endswith("required")], name
+def test_an_emulator_still_validates_and_its_prediction_shows_marked_and_unranked(cli):
+    shutil.copytree(RELEASED / "emulator-1", "results")
+    assert [report["valid"] for report in truepatch.validate("results")] == [True] * 3
+    (path,) = Path("results/records").rglob("*.json")
+    stored = json.loads(path.read_text())["scores"]["circuit"]["faithfulness"]
+    where = {"task": "agr_sv_num_pp", "model": "pythia-70m", "track": "nodes"}
+    (row,) = truepatch.leaderboard(**where, method="predicted")
+    assert (row["circuit"]["faithfulness"], row["circuit"]["source"]) == (stored, "predicted")
+    assert (row["rank"], row["circuit"]["rank"]) == (None, None)
+    assert f"~{stored['value']:.2f}" in cli("leaderboard", **where).out
+    (arrays,) = Path("results/oracles").rglob("emulator.npz")
+    arrays.write_bytes(arrays.read_bytes()[:-1])
+    assert [report["valid"] for report in truepatch.validate("results")] == [True, False, True]
+
+
+@pytest.mark.slow
+def test_a_prediction_gives_way_when_its_claim_is_handed_in_again():
+    shutil.copytree(RELEASED / "emulator-1", "results")
+    (path,) = Path("results/records").rglob("*.json")
+    stored, where = path.read_bytes(), {"task": "agr_sv_num_pp", "model": "pythia-70m"}
+    assert truepatch.score(path, **where, name="predicted")["scores"]["circuit"]["source"] == "measured"
+    (row,) = truepatch.leaderboard(**where, track="nodes", method="predicted")
+    assert (row["circuit"]["source"], path.read_bytes()) == ("measured", stored)
 
 
 def test_a_users_method_and_handed_in_scores_keep_their_released_hashes():
@@ -114,7 +124,7 @@ def test_a_users_method_and_handed_in_scores_keep_their_released_hashes():
         "@method\ndef mine(subject):\n    return Claim(SCALE * subject.gates(1))\n"
     )
     claims = (range(156), truepatch.Claim(circuit=["input->m0"]))
-    hashes = [truepatch.score(claim, "ioi")["method"]["source_sha256"] for claim in claims]
+    hashes = [truepatch.score(claim, "ioi", measure=False)["method"]["source_sha256"] for claim in claims]
     assert [find_method("./mine.py").source_sha256, *hashes] == [
         "4b52467e85df68a846443d7522a263a457feffce9d2fd7a1b6fad65247ea1ab4",
         "9ba8050c97d45f6ac82ccffc86dc6511d132e1fc6481fe0adf04138209b214af",

@@ -1,9 +1,12 @@
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import tiny
 
-from truepatch.repro.benchmarks import heads
+from truepatch.repro.benchmarks import heads, timing
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.pair import Pair
 
@@ -57,3 +60,11 @@ def test_both_sides_agree_on_a_model_of_qwens_kind(study, cli, monkeypatch):
     result = cli("repro", "bench", "--json", only="qwen", **study).json["qwen"]
     assert result["heads"] == 28
     assert result["largest_difference"] < 1e-3
+
+
+def test_peak_memory_is_read_on_windows_too(monkeypatch):
+    assert timing.peak_memory_gb() >= 0.99 * psutil.Process().memory_info().rss / 1e9
+    monkeypatch.setattr(timing, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setitem(sys.modules, "resource", None)
+    monkeypatch.setattr(psutil.Process, "memory_info", lambda _: SimpleNamespace(peak_wset=3e9))
+    assert timing.peak_memory_gb() == 3

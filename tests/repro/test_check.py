@@ -15,6 +15,7 @@ from truepatch.records import store as record_store
 from truepatch.records.tracks import EDGES
 from truepatch.records.validation import RECORDS
 from truepatch.repro.committed import hashes, recompute, regeneration
+from truepatch.repro.maintenance import data
 from truepatch.tasks.catalog import Catalog
 from truepatch.workspace import Workspace
 
@@ -70,8 +71,8 @@ CHANGES = {
     "is missing": lambda path: path.unlink(),
     "is not listed": lambda path: shutil.copy(path, path.with_name("extra.json")),
     "json has changed": lambda path: forge(path, lambda own: own["cost"].update(flops=1)),
-    "emulator.json has changed": lambda _: forge(
-        oracle_store.COMMITTED / f"{FOLDER}.circuits/emulator.json", lambda emulator: emulator["tests"].pop()
+    "best_known.json has changed": lambda _: forge(
+        oracle_store.COMMITTED / f"{FOLDER}.circuits/best_known.json", lambda best: best["recovery"].reverse()
     ),
     "best_known.npz: edited or damaged": lambda _: (
         oracle_store.COMMITTED / f"{FOLDER}.circuits/best_known.npz"
@@ -149,13 +150,13 @@ def test_make_data_keeps_the_suites_records_and_drops_the_rest(record, monkeypat
         assert RECORDS.read(out / "records" / FOLDER / record.name) == stale
         return [kept]
 
-    monkeypatch.setattr(regeneration, "regenerate", regenerate)
-    regeneration.update(Path("work"))
+    monkeypatch.setattr(data, "regenerate", regenerate)
+    data.update(Path("work"))
     left = sorted(path.name for path in record_store.COMMITTED.rglob("*.json"))
     assert [name.split("-")[0] for name in left] == ["acdc", "circuit", "coordinate", "verification"]
     assert (left[0], left[3].split("-")[1]) == (source.name, kept["fingerprint"][:10])
     record.write_bytes(json_bytes(stale))
-    regeneration.update(Path("work"))
+    data.update(Path("work"))
     assert asked == [True, False]  # the trials, once there, are not looked for again
 
 

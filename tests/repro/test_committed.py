@@ -13,7 +13,6 @@ import truepatch
 from truepatch import TruepatchError
 from truepatch.methods.harness.discovery import built_in_methods
 from truepatch.oracle import store
-from truepatch.oracle.circuit_store import EMULATOR
 from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.loading import load_model
@@ -22,7 +21,6 @@ from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.tracks import measure_alone, track_sites
 from truepatch.oracle.measure.build import draw_splits
-from truepatch.oracle.scoring.emulator_tests import why_untrusted
 from truepatch.records.documents import VERIFICATIONS, json_files
 from truepatch.records.store import COMMITTED, added_scores, find_records, read_record
 from truepatch.records.tracks import RESIDUAL
@@ -37,8 +35,6 @@ SKIPS = (
     "it needs a policy, with Q-values and an environment to act in",
     "the task has no region IO, S1, S2",
 )
-
-WITHOUT_PREDICTIONS = {("agr_sv_num_pp", "edges"), ("ioi-abc", "edges")}
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +73,7 @@ def test_exactly_the_records_of_gpt2_are_verified():
     )
 
 
+@pytest.mark.slow
 def test_each_circuit_oracle_is_small_and_has_a_reference_that_is_level_with_the_best_method():
     folders = [
         store.COMMITTED / model / task.key / f"{track.name}.circuits"
@@ -85,17 +82,11 @@ def test_each_circuit_oracle_is_small_and_has_a_reference_that_is_level_with_the
     assert sorted(folders) == sorted(store.COMMITTED.glob("*/*/*.circuits"))
     assert len(folders) == 20
     for folder in folders:
-        n_sites = len(json.loads((folder.with_suffix("") / store.MANIFEST).read_text())["sites"])
-        limit = 300e3 * max(1, n_sites / 156) if folder.stem == "nodes" else 2e6
-        assert sum(path.stat().st_size for path in folder.iterdir()) < limit
-        emulator = EMULATOR.read(folder).document
-        is_trusted = why_untrusted(emulator["tests"]) is None
-        assert is_trusted != ((folder.parent.name, folder.stem) in WITHOUT_PREDICTIONS)
-        (path,) = (COMMITTED / folder.relative_to(store.COMMITTED).with_suffix("")).glob("best-known-*.json")
-        best = read_record(path)["scores"]["circuit"]["faithfulness"]["value"]
-        assert best + 0.03 > max(
-            test["measured"]["scores"].get("faithfulness", 0) for test in emulator["tests"]
-        )
+        assert sum(path.stat().st_size for path in folder.iterdir()) < 150e3
+        model, task = folder.parts[-3:-1]
+        rows = truepatch.leaderboard(task=task, model=model, track=folder.stem)
+        scores = {row["label"]: row["circuit"]["faithfulness"] for row in rows if row["circuit"]}
+        assert scores["best-known"]["value"] + 0.03 > max(f["value"] for f in scores.values() if f)
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """From a method's file to a reviewed submission. The quick tests relabel committed records as a user's."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -10,10 +11,23 @@ import pytest
 
 import truepatch
 from truepatch import TruepatchError
-from truepatch.base.storage import file_sha256, fingerprint, json_bytes
+from truepatch.base.provenance import stamp
+from truepatch.base.storage import file_sha256, fingerprint, json_bytes, json_hash
 from truepatch.methods.harness.discovery import load_method, read_source
-from truepatch.records.store import COMMITTED, read_joined, read_record
+from truepatch.oracle.claims.directions import Swaps
+from truepatch.oracle.scoring.swap_scores import score_swaps
+from truepatch.records.documents import ADDED_SCORES
+from truepatch.records.store import (
+    COMMITTED,
+    added_scores_path,
+    read_arrays,
+    read_joined,
+    read_record,
+    write_record,
+)
+from truepatch.records.types import RecordFields
 from truepatch.repro.review_submission import compared_runs
+from truepatch.submission import committed_oracle
 
 CORE = ("ioi", "ioi-abc", "capital")
 FOLDER = Path("records/submissions/mine")
@@ -94,13 +108,20 @@ def test_a_review_runs_nothing_and_compares_with_the_leaders(results, cli):
     assert re.search(r"^mine .*†", cli("repro", "review", FOLDER).out, re.MULTILINE)
 
 
+def unmeasured(record):
+    record["scores"]["circuit"] = None
+    record["scores"]["reasons"]["circuit"] = "it names only heads"
+
+
 def predicted(record):
+    """As an earlier release may have stored it."""
     record["scores"]["circuit"]["source"] = "predicted"
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        (unmeasured, "no measured circuit scores"),
         (predicted, "no measured circuit scores"),
         (lambda own: own.update(origin="handed-in"), "handed in"),
         (lambda own: own.update(seed=3), "do not cover the core tasks"),
@@ -135,7 +156,7 @@ def test_what_submit_refuses_review_refuses_too(results, change, message):
         ("effects", "oracles are mixed"),
         ("renamed task", "not one that is committed"),
         ("repeated", "two records of one run"),
-        ("not python", "Give the method's .py file"),
+        ("not python", "holds a file that is not Python"),
     ],
 )
 def test_a_changed_submission_is_refused(results, cli, fault, message):
@@ -163,7 +184,8 @@ def test_nothing_is_replaced_unasked_and_only_a_submission_when_asked(results):
     truepatch.submit("mine.py")
     with pytest.raises(TruepatchError, match="--force"):
         truepatch.submit("mine.py")
-    (FOLDER / "stale.json").touch()
+    (FOLDER / "method/helper.py").unlink()
+    (FOLDER / ".DS_Store").touch()
     truepatch.submit("mine.py", force=True)
     assert [path.name for path in FOLDER.parent.iterdir()] == ["mine"]
     assert truepatch.repro.review(FOLDER)["records"] == 3
@@ -172,6 +194,163 @@ def test_nothing_is_replaced_unasked_and_only_a_submission_when_asked(results):
     Path("helper.py").write_text(HELPER + "# edited")
     with pytest.raises(TruepatchError, match="as it is now"):
         truepatch.submit("mine.py", force=True)
+
+
+def relabel(source_sha256, folder="results"):
+    for path in Path(folder).glob("records/**/*.json"):
+        rewrite(path, lambda own: own["method"].update(source_sha256=source_sha256))
+
+
+def test_only_what_python_would_import_is_packed(results):
+    imports = "import json, numpy, sklearn, wandb.sdk, yaml, tools.deep.sums, package\n"
+    others = [
+        f"{name}/private.py" for name in ("json", "numpy", "sklearn", "wandb", "yaml", "helper", "unused")
+    ]
+    own = ["helper.py", "package/__init__.py", "package/part.py", "tools/deep/sums.py"]
+    for path in map(Path, [*own, *others, "package.py"]):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"import mine  # {path}")
+    Path("mine.py").write_text(imports + METHOD)
+    relabel(read_source(Path("mine.py")).sha256)
+    truepatch.submit("mine.py")
+    assert {*files_under(FOLDER / "method")} == {FOLDER / "method" / name for name in ["mine.py", *own]}
+    assert truepatch.repro.review(FOLDER)["records"] == 3
+
+
+def test_a_stored_submission_opens_though_it_packed_a_folder_that_is_never_imported(results):
+    truepatch.submit("mine.py")
+    method = "import wandb\n" + METHOD
+    for name, text in {"mine.py": method, "wandb/run/code.py": "x = 1", "helper/old.py": "x = 2"}.items():
+        (FOLDER / "method" / name).parent.mkdir(parents=True, exist_ok=True)
+        (FOLDER / "method" / name).write_text(text)
+    relabel(json_hash([method, {"helper": [HELPER, "x = 2"], "wandb": ["x = 1"]}]), FOLDER)
+    list_again()
+    assert truepatch.repro.review(FOLDER)["records"] == 3
+    (FOLDER / "method/never_imported.py").write_text("x = 3")
+    list_again()
+    with pytest.raises(TruepatchError, match="neither the method's source nor a record"):
+        truepatch.repro.review(FOLDER)
+
+
+def files_under(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["NOTES.md", "method/helper.py", "method/new.py", ".git/HEAD", "records/a/b.json", "submission.json"],
+)
+def test_force_never_takes_a_file_of_the_users(results, cli, name):
+    truepatch.submit("mine.py")
+    (FOLDER / name).parent.mkdir(exist_ok=True)
+    (FOLDER / name).write_text("my own work")
+    before = files_under("records")
+    finished = cli("submit", "mine.py", "--force")
+    assert (finished.code, files_under("records")) == (1, before)
+    assert name in finished.err
+
+
+def test_what_cannot_be_packed_where_it_is_asked_for_gets_one_message(results, monkeypatch):
+    with pytest.raises(TruepatchError, match=r"must end in \.py"):
+        truepatch.submit(shutil.copy("mine.py", "mine.PY"))
+    Path("here").mkdir()
+    monkeypatch.chdir("here")
+    with pytest.raises(TruepatchError, match="while you are in it"):
+        truepatch.submit("../mine.py", output=".", out="../results")
+
+
+def test_the_destination_may_be_an_empty_folder_or_a_link(results):
+    Path("real").mkdir()
+    Path("link").symlink_to("real")
+    for force in (False, True):
+        truepatch.submit("mine.py", output="link", force=force)
+    assert Path("link").is_symlink()
+    assert truepatch.repro.review("real")["records"] == 3
+    assert not [*Path().glob(".*")]
+
+
+def test_a_kill_at_any_step_loses_nothing_and_the_next_run_leaves_no_litter(results, monkeypatch):
+    """A kill leaves the disk as it is just then, so each step is followed by a copy of the disk."""
+    truepatch.submit("mine.py")
+    whole, states = files_under("records"), []
+
+    def followed_by_a_copy(step):
+        def run(*arguments, **options):
+            step(*arguments, **options)
+            states.append(shutil.copytree("records", f"state-{len(states)}"))
+
+        return run
+
+    with monkeypatch.context() as patch:
+        for name in ("fsync", "rename", "rmdir"):
+            patch.setattr(os, name, followed_by_a_copy(getattr(os, name)))
+        truepatch.submit("mine.py", force=True)
+    assert not all(Path(state, "submissions/mine").exists() for state in states)
+    for state in states:
+        shutil.rmtree("records")
+        Path(state).rename("records")
+        with pytest.raises(TruepatchError, match="Replace it with --force"):
+            truepatch.submit("mine.py")
+        assert files_under("records") == whole
+        assert [path.name for path in FOLDER.parent.iterdir()] == ["mine"]
+
+
+PRIVATE_PATHS = ["/home/ada/secret", "~/secret", r"C:\Users\ada\secret", "cache=/home/ada/my secret"]
+
+
+@pytest.mark.parametrize("path", PRIVATE_PATHS)
+def test_a_setting_with_an_absolute_path_is_never_packed(results, path, cli):
+    for file in [*Path("results/records").iterdir()]:
+        rewrite(file, lambda own: own["method"]["parameters"].update(cache=path))
+    with pytest.raises(TruepatchError, match="absolute path in a parameter"):
+        truepatch.submit("mine.py")
+    for file in [*Path("results/records").iterdir()]:
+        again = Path(shutil.copy(file, file.with_name(f"again-{file.name}")))
+        rewrite(again, lambda own: own["method"]["parameters"].update(cache="my/cache"))
+    finished = cli("submit", "mine.py", "--json")
+    assert (finished.json["records"], "Left out: 3" in finished.err) == (3, True)
+    assert b"secret" not in b"".join(files_under(FOLDER).values())
+
+
+def test_paths_in_a_records_text_are_hidden_and_its_added_scores_still_belong_to_it(results):
+    for file in [*Path("results/records").iterdir()]:
+        circuit = read_record(file)["scores"]["circuit"]
+
+        def change(own):
+            own["diagnostics"] |= {f"read {n}": f"from {path}" for n, path in enumerate(PRIVATE_PATHS[:3])}
+            own["scores"]["circuit"] = None
+            own["scores"]["reasons"]["circuit"] = "/home/ada/secret could not be loaded"
+
+        rewrite(file, change)
+        record = read_record(file)
+        added = {"record": record["fingerprint"], "circuit": circuit, "errors": None, **stamp()}
+        ADDED_SCORES.write(added, added_scores_path(record))
+    before = files_under("results")
+    truepatch.submit("mine.py")
+    assert b"secret" not in b"".join(files_under(FOLDER).values())
+    assert (truepatch.repro.review(FOLDER)["records"], files_under("results")) == (3, before)
+
+
+def test_an_errors_message_is_left_out_of_a_record_that_still_passes_review(source):
+    """A method that fails only on the control task has a result, with the error as a reason."""
+    for task in ("ioi", "capital"):
+        (path,) = COMMITTED.glob(f"gpt2/{task}/residual/full-swap-??????????.json")
+        record = read_record(path)
+        arrays = {key: array for key, array in read_arrays(record).items() if not key.startswith("control")}
+        why = "the method stopped on the control task (mine.py, line 9: KeyError: 'a secret prompt')"
+        swaps = Swaps(arrays["log_odds"], None, why)
+        record["swaps"] = score_swaps(swaps, committed_oracle(record))
+        record["method"] |= {
+            "name": "mine",
+            "source_sha256": source.sha256,
+            "file": "mine.py",
+            "version": None,
+        }
+        fields = {key: record[key] for key in RecordFields.__annotations__}
+        write_record(fields, Path(f"results/records/{task}.json"), arrays)
+    truepatch.submit("mine.py")
+    assert b"secret" not in b"".join(files_under(FOLDER).values())
+    assert truepatch.repro.review(FOLDER)["records"] == 2
 
 
 def test_a_rerun_notices_a_raised_score_and_a_lowered_cost(results):

@@ -1,6 +1,7 @@
 """A user's suite: in this process, and on a real Dask scheduler with two workers."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,11 +9,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dask
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import tiny
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Security, rpc
 
 import truepatch
 from truepatch import TruepatchError
@@ -21,7 +24,7 @@ from truepatch.oracle.engine.loading import nth_device
 from truepatch.oracle.measure.build import Build, Plan, plan_oracle
 from truepatch.oracle.store import load_oracle
 from truepatch.records.tracks import NODES
-from truepatch.repro.suites import cluster, worker
+from truepatch.repro.suites import cluster, local_cluster, worker
 from truepatch.repro.suites.bundle import FileBundle
 from truepatch.repro.suites.suite_file import read_suite
 from truepatch.tasks.catalog import Catalog
@@ -99,8 +102,8 @@ def test_a_suite_is_its_runs_one_by_one_and_skips_what_is_done(suite, study, mon
     assert records[-1]["reason"].startswith("broken.py, line 5: ZeroDivisionError")
 
     monkeypatch.setattr(worker, "load_model", None)
-    Path(suite).write_text(SUITE.replace(', "broken.py"', ""))
-    assert truepatch.repro.suite(suite, out="own") == records[:6]
+    Path(suite).write_text(SUITE.replace(', "broken.py"', "").replace(', "mine.py"', ""))
+    assert truepatch.repro.suite(suite, out="own") == records[:4]
 
 
 def test_a_task_that_fails_does_not_stop_the_others(study):
@@ -260,14 +263,64 @@ def test_workers_take_the_gpus_in_turn(monkeypatch):
 
 
 def test_workers_share_the_cores_that_the_job_may_use(monkeypatch):
-    def started(**options):
-        raise TruepatchError(options["env"]["OMP_NUM_THREADS"])
+    def started(workers, **_):
+        raise TruepatchError(workers[0]["options"]["env"]["OMP_NUM_THREADS"])
 
-    monkeypatch.setattr("distributed.LocalCluster", started)
+    monkeypatch.setattr(local_cluster, "SpecCluster", started)
     monkeypatch.setattr("os.cpu_count", lambda: 64)
     monkeypatch.setattr("psutil.Process.cpu_affinity", lambda _: [0])
     with pytest.raises(TruepatchError, match=r"^1$"):
         cluster.dispatcher(1, None).__enter__()
+
+
+def listening_ports():
+    own = psutil.Process()
+    return {
+        f"{found.laddr.ip}:{found.laddr.port}"
+        for process in (own, *own.children(recursive=True))
+        for found in process.net_connections()
+        if found.status == psutil.CONN_LISTEN
+    }
+
+
+@pytest.mark.slow
+def test_the_local_cluster_opens_only_ports_that_turn_away_a_client_without_its_keys(monkeypatch):
+    monkeypatch.setattr(local_cluster, "cpu_count", lambda: 3)
+    before = listening_ports()
+    with local_cluster.start_local_cluster(1) as started, Client(started, set_as_default=False) as client:
+        assert client.submit(os.getenv, "OMP_NUM_THREADS").result() == "3"
+        (nanny,) = started.workers.values()
+        addresses = {started.scheduler_address, nanny.address, nanny.worker_address}
+        assert {f"tls://{port}" for port in listening_ports() - before} == addresses
+        assert all(address.startswith("tls://127.0.0.1:") for address in addresses)
+
+        async def ask(address, keys):
+            async with rpc(address, connection_args=keys.get_connection_args("client"), timeout=0.5) as peer:
+                return await peer.identity()
+
+        other = Security.temporary()
+        other.tls_ca_file = started.security.tls_ca_file  # so that it is the server that refuses
+        for address in addresses:
+            assert client.sync(ask, address, started.security)["type"]
+            for stranger in ((address, other), (address.replace("tls", "tcp"), Security())):
+                with pytest.raises(OSError, match=r"before comm was established|closed"):
+                    client.sync(ask, *stranger)
+
+        with dask.config.set({"distributed.comm.timeouts.connect": "0.5s"}):
+            for address in (started.scheduler_address, started.scheduler_address.replace("tls", "tcp")):
+                with pytest.raises(TruepatchError, match="put its keys in Dask's configuration"):
+                    cluster.dispatcher(None, address).__enter__()
+
+        keys = started.security.get_tls_config_for_role("client")
+        Path("key.pem").write_text(keys["key"])
+        Path("cert.pem").write_text(keys["cert"])
+        tls = {"ca-file": "cert.pem", "client.cert": "cert.pem", "client.key": "key.pem"}
+        with (
+            dask.config.set({f"distributed.comm.tls.{key}": file for key, file in tls.items()}),
+            cluster.dispatcher(None, started.scheduler_address),
+        ):
+            pass
+    assert listening_ports() <= before
 
 
 @pytest.mark.slow

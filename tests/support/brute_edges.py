@@ -18,13 +18,16 @@ def _parts(model):
         fused = child(attention, "c_attn", "query_key_value", "qkv_proj")
         after = [child(block, f"post_{name}_layernorm") for name in ("attention", "feedforward")]
         before = [child(block, "ln_1", "input_layernorm"), child(block, "ln_2", "pre_feedforward_layernorm")]
-        if kind not in ("gemma2", "gemma3_text", "olmo2"):
+        if kind not in ("gemma2", "gemma3_text", "olmo2", "olmo3"):
             before, after = [before[0], before[1] or after[0]], [None, None]
         layers.append(
             SimpleNamespace(
                 block=block,
                 norm=before[0].forward if before[0] else lambda x: x,
                 projections=[fused or child(attention, f"{port}_proj") for port in "qkv"],
+                shared_norms=[
+                    child(attention, f"{port}_norm") if kind.startswith("olmo") else None for port in "qkv"
+                ],
                 w_o=child(attention, "c_proj", "dense", "o_proj"),
                 mlp_reader=before[1] or block.mlp,
                 after={
@@ -70,12 +73,14 @@ def run(model, ids, shifts=lambda receiver, sent: {}):
         if at == 0:
             sent["input"] = x[0]
 
-    def project(at, module, port, output):
-        output = output.clone()
+    def project(at, port, output):
+        output, index = output.clone(), "qkv".index(port)
+        module, norm = layers[at].projections[index], layers[at].shared_norms[index]
         for head in range(n_heads):
             if columns := _columns(model, port, head):
                 own = layers[at].norm(stream[at] + shift(f"a{at}.h{head}<{port}>"))
-                output[..., columns] = module.forward(own)[..., columns]
+                whole = norm.forward(module.forward(own)) if norm else module.forward(own)
+                output[..., columns] = whole[..., columns]
         return output
 
     def write_heads(at, module, z):
@@ -91,8 +96,8 @@ def run(model, ids, shifts=lambda receiver, sent: {}):
         handles += [
             layer.block.register_forward_pre_hook(lambda _, x, at=at: before_block(at, x[0])),
             *(
-                module.register_forward_hook(lambda m, _, y, at=at, p=port: project(at, m, p, y))
-                for port, module in zip("qkv", layer.projections, strict=True)
+                (norm or module).register_forward_hook(lambda _, __, y, at=at, p=port: project(at, p, y))
+                for port, module, norm in zip("qkv", layer.projections, layer.shared_norms, strict=True)
             ),
             layer.w_o.register_forward_pre_hook(lambda m, x, at=at: write_heads(at, m, x[0])),
             layer.mlp_reader.register_forward_pre_hook(lambda _, x, at=at: x[0] + shift(f"m{at}")),

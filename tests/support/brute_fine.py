@@ -54,7 +54,8 @@ def logits(model, ids, edit):
                 after(both, lambda value, at=layer: fused(at, value))
             else:
                 for port, units in zip("qkv", (heads, groups, groups), strict=True):
-                    after(child(attention, f"{port}_proj"), hook(layer, port, units))
+                    shared_norm = model.config.model_type == "olmo2" and child(attention, f"{port}_norm")
+                    after(shared_norm or child(attention, f"{port}_proj"), hook(layer, port, units))
             before(child(attention, "c_proj", "dense", "o_proj"), hook(layer, "z", heads))
             before(child(block.mlp, "c_proj", "dense_4h_to_h", "down_proj"), hook(layer, "neuron", None))
             after(block.mlp, hook(layer, "mlp", 1))

@@ -13,7 +13,6 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from truepatch.oracle.core.models import ModelRef
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
-from truepatch.oracle.measure import circuit_oracle
 from truepatch.tasks.builtin.templates import fill
 from truepatch.tasks.pair import Pair
 
@@ -22,6 +21,8 @@ FAST_FAMILIES = ("gpt2", "neox", "neox-sequential", "llama")
 NEWER_FAMILIES = ("qwen2-local", "qwen3", "gemma", "gemma2", "gemma3", "mistral", "phi3", "olmo2")
 """Also on the fast path."""
 HOOKED_FAMILIES = ("olmo", "granite", "mixtral", "bloom", "gptj", "opt-post-norm")
+UNEVEN_FAMILIES = ("deepseek-v3", "gemma4", "qwen3.5", "lfm2")
+"""On the hooks path. Their heads differ in width, or some of their blocks have none."""
 CONSTRUCTION = {
     "templates": ["{opening} {subject} {middle} {verb}"],
     "label": "subject",
@@ -39,6 +40,33 @@ _SIZE = {"num_hidden_layers": 3, "num_attention_heads": 4, "hidden_size": 32, "m
 _GROUPED = {"intermediate_size": 48, "num_key_value_heads": 2}
 _WIDE = _GROUPED | {"head_dim": 12}
 _LOCAL = {"sliding_window": 3, "layer_types": ["full_attention", "sliding_attention", "sliding_attention"]}
+_EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16, "experts_implementation": "eager"}
+_LATENT = {
+    "kv_lora_rank": 16,
+    "q_lora_rank": 16,
+    "qk_rope_head_dim": 4,
+    "qk_nope_head_dim": 6,
+    "v_head_dim": 8,
+}
+_ROUTED = {"n_routed_experts": 4, "n_group": 1, "topk_group": 1, "first_k_dense_replace": 2}
+_GEMMA4 = {
+    "num_hidden_layers": 4,
+    "global_head_dim": 16,
+    "sliding_window": 3,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention", "full_attention"],
+    "num_kv_shared_layers": 1,
+    "vocab_size_per_layer_input": 64,
+    "hidden_size_per_layer_input": 8,
+}
+_LINEAR = {
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 8,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+_MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 4, "mamba_chunk_size": 8}
+_CONVOLVED = {"layer_types": ["conv", "full_attention", "conv"], "block_auto_adjust_ff_dim": False}
 _CONFIGS = {
     "gpt2": ("gpt2", {}),
     "neox": ("gpt_neox", {"intermediate_size": 48, "rotary_pct": 0.5}),
@@ -59,6 +87,40 @@ _CONFIGS = {
     "bloom": ("bloom", {}),
     "gptj": ("gptj", {"rotary_dim": 4}),
     "opt-post-norm": ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 16, "do_layer_norm_before": False}),
+    "olmo3": ("olmo3", _GROUPED | _LOCAL),
+    "olmoe": ("olmoe", _GROUPED | _EXPERTS | {"num_experts": 3}),
+    "bitnet": ("bitnet", _GROUPED),
+    "deepseek-v3": ("deepseek_v3", _GROUPED | _EXPERTS | _LATENT | _ROUTED | {"num_key_value_heads": 4}),
+    "gemma4": ("gemma4_text", _WIDE | _GEMMA4),
+    "gemma4-experts": (
+        "gemma4_text",
+        _WIDE
+        | _GEMMA4
+        | _EXPERTS
+        | {
+            "enable_moe_block": True,
+            "num_experts": 3,
+            "top_k_experts": 2,
+            "attention_k_eq_v": True,
+            "num_global_key_value_heads": 1,
+            "num_kv_shared_layers": 0,
+        },
+    ),
+    "qwen3.5": ("qwen3_5_text", _WIDE | _LINEAR | {"head_dim": 16}),
+    "granite4": (
+        "granitemoehybrid",
+        _GROUPED
+        | _MAMBA
+        | {
+            "position_embedding_type": "nope",
+            "num_local_experts": 0,
+            "shared_intermediate_size": 48,
+            "layer_types": ["mamba", "attention", "mamba"],
+        },
+    ),
+    "falcon-h1": ("falcon_h1", _WIDE | _MAMBA | {"mamba_d_ssm": 64}),
+    "laguna": ("laguna", _WIDE | _EXPERTS | {"num_experts": 3, "num_attention_heads_per_layer": [4, 6, 4]}),
+    "lfm2": ("lfm2", _GROUPED | _CONVOLVED),
 }
 
 
@@ -162,14 +224,6 @@ def write_pairs(path, pairs):
     )
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
-
-
-def small_searches(patch):
-    for track, settings in circuit_oracle.SETTINGS.items():
-        effort = replace(settings.effort, steps=120, rounds=1, candidates=4)
-        size = {"circuits": 120, "steps": 30} if track.has_graph else {"circuits": 2400, "steps": 400}
-        shorter = replace(settings, effort=effort, overshooting=replace(settings.overshooting, steps=20))
-        patch.setitem(circuit_oracle.SETTINGS, track, replace(shorter, **size))
 
 
 def saved(family, folder=None, **overrides):

@@ -108,7 +108,7 @@ def test_own_templates_go_from_a_file_to_a_marked_table(study, cli):
 
 
 def test_built_in_word_lists_are_marked_in_records_and_tables(cli):
-    record = truepatch.score(range(54), "agr_gender", model="pythia-70m")
+    record = truepatch.score(range(54), "agr_gender", model="pythia-70m", measure=False)
     assert record["task"]["kind"] == "causalgym-like"
     for form in ("table", "md", "csv", "json"):
         assert "causalgym-like" in cli("leaderboard", task="agreement", format=form).out

@@ -1,4 +1,5 @@
 import json
+import random
 from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
@@ -202,7 +203,78 @@ def test_the_split_column_is_honoured(names, sizes):
     splits = given.draw(Tokenizer(tiny.word_tokenizer(), 64), None)
     assert (len(splits.explain), len(splits.heldout), len(splits.train)) == sizes
     assert splits.explain[0].clean == plain.pairs[0].clean
-    assert given.key != given.plain_key == plain.key
+    assert given.key != plain.key
+
+
+def marked(index):
+    return "train" if index < 20 else "test"
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"split": lambda i: "" if i == 3 else marked(i)}, "line 5: .* '' is not explain"),
+        ({"split": lambda i: "tset" if i == 30 else marked(i)}, "line 32: .* 'tset' is not explain"),
+        ({"split": lambda i: "test" if i >= 20 else None}, "line 2: .* '' is not explain"),
+        ({"split": lambda i: i % 2}, "'0' is not explain"),
+        ({"split": lambda i: "test" if i < 7 else "train"}, "does not give 8 pairs"),
+        ({"split": lambda _: "test"}, "does not give 8 pairs"),
+        ({"group": lambda i: i % 7}, "need 8 groups"),
+        ({"group": lambda i: "" if i == 9 else i // 2}, "line 11: .* blank"),
+        ({"split": lambda _: "train", "group": lambda i: i % 7}, "need 8 groups"),
+        (
+            {"split": marked, "group": lambda i: i // 3},
+            "line 22: is in heldout, but its group '6' .* line 20",
+        ),
+        ({"split": marked, "group": lambda i: "aA"[i // 20]}, "line 22: is in heldout, but its group 'A'"),
+    ],
+)
+def test_pairs_are_not_divided_against_their_columns(columns, message):
+    given, _ = with_columns(40, **columns)
+    assert len(given.pairs) == 40
+    for use in (given.require_splittable, lambda: given.draw(Tokenizer(tiny.word_tokenizer(), 64), None)):
+        with pytest.raises(TruepatchError, match=message):
+            use()
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"split": lambda _: "train"},
+        {"split": lambda _: "pilot"},
+        {"split": marked, "group": lambda i: i // 10},
+        {"split": marked, "group": lambda i: i if i % 5 else ""},
+    ],
+)
+def test_a_column_that_holds_nothing_back_does_not_stop_the_division(columns):
+    splits = with_columns(40, **columns)[0].draw(Tokenizer(tiny.word_tokenizer(), 64), None)
+    assert len(splits.explain) == len(splits.heldout) == 20
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_no_test_row_or_its_group_is_ever_explained(seed):
+    rng = random.Random(seed)
+    pairs = among(tiny.WORDS[:9]) if seed % 4 == 0 else tiny.random_pairs(36)
+    rows = [{key: getattr(pair, key) for key in ROW} for pair in pairs]
+    size = rng.choice([1, 2, 3, 4, 9])
+    for index, row in enumerate(rows):
+        row |= {"group": index // size} | ({"split": "train" if index < 18 else "test"} if seed % 2 else {})
+    for _ in range(rng.randrange(3)):
+        row, other = rng.sample(rows, 2)
+        twin = {"clean": other["corrupt"], "corrupt": other["clean"]}
+        row |= rng.choice([twin, twin, {"split": None}, {"group": other["group"]}])
+    try:
+        splits = Catalog().find(rows)[0].draw(Tokenizer(tiny.word_tokenizer(), 64), None)
+    except TruepatchError:
+        return
+    held, seen = (
+        [rows[int(pair.origin.split()[-1])] for pair in part]
+        for part in (splits.heldout, splits.explain + splits.train)
+    )
+    assert splits.flaw is None
+    assert all(row.get("split") != "test" for row in seen)
+    for key in (lambda row: row["group"], lambda row: frozenset((row["clean"], row["corrupt"]))):
+        assert {*map(key, held)}.isdisjoint(map(key, seen))
 
 
 def test_groups_stay_together_and_labels_reach_both_prompts():

@@ -11,13 +11,15 @@ from typing import Any, TypeVar, cast
 from truepatch.api.display import Result, Results
 from truepatch.base.errors import TruepatchError, shorten
 from truepatch.base.storage import Json
+from truepatch.base.torch_settings import default_torch_settings
 from truepatch.base.user_files import PathOrName
 from truepatch.records.tracks import TRACKS, Track
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.task import Task
 
 SHARED = {
-    "task": "A built-in task, a group such as core, a file of pairs or a spec. In Python, a DataFrame too.",
+    "task": "A built-in task, a group such as core, a file of pairs or a spec. In Python, a DataFrame, "
+    "a list of rows or a dict too.",
     "templates": "CausalGym templates to take the task from: a JSON file, or official.",
     "columns": "A file's own names for our columns: clean=text,answer=target. In Python, a dict too.",
     "answers": "A JSON file of each class's words, for pairs that have a label in place of answers.",
@@ -62,7 +64,8 @@ def documented_arguments(documented: object) -> dict[str, str]:
 def verb(*tables: Mapping[str, str], shows: type[Result] | None = None) -> Callable[[Function], Function]:
     """Complete a docstring's `Args:` from `tables`, and then from SHARED; and let a notebook show its result.
 
-    Each dict becomes a `shows`. With none, a list of dicts is shown as one table.
+    Each dict becomes a `shows`. With none, a list of dicts is shown as one table. The verb runs under
+    torch's default settings, and leaves the caller's as they were.
     """
 
     def shown(result: Any) -> Any:
@@ -79,7 +82,13 @@ def verb(*tables: Mapping[str, str], shows: type[Result] | None = None) -> Calla
         )
         about, heading, example = _ARGS.sub("", inspect.getdoc(function) or "").partition("\n\nExample:")
         function.__doc__ = f"{about}\n\nArgs:{lines}{heading}{example}"
-        return cast(Function, wraps(function)(lambda *args, **kwargs: shown(function(*args, **kwargs))))
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with default_torch_settings():
+                return shown(function(*args, **kwargs))
+
+        return cast(Function, call)
 
     return complete
 

@@ -3,7 +3,10 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, cached_property
+from copy import copy
+from dataclasses import replace
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +18,11 @@ from truepatch.compare.board import MethodRow, Row, Variant, variant_of
 from truepatch.compare.comparison import Comparison, comparison, shared_oracles
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.naming import entries_named, method_names, one_variant
-from truepatch.compare.ordering import find_sort, sorted_rows
+from truepatch.compare.ordering import find_sort, sections, sorted_rows
+from truepatch.compare.published import published_entries
 from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.core.models import ModelOrName
+from truepatch.records.publishing import without_paths
 from truepatch.records.types import GraphInfo, Trials
 from truepatch.tasks.reading import Reading
 
@@ -53,11 +58,23 @@ class Board:
         self._families = known if family is None else _families(family, known)
         self._filters = None if family or is_named else (task, model, track)
         self._compares = is_named or len(task_list(self._index, task)) > 1
-        self.rows = [entry.row for entry in self._entries if self._shows(entry.row)]
         if not self.rows:
             raise TruepatchError("None of those methods is of that family. Leave out --family.")
-        if self.sort:
-            self.rows = sorted_rows(self.rows, self.sort)
+
+    @property
+    def rows(self) -> list[Row]:
+        return sorted_rows([entry.row for entry in self._entries if self._shows(entry.row)], self.sort)
+
+    def published(self) -> "Board":
+        """Return the same board without the user's paths and errors' messages."""
+        board = copy(self)
+        board._entries = published_entries(self._entries)
+        pairs = zip(self._entries, board._entries, strict=True)
+        renamed = {variant_of(old.row): variant_of(new.row) for old, new in pairs}
+        board._variants = self._variants and {renamed[variant] for variant in self._variants}
+        board._chosen = self._chosen and renamed[self._chosen]
+        board._families = set(map(without_paths, self._families))
+        return board
 
     def _keep_named(
         self, method: str | Sequence[str] | None, versus: str | None, has_tasks: bool, is_any_track: bool
@@ -75,14 +92,14 @@ class Board:
             self._variants = {variant_of(e.row) for name in names for e in entries_named(name, kept)}
         self._chosen = None if versus is None else one_variant(versus, kept)
 
-    @cached_property
+    @property
     def comparisons(self) -> list[Comparison]:
         """One for each track, if methods or several tasks were named."""
         tasks = defaultdict[tuple[str, int], dict[str, Row]](dict)
         for row in self.rows if self._compares else ():
             tasks[row["track"], row["benchmark_version"]][row["oracle"]] = row
         shown = [e for e in self._entries if self._shows(e.row) or variant_of(e.row) == self._chosen]
-        return [
+        found = [
             comparison(
                 [*rows.values()],
                 [entry for entry in shown if entry.row["oracle"] in rows],
@@ -91,10 +108,16 @@ class Board:
             )
             for rows in tasks.values()
         ]
+        if self.sort:  # it may be by cost
+            found = [replace(one, rows=[*chain(*sections(one.rows, self.sort))]) for one in found]
+        return found
 
     @property
     def trials(self) -> list[Trials]:
-        return selected_trials(self._index, *self._filters) if self._filters else []
+        found = selected_trials(self._index, *self._filters) if self._filters else []
+        return [
+            {**one, "model": without_paths(one["model"]), "lens": without_paths(one["lens"])} for one in found
+        ]
 
     def paper(self) -> "Paper":
         """Only a board that passes the self-check gets one."""
@@ -108,13 +131,15 @@ class Board:
             entry.identity: Source(f"methods/{entry.path.name}", entry.docstring, entry.text)
             for entry in built_ins()
         }
+        board = self.published()
         return Paper(
-            self._entries, self._shows, self.trials, _edge_names, sources, self.sort, self.comparisons
+            board._entries, board._shows, board.trials, _edge_names, sources, board.sort, board.comparisons
         )
 
     def write(self, out: Path, force: bool) -> list[str]:
         files = self.paper().files()
-        write_generated(out, files, force)
+        if kept := write_generated(out, files, force):
+            log.info("%d files of earlier runs are kept as they were: %s.", len(kept), name_some(kept, 3))
         log.info("Wrote the tables and figures to %s. Open %s to explore them.", out, out / "index.html")
         return [str(out / name) for name in sorted(files)]
 

@@ -12,6 +12,7 @@ from truepatch.compare.comparison import Cell, ComparedRow, Comparison, comparis
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.naming import entries_named, method_names, one_variant
 from truepatch.compare.ordering import find_sort
+from truepatch.compare.published import published_entries
 from truepatch.compare.tables.table import why_missing
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.records.tracks import find_track
@@ -33,7 +34,8 @@ def differences(
     chosen_score = None if score is None else find_sort(score).score
     if score is not None and chosen_score is None:
         raise TruepatchError(f"{quote(score)} is a cost, which has no interval. Choose a score.")
-    every = selected(RecordIndex(folders), task, model, find_track(track).name if track else "all", reading)
+    on_track = find_track(track).name if track else "all"
+    every = published_entries(selected(RecordIndex(folders), task, model, on_track, reading))
     names = [method, *(name for given in baselines for name in method_names(given, every))]
     named = [entries_named(name, every) for name in names]
     oracles = shared_oracles(named, task is not None, one_track=True)

@@ -3,7 +3,6 @@
 import base64
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,12 @@ import yaml
 
 from truepatch.base.errors import printable
 from truepatch.compare.board import record_title, rows_of, title_of
-from truepatch.compare.comparison import SIGNIFICANT
-from truepatch.compare.tables.formats import board_tables
-from truepatch.compare.tables.table import Table, View, with_margin
+from truepatch.compare.comparison import is_significant
+from truepatch.compare.ordering import Sort
+from truepatch.compare.tables.cells import Table, plain_table
+from truepatch.compare.tables.formats import as_html, board_tables, html_text
+from truepatch.compare.tables.legends import PREDICTED, PREDICTIONS
+from truepatch.compare.tables.table import View, with_margin
 from truepatch.records.scores import CIRCUIT_SCORES, VERIFIED_SCORES
 from truepatch.records.upgrade import upgraded
 
@@ -21,41 +23,31 @@ MOST_ROWS = 12
 
 
 def html_table(rows: Sequence[Mapping[str, Any]], most: int = MOST_ROWS) -> str:
-    def line(tag: str, cells: Iterable[Any]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{_text(_short(cell))}</{tag}>" for cell in cells) + "</tr>"
-
     if not rows:
         return ""
-    body = "".join(line("td", map(row.get, rows[0])) for row in rows[:most])
-    more = f"<p>and {len(rows) - most:,} more</p>" * (len(rows) > most)
-    return f"<table><thead>{line('th', rows[0])}</thead><tbody>{body}</tbody></table>{more}"
+    return as_html(plain_table(rows[:most], _short), most) + _more(len(rows) - most)
 
 
 def html_image(png: bytes) -> str:
     return f'<img alt="figure" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
 
 
-def _text(text: str) -> str:
-    """A notebook would take text between dollar signs for a formula, unless they are in separate elements."""
-    return escape(printable(text)).replace("$", "<span>$</span>")
+def _more(count: int) -> str:
+    return f"<p>and {count:,} more</p>" if count > 0 else ""
 
 
 def _short(value: Any) -> str:
-    return (
-        value
-        if isinstance(value, str)
-        else f"{value:z.4g}"
-        if isinstance(value, float)
-        else reprlib.repr(value)
-    )
+    if isinstance(value, float):
+        return f"{value:z.4g}"
+    return value if isinstance(value, str) else reprlib.repr(value)
 
 
-def _board(tables: Iterable[Table[Any]]) -> Iterator[str]:
+def _board(tables: Iterable[Table]) -> Iterator[str]:
     for table in tables:
-        headings = [column.heading for column in table.columns]
-        yield f"<p>{_text(table.title)}: {_text(table.subtitle)}</p>"
-        yield html_table([dict(zip(headings, table.cells(row), strict=True)) for row in table.rows], 100)
-        yield from (f"<p><small>{_text(note)}</small></p>" for note in table.notes)
+        yield f"<p>{html_text(table.title)}: {html_text(table.subtitle)}</p>"
+        yield as_html(table, 100) + _more(len(table.lines) - 100)
+        notes = [*table.notes, *(text for text in table.legend if text == PREDICTIONS)]
+        yield from (f"<p><small>{html_text(note)}</small></p>" for note in notes)
 
 
 def largest(values: Mapping[str, float]) -> list[tuple[str, float]]:
@@ -63,7 +55,7 @@ def largest(values: Mapping[str, float]) -> list[tuple[str, float]]:
 
 
 class Result(dict[str, Any]):
-    """`print`, pickle and YAML see a plain dict."""
+    """A verb's result, which `print`, pickle and YAML see as a plain dict."""
 
     def __repr__(self) -> str:
         return f"<{self._summary()}>"
@@ -75,7 +67,7 @@ class Result(dict[str, Any]):
         return dict, (dict(self),)
 
     def _repr_html_(self) -> str:
-        return f"<p><b>{_text(self._summary())}</b></p>{''.join(self._parts())}"
+        return f"<p><b>{html_text(self._summary())}</b></p>{''.join(self._parts())}"
 
     def _summary(self) -> str:
         return f"dict of {', '.join(self)}"
@@ -85,10 +77,10 @@ class Result(dict[str, Any]):
 
 
 class Results(list[Any]):
-    """As `Result`, for a list."""
+    """A verb's results, which `print`, pickle and YAML see as a plain list."""
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} results: {reprlib.repr(self[:2])[1:-1]}{', …' * (len(self) > 2)}>"
+        return f"<{len(self):,} results: {reprlib.repr(self[:2])[1:-1]}{', …' if len(self) > 2 else ''}>"
 
     def __str__(self) -> str:
         return str([dict(item) if isinstance(item, Result) else item for item in self])
@@ -105,12 +97,17 @@ class Results(list[Any]):
 
 
 class Leaderboard(Results):
+    def __init__(self, rows: Iterable[Any], sort: Sort | None = None) -> None:
+        super().__init__(rows)
+        self._sort = sort
+
     def __repr__(self) -> str:
         return f"<leaderboard of {len(self):,} rows on {len({row['oracle'] for row in self})} oracles>"
 
     def _repr_html_(self) -> str:
-        tables = board_tables(self, [], View("terminal", every_row=False))
-        more = f"<p>and {len(tables) - MOST_ROWS} more tables; choose a task</p>" * (len(tables) > MOST_ROWS)
+        tables = board_tables(self, [], View("terminal", self._sort, every_row=False))
+        hidden = len(tables) - MOST_ROWS
+        more = f"<p>and {hidden} more tables; choose a task</p>" if hidden > 0 else ""
         return "".join(_board(tables[:MOST_ROWS])) + more
 
 
@@ -136,7 +133,7 @@ def run_summary(result: Mapping[str, Any]) -> str:
         return f"{heading}: {result['status']}, {printable(result['reason'])}"
     circuit = scores.get("circuit")
     found = [(score.label, score.of(circuit)) for score in CIRCUIT_SCORES if circuit]
-    mark = "~" * bool(circuit and circuit["source"] == "predicted")
+    mark = PREDICTED if circuit and circuit["source"] == "predicted" else ""
     shown = [f"{label} {mark}{with_margin(value)}" for label, value in found if value]
     return f"{heading}: {', '.join(shown) or 'no circuit scores'}"
 
@@ -158,9 +155,8 @@ class VerifyResult(Result):
 class VersusResult(Result):
     def _summary(self) -> str:
         names, mean = printable(f"{self['method']} less {self['baseline']}"), versus_lines(self)[-1]
-        return (
-            f"{names}: {mean['difference']} in {self['score']}, p {mean['p (Holm)']} after Holm's correction"
-        )
+        test = "not tested" if self["mean"]["predicted"] else f"p {mean['p (Holm)']} after Holm's correction"
+        return f"{names}: {mean['difference']} in {self['score']}, {test}"
 
     def _parts(self) -> Iterator[str]:
         yield html_table(versus_lines(self), 100)
@@ -169,23 +165,27 @@ class VersusResult(Result):
 def versus_lines(result: Mapping[str, Any]) -> list[dict[str, str]]:
     def line(task: str, found: Mapping[str, Any]) -> dict[str, str]:
         value, high = found["difference"]["value"], found["difference"]["ci"][1]
-        verdict = "ahead" if value > 0 else "behind"
+        difference, verdict = f"{value:+z.3f} ±{high - value:.3f}", "not shown to differ"
+        if found["predicted"]:
+            difference, verdict = f"{PREDICTED}{value:+z.3f}", "not tested"
+        elif is_significant(found["p_holm"]):
+            verdict = "ahead" if value > 0 else "behind"
         return {
-            "baseline": printable(result["baseline"]),
-            "task": printable(task),
-            "difference": f"{'~' * found['predicted']}{value:+z.3f} ±{high - value:.3f}",
+            "baseline": result["baseline"],
+            "task": task,
+            "difference": difference,
             "p": _p_value(found["p"]),
             "p (Holm)": _p_value(found["p_holm"]),
-            "verdict": verdict if found["p_holm"] < SIGNIFICANT else "not shown to differ",
+            "verdict": verdict,
         }
 
     lines = [line(f"{one['model']} / {one['task']}", one) for one in result["tasks"]]
-    return lines + [line(f"mean of {len(lines)}", result["mean"])] * (len(lines) > 1)
+    return [*lines, line(f"mean of {len(lines)}", result["mean"])] if len(lines) > 1 else lines
 
 
-def _p_value(p: float) -> str:
-    """200 resamples cannot vouch for a smaller one."""
-    return "<0.001" if p < 0.001 else f"{p:.3f}"
+def _p_value(p: float | None) -> str:
+    """Return p as text, down to 0.001: 200 resamples cannot vouch for a smaller one."""
+    return "n/a" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 class CheckResult(Result):

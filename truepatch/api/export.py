@@ -21,7 +21,7 @@ from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.core.effects import Floats
 from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.core.models import ModelOrName
-from truepatch.oracle.core.sites import INPUT, LOGITS, parse_node
+from truepatch.oracle.core.sites import INPUT, LOGITS, Mixer, parse_node
 from truepatch.oracle.scoring.site_scores import top_named
 from truepatch.records.tracks import NODES, TRACKS
 from truepatch.records.types import Record
@@ -102,6 +102,10 @@ def _content(record: Record, file_format: str, top: int, model: ModelOrName | No
 
 def _as_graph(record: Record, model: ModelOrName | None) -> bytes:
     values = read_recorded(record)
+    if any(isinstance(parse_node(name), Mixer) for name in values.sites):
+        raise TruepatchError(
+            f"{record['path']}: MIB's graph has no place for a hybrid's mixers. Use --format dot, png or pdf."
+        )
     ref = workspace_of(record, model, "").ref
     from truepatch.oracle.engine.loading import load_shape
 
@@ -109,7 +113,11 @@ def _as_graph(record: Record, model: ModelOrName | None) -> bytes:
     graph, d_model = shape.graph, shape.d_model
     if graph != (values.graph or graph) or (not values.graph and values.sites != list(graph.senders[1:])):
         raise TruepatchError(f"{record['path']}: its sites are not those of {ref.name}. Check --model.")
-    about = names_of(record) | {"track": record["track"], "record": record["fingerprint"]}
+    about = names_of(record) | {
+        "revision": record["model"]["revision"],
+        "track": record["track"],
+        "record": record["fingerprint"],
+    }
     document = graph_document(
         graph,
         d_model,

@@ -9,12 +9,12 @@ from truepatch.api.arguments import verb
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.user_files import PathOrName, read_json, user_path
 from truepatch.methods.harness.discovery import built_ins
-from truepatch.oracle.circuit_store import PARTS
+from truepatch.oracle.circuit_store import FORMATS
 from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.core.models import PINNED
 from truepatch.oracle.store import COMMITTED, MANIFEST, load_oracle, oracle_folders
 from truepatch.records.documents import json_files, other_format
-from truepatch.records.store import as_record, read_arrays
+from truepatch.records.store import as_record, read_arrays, unpacked_arrays
 from truepatch.records.tracks import TRACKS
 from truepatch.records.validation import looks_like_record
 from truepatch.tasks.catalog import Catalog
@@ -110,8 +110,8 @@ def _report(file: Path, named: bool) -> dict[str, Any] | None:
             and {"format_version", "files"} & document.keys()
         ):
             load_oracle(file.parent)
-        elif (part := PARTS.get(file.name)) and part.format.matches(document):
-            part.read(file.parent).arrays  # noqa: B018  # reading them checks their hash
+        elif (part := FORMATS.get(file.name)) and part.matches(document):
+            unpacked_arrays(part.checked(document, file)["arrays"], file)
         elif file_format := other_format(document):
             file_format.checked(document, file)
         elif named or looks_like_record(document):

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,12 @@ from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json, file_name, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.audit.gradients import ESTIMATORS, Estimates
+from truepatch.compare.audit.validity import correlations, site_against_circuit
 from truepatch.compare.board import TaskEntry, heading_of, is_own
 from truepatch.compare.index import RecordIndex
-from truepatch.oracle import store as oracle_store
-from truepatch.oracle.circuit_store import EMULATOR, SUFFIX
+from truepatch.compare.published import published_entries
 from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.core.models import ModelOrName
-from truepatch.oracle.scoring.emulator_tests import report
 from truepatch.records.tracks import RESIDUAL
 from truepatch.records.types import Record
 from truepatch.tasks.reading import Columns, Reading
@@ -58,15 +58,15 @@ def leaderboard(
 ) -> list[Json]:
     """Rank the committed records, those under `out` and those in `folders`.
 
-    Returns a row for each method and oracle. Unless they are sorted, each table's rows are in the order of
-    `rank`, which is by site F; `circuit` has the circuit scores and their own rank.
+    Returns a row for each method and oracle. Rows have the order and the `rank` of the printed table: by
+    circuit F, or by site F in a table that has none. They keep your paths and errors, which `paper` omits.
 
     Example:
         frame = pandas.json_normalize(truepatch.leaderboard(task="core", model="gpt2"))
     """
     reading = Reading.checked(columns, answers)
     board = Board(record_folders(folders, out), task, model, track, family, sort, reading, method)
-    return Leaderboard(dict(row) for row in board.rows)
+    return Leaderboard(map(dict, board.rows), board.sort)
 
 
 @verb(BOARD_FILTERS)
@@ -114,7 +114,8 @@ def versus(
     """Test whether a method's lead over each baseline is real, on each task and over them.
 
     Returns {"method", "baseline", "score", "track", "tasks", "mean"} for each baseline. The mean and each
-    task have the paired `difference` with its interval, its `p`, and `p_holm` over the baselines.
+    task have the paired `difference` with its interval, its `p`, and `p_holm` over the baselines. Both
+    are None where a score was predicted by an earlier release.
 
     Args:
         method: A method that has records, named as in a table: 'nested-circuits (effort=1)'.
@@ -168,7 +169,8 @@ def heatmap(
 
     _require_format(format)
     by_oracle = defaultdict(list)
-    for entry in selected(RecordIndex(record_folders(folders, out)), task, model, RESIDUAL.name):
+    index = RecordIndex(record_folders(folders, out))
+    for entry in published_entries(selected(index, task, model, RESIDUAL.name)):
         by_oracle[entry.row["oracle"]].append(entry)
     if not by_oracle:
         raise TruepatchError("No record on the residual track matches. Check --task, --model and --out.")
@@ -195,22 +197,20 @@ def audit(
     out: PathOrName = "results",
     force: bool = False,
 ) -> dict[str, Any]:
-    """Check oracles against gradients, site scores against circuits, and emulators against the model.
+    """Check oracles against gradients, and site scores against circuits.
 
-    It needs no model. Returns {"gradients", "verified", "figures", "circuits", "emulators"}.
+    It needs no model. Returns {"gradients", "verified", "figures", "circuits"}.
 
     Example:
         errors = [check["first_order"]["error"] for check in truepatch.audit(task="ioi")["gradients"]]
     """
     _require_format(format)
-    from truepatch.compare.audit.validity import correlations, site_against_circuit
     from truepatch.compare.figures.gradients import scatter
 
-    entries = selected(RecordIndex(record_folders(folders, out)), task, model, "all")
+    entries = published_entries(selected(RecordIndex(record_folders(folders, out)), task, model, "all"))
     gradients, panels = gradient_checks(entries)
     verified = correlations([entry.row for entry in entries])
-    emulators = emulator_reports(entries, user_path(out))
-    if not gradients and not verified and not emulators:
+    if not gradients and not verified:
         raise TruepatchError(
             "No record of attribution patching or integrated gradients matches. Run one, or check --task, "
             "--model and --out."
@@ -226,29 +226,18 @@ def audit(
         "verified": verified,
         "figures": figures,
         "circuits": site_against_circuit([entry.row for entry in entries]),
-        "emulators": emulators,
     }
-
-
-def emulator_reports(entries: Sequence[TaskEntry], out: Path | None = None) -> list[Json]:
-    """One for each of the entries' oracles that has an emulator, committed or under `out`."""
-    roots = [oracle_store.COMMITTED, *([out / "oracles"] if out else [])]
-    paths = [path for root in roots for path in sorted(root.glob(f"*/*/*{SUFFIX}/{EMULATOR.file_name}"))]
-    emulators = {found["oracle"]: found for found in (EMULATOR.read(path.parent).document for path in paths)}
-    rows = {entry.row["oracle"]: entry.row for entry in entries}
-    return [
-        heading_of(row) | report(emulators[oracle]) for oracle, row in rows.items() if oracle in emulators
-    ]
 
 
 def gradient_checks(
     entries: Sequence[TaskEntry],
 ) -> tuple[list[dict[str, Any]], dict[tuple[str, str], list[Estimates]]]:
-    """One for each oracle that has an estimate; and the estimates, by model and track."""
+    """Return a check for each oracle that has an estimate, and the estimates by model and track."""
     found = defaultdict[str, dict[str, Record]](dict)
-    # A committed record comes before the user's, whose earliest comes first.
-    by_age = [(is_own(entry.row), record) for entry in entries for record in entry.records]
-    for _, record in sorted(by_age, key=lambda item: (item[0], item[1]["time"])):
+    committed = [record for entry in entries if not is_own(entry.row) for record in entry.records]
+    own = [record for entry in entries if is_own(entry.row) for record in entry.records]
+    time = itemgetter("time")
+    for record in [*sorted(committed, key=time), *sorted(own, key=time, reverse=True)]:
         for estimator, names in ESTIMATORS.items():
             if (
                 record["method"]["name"] in names

@@ -76,6 +76,8 @@ def check(
     def check_one(one: Task) -> Json:
         if keep and not one.pairs:
             raise TruepatchError("--keep filters a file of pairs. Give one, or leave it out.")
+        if keep:
+            one.require_splittable()
         pairs = workspace.pairs_to_patch(one, request.track)
         result = preview(workspace.model, one, request.track, pairs)
         if keep:
@@ -199,7 +201,7 @@ def oracle(
     Returns its manifest. One that is already there is left as it is.
 
     Args:
-        circuits: Also build its circuit oracle: the best-known circuits, and an emulator. The manifest then
+        circuits: Also search for its best-known circuits, on which circuit S and M rest. The manifest then
             has a summary under "circuits", and `force` applies to that alone.
 
     Example:
@@ -288,7 +290,9 @@ def _patch_task(
     from truepatch.oracle.measure.sweep import Sweep
 
     shape = workspace.model.shape
-    autoencoders = None if sae is None else load_autoencoders(str(sae), shape.n_layers, shape.d_model)[0]
+    autoencoders = None
+    if sae is not None:
+        autoencoders, _ = load_autoencoders(str(sae), shape.n_layers, shape.d_model, workspace.ref)
     pairs = workspace.pairs_to_patch(task, request.track)
     sweep = Sweep(
         workspace.model,

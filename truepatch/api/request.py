@@ -45,7 +45,8 @@ class Request:
             raise TruepatchError(f"{spec} fixes the task, model and options. Leave them out, or edit it.")
         saved = read_spec(user_path(spec))
         is_folder = Path(saved.model).is_absolute()
-        if is_folder and resolve_model(saved.model).revision != saved.revision:
+        folder = resolve_model(saved.model) if is_folder else None
+        if folder and saved.revision not in (folder.revision, folder.chat_revision):
             raise TruepatchError(
                 f"{spec}: the model in {saved.model} is missing, or has changed. Restore it."
             )
@@ -83,7 +84,7 @@ class Request:
         digest = data_hash(task)
         return Spec(
             workspace.ref.source,
-            commit,
+            workspace.ref.chat_revision if workspace.rests_on_templates(task) else commit,
             source,
             templates,
             digest,

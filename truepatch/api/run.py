@@ -94,8 +94,9 @@ def run(
 ) -> Any:
     """Run a method, score its sites and its circuits, and write its record.
 
-    A missing oracle is built first, and a run that has been made before is reused. Returns the record, or a
-    list of them for a group or for "all". A method that fails does not raise: its status is "error".
+    A missing oracle is built first. A built-in method's earlier record is reused; your own method is run each
+    time. Returns the record, or a list of them for a group or for "all". A method that fails does not raise:
+    its status is "error".
 
     Args:
         method: A built-in method, a .py file, or all for every built-in one of the track. In Python, also a
@@ -117,6 +118,9 @@ def run(
         raise TruepatchError("Parameters belong to one method. Name it, or leave out --param.")
     if no_oracle and tolerance is not None:
         raise TruepatchError("--tolerance is an oracle's. Leave out that or --no-oracle.")
+    tasks = catalog.find(
+        task
+    )  # first, since a method takes seconds to import and a wrong file none to refuse
     file = None if method == "all" else find_method(method)
     chosen = file.method.track(track) if file else find_track(track or NODES.name)
     screen = checked_tolerance(tolerance, chosen) or 0
@@ -128,10 +132,9 @@ def run(
             run_without_oracle(*arguments) if no_oracle else run_method(*arguments, force, tolerance=screen)
         )
 
-    if file:
-        return for_each_task(task, catalog, partial(run_one, file))
-    files = built_in_methods(chosen)
-    return [run_one(one_file, one) for one in catalog.find(task) for one_file in files]
+    files = [file] if file else built_in_methods(chosen)
+    results = [run_one(one_file, one) for one in tasks for one_file in files]
+    return results[0] if file and not catalog.is_group(task) else results
 
 
 @verb(shows=RunResult)
@@ -142,7 +145,7 @@ def score(
     name: str | None = None,
     params: Mapping[str, Any] | None = None,
     seed: int = 0,
-    measure: bool = False,
+    measure: bool = True,
     templates: PathOrName | None = None,
     columns: Columns | None = None,
     answers: PathOrName | None = None,
@@ -155,10 +158,10 @@ def score(
     out: PathOrName = "results",
     force: bool = False,
 ) -> Any:
-    """Score a claim against a stored oracle, with no model.
+    """Score a claim against a stored oracle, and run its circuits on the model.
 
-    Its circuit scores are predicted, unless the same circuits have been measured. Returns its record, or a
-    list of them for a group.
+    If the model cannot be had, the record has the site scores, and says why it has no circuit scores. Returns
+    the record, or a list of them for a group.
 
     Args:
         scores: A file: JSON as {"a9.h9": 0.4}, CSV site,score, .npy, .npz, a record, or the graph of MIB,
@@ -167,7 +170,7 @@ def score(
         params: The settings that gave these scores, each as key=value. Each setting is a row. In Python, a
             dict.
         seed: The seed that gave them. The seeds of one name and setting are averaged.
-        measure: Run the model, and measure the circuit scores.
+        measure: Run the model for the circuit scores. The site scores alone need no model, torch or network.
         track: By default edges or neurons if the claim names any, and otherwise nodes.
 
     Example:
@@ -182,12 +185,12 @@ def score(
         scores, name = scores["path"], name or scores["method"]["name"]
     if isinstance(scores, str | PathLike):
         path = user_path(scores)
-        claim, source, name = read_claim(path, workspace.ref.name, given), str(path), name or path.stem
+        claim, source, name = read_claim(path, given), str(path), name or path.stem
     else:
         source, name = "scores", name or "scores"
         if looks_like_record(scores) and scores.get("arrays"):  # they are in a file beside it
-            claim = record_claim(open_record(scores, out), workspace.ref.name)
+            claim = record_claim(open_record(scores, out))
         else:
-            claim = as_claim(scores, workspace.ref.name, given)
+            claim = as_claim(scores, given)
     chosen = given or implied_track(claim)
     return for_each_task(task, catalog, lambda one: scored(claim, source, name, one, chosen, measure, force))

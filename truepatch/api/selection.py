@@ -15,9 +15,9 @@ from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import Row, TaskEntry
 from truepatch.compare.index import RecordIndex
-from truepatch.oracle.core.models import PINNED_LATER, ModelOrName, ModelRef
+from truepatch.oracle.core.models import ModelOrName, ModelRef, pinned_name
 from truepatch.records.tracks import NODES, RESIDUAL
-from truepatch.records.types import Record, Trials
+from truepatch.records.types import ModelInfo, Record, Trials
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.reading import Reading
 from truepatch.tasks.task import NO_BOS, Task
@@ -25,6 +25,7 @@ from truepatch.workspace import model_ref
 
 log = logging.getLogger(__name__)
 
+_LARGER_MODELS = ("gpt2-medium", "pythia-410m", "smollm2-360m-instruct")
 _CONTENT = re.compile(rf"-[0-9a-f]{{8}}(?:-[0-9a-f]{{8}}|{NO_BOS})*\Z")
 
 
@@ -67,6 +68,13 @@ def _only_model(model: ModelOrName | None) -> ModelRef | None:
     return ref if ref and (ref.is_local or ref.name != "all") else None
 
 
+def _is_model(ref: ModelRef, model: ModelInfo) -> bool:
+    """A folder or a loaded model is known by its content, and a pinned one by its name or its hub id."""
+    if ref.is_local:
+        return model["revision"] == ref.revision
+    return ref.name in (model["name"], pinned_name(model["id"] or ""))
+
+
 def _of_one(
     index: RecordIndex,
     task: PathOrName | None,
@@ -80,8 +88,7 @@ def _of_one(
     """
     users, names = index.users, None
     if ref:
-        key: Literal["revision", "name"] = "revision" if ref.is_local else "name"
-        users = [record for record in users if record["model"][key] == getattr(ref, key)]
+        users = [record for record in users if _is_model(ref, record["model"])]
     if task is not None:
         tasks = (
             []
@@ -112,8 +119,7 @@ def _every_reading(task: PathOrName, reading: Reading) -> list[Task]:
 
 def _of_content(records: Sequence[Record], tasks: Sequence[Task]) -> list[Record]:
     """An older record has its task's key only as its folder. If it was moved, its name has to do."""
-    keys = [key for one in tasks for key in (one.key, *[one.plain_key] * (not one.experiment.options))]
-    wanted, names = {_content(key or "") for key in keys} - {None}, {one.name for one in tasks}
+    wanted, names = {_content(one.key) for one in tasks} - {None}, {one.name for one in tasks}
     found, others = [], 0
     for record in (record for record in records if record["task"]["kind"] == "file"):
         content = _content(record["task"]["key"] or record["path"].resolve().parent.parent.name)
@@ -155,8 +161,8 @@ def _on_usual_track(entries: Sequence[TaskEntry]) -> list[TaskEntry]:
 
 
 def _on_usual_models(entries: Sequence[TaskEntry]) -> list[TaskEntry]:
-    """The larger models lack most methods, and released programs expect a task's earlier tables."""
-    return _usual_tables(entries, "model", lambda row: row["model"] not in PINNED_LATER)
+    """Leave out the larger models, which lack most methods."""
+    return _usual_tables(entries, "model", lambda row: row["model"] not in _LARGER_MODELS)
 
 
 def _usual_tables(
@@ -177,4 +183,4 @@ def selected_trials(
     if task is not None or track not in (None, "all", RESIDUAL.name):
         return []
     ref = _only_model(model)
-    return [trials for trials in index.trials if ref is None or ref.name == trials["model"]["name"]]
+    return [trials for trials in index.trials if ref is None or _is_model(ref, trials["model"])]

@@ -11,7 +11,13 @@ from truepatch.base.storage import file_name
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.index import RecordIndex
 from truepatch.methods.harness.discovery import read_source
-from truepatch.submission import SUBMISSIONS, committed_oracle, require_acceptable, write_submission
+from truepatch.submission import (
+    SUBMISSIONS,
+    committed_oracle,
+    has_private_parameters,
+    require_acceptable,
+    write_submission,
+)
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +33,13 @@ def submit(
     """Pack a method's file and its records for a pull request.
 
     It takes the records that the file, as it is now, has on committed oracles. They must be measured, and
-    cover the core tasks. Returns {"method", "path", "records"}.
+    cover the core tasks. Paths of this machine and errors' messages are kept out of them. Returns
+    {"method", "path", "records"}.
 
     Args:
         method: The method's .py file.
         output: The folder to make; by default records/submissions/NAME.
-        force: Replace an earlier submission there.
+        force: Replace an earlier submission there, if nothing in it was added or edited.
 
     Example:
         folder = truepatch.submit("mine.py")["path"]
@@ -48,6 +55,15 @@ def submit(
         )
     if len(records) < len(own):
         log.warning("Left out: %d records that failed, or are on other oracles.", len(own) - len(records))
+    if private := [record for record in records if has_private_parameters(record)]:
+        problem = (
+            f"{private[0]['path']}: has an absolute path in a parameter, which is not to be published, and "
+            "which no reviewer has. Run the method with a relative one."
+        )
+        if len(private) == len(records):
+            raise TruepatchError(problem)
+        log.warning("Left out: %d records such as %s", len(private), problem)
+        records = [record for record in records if not has_private_parameters(record)]
     require_acceptable(records)
     name = records[0]["method"]["name"]
     folder = user_path(output) if output else SUBMISSIONS / file_name(name)

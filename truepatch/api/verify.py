@@ -55,7 +55,7 @@ def verify(
     """Run the model on a record's circuits, or on a list of sites.
 
     Returns the verification, which is written beside the record if that is under `out`, and otherwise to its
-    place there. If the record's circuit scores are missing or predicted, measured ones are written too.
+    place there. If the record's circuit scores have not been measured, they are written too.
     A list of sites needs no oracle, and nothing is written for it.
 
     Args:

@@ -11,6 +11,10 @@ class NewerFormatError(TruepatchError):
     """A later release wrote the file, so it is not to be taken for damaged."""
 
 
+class ModelUnavailableError(TruepatchError):
+    """The model cannot be found or downloaded. The message holds no path, so a record may keep it."""
+
+
 class UnsupportedModelError(TruepatchError):
     """What was asked for rests on something that is not true of this model. A method is then skipped."""
 

@@ -1,6 +1,6 @@
 """A folder of generated files, which can be made again without losing anything of the user's.
 
-It lists their hashes as `sha256sum` does. A file is replaced or removed only if it still has its own.
+It lists their hashes as `sha256sum` does. A file is replaced only if it still has its own.
 """
 
 from collections.abc import Mapping
@@ -12,7 +12,8 @@ from truepatch.base.storage import file_sha256, locked, require_writable, sha256
 LISTING = "leaderboard.sha256"
 
 
-def write_generated(folder: Path, files: Mapping[str, bytes], force: bool) -> None:
+def write_generated(folder: Path, files: Mapping[str, bytes], force: bool) -> list[str]:
+    """Write the files, and return the names of those that only earlier runs wrote, which are kept."""
     require_writable(folder)
     wanted = {(name, sha256(content)) for name, content in files.items()}
     with locked(folder):
@@ -31,10 +32,9 @@ def write_generated(folder: Path, files: Mapping[str, bytes], force: bool) -> No
         _list(folder, wanted | earlier)  # so that an interrupted run's files are known to the next
         for name, _ in sorted(wanted - present):
             write_atomically(folder / name, files[name])
-        for name, _ in present & earlier:
-            if name not in files:
-                (folder / name).unlink()
-        _list(folder, wanted)
+        kept = {(name, digest) for name, digest in present & earlier if name not in files}
+        _list(folder, wanted | kept)
+    return sorted(name for name, _ in kept)
 
 
 def _listed(folder: Path) -> set[tuple[str, str]]:

@@ -4,7 +4,7 @@ import json
 import os
 import platform
 import subprocess
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from importlib import metadata
 from pathlib import Path
 from typing import TypedDict
@@ -12,6 +12,7 @@ from typing import TypedDict
 from truepatch.base.version import __version__
 
 _PACKAGES = ("numpy", "torch", "transformer-lens", "transformers")
+_TIME = "%Y-%m-%dT%H:%M:%SZ"
 
 
 class Stamp(TypedDict):
@@ -26,8 +27,12 @@ def stamp() -> Stamp:
     return {
         "commit": commit(),
         "versions": versions(),
-        "time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "time": datetime.now(UTC).strftime(_TIME),
     }
+
+
+def second_after(time: str) -> str:
+    return (datetime.fromisoformat(time) + timedelta(seconds=1)).strftime(_TIME)
 
 
 def versions() -> dict[str, str]:

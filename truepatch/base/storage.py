@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -17,18 +18,27 @@ from truepatch.base.errors import TruepatchError
 
 log = logging.getLogger(__name__)
 
+LOCK = ".lock"
 LOCK_NOTICE_SECONDS, LOCK_SECONDS = 2, 600
 
 Json = dict[str, Any]
 """A document as it is stored, printed or returned to users."""
 
 
+_SCRATCH = ".truepatch-*.tmp"
+_ABANDONED_SECONDS = 3600
+"""A write takes seconds, so scratch of this age is a killed process's."""
 _SHORT_EXPONENT = re.compile(r"e-(?=\d[,\]}])")
+
+
+def scratch_path(folder: Path) -> Path:
+    """Name a hidden file or folder for unfinished work. `require_writable` removes it if a kill leaves it."""
+    return folder / _SCRATCH.replace("*", uuid.uuid4().hex)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
     """After a crash, `path` holds all of `content` or whatever it held before."""
-    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    scratch = scratch_path(path.parent)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -46,12 +56,15 @@ def write_atomically(path: Path, content: bytes) -> None:
 def require_free(path: Path, force: bool) -> None:
     """For use before the work whose result is to go there."""
     require_writable(path.parent)
+    if path.is_dir():
+        raise TruepatchError(f"{path}: is a folder. Give the name of a file.")
     if path.exists() and not force:
         raise TruepatchError(f"{path}: exists. Move it, or replace it with --force.")
 
 
 def write_unless_different(path: Path, content: bytes, force: bool) -> None:
     """A file with other content may be the user's own work, so only `force` replaces it."""
+    require_free(path, force=True)
     if path.is_file() and path.read_bytes() != content and not force:
         raise TruepatchError(f"{path}: exists, with other content. Move it, or replace it with --force.")
     write_atomically(path, content)
@@ -62,7 +75,7 @@ def locked(folder: Path) -> Iterator[None]:
     """One process at a time changes files in `folder` that belong together. A process that dies lets go."""
     from filelock import FileLock, Timeout
 
-    lock = FileLock(folder / ".lock")
+    lock = FileLock(folder / LOCK)
     try:
         with suppress(Timeout):
             lock.acquire(timeout=LOCK_NOTICE_SECONDS)
@@ -83,18 +96,27 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def require_writable(folder: Path) -> None:
-    """Fail before a long computation rather than after it."""
-    probe = folder / f".{uuid.uuid4().hex}.tmp"
+    """Fail before a long computation rather than after it, and clear what killed processes left there."""
+    probe = scratch_path(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         probe.touch()
+        now = probe.stat().st_mtime  # a file server has a clock of its own
         probe.unlink()
     except OSError as error:
         raise _unwritable(folder, error) from error
+    for path in folder.glob(_SCRATCH):
+        with suppress(OSError):  # it may be another user's, or just finished
+            if now - path.stat().st_ctime > _ABANDONED_SECONDS:
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 
 def _unwritable(path: Path, error: OSError) -> TruepatchError:
-    return TruepatchError(f"{path}: cannot write here ({error.strerror}). Choose another folder with --out.")
+    """The remedy names no flag, since the path may come from --out, --output, --csv or another."""
+    cause = error.strerror
+    if isinstance(error, FileExistsError | NotADirectoryError):
+        cause = "a file stands where a folder is needed"
+    return TruepatchError(f"{path}: cannot write here ({cause}). Give a path that you can write to.")
 
 
 def cache_folder() -> Path:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from contextlib import suppress
 from math import inf
@@ -17,6 +18,7 @@ PathOrName = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 64 * 2**20
 
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 """In order of preference. Ranked by how its text looks, UTF-8 with a few symbols would lose to cp1252."""
 
@@ -28,24 +30,24 @@ def user_path(text: str | os.PathLike[str]) -> Path:
 
 def is_unicode(text: str) -> bool:
     """False if JSON's escapes left half of a surrogate pair, which no tokenizer accepts."""
-    return not any("\ud800" <= character <= "\udfff" for character in text)
+    return text.isascii() or not _SURROGATE.search(text)
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         with path.open("rb") as stream:
-            content = stream.read(MAX_FILE_BYTES + 1)
+            content = stream.read(limit + 1)
     except OSError as error:
         raise TruepatchError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    if len(content) > MAX_FILE_BYTES:
-        raise TruepatchError(f"{path}: over the limit of {MAX_FILE_BYTES >> 20} MiB. Use a smaller file.")
+    if len(content) > limit:
+        raise TruepatchError(f"{path}: over the limit of {limit >> 20} MiB. Use a smaller file.")
     return content
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with every line ending as \\n."""
     readings = from_bytes(
-        read_bytes(path),
+        read_bytes(path, limit),
         cp_isolation=_ENCODINGS,
         threshold=inf,
         preemptive_behaviour=False,
@@ -84,5 +86,12 @@ def parse_json(text: str, path: Path, line: int | None = None) -> Any:
         ) from error
 
 
-def read_json(path: Path) -> Any:
-    return parse_json(read_text(path), path)
+def parse_json_start(text: str) -> Any:
+    """Parse JSON that is cut off, as far as it goes. Return None if it is broken before that."""
+    with suppress(ValueError):
+        return jiter.from_json(text.encode(), partial_mode=True)
+    return None
+
+
+def read_json(path: Path, limit: int = MAX_FILE_BYTES) -> Any:
+    return parse_json(read_text(path, limit), path)

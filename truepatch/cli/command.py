@@ -11,6 +11,8 @@ import typer
 from truepatch.api.arguments import documented_arguments
 from truepatch.base.errors import TruepatchError, printable_lines, shorten
 from truepatch.base.storage import Json
+from truepatch.compare.tables.cells import plain_table
+from truepatch.compare.tables.terminal import as_listing
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -93,7 +95,9 @@ def _for_typer(parameter: inspect.Parameter, text: str, is_argument: bool) -> in
     if _is_mapping(parameter):  # one is given at a time
         return _parameter(name, list[str], typer.Option(None, f"--{name.removesuffix('s')}", help=text))
     if parameter.annotation is bool:
-        return _parameter(name, bool, typer.Option(default, f"--{name.replace('_', '-')}", help=text))
+        flag = name.replace("_", "-")
+        flags = f"--{flag}/--no-{flag}" if default else f"--{flag}"
+        return _parameter(name, bool, typer.Option(default, flags, help=text))
     kind, *others = _kinds(parameter)
     declared = (typer.Argument if is_argument else typer.Option)(default, help=text)
     return _parameter(name, str if others or kind is Any else kind, declared)
@@ -130,9 +134,7 @@ def listing(entries: Sequence[Json]) -> str:
             value = [f"{key}={item}" for key, item in value.items()]
         return ", ".join(value) if isinstance(value, list) else str(value)
 
-    rows = [list(entries[0]), *([text(value) for value in entry.values()] for entry in entries)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return as_listing(plain_table(entries, text))
 
 
 def paths(results: Sequence[Json]) -> str:

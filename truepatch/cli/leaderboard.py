@@ -1,28 +1,28 @@
 """The commands that read records."""
 
 import gc
-import logging
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from truepatch.api.arguments import verb
 from truepatch.api.board import Board
 from truepatch.api.display import versus_lines
 from truepatch.api.leaderboard import BOARD_FILTERS, audit, folders_for_paper, heatmap, versus
 from truepatch.api.selection import record_folders
-from truepatch.base.errors import TruepatchError, printable
+from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.cli.command import add_command, call, command, listing, paths
 from truepatch.compare.audit.gradients import ESTIMATORS, LEAST_ERROR
+from truepatch.compare.audit.validity import PAIRS
 from truepatch.compare.board import title_of
+from truepatch.compare.tables.cells import Table
 from truepatch.compare.tables.comparison import comparison_table
 from truepatch.compare.tables.formats import as_csv, as_json, as_markdown, board_tables
-from truepatch.compare.tables.table import Table, View
-from truepatch.compare.tables.terminal import as_terminal
+from truepatch.compare.tables.legends import PREDICTIONS
+from truepatch.compare.tables.table import View
+from truepatch.compare.tables.terminal import as_terminal, wrapped
 from truepatch.tasks.reading import Reading
-
-log = logging.getLogger(__name__)
 
 _GRADIENTS = (
     "Gradient estimates against exact patching. The error is Σ|estimate − exact| / Σ|exact|. A site is\n"
@@ -34,19 +34,12 @@ _VERIFIED = (
     "circuit's sufficiency when it is run alone."
 )
 _CIRCUITS = "Spearman's correlation of site F with circuit F, over n rankings and over their better half."
-_EMULATORS = (
-    "Emulators, on n rankings that they were not fitted on, with the goals in brackets. Predicted against\n"
-    "measured circuit F: Spearman's correlation over all (0.97) and the better half (0.90), and the worst\n"
-    "error (0.04). Then the mean error on one circuit (0.03), the share of measured scores inside their\n"
-    "intervals (0.9), and the circuit F that a search against it gains and the model does not (0.05)."
-)
 _VERSUS = (
     "± is a paired 95% interval, over held-out pairs and any seeds. p is two-sided, and Holm's correction\n"
     "is for the number of baselines. The mean is of these tasks, and says nothing of others.\n"
     "Where a method has one seed, the interval leaves out what another would give."
 )
 _CORRELATIONS = {"spearman": "all", "spearman_better_half": "half"}
-_ERRORS = {"worst_error": "worst", "circuit_error": "circuit", "coverage": "inside", "search_gain": "search"}
 
 
 @verb(BOARD_FILTERS)
@@ -71,7 +64,7 @@ def leaderboard(
     This one command is both of the verbs `leaderboard` and `paper`.
 
     Args:
-        format: Print it so, and write nothing.
+        format: Print it so, and write nothing. Only a table has your paths and errors' messages.
         all: In a terminal's tables, show every row, and not just the ten best, yours and the controls.
         out: Read records there too and, without --format, write a paper's files there.
         force: Replace files there that you have edited.
@@ -80,29 +73,23 @@ def leaderboard(
     filters = (task, model, track, family, sort, Reading.checked(columns, answers), method, versus)
     if format or out is None:
         board = Board(record_folders(folders, "results" if out is None else out), *filters)
-        print(_printed(board, format or "table", all), end="")
+        print(_format_board(board, format or "table", all), end="")
         return
 
     board = Board(folders_for_paper(folders, out), *filters)
-    print(_printed(board, "table", all), end="", flush=True)
-    try:
-        board.write(user_path(out), force)
-    except TruepatchError as error:
-        # Scripts give their folder of results as --out just to have it printed, and those must not fail.
-        if not record_folders([], out):
-            raise
-        log.warning("error: %s\nThe paper's files were not written.", error)
+    print(_format_board(board, "table", all), end="", flush=True)
+    board.write(user_path(out), force)
 
 
-def _printed(board: Board, format: str, every_row: bool) -> str:
-    def tables(view: View) -> list[Table[Any]]:
-        return [*map(comparison_table, board.comparisons)] or board_tables(board.rows, board.trials, view)
+def _format_board(board: Board, format: str, every_row: bool) -> str:
+    def tables(shown: Board, view: View) -> list[Table]:
+        return [*map(comparison_table, shown.comparisons)] or board_tables(shown.rows, shown.trials, view)
 
     return {
-        "table": lambda: as_terminal(tables(View("terminal", board.sort, every_row))),
-        "md": lambda: as_markdown(tables(View("document", board.sort))),
-        "csv": lambda: as_csv(board.rows),
-        "json": lambda: as_json(board.rows),
+        "table": lambda: as_terminal(tables(board, View("terminal", board.sort, every_row))),
+        "md": lambda: as_markdown(tables(board.published(), View("document", board.sort))),
+        "csv": lambda: as_csv(board.published().rows),
+        "json": lambda: as_json(board.published().rows),
         "latex": lambda: board.paper().latex(),
         "html": lambda: board.paper().html(),
     }[format]()
@@ -121,8 +108,10 @@ def leads(results: Sequence[Json]) -> str:
         f"{first['method']} less each baseline, in {first['score'].replace('_', ' ')} on {first['track']}"
     )
     table = listing([line for result in results for line in versus_lines(result)])
-    predicted = any(one["predicted"] for result in results for one in result["tasks"])
-    return f"{printable(heading)}\n\n{table}\n\n{_VERSUS}" + "\n~ rests on a predicted score." * predicted
+    lines = [printable(heading), "", table, "", _VERSUS]
+    if any(one["predicted"] for result in results for one in result["tasks"]):
+        lines += wrapped(PREDICTIONS, indent="")
+    return "\n".join(lines)
 
 
 @command(audit)
@@ -132,15 +121,9 @@ def report(results: Sequence[Json]) -> str:
     verified = [
         _correlations(entry, key) for key in ("every_size", "equal_size") for entry in result["verified"]
     ]
-    circuits = [_figures(entry, _CORRELATIONS) for entry in result["circuits"]]
-    emulators = [_figures(entry, _CORRELATIONS | _ERRORS) for entry in result["emulators"]]
-    parts = ((_GRADIENTS, gradients), (_VERIFIED, verified), (_CIRCUITS, circuits), (_EMULATORS, emulators))
+    circuits = [_figures(entry) for entry in result["circuits"]]
+    parts = ((_GRADIENTS, gradients), (_VERIFIED, verified), (_CIRCUITS, circuits))
     tables = [f"{text}\n\n{listing(rows)}" for text, rows in parts if rows]
-    tables += [
-        f"{_name(one)} gives no prediction: {one['problem']}."
-        for one in result["emulators"]
-        if one["problem"]
-    ]
     return "\n\n".join([*tables, "\n".join(result["figures"])]).rstrip()
 
 
@@ -148,9 +131,10 @@ def _name(entry: Json) -> str:
     return title_of(entry) if entry["oracle"] else "all"
 
 
-def _figures(entry: Json, headings: dict[str, str]) -> dict[str, str]:
+def _figures(entry: Json) -> dict[str, str]:
     return {"oracle": _name(entry), "n": str(entry["rankings"])} | {
-        heading: "n/a" if entry[key] is None else f"{entry[key]:z.3f}" for key, heading in headings.items()
+        heading: "n/a" if entry[key] is None else f"{entry[key]:z.3f}"
+        for key, heading in _CORRELATIONS.items()
     }
 
 
@@ -162,13 +146,11 @@ def _estimates(check: Json) -> dict[str, str]:
         cells[f"{name}: error"] = f"{summary['error']:.2f}" if summary else "n/a"
         cells[f"{name}: off"] = f"{len(off)}" if summary else "n/a"
         if off:
-            cells[f"{name}: off"] += printable(" ({site} {exact:z.2f} → {estimate:z.2f})".format(**off[0]))
+            cells[f"{name}: off"] += " ({site} {exact:z.2f} → {estimate:z.2f})".format(**off[0])
     return cells
 
 
 def _correlations(entry: Json, key: str) -> dict[str, str]:
-    from truepatch.compare.audit.validity import PAIRS  # it imports pandas
-
     correlation = entry[key]
     size = "any" if key == "every_size" else f"{entry['size']:g}" if entry["oracle"] else "equal"
     return {"oracle": _name(entry), "size": size, "circuits": str(correlation["circuits"])} | {

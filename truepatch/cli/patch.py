@@ -85,7 +85,7 @@ def _approximations(result: Json) -> Iterator[str]:
     if screen := result.get("screen"):
         yield (
             "Screened to within {tolerance:g}, as measured and not proved: {exact_share:.1%} of the "
-            "patches were run exactly, and the audit's worst error is {audit_error:.1e}."
+            "patches were run exactly, and the audit allows for an error of {audit_error:.1e}."
         ).format(**screen)
     if precision := result.get("precision"):
         yield "In {dtype}: a sample of the effects is up to {error:.1e} from float32's.".format(**precision)
@@ -117,12 +117,6 @@ def manifests(results: Sequence[Json]) -> str:
 
 def _circuits(manifest: Json) -> Iterator[str]:
     if summary := manifest.get("circuits"):
-        best, emulator = summary["best_known"], summary["emulator"]
+        best = summary["best_known"]
         yield "best-known size " + "".join(f"{size:>7}" for size in best["sizes"])
         yield "recovery        " + "".join(f"{recovery:>z7.2f}" for recovery in best["recovery"])
-        yield (
-            f"No prediction is given: {emulator['problem']}."
-            if emulator["problem"]
-            else f"On {emulator['rankings']} rankings the emulator's circuit F is off by at most "
-            f"{emulator['worst_error']:.3f}."
-        )

@@ -9,6 +9,7 @@ So a node that no gate has reached is not run (its C is 0), and nor is one whose
 crosses a gate of 1. A sparse circuit costs what its own nodes do.
 
 Where a norm follows attention or an MLP, each receiver takes these sums before the norm and then applies it.
+Where one spans all queries or keys, each receiver applies it to the whole projection of its own input.
 """
 
 from collections.abc import Callable
@@ -23,7 +24,7 @@ from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.engine.fast.layers import HeadValues, Stream, attend, mlp
 from truepatch.oracle.engine.fast.runs import PairedRuns
-from truepatch.oracle.engine.shared.architecture import Linear, Outlet, normed
+from truepatch.oracle.engine.shared.architecture import Linear, Norm, Outlet, normed
 from truepatch.oracle.engine.shared.prediction import Prediction
 
 EdgeGates = Float[Tensor, "intervention pair edge"]
@@ -71,8 +72,6 @@ class FastEdges:
     def nodes_to_run(self, gates: Float[Tensor, "... edge"]) -> Flags:
         """[sender]. The heads of a group are run together."""
         graph, flat = self.graph, gates.flatten(0, -2)
-        if self.runs.weights.has_coupled_heads:
-            return np.arange(len(graph.senders)) > 0
         is_open = flat.ne(1).any(0).cpu().numpy() | (not self.runs.all_have_partners)
         needed, is_gated = graph.reaching_logits(is_open), flat.ne(0).any(0).cpu().numpy()
         run = np.zeros_like(needed)
@@ -148,8 +147,8 @@ class FastEdges:
             [len(heads), len(groups), len(groups)], dim=1
         )
         projections = (
-            _projected(block.query, heads, d_head, for_query[:, :, :, -queries:]),
-            _projected(block.key, groups, d_head, for_key),
+            _projected(block.query, heads, d_head, for_query[:, :, :, -queries:], block.query_norm),
+            _projected(block.key, groups, d_head, for_key, block.key_norm),
             _projected(block.value, groups, d_head, for_value),
         )
         return attend(block, projections, self.runs.window, self.runs.layers[layer].past.of_groups(groups))[0]
@@ -163,8 +162,13 @@ def _written(z: HeadValues, w_o: Float[Tensor, "head d_head d_model"]) -> ByNode
     return torch.einsum("tiphd,hdm->ihptm", z, w_o)
 
 
-def _projected(linear: Linear, heads: np.ndarray, d_head: int, inputs: ByNode) -> HeadValues:
-    """Each of `heads` from its own input."""
+def _projected(
+    linear: Linear, heads: np.ndarray, d_head: int, inputs: ByNode, norm: Norm | None = None
+) -> HeadValues:
+    """Project each of `heads` from its own input. A norm that spans heads takes its scale from that too."""
+    if norm is not None and norm.spans_heads(d_head):
+        every: Tensor = norm(linear(inputs)).unflatten(-1, (-1, d_head))
+        return every[:, np.arange(len(heads)), :, :, heads].permute(3, 1, 2, 0, 4)
     result = torch.einsum("ihptm,hdm->tiphd", inputs, picked(linear.weight.unflatten(0, (-1, d_head)), heads))
     return result if linear.bias is None else result + linear.bias.view(-1, d_head)[heads]
 

@@ -110,14 +110,19 @@ def embed(weights: Weights, tokens: Int[Tensor, "position pair"], window: Window
     return stream[:, None]
 
 
-def by_head(weights: Weights, projected: Tensor) -> Float[Tensor, "... head d_head"]:
+def by_head(
+    weights: Weights, projected: Tensor, norm: Norm | None = None
+) -> Float[Tensor, "... head d_head"]:
+    """Split a projection, after its `norm` if that spans heads: no later step then mixes the heads."""
+    if norm is not None and norm.spans_heads(weights.shape.d_head):
+        projected = norm(projected)
     return torch.unflatten(projected, -1, (-1, weights.shape.d_head))
 
 
 def turned(x: Float[Tensor, "... head d_head"], norm: Norm | None, rotation: Rotation) -> Tensor:
-    """Projected queries or keys, under their norm and their rotary embedding."""
-    if norm is not None:
-        x = norm(x.reshape(*x.shape[:-2], -1, len(norm.gain))).view_as(x)  # of each head, or of all together
+    """Queries or keys from `by_head`, under a norm of each head and their rotary embedding."""
+    if norm is not None and not norm.spans_heads(x.shape[-1]):
+        x = norm(x)
     return x if rotation is None else _rotated(x, *rotation)
 
 
@@ -129,13 +134,16 @@ def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 Projections = tuple[HeadValues, HeadValues, HeadValues]
-"""Queries at a window's last positions, and keys and values at all; not yet normed or rotated."""
+"""Queries at a window's last positions, and keys and values at all; not yet `turned`."""
 
 
 def project(weights: Weights, block: BlockWeights, stream: Stream, queries: int) -> Projections:
     x = normed(block.attention_norm, stream)
-    query, keys, values = block.query(x[-queries:]), block.key(x), block.value(x)
-    return by_head(weights, query), by_head(weights, keys), by_head(weights, values)
+    return (
+        by_head(weights, block.query(x[-queries:]), block.query_norm),
+        by_head(weights, block.key(x), block.key_norm),
+        by_head(weights, block.value(x)),
+    )
 
 
 def attend(

@@ -122,7 +122,9 @@ class FastResidual:
         position, intervention, pair = places[:, changed]
         source = x.index_select(0, changed)
         new_keys = turned(
-            by_head(weights, block.key(source)), block.key_norm, window.rotation_at(block, position, pair)
+            by_head(weights, block.key(source), block.key_norm),
+            block.key_norm,
+            window.rotation_at(block, position, pair),
         )
         keys, values = (
             unpatched[start:, None].repeat(1, count, 1, 1, 1).index_put_((position, intervention, pair), new)
@@ -138,7 +140,9 @@ class FastResidual:
         at = (position - (length - queries), intervention, pair)
         block_input, x = (stream, x) if queries == length else (stream[rows], x[rows])
         new_query = turned(
-            by_head(weights, block.query(x)), block.query_norm, window.rotation_at(block, position, pair)
+            by_head(weights, block.query(x), block.query_norm),
+            block.query_norm,
+            window.rotation_at(block, position, pair),
         )
         query = new_query.new_zeros(queries, *keys.shape[1:3], *new_query.shape[1:]).index_put_(at, new_query)
         z = mix(block, query, keys, values, window, cached.first(start))[at]

@@ -158,9 +158,10 @@ class PairedRuns:
         self.has_partner = is_patched.to(weights.like.dtype)[:, None, :, None]
         self.all_have_partners = bool(self.has_partner.all())
         self.layers = []
+        ablated = ablation.at(self.window.positions[:, None], positions[-1]) if ablation else None
         for index, (layer, other) in enumerate(zip(base_layers, other_layers, strict=True)):
-            if ablation:
-                z, mlp = ablation.at(index, self.window.positions[:, None], positions[-1])
+            if ablated:
+                z, mlp = ablated[2 * index : 2 * index + 2]
             else:
                 z, mlp = self._aligned(other.z), self._aligned(other.mlp)
             self.layers.append(self._cache(layer, z, mlp))

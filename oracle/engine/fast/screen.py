@@ -1,12 +1,14 @@
 """Every single patch of some pairs at about the cost of a few: exact where it enters, and linear after that.
 
-With Δ the change that a patch makes to the stream, and g the metric's gradient there,
+With Δ the change that a patch makes to the stream, g the metric's gradient there, and σ the stream's standard
+deviation,
 
     estimate = Σ over positions of Δ · g
-    risk     = Σ over positions of ‖Δ‖² × ‖g‖ / (the stream's standard deviation)
+    risk     = Σ over positions of (‖Δ‖ / σ)² × (σ‖g‖ + a share of the largest σ‖g‖ at any position)
 
-The risk has the scale of the second-order term that the estimate leaves out. An edge's Δ is its receiver's,
-run exactly.
+The risk has the scale of the second-order term that the estimate leaves out. The share is for saturation: a
+position that nothing attends to has no gradient, until a patch draws attention to it. An edge's Δ is its
+receiver's, run exactly.
 """
 
 from collections.abc import Callable, Iterator
@@ -30,6 +32,8 @@ Read = Callable[[Prediction], Tensor]
 Screened = Float[Tensor, "2 site pair"]
 """The estimated change in the metric, and the risk."""
 
+_SATURATED_SHARE = 0.3
+
 
 @dataclass(frozen=True)
 class _Slope:
@@ -37,6 +41,12 @@ class _Slope:
 
     gradient: Stream
     curvature: Float[Tensor, "position 1 pair"]
+
+    @classmethod
+    def at(cls, stream: Stream, gradient: Stream) -> "_Slope":
+        gradient, spread = at_least_float32(gradient), at_least_float32(stream.detach()).std(-1)
+        sensitivity = gradient.norm(dim=-1) * spread
+        return cls(gradient, (sensitivity + _SATURATED_SHARE * sensitivity.amax(0)) / spread.square())
 
     def of(self, change: Stream) -> Screened:
         change, length = at_least_float32(change), len(change)
@@ -54,10 +64,7 @@ def slopes_of(runs: PairedRuns, read: Read) -> list[_Slope]:
         layers = run_unpatched(runs.weights, start, runs.window, [cache.past for cache in runs.layers])
         places = [stream for layer in layers for stream in (layer.after_attention, layer.after_block)]
         gradients = torch.autograd.grad(read(runs.predict(places[-1][-1])).sum(), places)
-    return [
-        _Slope(gradient, gradient.norm(dim=-1) / at_least_float32(stream.detach()).std(-1))
-        for gradient, stream in zip(map(at_least_float32, gradients), places, strict=True)
-    ]
+    return [_Slope.at(stream, gradient) for stream, gradient in zip(places, gradients, strict=True)]
 
 
 def screen_nodes(runs: PairedRuns, read: Read) -> Screened:
@@ -104,7 +111,7 @@ def _of_heads(batch: FastEdges, layer: int, differences: Stream, slope: _Slope) 
     """[2, receiver, sender, pair], for some receivers at a time."""
     weights, graph = batch.runs.weights, batch.graph
     heads = HeadResponses(batch.runs, graph, layer, differences)
-    if weights.has_coupled_heads or not weights.has_plain_outlets:
+    if not weights.has_plain_outlets:
         for receiver in range(graph.stages[2 * layer].n_receivers):
             yield slope.of(heads.change(receiver, np.arange(differences.shape[1])))[:, None]
         return

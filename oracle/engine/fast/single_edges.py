@@ -68,7 +68,7 @@ class HeadResponses:
     def z_changes(self, port: int) -> HeadValues:
         """Every head's Δz when its query input (0), its key input (1) or its value input (2) moves."""
         if port not in self._by_port:
-            self._by_port[port] = self._z_change(port, self._moved[port])
+            self._by_port[port] = self._z_change(port)
         return self._by_port[port]
 
     def change(self, receiver: int, rows: np.ndarray) -> Stream:
@@ -79,18 +79,13 @@ class HeadResponses:
             if receiver < graph.n_heads
             else divmod(receiver - graph.n_heads + graph.n_groups, graph.n_groups)
         )
-        if self._runs.weights.has_coupled_heads and port < 2:  # through their norm it reaches the others
-            moved = self._unmoved[port].repeat(1, len(rows), 1, 1, 1)
-            moved[..., unit, :] = self._moved[port][..., unit, :][:, rows]
-            heads, z_change = slice(None), self._z_change(port, moved)
-        else:
-            heads = slice(unit * size, (unit + 1) * size) if port else slice(unit, unit + 1)
-            z_change = self.z_changes(port)[..., heads, :][:, rows]
+        heads = slice(unit * size, (unit + 1) * size) if port else slice(unit, unit + 1)
+        z_change = self.z_changes(port)[..., heads, :][:, rows]
         shift = z_change.flatten(-2) @ self._runs.weights.w_o(self._layer)[heads].flatten(0, 1)
         return self._runs.attention_change(self._layer, shift)
 
-    def _z_change(self, port: int, moved: HeadValues) -> HeadValues:
-        cache = self._runs.layers[self._layer]
+    def _z_change(self, port: int) -> HeadValues:
+        cache, moved = self._runs.layers[self._layer], self._moved[port]
         query, keys, values = (
             moved if index == port else part.expand(-1, moved.shape[1], -1, -1, -1)
             for index, part in enumerate(self._unmoved)

@@ -16,12 +16,13 @@ from truepatch.oracle.engine.hooks.runs import (
     LOGITS_HOOK,
     Hook,
     HookedRuns,
+    has_spanning_norm,
     head_hook,
     mlp_hook,
     node_hooks,
     recording,
 )
-from truepatch.oracle.engine.shared.architecture import Architecture, Outlet
+from truepatch.oracle.engine.shared.architecture import Architecture, Outlet, normed
 from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.tasks.pair import Run, TokenizedPair
 
@@ -48,6 +49,30 @@ def separate_inputs(bridge: Any) -> Iterator[None]:
     finally:
         bridge.set_use_split_qkv_input(False)
         bridge.set_use_hook_mlp_in(False)
+
+
+def own_norms(bridge: Any, architecture: Architecture) -> Iterator[Hook]:
+    """Yield hooks that keep a norm which spans heads from mixing their separate inputs.
+
+    Each head takes its part of the normed projection of its own input. They go after the receivers' hooks.
+    """
+    inputs: dict[str, Tensor] = {}
+
+    def from_own_input(layer: int, port: str) -> Callable[..., Tensor]:
+        parts = bridge.blocks[layer].attn.submodules
+        projection, norm = parts[port].original_component, parts[f"{port}_norm"].original_component
+
+        def apply(mixed: Tensor, hook: Any) -> Tensor:
+            x = normed(architecture.blocks[layer].attention_norm, inputs.pop(receiver_hook(layer, port)))
+            every: Tensor = norm(projection(x)).unflatten(-1, (x.shape[2], -1))
+            return every.diagonal(dim1=2, dim2=3).mT.reshape_as(mixed)
+
+        return apply
+
+    for layer, block in enumerate(bridge.blocks):
+        for port in (port for port in "qk" if has_spanning_norm(block.attn, port)):
+            yield from recording([receiver_hook(layer, port)], inputs)
+            yield f"blocks.{layer}.attn.{port}_norm.hook_out", from_own_input(layer, port)
 
 
 @dataclass(frozen=True)
@@ -126,3 +151,4 @@ class HookedEdges(HookedRuns):
             yield receiver_hook(layer, "mlp"), receiving(2 * layer + 1, slice(None))
             yield sending(mlp_hook(self._bridge, layer))
         yield LOGITS_HOOK, receiving(2 * graph.n_layers, slice(None))
+        yield from own_norms(self._bridge, self._architecture)

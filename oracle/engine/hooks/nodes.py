@@ -1,14 +1,14 @@
-"""The hooks path for gated heads and MLPs."""
+"""The hooks path for gated nodes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from truepatch.oracle.engine.hooks.runs import Hook, HookedRuns, head_hook, mlp_hook, node_hooks
-from truepatch.oracle.engine.shared.interventions import Ablation, Gates
+from truepatch.oracle.engine.hooks.runs import Hook, HookedRuns, node_hooks
+from truepatch.oracle.engine.shared.interventions import Ablation
 from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.tasks.pair import Run, TokenizedPair
 
@@ -17,28 +17,23 @@ class HookedNodes(HookedRuns):
     def __init__(
         self, bridge: Any, pairs: Sequence[TokenizedPair], base: Run, ablation: Ablation | None = None
     ) -> None:
-        super().__init__(bridge, pairs, base, () if ablation else node_hooks(bridge))
+        self._names = node_hooks(bridge)
+        super().__init__(bridge, pairs, base, () if ablation else self._names)
         if ablation:
             last = torch.tensor([[len(ids) - 1] for ids in self._prompts], device=self._has_partner.device)
             positions = torch.arange(self._has_partner.shape[1], device=last.device)
             self._has_partner = ablation.covers(pairs, positions[:, None]).T
-            for layer in range(bridge.cfg.n_layers):
-                values = ablation.at(layer, positions.minimum(last), last)
-                self._other[head_hook(layer)], self._other[mlp_hook(bridge, layer)] = values
+            self._other = dict(zip(self._names, ablation.at(positions.minimum(last), last), strict=True))
 
     def run(self, flat: Float[Tensor, "intervention pair site"]) -> Prediction:
-        return self._predict(len(flat), self._hooks(Gates.of_nodes(flat, self._bridge.cfg.n_layers)))
+        counts = [self._other[name].shape[2:-1].numel() for name in self._names]
+        return self._predict(len(flat), map(self._gated, self._names, flat.split_with_sizes(counts, -1)))
 
-    def _hooks(self, gates: Gates) -> Iterator[Hook]:
-        for layer in range(self._bridge.cfg.n_layers):
-            heads = gates.heads[:, :, layer, None] * self._has_partner[..., None]
-            yield self._gated(head_hook(layer), heads[..., None])
-            yield self._gated(
-                mlp_hook(self._bridge, layer), (gates.mlps[:, :, layer, None] * self._has_partner)[..., None]
-            )
+    def _gated(self, name: str, gates: Float[Tensor, "intervention pair site"]) -> Hook:
+        other, gate = self._other[name], gates[:, :, None] * self._has_partner[..., None]
+        gate = gate[..., None] if other.ndim == 4 else gate  # only heads have an axis of their own
 
-    def _gated(self, name: str, gate: Float[Tensor, "intervention pair position ..."]) -> Hook:
         def apply(live: Tensor, hook: Any) -> Tensor:
-            return torch.lerp(live.unflatten(0, gate.shape[:2]), self._other[name], gate).flatten(0, 1)
+            return torch.lerp(live.unflatten(0, gate.shape[:2]), other, gate).flatten(0, 1)
 
         return name, apply

@@ -96,6 +96,10 @@ class Norm:
     def __call__(self, x: Tensor) -> Tensor:
         return self.module(x)
 
+    def spans_heads(self, d_head: int) -> bool:
+        """Whether it takes all of a layer's queries, or all of its keys, together, as in OLMo 2."""
+        return self.gain.shape[-1] > d_head
+
     def centred(self, x: Tensor) -> Tensor:
         return x - x.mean(-1, keepdim=True) if self.centres else x
 
@@ -168,6 +172,7 @@ class Block:
     query_norm: Norm | None
     key_norm: Norm | None
     output: Linear
+    """From the heads' z. A mixer counts as one head whose z is its output, so there it is the identity."""
     attention_outlet: Outlet
     mlp_norm: Norm | None
     activation: str | None
@@ -200,7 +205,7 @@ class Architecture:
     def has_coupled_heads(self) -> bool:
         """Whether one norm spans all of a layer's queries, as in OLMo 2."""
         norm = self.blocks[0].query_norm
-        return norm is not None and norm.gain.shape[-1] > self.shape.d_head
+        return norm is not None and norm.spans_heads(self.shape.d_head)
 
     def w_o(self, layer: int) -> Float[Tensor, "head d_head d_model"]:
         return torch.unflatten(self.blocks[layer].output.weight.T, 0, (self.shape.n_heads, -1))

@@ -38,8 +38,8 @@ class Batch(Protocol):
 class Ablation:
     """Slot 0 is BOS, slot 1 a prompt's last token, slot 2 the one before, and so on."""
 
-    heads: Float[Tensor, "layer slot head d_head"]
-    mlps: Float[Tensor, "layer slot d_model"]
+    values: Sequence[Float[Tensor, "slot ..."]]
+    """For each of a model's `node_shapes`."""
     where: Callable[[TokenizedPair], range] | None = None
     """The positions of a pair's clean prompt that it applies to; by default all."""
 
@@ -50,12 +50,10 @@ class Ablation:
         starts, stops = positions.new_tensor([(span.start, span.stop) for span in spans]).T
         return positions.ge(starts) & positions.lt(stops)
 
-    def at(
-        self, layer: int, positions: Int[Tensor, "..."], last: Int[Tensor, "..."]
-    ) -> tuple[Float[Tensor, "... head d_head"], Float[Tensor, "... d_model"]]:
-        """For tokens at `positions` of prompts that end at `last`."""
+    def at(self, positions: Int[Tensor, "..."], last: Int[Tensor, "..."]) -> list[Tensor]:
+        """Return the values for tokens at `positions` of prompts that end at `last`."""
         slot = slots(positions, last)
-        return self.heads[layer, slot], self.mlps[layer, slot]
+        return [by_slot[slot] for by_slot in self.values]
 
 
 def slots(positions: Int[Tensor, "..."], last: Int[Tensor, "..."]) -> Int[Tensor, "..."]:

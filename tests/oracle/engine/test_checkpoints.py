@@ -29,6 +29,10 @@ def edited(edit):
     save_file(edit(load_file(WEIGHTS)), WEIGHTS, {"format": "pt"})
 
 
+def added(*keys):
+    edited(lambda weights: weights | {key: torch.ones(2) for key in keys})
+
+
 def renamed(old, new):
     edited(lambda weights: {key.replace(old, new, 1): value for key, value in weights.items()})
 
@@ -55,6 +59,12 @@ def without(*patterns):
         (lambda: edited(lambda w: w | {"model.norm.weight": torch.ones(31)}), "other shapes"),
         (lambda: edited(lambda w: w | {"model.norm.weight": torch.full((32,), torch.nan)}), "not finite"),
         (with_adapter, "adapter"),
+        (lambda: with_adapter("adapter_config.json"), "adapter_model.safetensors"),
+        (lambda: added("model.layers.0.self_attn.v_proj.ia3_l.default"), "adapter"),
+        (lambda: added("prompt_encoder.default.embedding.weight"), "adapter"),
+        (lambda: added("model.layers.1.bottleneck.down.weight"), "bottleneck"),
+        (lambda: added("model.layers.1.mlp.up_proj.bias"), "up_proj.bias"),
+        (lambda: added("model.embed_tokens.delta"), "embed_tokens.delta"),
         (lambda: with_adapter("config.json", "model.safetensors"), "adapter"),
         (lambda: without("tokenizer*"), "has no tokenizer"),
     ],
@@ -69,7 +79,9 @@ def test_a_checkpoint_that_is_not_whole_is_refused(study, cli, damage, message):
 
 def test_calls_on_one_model_load_it_once_and_only_the_last_model_is_kept(study, monkeypatch):
     loads, network = [], loading._network
-    monkeypatch.setattr(loading, "_network", lambda ref, *rest: loads.append(ref.name) or network(ref, *rest))
+    monkeypatch.setattr(
+        loading, "_network", lambda of, *rest: loads.append(of.ref.name) or network(of, *rest)
+    )
     loading.forget_model()
     truepatch.patch(**study, sites="m0")
     truepatch.run("gradient-x-input", **study)  # this builds the bridge
@@ -93,7 +105,8 @@ def test_the_fast_path_does_not_build_the_bridge(study):
     assert "_bridge" not in vars(loading.load_model(resolve_model("tiny")))
 
 
-def test_loading_turns_tf32_off(study):
-    torch.set_float32_matmul_precision("high")
-    truepatch.check(**study)
-    assert not torch.backends.cuda.matmul.allow_tf32
+def test_weights_of_parts_that_are_not_run_are_left_out(study):
+    plain = truepatch.patch(study["task"], model=tiny.saved("llama"))["effects"]
+    extra = ("v_head.summary.weight", "model.layers.3.mlp.up_proj.weight", "model.layers.0.rotary.inv_freq")
+    added(*extra)
+    assert truepatch.patch(study["task"], model="llama")["effects"] == plain

@@ -123,9 +123,8 @@ def test_half_precision_reports_its_error(few):
     assert 0 < result["precision"]["error"] < 1
 
 
-def test_a_circuit_oracle_is_built_and_a_claim_is_measured(few, monkeypatch):
-    tiny.small_searches(monkeypatch)
+def test_a_circuit_oracle_is_built_and_a_claim_is_measured(few, small_searches):
     truepatch.oracle(**few, circuits=True, device=DEVICE)
-    record = truepatch.score(truepatch.Claim(circuit=["m0"]), **few, measure=True, device=DEVICE)
+    record = truepatch.score(truepatch.Claim(circuit=["m0"]), **few, device=DEVICE)
     assert record["scores"]["circuit"]["source"] == "measured"
     assert record["scores"]["circuit"]["best_known"]

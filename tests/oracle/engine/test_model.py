@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import brute_force
 import pytest
 import tiny
@@ -7,11 +5,10 @@ import torch
 from torch.testing import assert_close
 
 from truepatch import TruepatchError
-from truepatch.oracle.core.models import PINNED, PINNED_LATER, ModelRef, resolve_model
+from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.engine.activations import read_activations
 from truepatch.oracle.engine.loading import load_model
 from truepatch.oracle.engine.patcher import Patcher
-from truepatch.workspace import Workspace
 
 
 def test_a_variant_that_the_fast_path_gets_wrong_falls_back(caplog):
@@ -92,18 +89,3 @@ def test_activations_times_their_gradients_are_the_gradient_in_the_gates(tiny_mo
         product = (change * corrupt.gradients[:, corrupt.matched]).sum((1, 2))
         assert_close(product, measured.gradient[0, index], atol=1e-5, rtol=1e-4)
         assert clean.metric == pytest.approx(measured.clean[index].item(), abs=1e-5)
-
-
-@pytest.mark.parametrize("name", PINNED_LATER)
-def test_a_later_pin_leaves_a_hub_id_a_folder_and_earlier_results_as_they_were(study, name):
-    hub_id, commit = PINNED[name]
-    assert resolve_model(name) == resolve_model(hub_id, commit) == ModelRef(name, hub_id, commit)
-    assert resolve_model(hub_id) == ModelRef(hub_id, hub_id, "main")
-    assert resolve_model(hub_id, "step1") == ModelRef(hub_id, hub_id, "step1")
-    for typed, revision in ((name, None), (hub_id, commit)):
-        assert Workspace(typed, revision, "results").ref.key == name
-        earlier = ModelRef(typed, typed, revision or "main")
-        Path("results/oracles", earlier.key).mkdir()
-        assert Workspace(typed, revision, "results").ref == earlier
-    Path("tiny").rename(name)
-    assert Workspace(name, None, "results").ref.source == str(Path(name).resolve())

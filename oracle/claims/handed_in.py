@@ -1,0 +1,52 @@
+"""A claim that was made elsewhere, and whether it is about an oracle's model."""
+
+from dataclasses import dataclass
+
+from truepatch.base.errors import TruepatchError, shorten
+from truepatch.oracle.claims.claim import CheckedClaim, Claim, check_claim
+from truepatch.oracle.claims.stated_model import StatedModel
+from truepatch.oracle.core.graph import Graph
+from truepatch.oracle.core.models import ModelRef, pinned_name
+from truepatch.oracle.store import Oracle
+
+_IS_PARALLEL = {"gpt2": False, "pythia-160m": True, "gpt2-medium": False, "pythia-410m": True}
+"""The pinned models that have another's nodes. A graph names no model, and only this tells them apart."""
+_ANYWAY = "To try them on this model anyway, hand in the scores without the model's name."
+
+
+@dataclass(frozen=True)
+class HandedIn(Claim):
+    models: frozenset[StatedModel] = frozenset()
+    """Those that its file names."""
+    is_parallel: bool | None = None
+    """Whether its model's MLPs run beside the heads, if its file says."""
+
+    def check_against(self, oracle: Oracle, ref: ModelRef) -> CheckedClaim:
+        """Put the claim in the order of the oracle's sites. `ref` is the oracle's model."""
+        for stated in sorted(self.models, key=repr):
+            _require_model(stated, ref, oracle.manifest["model"]["revision"])
+        is_parallel = _IS_PARALLEL.get(pinned_name(ref.source) or "")
+        if None not in (is_parallel, self.is_parallel) and is_parallel != self.is_parallel:
+            raise TruepatchError(
+                f'its "cfg" has parallel_attn_mlp {str(self.is_parallel).lower()}, so it is not a graph of '
+                f'{ref.name}. Give the --model that it is for, or correct "cfg".'
+            )
+        graph = oracle.manifest.get("graph")
+        return check_claim(self.group_edges(Graph(**graph)) if graph else self, oracle.sites)
+
+    def group_edges(self, graph: Graph) -> Claim:
+        """Rename the edges into shared keys and values, if its format has other names for those."""
+        return self
+
+
+def _require_model(stated: StatedModel, ref: ModelRef, commit: str) -> None:
+    if stated.is_at(commit):
+        return
+    name, own = shorten(pinned_name(stated.name) or stated.name), shorten(ref.name)
+    if not stated.is_named(ref):
+        raise TruepatchError(f"these scores are for {name}, not {own}. Give --model {name}. {_ANYWAY}")
+    if not stated.is_on_branch(ref):
+        raise TruepatchError(
+            f"these scores are for {name} at {shorten(stated.revision or '', 40)}, and the oracle is of "
+            f"{own} at {commit[:12]}. Give the --model and --revision that they are for. {_ANYWAY}"
+        )

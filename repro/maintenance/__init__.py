@@ -1,0 +1,1 @@
+"""The maintainers' tools, which work on a checkout. They are not in the wheel."""

@@ -1,0 +1,18 @@
+"""The manual's tables of committed results, in a module for each page.
+
+To add one, mark a function that gives its rows with `@table`, and type its header in a page, under the line
+`<!-- table: function_name -->`.
+"""
+
+from truepatch.repro.maintenance.result_tables import (
+    circuits,
+    finders,
+    larger,
+    nodes,
+    residual,
+    scores,
+    tasks,
+)
+from truepatch.repro.maintenance.result_tables.rows import TABLES, Generator
+
+__all__ = ["TABLES", "Generator", "circuits", "finders", "larger", "nodes", "residual", "scores", "tasks"]

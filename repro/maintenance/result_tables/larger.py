@@ -1,0 +1,154 @@
+"""The tables of docs/results/larger.md."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from statistics import fmean
+
+from truepatch.base.correlation import spearman
+from truepatch.compare.board import TaskEntry, role, value_of
+from truepatch.compare.tables.legends import form
+from truepatch.oracle import store as oracle_store
+from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS
+from truepatch.records.types import REFERENCE
+from truepatch.repro.committed.regeneration import SUITES
+from truepatch.repro.maintenance.result_tables.rows import (
+    Cells,
+    circuit_f,
+    committed_entries,
+    flops,
+    lead_cell,
+    number,
+    oracle_name,
+    rows_of,
+    scores_cell,
+    table,
+    value_cell,
+)
+
+_LARGER = [(model, task) for model, (task,) in SUITES["larger-nodes"].tasks.items()]
+_SMALLER = {"gpt2-medium": "gpt2", "pythia-410m": "pythia-70m", "smollm2-360m-instruct": "gpt2"}
+_SCREENED = SUITES["edges-screened"].tasks["gpt2"]
+
+Rankings = dict[object, list[TaskEntry]]
+"""For each method and setting, its entry on each of some tasks."""
+
+
+def _rankings(model: str, tasks: Sequence[str], track: str) -> Rankings:
+    """Return the committed methods that have a circuit F there, best first."""
+    found: Rankings = defaultdict(list)
+    for entry in committed_entries():
+        row = entry.row
+        is_wanted = (row["model"], row["track"]) == (model, track) and row["task"] in tasks
+        if is_wanted and CIRCUIT_F.of(row) and role(row) != REFERENCE:
+            found[row["method"], None if row["method"] == "random" else str(row["parameters"])].append(entry)
+    return dict(sorted(found.items(), key=lambda item: -circuit_f(*item[1]).value))
+
+
+def _best_on_average_first(oracles: Sequence[Rankings]) -> list[object]:
+    return sorted(oracles[0], key=lambda key: -fmean(circuit_f(*one[key]).value for one in oracles))
+
+
+def _method_cells(entries: Sequence[TaskEntry]) -> Cells:
+    return f"`{entries[0].row['method']}`", form(entries[0].row)
+
+
+def _circuit_f_cell(entries: Sequence[TaskEntry]) -> str:
+    return scores_cell([entry.row for entry in entries], [CIRCUIT_F])
+
+
+def _agreement(new: Rankings, earlier: Rankings) -> Cells:
+    """Return how well two rankings of the methods of `new` agree. The better half is by `earlier`."""
+    methods = [(new[key], earlier[key]) for key in new]
+    means = [[circuit_f(*entries) for entries in both] for both in methods]
+    differences = ([a - b for a, b in zip(*two, strict=True)] for two in combinations(means, 2))
+    clear = [both for both in differences if all(abs(one.value) > one.margin for one in both)]
+    circuit = [[mean.value for mean in both] for both in means]
+    site = [[fmean(value_of(FAITHFULNESS, e.row) for e in entries) for entries in both] for both in methods]
+    better = sorted(circuit, key=lambda both: -both[1])[: (len(circuit) + 1) // 2]
+    return (
+        str(len(methods)),
+        *(number(spearman(*zip(*part, strict=True))) for part in (circuit, better, site)),
+        f"{sum(one.value * other.value < 0 for one, other in clear)} of {len(clear)}",
+    )
+
+
+@table
+def larger_oracles() -> Iterator[Cells]:
+    for model, task in _LARGER:
+        oracle = oracle_store.load_oracle(oracle_store.COMMITTED / model / task / "nodes")
+        manifest, kept = oracle.manifest, len(oracle.splits.explain + oracle.splits.heldout)
+        yield (
+            f"`{model}`",
+            f"`{task}`",
+            str(len(oracle.sites)),
+            f"{(manifest['accuracy'] or 0) * kept / (kept + oracle.splits.dropped):.0%}",
+            number(manifest["clean"] - manifest["corrupt"]),
+            number(manifest["additivity"]),
+            value_cell(rows_of(model, "nodes")[0]["noise_ceiling"]),
+        )
+
+
+@table
+def screened_oracles() -> Iterator[Cells]:
+    for task in _SCREENED:
+        oracle = oracle_store.load_oracle(oracle_store.COMMITTED / "gpt2" / task / "edges")
+        yield (
+            f"`{task}`",
+            f"{len(oracle.splits.explain)} / {len(oracle.splits.heldout)}",
+            f"{oracle.manifest['screen']['exact_share']:.1%}",
+            f"{oracle.manifest['screen']['audit_error']:.0e}".replace("e-0", "e-"),
+            number(oracle.manifest["additivity"]),
+            value_cell(rows_of("gpt2", "edges", [task])[0]["noise_ceiling"]),
+        )
+
+
+@table
+def larger_methods() -> Iterator[Cells]:
+    larger = [_rankings(model, [task], "nodes") for model, task in _LARGER]
+    smaller = [_rankings(_SMALLER[model], [task], "nodes") for model, task in _LARGER]
+    for key in _best_on_average_first(larger):
+        cells = (
+            f"{_circuit_f_cell(one[key])} ({_circuit_f_cell(other[key])})"
+            for one, other in zip(larger, smaller, strict=True)
+        )
+        yield *_method_cells(larger[0][key]), *cells
+
+
+@table
+def screened_methods() -> Iterator[Cells]:
+    oracles = [_rankings("gpt2", [task], "edges") for task in (*_SCREENED, "ioi")]
+    for key in _best_on_average_first(oracles[:-1]):
+        yield *_method_cells(oracles[0][key]), *(_circuit_f_cell(one[key]) for one in oracles)
+
+
+@table
+def larger_order() -> Iterator[Cells]:
+    for model, task in _LARGER:
+        both = (_rankings(one, [task], "nodes") for one in (model, _SMALLER[model]))
+        yield f"{model} `{task}`, nodes", _SMALLER[model], *_agreement(*both)
+    exact = {
+        "gpt2 `ioi`": _rankings("gpt2", ["ioi"], "edges"),
+        "pythia-70m's five": _rankings("pythia-70m", SUITES["edges"].tasks["pythia-70m"], "edges"),
+    }
+    for task in _SCREENED:
+        for name, earlier in exact.items():
+            yield f"gpt2 `{task}`, edges", name, *_agreement(_rankings("gpt2", [task], "edges"), earlier)
+
+
+@table
+def larger_leads() -> Iterator[Cells]:
+    oracles = [(model, task, "nodes") for model, task in _LARGER] + [("gpt2", t, "edges") for t in _SCREENED]
+    for model, task, track in oracles:
+        entries = {entry.row["method"]: entry for (entry,) in _rankings(model, [task], track).values()}
+        ours = entries.pop("nested-circuits")
+        first, second, *_ = entries.values()
+        yield (
+            oracle_name(ours.row),
+            f"{value_of(CIRCUIT_F, ours.row):.3f}",
+            *(
+                f"`{other.row['method']}` {lead_cell(circuit_f(ours) - circuit_f(other))}"
+                for other in (first, second)
+            ),
+            f"{flops(ours.row) / flops(first.row):.0%}",
+        )

@@ -1,0 +1,30 @@
+"""Users' records that need no model: committed ones, changed and signed again."""
+
+from pathlib import Path
+
+from truepatch.base.storage import json_hash
+from truepatch.records.store import COMMITTED, read_joined
+from truepatch.records.validation import RECORDS
+
+
+def store_as(name, like="acdc", task="capital", parameters=None, circuit="measured", **fields):
+    """Write a copy of the record of `like` under ./results as a user's own, and return it.
+
+    `circuit` is the source of its circuit scores, or None for a record that has none.
+    """
+    (source,) = COMMITTED.glob(f"gpt2/{task}/nodes/{like}-??????????.json")
+    record = {key: value for key, value in read_joined(source).items() if "fingerprint" not in key} | fields
+    record["method"] = {
+        "name": name,
+        "family": "custom",
+        "citation": "",
+        "parameters": parameters or {},
+        "source_sha256": json_hash(like if record["origin"] == "handed-in" else name),
+    }
+    if record["status"] != "ok":
+        record |= {"scores": None, "claims": [], "cost": None}
+    elif circuit is None:
+        record["scores"]["circuit"], record["scores"]["reasons"]["circuit"] = None, "they were not measured"
+    elif circuit == "predicted":  # of circuits that no record has measured
+        record["scores"]["circuit"] |= {"source": circuit, "claim": json_hash(name), "emulator": "e" * 64}
+    return RECORDS.write(record, Path("results/records", f"{json_hash(record)[:10]}.json"))
