@@ -16,14 +16,14 @@ from truepatch.compare.tables.formats import as_markdown
 from truepatch.compare.tables.table import leaders_by_cost
 from truepatch.compare.tables.terminal import as_terminal
 from truepatch.methods.harness.discovery import load_method
-from truepatch.pipeline import run_method
+from truepatch.pipeline.stages import run_method
+from truepatch.pipeline.submission import CORE_MODEL, Submission, committed_oracle, read_submission
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import FULL_PRECISION, Record
 from truepatch.records.upgrade import upgraded
 from truepatch.repro.committed.rescore import rescore, rescore_circuits
-from truepatch.submission import CORE_MODEL, Submission, committed_oracle, read_submission
 from truepatch.tasks.catalog import CORE, Catalog
-from truepatch.workspace import Workspace
 
 LEADERS = 3
 LEAST_TOLERANCE, COST_TOLERANCE = 0.02, 0.1

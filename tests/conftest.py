@@ -14,7 +14,7 @@ from truepatch.oracle.core.models import PINNED
 from truepatch.oracle.engine.loading import forget_model
 from truepatch.oracle.measure import circuit_oracle
 from truepatch.oracle.store import COMMITTED, load_oracle
-from truepatch.workspace import Workspace
+from truepatch.pipeline.workspace import Workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -18,8 +18,8 @@ from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.measure.screening import screened, storage_step
 from truepatch.oracle.store import COMMITTED, load_oracle
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.types import Screen
-from truepatch.workspace import Workspace
 
 PAIRS = (2, 4, 8, 16, 32)
 TOLERANCES = (1e-2, 1e-3, 3e-4, 1e-4)

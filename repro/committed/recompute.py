@@ -10,8 +10,8 @@ from truepatch.base.progress import progress_bar
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.store import Oracle, load_oracle
+from truepatch.pipeline.workspace import Workspace
 from truepatch.tasks.experiment import Experiment
-from truepatch.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

@@ -12,16 +12,16 @@ from truepatch.api.verify import VERIFIED_PAIRS, verify_record
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json
 from truepatch.base.user_files import PathOrName
-from truepatch.circuit_pipeline import build_circuit_oracle
-from truepatch.circuit_scorer import CircuitScorer
 from truepatch.methods.harness.definition import Method
 from truepatch.methods.harness.discovery import MethodFile, built_in_methods
-from truepatch.pipeline import run_method, score_oracle, score_reference
+from truepatch.pipeline.circuit_pipeline import build_circuit_oracle
+from truepatch.pipeline.circuit_scorer import CircuitScorer
+from truepatch.pipeline.stages import run_method, score_oracle, score_reference
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import EDGES, NEURONS, NODES, RESIDUAL, Track
 from truepatch.records.types import REFERENCE, Parameter
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.task import Task
-from truepatch.workspace import Workspace
 
 _FAMILIES = ("agr_sv_num_pp", "npi_any_subj-relc", "garden_npz_v-trans", "gss_subord", "filler_gap_subj")
 """One task of each of CausalGym's families. All 29 would not fit in the wheel with edges or directions."""

@@ -10,7 +10,6 @@ from truepatch.api.inventory import validate
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json
 from truepatch.base.user_files import read_json
-from truepatch.circuit_scorer import CircuitScorer
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.claims.recorded import read_recorded
@@ -19,6 +18,8 @@ from truepatch.oracle.scoring.agreement import CHECKS, PREFIX, run_checks
 from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits
 from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims
 from truepatch.oracle.scoring.swap_scores import score_swaps
+from truepatch.pipeline.circuit_scorer import CircuitScorer
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records import store as record_store
 from truepatch.records.documents import TRIALS, json_files, other_format
 from truepatch.records.rates import clamped_rates, success_rates
@@ -26,7 +27,6 @@ from truepatch.records.store import added_scores, read_arrays
 from truepatch.records.types import Record, Resampled, Scores, SiteScores
 from truepatch.records.upgrade import PREDATES
 from truepatch.repro.committed import hashes
-from truepatch.workspace import Workspace
 
 _TOLERANCE = 2e-4
 """Replicates have four decimals."""

@@ -8,11 +8,11 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 from truepatch.methods.harness.discovery import find_method
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import RESIDUAL
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import Splits
-from truepatch.workspace import Workspace
 
 _PADDING = 0
 

@@ -9,11 +9,12 @@ from truepatch.base.errors import TruepatchError
 from truepatch.base.progress import progress_bar
 from truepatch.base.storage import Json, require_writable
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.circuit_scorer import CircuitScorer
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.measure.build import Build
 from truepatch.oracle.store import Oracle
-from truepatch.pipeline import MethodRun, named_files
+from truepatch.pipeline.circuit_scorer import CircuitScorer
+from truepatch.pipeline.stages import MethodRun, named_files
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import Track
 from truepatch.repro.suites import worker
 from truepatch.repro.suites.bundle import FileBundle
@@ -21,7 +22,6 @@ from truepatch.repro.suites.cluster import Dispatch, dispatcher
 from truepatch.repro.suites.journal import Journal
 from truepatch.repro.suites.suite_file import Suite, SuiteMethod, read_suite
 from truepatch.tasks.task import Task
-from truepatch.workspace import Workspace
 
 
 def run_suite(path: Path, workers: int | None, scheduler: Any, device: str, out: PathOrName) -> list[Json]:

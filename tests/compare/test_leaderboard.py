@@ -67,7 +67,7 @@ def test_records_of_different_oracles_get_different_tables(study, cli):
 
 def test_another_benchmark_version_is_scored_afresh_and_ranked_apart(cli, monkeypatch):
     truepatch.score(range(156), "ioi", measure=False)
-    monkeypatch.setattr("truepatch.pipeline.BENCHMARK_VERSION", 2)
+    monkeypatch.setattr("truepatch.pipeline.stages.BENCHMARK_VERSION", 2)
     assert truepatch.score(range(156), "ioi", measure=False)["benchmark_version"] == 2
     assert cli("leaderboard", task="ioi").out.count("gpt2 / ioi / nodes") == 2
 

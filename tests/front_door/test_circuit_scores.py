@@ -16,8 +16,8 @@ from truepatch.base.storage import fingerprint, json_bytes
 from truepatch.oracle.measure import search
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.oracle.store import load_oracle
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.store import COMMITTED
-from truepatch.workspace import Workspace
 
 SCORES = np.random.default_rng(0).normal(size=15)
 SPOILER = """
@@ -198,7 +198,7 @@ def test_an_interrupted_build_goes_on_whatever_was_damaged_and_searches_on_no_he
     monkeypatch.setattr(CircuitRunner, "slopes", lambda self, c: seen.extend(self.pairs) or slopes(self, c))
     with monkeypatch.context() as stopping:
         stopping.setattr(
-            "truepatch.circuit_pipeline.write_best_known", mock.Mock(side_effect=KeyboardInterrupt)
+            "truepatch.pipeline.circuit_pipeline.write_best_known", mock.Mock(side_effect=KeyboardInterrupt)
         )
         with pytest.raises(KeyboardInterrupt):
             truepatch.oracle(**edge_study, track="edges", circuits=True)

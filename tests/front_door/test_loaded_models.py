@@ -13,7 +13,7 @@ import torch
 import truepatch
 from truepatch import Claim, TruepatchError
 from truepatch.oracle.engine.loading import forget_model
-from truepatch.workspace import Workspace
+from truepatch.pipeline.workspace import Workspace
 
 SITES = "a0.h1,a1.h2<q>,m1"
 

@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import truepatch
-from truepatch import TruepatchError, pipeline
+from truepatch import TruepatchError
 from truepatch.methods.harness.discovery import read_source
 from truepatch.oracle.measure.circuits import CircuitRunner
+from truepatch.pipeline import stages
 
 HEADER = "import numpy as np\nimport torch\nfrom truepatch import Claim, Skip, method\n\n@method\n"
 
@@ -69,8 +70,8 @@ def test_the_same_claim_keeps_its_measurement_and_verification_and_another_sets_
 
 
 def test_a_built_in_method_is_reused_unless_a_parameter_names_something_on_disk(study, monkeypatch):
-    executed = mock.Mock(wraps=pipeline._executed)
-    monkeypatch.setattr(pipeline, "_executed", executed)
+    executed = mock.Mock(wraps=stages._executed)
+    monkeypatch.setattr(stages, "_executed", executed)
     for expected in (1, 1):
         truepatch.run("lesion", **study, params={"ablation": "zero"})
         assert executed.call_count == expected
@@ -185,14 +186,14 @@ def test_only_an_unfinished_suite_reuses_a_users_records(study, monkeypatch):
     Path("suite.toml").write_text(
         'models = "tiny"\ntasks = "pairs.jsonl"\nmethods = "mine.py"\nseeds = [0, 1, 2]'
     )
-    written, left = pipeline.MethodRun.written, iter([True, True, False])
+    written, left = stages.MethodRun.written, iter([True, True, False])
 
     def stopped(*given):
         if not next(left):
             raise KeyboardInterrupt
         return written(*given)
 
-    with mock.patch.object(pipeline.MethodRun, "written", stopped), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(stages.MethodRun, "written", stopped), pytest.raises(KeyboardInterrupt):
         truepatch.repro.suite("suite.toml")
     before = runs_so_far()
     resumed = truepatch.repro.suite("suite.toml")

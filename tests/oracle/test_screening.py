@@ -211,7 +211,7 @@ def test_a_screened_edge_oracle_takes_less_room_than_an_exact_one(edge_study, cl
 def test_a_committed_screened_oracle_does_not_stand_for_an_exact_one(study, monkeypatch):
     asked = study | {"track": "edges"}
     near = truepatch.oracle(**asked, tolerance=0.05, out="shipped")
-    monkeypatch.setattr("truepatch.workspace.COMMITTED", Path("shipped/oracles"))
+    monkeypatch.setattr("truepatch.pipeline.workspace.COMMITTED", Path("shipped/oracles"))
     assert truepatch.oracle(**asked, tolerance=0.05) == near
     assert not [*Path("results/oracles").glob("*/*/edges")]
     truepatch.oracle(**asked)

@@ -11,13 +11,13 @@ from truepatch.base.storage import fingerprint, json_bytes
 from truepatch.methods.harness.discovery import find_method
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.core import models
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records import store as record_store
 from truepatch.records.tracks import EDGES
 from truepatch.records.validation import RECORDS
 from truepatch.repro.committed import hashes, recompute, regeneration
 from truepatch.repro.maintenance import data
 from truepatch.tasks.catalog import Catalog
-from truepatch.workspace import Workspace
 
 FOLDER = "pythia-70m/gss_subord/nodes"
 SOURCE, ORACLES = record_store.COMMITTED, oracle_store.COMMITTED

@@ -16,6 +16,7 @@ from truepatch.base.storage import file_sha256, fingerprint, json_bytes, json_ha
 from truepatch.methods.harness.discovery import load_method, read_source
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.scoring.swap_scores import score_swaps
+from truepatch.pipeline.submission import committed_oracle
 from truepatch.records.documents import ADDED_SCORES
 from truepatch.records.store import (
     COMMITTED,
@@ -27,7 +28,6 @@ from truepatch.records.store import (
 )
 from truepatch.records.types import RecordFields
 from truepatch.repro.review_submission import compared_runs
-from truepatch.submission import committed_oracle
 
 CORE = ("ioi", "ioi-abc", "capital")
 FOLDER = Path("records/submissions/mine")

@@ -15,11 +15,11 @@ from truepatch.oracle.claims.recorded import Recorded, read_recorded, require_cl
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.oracle.scoring.heads import Heads, alignment, overlap_with
 from truepatch.oracle.scoring.site_scores import named_sites
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import TRACKS
 from truepatch.tasks.builtin.ioi import CIRCUIT_MODEL, ROLES
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.readers.pairs_file import checked_pair, corrupted
-from truepatch.workspace import Workspace
 
 
 @verb()

@@ -8,11 +8,11 @@ from truepatch.base import provenance
 from truepatch.base.storage import require_writable
 from truepatch.base.user_files import PathOrName
 from truepatch.oracle.core.models import ModelOrName
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.documents import TRIALS, trials_name
 from truepatch.records.types import Trials, TrialsFields, TrialsSetting
 from truepatch.tasks.builtin import countries
 from truepatch.tasks.experiment import require_seed
-from truepatch.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,12 @@ from truepatch.api.request import Outputs, Request
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json, json_bytes, json_hash, write_atomically, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.circuit_pipeline import build_circuit_oracle
 from truepatch.oracle.core.fine_sites import without_place
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.oracle.core.sites import is_edge_name
 from truepatch.oracle.measure.screening import unscreened
+from truepatch.pipeline.circuit_pipeline import build_circuit_oracle
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import EDGES, Track, find_track
 from truepatch.records.types import FULL_PRECISION
 from truepatch.tasks.catalog import Catalog, is_frame
@@ -26,7 +27,6 @@ from truepatch.tasks.pair import Run
 from truepatch.tasks.readers.row_formats import as_row
 from truepatch.tasks.reading import Columns, Reading
 from truepatch.tasks.task import Task
-from truepatch.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

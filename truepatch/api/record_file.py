@@ -7,9 +7,9 @@ from typing import Any
 from truepatch.base.errors import TruepatchError
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.oracle.core.models import ModelOrName
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.store import COMMITTED, as_record, read_record, record_name
 from truepatch.records.types import Record
-from truepatch.workspace import Workspace
 
 RecordOrPath = PathOrName | Mapping[str, Any]
 

@@ -13,13 +13,13 @@ from truepatch.base.storage import (
 )
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.oracle.core.models import ModelOrName, resolve_model
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import NODES, Track, find_track
 from truepatch.tasks.catalog import Catalog, is_frame
 from truepatch.tasks.experiment import FUNCTION, Experiment
 from truepatch.tasks.readers.spec_file import Spec, data_hash, read_spec
 from truepatch.tasks.reading import Reading
 from truepatch.tasks.task import Task
-from truepatch.workspace import Workspace
 
 _FIGURES = ("png", "pdf", "svg")
 

@@ -18,7 +18,9 @@ from truepatch.methods.harness.discovery import MethodFile, built_in_methods, fi
 from truepatch.oracle.claims.claim import implied_track
 from truepatch.oracle.claims.scores_file import as_claim, read_claim, record_claim
 from truepatch.oracle.core.models import ModelOrName
-from truepatch.pipeline import run_method, score_claim
+from truepatch.pipeline.stages import run_method, score_claim
+from truepatch.pipeline.without_oracle import run_without_oracle
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import NODES, find_track
 from truepatch.records.types import FULL_PRECISION
 from truepatch.records.validation import looks_like_record
@@ -26,8 +28,6 @@ from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.experiment import require_seed
 from truepatch.tasks.reading import Columns, Reading
 from truepatch.tasks.task import Task
-from truepatch.without_oracle import run_without_oracle
-from truepatch.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

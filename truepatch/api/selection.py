@@ -16,12 +16,12 @@ from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import Row, TaskEntry
 from truepatch.compare.index import RecordIndex
 from truepatch.oracle.core.models import ModelOrName, ModelRef, pinned_name
+from truepatch.pipeline.workspace import model_ref
 from truepatch.records.tracks import NODES, RESIDUAL
 from truepatch.records.types import ModelInfo, Record, Trials
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.reading import Reading
 from truepatch.tasks.task import NO_BOS, Task
-from truepatch.workspace import model_ref
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from truepatch.base.storage import file_name
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.index import RecordIndex
 from truepatch.methods.harness.discovery import read_source
-from truepatch.submission import (
+from truepatch.pipeline.submission import (
     SUBMISSIONS,
     committed_oracle,
     has_private_parameters,

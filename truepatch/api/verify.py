@@ -13,11 +13,13 @@ from truepatch.base import provenance
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json, require_writable
 from truepatch.base.user_files import PathOrName
-from truepatch.circuit_scorer import CircuitScorer
 from truepatch.oracle.claims.claim import Claim, implied_track
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.oracle.core.sites import is_site_name
+from truepatch.pipeline.circuit_scorer import CircuitScorer
+from truepatch.pipeline.without_oracle import verify_sites
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.documents import VERIFICATIONS, added_scores_name, verification_name
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Record, Verification, VerificationFields
@@ -25,8 +27,6 @@ from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.reading import Columns, Reading
 from truepatch.tasks.splits import subsample
 from truepatch.tasks.task import Task
-from truepatch.without_oracle import verify_sites
-from truepatch.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from statistics import fmean
 from truepatch.compare.board import labels, role, value_of, variant_of
 from truepatch.compare.tables.legends import form
 from truepatch.compare.tables.table import leaders_by_cost
-from truepatch.pipeline import BEST_KNOWN_NAME
+from truepatch.pipeline.stages import BEST_KNOWN_NAME
 from truepatch.records.scores import CIRCUIT_F
 from truepatch.records.types import REFERENCE
 from truepatch.repro.maintenance.result_tables.rows import (

@@ -19,9 +19,9 @@ from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.loading import load_model, load_shape
 from truepatch.oracle.measure.sweep import Sweep
 from truepatch.oracle.store import load_oracle
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import EDGES, NODES
 from truepatch.tasks.experiment import Experiment
-from truepatch.workspace import Workspace
 
 PORTS = ["a1.h2<q>", "a1.h2<k>", "a1.h2<v>"]
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json, require_writable
-from truepatch.circuit_scorer import CircuitScorer
 from truepatch.oracle.circuit_store import FILE_NAME, find_best_known, write_best_known
 from truepatch.oracle.store import Oracle
-from truepatch.pipeline import score_reference
+from truepatch.pipeline.circuit_scorer import CircuitScorer
+from truepatch.pipeline.stages import score_reference
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.store import find_records
 from truepatch.tasks.task import Task
-from truepatch.workspace import Workspace
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,6 @@ from truepatch.base.errors import ModelUnavailableError, TruepatchError
 from truepatch.base.storage import Json, file_sha256, json_hash, require_writable, sha256
 from truepatch.base.user_files import user_path
 from truepatch.base.version import BENCHMARK_VERSION
-from truepatch.circuit_scorer import NOT_ASKED_FOR, CircuitScorer
 from truepatch.methods.harness.definition import checked_name
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.claims.claim import CheckedClaim, Claim, check_claim
@@ -28,6 +27,8 @@ from truepatch.oracle.scoring.agreement import run_checks
 from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims, sites_named_by
 from truepatch.oracle.scoring.swap_scores import score_swaps
 from truepatch.oracle.store import Oracle
+from truepatch.pipeline.circuit_scorer import NOT_ASKED_FOR, CircuitScorer
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.store import (
     Arrays,
     RunKey,
@@ -49,7 +50,6 @@ from truepatch.records.types import (
 )
 from truepatch.records.upgrade import method_identity, with_circuit
 from truepatch.tasks.task import Task
-from truepatch.workspace import Workspace
 
 if TYPE_CHECKING:
     from truepatch.methods.harness.discovery import MethodFile

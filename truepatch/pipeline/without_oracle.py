@@ -11,12 +11,12 @@ from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json, file_name, json_bytes, json_hash, require_writable, write_atomically
 from truepatch.oracle.claims.claim import CheckedClaim, Claim, check_claim
 from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits, score_circuits, why_no_circuits
-from truepatch.pipeline import method_info
+from truepatch.pipeline.stages import method_info
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import NODES, Track
 from truepatch.records.types import CircuitScores
 from truepatch.tasks.splits import MIN_PAIRS, Splits, subsample
 from truepatch.tasks.task import Task
-from truepatch.workspace import Workspace
 
 if TYPE_CHECKING:
     from truepatch.methods.harness.discovery import MethodFile

@@ -22,13 +22,13 @@ from truepatch.oracle.scoring.circuit_scores import (
     why_no_circuits,
 )
 from truepatch.oracle.store import Oracle
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.documents import ADDED_SCORES
 from truepatch.records.store import added_scores, added_scores_path, as_record
 from truepatch.records.types import FULL_PRECISION, AddedFields, CircuitErrors, CircuitScores, Record
 from truepatch.records.upgrade import NO_CIRCUITS
 from truepatch.records.validation import looks_like_record
 from truepatch.tasks.task import Task
-from truepatch.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
