@@ -10,12 +10,8 @@ from typing import Any, TypeVar, cast
 
 from truepatch.api.display import Result, Results
 from truepatch.base.errors import TruepatchError, shorten
-from truepatch.base.storage import Json
 from truepatch.base.torch_settings import default_torch_settings
-from truepatch.base.user_files import PathOrName
 from truepatch.records.tracks import TRACKS, Track
-from truepatch.tasks.catalog import Catalog
-from truepatch.tasks.task import Task
 
 SHARED = {
     "task": "A built-in task, a group such as core, a file of pairs or a spec. In Python, a DataFrame, "
@@ -98,12 +94,6 @@ def names_in(given: str | Sequence[str], what: str, example: str) -> Sequence[st
     if not names:
         raise TruepatchError(f"The list of {what} is empty. Name some, as in {example}.")
     return names
-
-
-def for_each_task(task: PathOrName, catalog: Catalog, action: Callable[[Task], Json]) -> Any:
-    """A group such as "core" gives a list, with one result for each of its tasks."""
-    results = [action(one) for one in catalog.find(task)]
-    return results if catalog.is_group(task) else results[0]
 
 
 def checked_tolerance(tolerance: float | None, track: Track) -> float | None:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from truepatch.api.arguments import TOLERANCE, checked_tolerance, for_each_task, names_in, verb
+from truepatch.api.arguments import TOLERANCE, checked_tolerance, names_in, verb
 from truepatch.api.display import CheckResult, PathResult
 from truepatch.api.patch_result import PatchResult
-from truepatch.api.request import Outputs, Request
+from truepatch.api.request import Outputs, Request, find_tasks
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json, json_bytes, json_hash, write_atomically, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
@@ -21,7 +21,7 @@ from truepatch.pipeline.circuit_pipeline import build_circuit_oracle
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import EDGES, Track, find_track
 from truepatch.records.types import FULL_PRECISION
-from truepatch.tasks.catalog import Catalog, is_frame
+from truepatch.tasks.catalog import is_frame
 from truepatch.tasks.experiment import FUNCTION, Experiment
 from truepatch.tasks.pair import Run
 from truepatch.tasks.readers.row_formats import as_row
@@ -70,7 +70,7 @@ def check(
     """
     reading = Reading.checked(columns, answers, verbatim, no_bos)
     request = Request(task, templates, reading, model, revision, find_track(track)).resolved(None)
-    tasks, workspace = request.tasks(), Workspace(model, revision, out, device, dtype)
+    tasks, workspace = request.find_tasks(), Workspace(model, revision, out, device, dtype)
     from truepatch.oracle.measure.preview import preview
 
     def check_one(one: Task) -> Json:
@@ -86,8 +86,7 @@ def check(
             write_unless_different(user_path(keep), lines.encode(), force)
         return _heading(workspace, one, request.track) | result
 
-    results = [*map(check_one, tasks)]
-    return results if request.is_group else results[0]
+    return tasks.map(check_one)
 
 
 @verb(_EXPERIMENT, shows=PatchResult)
@@ -158,16 +157,13 @@ def patch(
         Outputs(csv, figure, html, save_spec, force),
         Workspace(request.model, request.revision, out, device, dtype),
     )
-    outputs.require_possible(request)
+    tasks = request.find_tasks(only_to_patch=True)
+    outputs.require_possible(tasks)
     if sae is not None and save_spec is not None:
         raise TruepatchError("A spec cannot hold an autoencoder. Leave out --sae or --save-spec.")
     if tolerance is not None or request.sites is None:
         tolerance = checked_tolerance(tolerance, request.track)
-    results = [
-        _patch_task(request, one, workspace, outputs, tolerance, function, sae)
-        for one in request.tasks(only_to_patch=True)
-    ]
-    return results if request.is_group else results[0]
+    return tasks.map(lambda one: _patch_task(request, one, workspace, outputs, tolerance, function, sae))
 
 
 @verb(_EXPERIMENT)
@@ -219,13 +215,16 @@ def oracle(
         raise TruepatchError(
             "A circuit oracle is of nodes or edges, with none of patch's options. Leave out --circuits."
         )
-    results, tolerance = [], checked_tolerance(tolerance, request.track)
-    for one in request.tasks():
-        results.append(_oracle_of(request, one, workspace, force and not circuits, tolerance))
+    tolerance = checked_tolerance(tolerance, request.track)
+
+    def build(one: Task) -> Json:
+        manifest = _oracle_of(request, one, workspace, force and not circuits, tolerance)
         if circuits:
             stored = workspace.find_or_build_oracle(one, request.track)
-            results[-1]["circuits"] = build_circuit_oracle(workspace, one, stored, force)
-    return results if request.is_group else results[0]
+            manifest["circuits"] = build_circuit_oracle(workspace, one, stored, force)
+        return manifest
+
+    return request.find_tasks().map(build)
 
 
 @verb(shows=PathResult)
@@ -261,7 +260,7 @@ def path_patch(
     chosen_senders = (
         None if senders is None else names_in(senders, "senders", "a5.h5,m0, or leave it out for all")
     )
-    catalog = Catalog(templates, Reading.checked(columns, answers, verbatim, no_bos))
+    tasks = find_tasks(task, templates, Reading.checked(columns, answers, verbatim, no_bos))
     workspace = Workspace(model, revision, out, device)
 
     def patch_one(one: Task) -> dict[str, Any]:
@@ -274,7 +273,7 @@ def path_patch(
             workspace.model, chosen, chosen_senders, into, run
         )
 
-    return for_each_task(task, catalog, patch_one)
+    return tasks.map(patch_one)
 
 
 def _patch_task(

@@ -1,6 +1,6 @@
-"""One experiment, from arguments or from a spec, and the files that `patch` writes."""
+"""The values that a verb makes of its arguments: its tasks, and one experiment or its spec."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,27 @@ from truepatch.tasks.reading import Reading
 from truepatch.tasks.task import Task
 
 _FIGURES = ("png", "pdf", "svg")
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """What `--task` names: one task, or the members of a group such as "core"."""
+
+    members: Sequence[Task]
+    is_group: bool
+
+    def map(self, action: Callable[[Task], object]) -> Any:
+        """Return the action's result on the one task, or a list of its results for a group."""
+        results = [action(task) for task in self.members]
+        return results if self.is_group else results[0]
+
+
+def find_tasks(
+    task: Any, templates: PathOrName | None, reading: Reading, only_for: Experiment | None = None
+) -> Tasks:
+    """Read the task. Pairs that are `only_for` one experiment may lack what its metric does not read."""
+    catalog = Catalog(templates, reading)
+    return Tasks(catalog.find(task, only_for), catalog.is_group(task))
 
 
 @dataclass(frozen=True)
@@ -60,17 +81,13 @@ class Request:
             saved.sites,
         )
 
-    @property
-    def is_group(self) -> bool:
-        return Catalog(self.templates).is_group(self.task)
-
-    def tasks(self, only_to_patch: bool = False) -> list[Task]:
-        found = Catalog(self.templates, self.reading).find(
-            self.task, self.experiment if only_to_patch else None
+    def find_tasks(self, only_to_patch: bool = False) -> Tasks:
+        found = find_tasks(
+            self.task, self.templates, self.reading, self.experiment if only_to_patch else None
         )
-        if self.experiment.options and found[0].experiment.options:
+        if self.experiment.options and found.members[0].experiment.options:
             raise TruepatchError(f"{self.task} has options of its own. Leave them out here, or edit it.")
-        return [task.under(self.experiment) for task in found]
+        return Tasks([task.under(self.experiment) for task in found.members], found.is_group)
 
     def spec(self, task: Task, workspace: Workspace, commit: str) -> Spec:
         if is_frame(self.task):
@@ -103,12 +120,12 @@ class Outputs:
     spec: PathOrName | None
     force: bool
 
-    def require_possible(self, request: Request) -> None:
+    def require_possible(self, tasks: Tasks) -> None:
         """Before the work, and not after it."""
         paths = [
             user_path(path) for path in (self.csv, self.figure, self.html, self.spec) if path is not None
         ]
-        if paths and request.is_group:
+        if paths and tasks.is_group:
             raise TruepatchError("--csv, --figure, --html and --save-spec are for one task. Name one.")
         if self.figure is not None and user_path(self.figure).suffix[1:].lower() not in _FIGURES:
             raise TruepatchError(

@@ -7,9 +7,10 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-from truepatch.api.arguments import checked_tolerance, for_each_task, verb
+from truepatch.api.arguments import checked_tolerance, verb
 from truepatch.api.display import RunResult
 from truepatch.api.record_file import open_record
+from truepatch.api.request import find_tasks
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json, json_bytes, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
@@ -24,7 +25,6 @@ from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import NODES, find_track
 from truepatch.records.types import FULL_PRECISION
 from truepatch.records.validation import looks_like_record
-from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.experiment import require_seed
 from truepatch.tasks.reading import Columns, Reading
 from truepatch.tasks.task import Task
@@ -54,7 +54,7 @@ def pairs(
     Example:
         prompts = [pair["clean"] for pair in truepatch.pairs("ioi")["pairs"]]
     """
-    catalog = Catalog(templates, Reading.checked(columns, answers, verbatim, no_bos))
+    tasks = find_tasks(task, templates, Reading.checked(columns, answers, verbatim, no_bos))
     workspace = Workspace(model, revision, out)
 
     def write(one: Task) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def pairs(
         log.info("Wrote %s", path)
         return dict(json.loads(content))
 
-    return for_each_task(task, catalog, write)
+    return tasks.map(write)
 
 
 @verb(shows=RunResult)
@@ -113,14 +113,12 @@ def run(
         print(record["scores"]["circuit"]["faithfulness"]["value"])
     """
     require_seed(seed)
-    catalog = Catalog(templates, Reading.checked(columns, answers, verbatim, no_bos))
     if method == "all" and params:
         raise TruepatchError("Parameters belong to one method. Name it, or leave out --param.")
     if no_oracle and tolerance is not None:
         raise TruepatchError("--tolerance is an oracle's. Leave out that or --no-oracle.")
-    tasks = catalog.find(
-        task
-    )  # first, since a method takes seconds to import and a wrong file none to refuse
+    # The task comes first, since a method takes seconds to import and a wrong file none to refuse.
+    tasks = find_tasks(task, templates, Reading.checked(columns, answers, verbatim, no_bos))
     file = None if method == "all" else find_method(method)
     chosen = file.method.track(track) if file else find_track(track or NODES.name)
     screen = checked_tolerance(tolerance, chosen) or 0
@@ -133,8 +131,8 @@ def run(
         )
 
     files = [file] if file else built_in_methods(chosen)
-    results = [run_one(one_file, one) for one in tasks for one_file in files]
-    return results[0] if file and not catalog.is_group(task) else results
+    results = [run_one(one_file, one) for one in tasks.members for one_file in files]
+    return results[0] if file and not tasks.is_group else results
 
 
 @verb(shows=RunResult)
@@ -177,7 +175,7 @@ def score(
         record = truepatch.score(truepatch.Claim(circuit=["a9.h9", "m0"]), "ioi", name="two sites")
     """
     require_seed(seed)
-    catalog = Catalog(templates, Reading.checked(columns, answers, verbatim, no_bos))
+    tasks = find_tasks(task, templates, Reading.checked(columns, answers, verbatim, no_bos))
     workspace = Workspace(model, revision, out, device)
     scored = partial(score_claim, workspace, parameters=stated_parameters(params or {}), seed=int(seed))
     given = find_track(track) if track else None
@@ -193,4 +191,4 @@ def score(
         else:
             claim = as_claim(scores, given)
     chosen = given or implied_track(claim)
-    return for_each_task(task, catalog, lambda one: scored(claim, source, name, one, chosen, measure, force))
+    return tasks.map(lambda one: scored(claim, source, name, one, chosen, measure, force))
