@@ -17,20 +17,12 @@ from truepatch.base.errors import TruepatchError, quote, shorten
 from truepatch.base.storage import json_hash
 from truepatch.base.user_files import PathOrName, read_text, user_path
 from truepatch.methods.harness.definition import Method, default_name
-from truepatch.methods.harness.imports import (
-    Neighbours,
-    Script,
-    files_of,
-    imported_names,
-    read_neighbours,
-    running_apart,
-)
+from truepatch.methods.harness.imports import Neighbours, Script, files_of, read_neighbours, running_apart
 from truepatch.records.tracks import Track
 from truepatch.records.types import Parameter
 from truepatch.records.upgrade import method_identity
 
 _FOLDER = Path(__file__).resolve().parents[1]
-_PARTS = "truepatch.methods.parts."
 
 
 @dataclass(frozen=True)
@@ -40,7 +32,7 @@ class MethodFile:
     summary: str
     source_sha256: str
     """For a built-in method it stands for the version. For a user's it covers the file, and every module that
-    it imports from its own folder or from `parts`."""
+    it imports from its own folder."""
     version: int | None
     """None for a user's method."""
     script: Script | None
@@ -204,7 +196,8 @@ def read_source(path: Path) -> Source:
 
 
 def source_hash(source: str, neighbours: Neighbours) -> str:
-    return json_hash([source, neighbours | _parts(source, {})])
+    """Hash a user's own code. None of truepatch's is in it, so it is the same under every release."""
+    return json_hash([source, neighbours])
 
 
 def describe_failure(error: BaseException, path: Path) -> str:
@@ -218,17 +211,3 @@ def describe_failure(error: BaseException, path: Path) -> str:
     where = f"{path.name}, line {lines[-1]}" if lines else path.name
     kind = "" if isinstance(error, TruepatchError) else f"{type(error).__name__}: "
     return f"{where}: {kind}{shorten(message, 400).rstrip('.')}"
-
-
-def _parts(source: str, found: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Read the code of `parts` that `source` imports, directly or not, and the data that it names."""
-    for name in sorted(imported_names(source)):
-        file = _FOLDER / "parts" / f"{name.removeprefix(_PARTS)}.py"
-        if name.startswith(_PARTS) and name not in found and file.is_file():
-            text = read_text(file)
-            data = [
-                data_file for data_file in sorted(file.parent.glob("*.json")) if f'"{data_file.name}"' in text
-            ]
-            found[name] = [text, *map(read_text, data)]
-            _parts(found[name][0], found)
-    return found

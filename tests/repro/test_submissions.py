@@ -232,6 +232,28 @@ def test_a_stored_submission_opens_though_it_packed_a_folder_that_is_never_impor
         truepatch.repro.review(FOLDER)
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_submission_outlives_an_edit_of_the_parts_that_it_imports(results, version):
+    method = "from truepatch.methods.parts.wiring import on_edges\n" + METHOD
+    Path("mine.py").write_text(method)
+    relabel(json_hash([method, {"helper": [HELPER]}]))
+    truepatch.submit("mine.py")
+    if version == 1:
+        parts = {"truepatch.methods.parts.wiring": ["as it was in that release"]}
+        relabel(json_hash([method, {"helper": [HELPER], **parts}]), FOLDER)
+        rewrite(FOLDER / "submission.json", lambda own: own.update(submission_version=1))
+        list_again()
+    assert truepatch.repro.review(FOLDER)["records"] == 3
+    # Records of another source are still refused: one among the rest, or in version 2 all alike.
+    relabel("0" * 64, FOLDER)
+    if version == 1:
+        (path,) = FOLDER.glob("records/gpt2/ioi/nodes/*.json")
+        rewrite(path, lambda own: own["method"].update(source_sha256="1" * 64))
+    list_again()
+    with pytest.raises(TruepatchError, match="other code"):
+        truepatch.repro.review(FOLDER)
+
+
 def files_under(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 

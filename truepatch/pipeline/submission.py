@@ -41,7 +41,7 @@ SUBMISSIONS = Path("records/submissions")
 CORE_MODEL = "gpt2"
 MOST_BYTES = 20 * 2**20
 
-_FORMAT = Format[Json]("submission_version", 1, schema_named("submission"))
+_FORMAT = Format[Json]("submission_version", 2, schema_named("submission"))
 _MANIFEST, _METHOD, _RECORDS = "submission.json", "method", "records"
 _AGAIN = "Make it again with `truepatch submit`."
 
@@ -257,8 +257,12 @@ def read_submission(folder: Path) -> Submission:
     }
     if other := next((path for path in paths if path not in expected), None):
         raise TruepatchError(f"{other}: is neither the method's source nor a record. {_AGAIN}")
+    made_by = source.sha256
+    if records and manifest["submission_version"] == 1 and _imports_parts(source):
+        # Its hash covers that release's `methods/parts`, so the records can only be held to each other.
+        made_by = records[0]["method"]["source_sha256"]
     for record in records:
-        if record["method"]["source_sha256"] != source.sha256:
+        if record["method"]["source_sha256"] != made_by:
             raise TruepatchError(
                 f"{record['path']}: was made by other code than {source.path.name} and what it imports. Run "
                 "the method again, and submit that."
@@ -269,6 +273,11 @@ def read_submission(folder: Path) -> Submission:
         raise TruepatchError(f"{folder}: has two records of one run. {_AGAIN}")
     require_acceptable(records)
     return Submission(source, records)
+
+
+def _imports_parts(source: Source) -> bool:
+    names = imported_names(source.files[source.path.name])
+    return any(name.startswith("truepatch.methods.parts.") for name in names)
 
 
 def _read_packed_source(path: Path) -> Source:
