@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny
-import typer
 from filelock import FileLock
 
 import truepatch
@@ -40,7 +39,7 @@ def commands(group, *words):
 def test_no_command_drops_a_repeated_flag(cli):
     flags = [
         (words, option.opts[0])
-        for words, command in commands(typer.main.get_command(app))
+        for words, command in commands(app)
         for option in command.params
         if option.opts[0].startswith("--") and not option.multiple and not option.is_flag
     ]

@@ -90,7 +90,8 @@ def ours_in(text, known):
     for name in imports_in(text):
         package, _, name = name.partition(".")
         if package == "truepatch":
-            name = truepatch._HOMES.get(name, name)
+            if name in truepatch.__all__ and name not in known:
+                name = getattr(truepatch, name).__module__.removeprefix("truepatch.")
             yield name if name in known else name.rpartition(".")[0]
 
 

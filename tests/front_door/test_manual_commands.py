@@ -16,7 +16,6 @@ import manuals
 import pandas
 import pytest
 import tiny
-import typer
 
 import truepatch
 from truepatch.cli.command import app
@@ -169,7 +168,7 @@ def test_commands_in_running_text_exist_and_take_their_flags(pages):
     mentioned = {text for page in pages for text in re.findall(manuals.MENTION, page)}
     assert len(mentioned) > 20
     for text in mentioned:
-        command, words = typer.main.get_command(app), text.split()
+        command, words = app, text.split()
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         flags = {flag for parameter in command.params for flag in parameter.opts + parameter.secondary_opts}

@@ -4,31 +4,12 @@ import io
 import logging
 import sys
 from collections.abc import Sequence
-from typing import Annotated
-
-import typer
 
 from truepatch.base.errors import TruepatchError, printable_lines
-from truepatch.base.version import __version__
 from truepatch.cli import circuits, inventory, leaderboard, patch, repro, run
 from truepatch.cli.command import app
 
 __all__ = ["app", "circuits", "inventory", "leaderboard", "main", "patch", "repro", "run", "run_as_script"]
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"truepatch {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Score interpretability methods against exact activation patching."""
 
 
 class _Printable(logging.Formatter):

@@ -4,43 +4,51 @@ import inspect
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
-import typer
+import click
 
 from truepatch.api.arguments import documented_arguments
 from truepatch.base.errors import TruepatchError, printable_lines, shorten
 from truepatch.base.storage import Json
+from truepatch.base.version import __version__
 from truepatch.compare.tables.cells import plain_table
 from truepatch.compare.tables.terminal import as_listing
-
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
 
 Report = Callable[[Sequence[Any]], str]
 """From a verb's results to what people are shown."""
 Failures = Callable[[Any], str | None]
 """From one result to the error, if any, for which the command fails once it has printed."""
 
-AS_JSON = "Print only JSON on standard output."
 _LISTS = ("sites", "senders", "receivers", "family", "columns", "method")
 
 
-class _Command(typer.core.TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Of a repeated flag only the last would count."""
+@click.group("truepatch", context_settings={"show_default": True})
+@click.version_option(__version__, message="%(prog)s %(version)s", help="Print the version.")
+def app() -> None:
+    """Score interpretability methods against exact activation patching."""
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Refuse a repeated option, of which click would keep only the last."""
         for given, count in Counter(self.make_parser(ctx).parse_args(args=[*args])[2]).items():
             if count > 1 and not given.multiple and not getattr(given, "is_flag", False):
-                remedy = "Give it once" + ", with commas between its values" * (given.name in _LISTS)
-                raise TruepatchError(f"{given.opts[0]} is given {count} times. {remedy}.")
+                commas = ", with commas between its values" if given.name in _LISTS else ""
+                raise TruepatchError(f"{given.opts[0]} is given {count} times. Give it once{commas}.")
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit with 1, as for bad input
+            ctx.exit(130)
 
 
 def command(
-    verb: Callable[..., Any], *arguments: str, failure: Failures = lambda _: None, group: typer.Typer = app
+    verb: Callable[..., Any], *arguments: str, failure: Failures = lambda _: None, group: click.Group = app
 ) -> Callable[[Report], Report]:
-    """Marks the function that prints the verb's results. `arguments` are positional, and the rest options."""
+    """Mark the function that prints the verb's results. `arguments` are positional, and the rest options."""
 
     def register(report: Report) -> Report:
         def run(as_json: bool, **given: Any) -> None:
@@ -61,66 +69,58 @@ def add_command(
     verb: Callable[..., Any],
     run: Callable[..., None],
     arguments: Sequence[str] = (),
-    group: typer.Typer = app,
+    group: click.Group = app,
 ) -> None:
-    """`run` is called with each of the verb's arguments by name, and `as_json`."""
+    """Add a command that calls `run` with each of the verb's arguments by name, and with `as_json`."""
     texts = documented_arguments(verb)
-    parameters = [
-        _for_typer(parameter, texts.get(name, "").partition(" In Python")[0], name in arguments)
+    options = [
+        _declare(parameter, texts.get(name, "").partition(" In Python")[0], name in arguments)
         for name, parameter in inspect.signature(verb).parameters.items()
     ]
-    parameters.append(_parameter("as_json", bool, typer.Option(False, "--json", help=AS_JSON)))
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    vars(run)["__signature__"] = inspect.Signature(parameters)
+    options.append(
+        click.Option(["--json", "as_json"], is_flag=True, help="Print only JSON on standard output.")
+    )
     summary = (verb.__doc__ or "").partition("\n")[0]
-    group.command(verb.__name__.replace("_", "-"), cls=_Command, help=summary)(run)
+    group.add_command(_Command(verb.__name__.replace("_", "-"), callback=run, params=options, help=summary))
 
 
 def call(verb: Callable[..., Any], given: dict[str, Any]) -> Any:
-    positional: list[str] = []
-    for name, parameter in inspect.signature(verb).parameters.items():
-        if parameter.kind == parameter.VAR_POSITIONAL:
-            positional += given.pop(name) or []
-        elif parameter.kind == parameter.POSITIONAL_OR_KEYWORD:
-            positional.append(given.pop(name))
-        elif _is_mapping(parameter):
-            given[name] = _key_values(given[name] or [])
-    return verb(*positional, **given)
+    """Call a verb with its arguments by name, one of which may be its `*arguments`."""
+    bound = inspect.signature(verb).bind_partial()
+    bound.arguments.update(given)
+    return verb(*bound.args, **bound.kwargs)
 
 
-def _for_typer(parameter: inspect.Parameter, text: str, is_argument: bool) -> inspect.Parameter:
-    name, default = parameter.name, ... if parameter.default is parameter.empty else parameter.default
-    if parameter.kind == parameter.VAR_POSITIONAL:
-        return _parameter(name, list[str], typer.Argument(... if is_argument else None, help=text))
-    if _is_mapping(parameter):  # one is given at a time
-        return _parameter(name, list[str], typer.Option(None, f"--{name.removesuffix('s')}", help=text))
-    if parameter.annotation is bool:
-        flag = name.replace("_", "-")
-        flags = f"--{flag}/--no-{flag}" if default else f"--{flag}"
-        return _parameter(name, bool, typer.Option(default, flags, help=text))
-    kind, *others = _kinds(parameter)
-    declared = (typer.Argument if is_argument else typer.Option)(default, help=text)
-    return _parameter(name, str if others or kind is Any else kind, declared)
-
-
-def _parameter(name: str, kind: Any, declared: Any) -> inspect.Parameter:
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=declared, annotation=kind)
-
-
-def _is_mapping(parameter: inspect.Parameter) -> bool:
-    return [get_origin(kind) for kind in _kinds(parameter)] == [Mapping]
-
-
-def _kinds(parameter: inspect.Parameter) -> list[Any]:
-    """The members of its union, but for None."""
-    return [
+def _declare(parameter: inspect.Parameter, text: str, is_argument: bool) -> click.Parameter:
+    """Return the argument or option for a verb's parameter. What Python takes in several types is text."""
+    name, flag = parameter.name, parameter.name.replace("_", "-")
+    kinds = [
         kind for kind in get_args(parameter.annotation) or [parameter.annotation] if kind is not type(None)
     ]
+    kind = kinds[0] if len(kinds) == 1 else str
+    if parameter.kind == parameter.VAR_POSITIONAL:
+        return click.Argument([name], nargs=-1, required=is_argument, help=text)
+    if get_origin(kind) is Mapping:  # one entry is given at a time
+        entry = f"--{flag.removesuffix('s')}"
+        return click.Option([entry, name], multiple=True, callback=_read_settings, help=text)
+    if kind is bool:
+        flags = f"--{flag}/--no-{flag}" if parameter.default else f"--{flag}"
+        return click.Option([flags], is_flag=True, default=parameter.default, help=text)
+    settings: dict[str, Any] = (
+        {"required": True} if parameter.default is parameter.empty else {"default": parameter.default}
+    )
+    if get_origin(kind) is Literal:
+        settings["type"] = click.Choice(get_args(kind))
+    elif kind in (int, float):
+        settings["type"] = kind
+    if is_argument:
+        return click.Argument([name], help=text, **settings)
+    return click.Option([f"--{flag}"], help=text, **settings)
 
 
-def _key_values(settings: Sequence[str]) -> dict[str, str]:
+def _read_settings(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
     values: dict[str, str] = {}
-    for setting in settings:
+    for setting in given:
         key, equals, value = setting.partition("=")
         if not equals or key.strip() in values:
             raise TruepatchError(f"--param {shorten(setting)}: give each parameter once, as key=value.")

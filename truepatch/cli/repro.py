@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-import typer
+import click
 
 from truepatch import repro
 from truepatch.base.storage import Json
@@ -10,8 +10,8 @@ from truepatch.cli.command import app, command
 from truepatch.cli.inventory import invalidity_of, validity
 from truepatch.cli.run import failure_of, records
 
-group = typer.Typer(no_args_is_help=True, help="Check, regenerate or time what the project publishes.")
-app.add_typer(group, name="repro")
+group = click.Group("repro", help="Check, regenerate or time what the project publishes.")
+app.add_command(group)
 
 command(repro.check, failure=invalidity_of, group=group)(validity)
 command(repro.suite, "file", failure=failure_of, group=group)(records)
