@@ -14,7 +14,7 @@ from truepatch.compare.means import summaries
 from truepatch.compare.ordering import Sort, sorted_rows
 from truepatch.compare.page import render
 from truepatch.compare.page.content import Source, leaderboard_content
-from truepatch.compare.studies import EdgeNames, Study
+from truepatch.compare.studies import Study
 from truepatch.compare.tables import formats, latex
 from truepatch.compare.tables.bibliography import bibtex
 from truepatch.compare.tables.cells import Table
@@ -37,7 +37,6 @@ class Paper:
     """Whole tables: ranks, and which tasks are averaged, do not depend on which methods are shown."""
     shows: Callable[[MethodRow], bool]
     trials: Sequence[Trials]
-    edge_names: EdgeNames
     sources: Mapping[str, Source]
     sort: Sort | None = None
     comparisons: Sequence[Comparison] = ()
@@ -87,7 +86,7 @@ class Paper:
         by_table = groupby(self._shown, key=lambda entry: table_of(entry.row))
         titles = distinct_titles([entry.row for entry in self._shown])
         groups = (list(entries) for _, entries in by_table)
-        return [Study(entries, self.edge_names, titles[entries[0].row["oracle"]]) for entries in groups]
+        return [Study(entries, titles[entries[0].row["oracle"]]) for entries in groups]
 
     @cached_property
     def _tables(self) -> dict[str, Table]:

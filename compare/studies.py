@@ -1,7 +1,6 @@
 """One oracle's exact effects beside each method's claim, site by site."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,14 +12,12 @@ from truepatch.compare.board import Row, TaskEntry, value_of
 from truepatch.records.scores import FAITHFULNESS
 from truepatch.records.store import read_arrays
 from truepatch.records.tracks import TRACKS
-from truepatch.records.types import GraphInfo, Record
+from truepatch.records.tracks.grid import Grid
+from truepatch.records.types import Record
 
 Values = NDArray[np.float64]
-EdgeNames = Callable[[GraphInfo], Sequence[str]]
-"""From a record's `oracle.graph` to the names of its edges."""
 
 SAME_SCALE = 3
-_NODE = re.compile(r"a(\d+)\.h(\d+)|m(\d+)")
 
 
 @dataclass(frozen=True)
@@ -40,54 +37,10 @@ class MethodClaim:
         return value_of(FAITHFULNESS, self.row)
 
 
-@dataclass(frozen=True)
-class Grid:
-    """Where sites lie on a map."""
-
-    rows: Sequence[str]
-    columns: Sequence[str]
-    cells: Mapping[str, tuple[int, int]]
-
-    @classmethod
-    def of(cls, places: Mapping[str, tuple[str, str]]) -> "Grid":
-        rows, columns = (list(dict.fromkeys(place[axis] for place in places.values())) for axis in (0, 1))
-        columns = in_order(columns)
-        return cls(
-            rows, columns, {site: (rows.index(r), columns.index(c)) for site, (r, c) in places.items()}
-        )
-
-    def image(self, values: Values) -> Values:
-        image = np.full((len(self.rows), len(self.columns)), np.nan)
-        image[tuple(np.array(list(self.cells.values())).T)] = values
-        return image
-
-
-def in_order(columns: Sequence[str]) -> list[str]:
-    """Sort numbered columns, between any mixer and the MLP. Other names keep their order."""
-    numbers = [re.fullmatch(r"[nf]?(-?\d+)|MLP|mixer", column) for column in columns]
-    if not all(numbers):
-        return [*columns]
-    ends = {"mixer": -np.inf, "MLP": np.inf}
-    places = {found[0]: float(found[1] or ends[found[0]]) for found in numbers if found}
-    return sorted(columns, key=places.__getitem__)
-
-
-def place_of(site: str) -> tuple[str, str]:
-    """A node's layer and head, or a residual site's layer and region."""
-    if mixer := re.fullmatch(r"mix(\d+)", site):
-        return mixer[1], "mixer"
-    if node := _NODE.fullmatch(site):
-        return node[1] or node[3], node[2] or "MLP"
-    layer, _, region = site.partition(".")
-    return ("in", "MLP") if site == "input" else (layer.removeprefix("r"), region)
-
-
 class Study:
-    """On a map, an edge study shows each sender's Σ|value| over its edges; a neuron study, each layer's."""
-
-    def __init__(self, entries: Sequence[TaskEntry], edge_names: EdgeNames, title: str) -> None:
+    def __init__(self, entries: Sequence[TaskEntry], title: str) -> None:
         self.entries, self.row = entries, entries[0].row
-        self._edge_names, self._oracle = edge_names, entries[0].records[0]["oracle"]
+        self._oracle = entries[0].records[0]["oracle"]
         self.title = title
         self.track = TRACKS[self.row["track"]]
 
@@ -115,9 +68,7 @@ class Study:
 
     @cached_property
     def sites(self) -> Sequence[str]:
-        if neurons := self._oracle["neurons"]:
-            return [f"m{layer}.n{n}" for layer in range(neurons["n_layers"]) for n in range(neurons["d_mlp"])]
-        return self._edge_names(graph) if (graph := self._oracle["graph"]) else self._oracle["sites"]
+        return self.track.expand(self._oracle)
 
     def can_show(self, entry: TaskEntry) -> bool:
         """An edge record that was copied without its .npz has nothing to show."""
@@ -135,20 +86,8 @@ class Study:
         )
 
     @cached_property
-    def grid(self) -> Grid:
-        return Grid.of({site: place_of(site) for site in self._mapped[0]})
-
-    def mapped(self, values: Values) -> Values:
-        """In the order of the grid's cells."""
-        return (
-            np.asarray(np.bincount(self._mapped[1], np.abs(values)), float) if self.track.is_large else values
-        )
-
-    @cached_property
-    def _mapped(self) -> tuple[list[str], NDArray[np.intp]]:
-        names = [site.partition("." if self.track.has_neurons else "->")[0] for site in self.sites]
-        index = {name: number for number, name in enumerate(dict.fromkeys(names))}
-        return list(index), np.array([index[name] for name in names])
+    def grid(self) -> Grid | None:
+        return self.track.map(self.sites)
 
     def _draws(self, record: Record) -> Values:
         arrays = self._arrays(record)

@@ -12,6 +12,7 @@ from torch import Tensor
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.harness.subject import track_of
 from truepatch.methods.parts.saliency import Prompts, aligned_changes, mean_over_pairs, neuron_hooks
+from truepatch.records.tracks import NEURONS
 
 
 @method(
@@ -22,7 +23,7 @@ from truepatch.methods.parts.saliency import Prompts, aligned_changes, mean_over
     suites=("nodes-everywhere", "neurons", "larger-nodes"),
 )
 def activation_magnitude(subject: Subject) -> Claim:
-    if track_of(subject).has_neurons:
+    if track_of(subject) is NEURONS:
         return Claim(scores=mean_over_pairs(subject, _of_neurons, "corrupt"))
     norms = [
         (clean.outputs[:, clean.matched] - corrupt.outputs[:, corrupt.matched]).flatten(1).norm(dim=1)

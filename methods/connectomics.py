@@ -18,9 +18,9 @@ from torch import Tensor
 from truepatch import Claim, Skip, Subject, method, run_as_script
 from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.wiring import by_site, graph_of
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.engine.shared.architecture import Architecture, Norm
 from truepatch.oracle.engine.shared.precision import float32_arithmetic
+from truepatch.records.tracks.edges import Graph
 
 
 @method(

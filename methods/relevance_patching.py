@@ -27,6 +27,7 @@ from truepatch.methods.parts.saliency import (
 )
 from truepatch.oracle.engine.hooks.runs import node_hooks
 from truepatch.oracle.engine.shared.architecture import Architecture, Norm
+from truepatch.records.tracks import NEURONS
 
 
 @method(
@@ -40,7 +41,7 @@ from truepatch.oracle.engine.shared.architecture import Architecture, Norm
 def relevance_patching(subject: Subject) -> Claim:
     require_grid(subject)
     require_known_norms(subject)
-    relevance = partial(_relevance, model_of(subject).architecture, track_of(subject).has_neurons)
+    relevance = partial(_relevance, model_of(subject).architecture, track_of(subject) is NEURONS)
     return Claim(scores=mean_over_pairs(subject, relevance, "corrupt"))
 
 

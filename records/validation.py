@@ -53,7 +53,10 @@ def _inconsistencies(record: Record) -> Iterator[str]:
     sets = [sites for claim in record["claims"] for sites in (claim["circuit"], claim["named"])]
     given = [values for values in per_site + sets if values is not None]
     shapes = record["arrays"]["shapes"] if record["arrays"] else {}
-    if oracle["graph"] or oracle["neurons"]:
+    track = TRACKS[record["track"]]
+    if not track.count(oracle):
+        yield f"it does not say which sites of the {track.name} track it has"
+    elif track.is_large:
         if not all(isinstance(key, str) and shapes.get(key) == shapes.get("effects", 0) for key in given):
             yield "its scores or effects are not arrays of one length in its .npz"
         if shapes.keys() - {key for key in given if isinstance(key, str)}:

@@ -12,9 +12,9 @@ import truepatch
 from truepatch.cli import main
 from truepatch.oracle.core.models import PINNED
 from truepatch.oracle.engine.loading import forget_model
-from truepatch.oracle.measure import circuit_oracle
 from truepatch.oracle.store import COMMITTED, load_oracle
 from truepatch.pipeline.workspace import Workspace
+from truepatch.records.tracks import EDGES, NODES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -56,8 +56,8 @@ def _no_download_in_a_quick_test(request, monkeypatch):
 
 @pytest.fixture
 def small_searches(monkeypatch):
-    for track, effort in circuit_oracle.EFFORTS.items():
-        monkeypatch.setitem(circuit_oracle.EFFORTS, track, replace(effort, steps=120, rounds=1, candidates=4))
+    for track in (NODES, EDGES):
+        monkeypatch.setattr(type(track), "search", replace(track.search, steps=120, rounds=1, candidates=4))
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 """Heat maps: the residual track's oracle with each method's claim beside it, and the effects of `patch`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +21,8 @@ from truepatch.compare.board import (
 )
 from truepatch.compare.figures.fonts import choose_fonts
 from truepatch.compare.figures.style import figure_bytes, plain
-from truepatch.compare.studies import in_order
 from truepatch.records.scores import FAITHFULNESS
+from truepatch.records.tracks.grid import Grid
 from truepatch.records.types import Record
 
 _COLUMNS = 4
@@ -101,21 +101,19 @@ def _caption(row: Row, scale: float) -> str:
     return ", ".join([*parts, *([f"÷ {scale:.3g}"] if scale != 1 else [])])
 
 
-def effects_map(title: str, labels: tuple[str, str], effects: Mapping[tuple[str, str], float]) -> Figure:
-    """`effects` are by row and column."""
-    rows, columns = (list(dict.fromkeys(cell[axis] for cell in effects)) for axis in (0, 1))
-    columns = in_order(columns)
-    grid = np.array([[effects.get((row, column), np.nan) for column in columns] for row in rows])
+def effects_map(title: str, grid: Grid, effects: Sequence[float]) -> Figure:
+    """Draw the effects of the grid's sites."""
+    rows, columns = grid.rows, grid.columns
     size = (max(5.0, 2.5 + 0.3 * len(columns)), max(2.5, 1.6 + 0.22 * len(rows)))
     figure = Figure(figsize=size, layout="constrained")
-    axes, reach = figure.subplots(), max(map(abs, effects.values())) or 1
-    image = axes.imshow(grid, cmap="RdBu", vmin=-reach, vmax=reach, aspect="auto")
+    axes, reach = figure.subplots(), max(map(abs, effects)) or 1
+    image = axes.imshow(grid.image(np.array(effects)), cmap="RdBu", vmin=-reach, vmax=reach, aspect="auto")
     is_wide = max(map(len, columns)) > 3
     axes.set_xticks(
         range(len(columns)), [plain(column, 20) for column in columns], rotation=90 * is_wide, size=8
     )
     axes.set_yticks(range(len(rows)), [plain(row, 20) for row in rows], size=8)
-    axes.set(ylabel=labels[0], xlabel=labels[1], facecolor="0.85")
+    axes.set(ylabel=grid.axes[0], xlabel=grid.axes[1], facecolor="0.85")
     figure.suptitle(plain(title, 70), size=10)
     figure.colorbar(image, label="effect")
     return choose_fonts(figure)

@@ -20,7 +20,8 @@ from truepatch.compare.figures.choices import (
     spread,
 )
 from truepatch.compare.figures.style import DIVERGING, PAGE, SMALL, Picture, name_of, panel, plain
-from truepatch.compare.studies import Grid, Study, Values, relative
+from truepatch.compare.studies import Study, Values, relative
+from truepatch.records.tracks.grid import Grid
 
 _COLOURS = ScalarMappable(Normalize(-1, 1), DIVERGING)
 _SCALE = "Each map is a share of its own largest value, on a square-root scale."
@@ -30,7 +31,7 @@ _UPRIGHT: dict[str, Any] = {"aspect": "auto", "origin": "lower", "interpolation"
 
 def every_map(study: Study) -> Picture | None:
     """All maps share one Axes, since fifty would take seconds to draw."""
-    if study.track.has_neurons or not (claims := spread(scored(study), _MOST_MAPS)):
+    if not (grid := study.grid) or not (claims := spread(scored(study), _MOST_MAPS)):
         return None
     maps = [("oracle", "exact effects", study.exact, True)]
     maps += [(name_of(c.row, 40), f"site F {c.faithfulness:z.2f}", c.scores, is_own(c.row)) for c in claims]
@@ -39,7 +40,7 @@ def every_map(study: Study) -> Picture | None:
     axes = panel(figure, 0, 0.4, PAGE, n_rows * step_y)
     for index, (name, score, values, is_bold) in enumerate(maps):
         left, top = (index % _ACROSS + 0.5) * step_x - side / 2, (index // _ACROSS + 1) * step_y - side
-        _show(axes, study, values, (left, left + side, top + side, top))
+        _show(axes, grid, values, (left, left + side, top + side, top))
         axes.plot(
             left + side * np.array([0, 1, 1, 0, 0]), top + side * np.array([0, 0, 1, 1, 0]), "0.7", lw=0.4
         )
@@ -48,19 +49,19 @@ def every_map(study: Study) -> Picture | None:
         axes.text(left + side / 2, top - 0.02, heading, ha="center", va="bottom", size=SMALL, weight=weight)
     axes.set(xlim=(0, PAGE), ylim=(n_rows * step_y + 0.01, 0))
     axes.set_axis_off()
-    across = "regions" if study.track.has_regions else "heads, then the MLP,"
+    across = "heads, then the MLP," if grid.columns[-1] == "MLP" else f"{grid.axes[1]}s"
     heading = f"{plain(study.title, 60)}: layers run upwards, and {across} to the right"
     figure.text(0.5, 1 - 0.12 / figure.get_figheight(), heading, ha="center")
     _colour_bar(panel(figure, PAGE / 2 - 1.2, 0.18, 2.4, 0.08), "horizontal")
     return Picture(
         f"Each method's scores beside the exact effects on {study.title}. "
-        + f"{_SCALE} {study.track.map_note}".rstrip(),
+        + f"{_SCALE} {grid.note}".rstrip(),
         figure,
     )
 
 
 def contrasted(study: Study) -> Picture | None:
-    if study.track.has_neurons or not (chosen := contrast(study)):
+    if not (grid := study.grid) or not (chosen := contrast(study)):
         return None
     figure = Figure(figsize=(PAGE, 2.65))
     headings = [
@@ -75,14 +76,14 @@ def contrasted(study: Study) -> Picture | None:
     ]
     for index, (heading, values) in enumerate(maps):
         axes = panel(figure, 0.38 + 2.0 * index, 0.38, 1.75, 1.75)
-        _show(axes, study, values, None)
-        _ticks(axes, study.grid)
-        axes.set(title=heading, xlabel=study.track.axes[1])
+        _show(axes, grid, values, None)
+        _ticks(axes, grid)
+        axes.set(title=heading, xlabel=grid.axes[1])
         axes.set_ylabel("" if index else "layer")
     _colour_bar(panel(figure, 6.25, 0.38, 0.08, 1.75), "vertical")
     return Picture(
         f"A claim that looks convincing, the exact effects, and a faithful claim, on {study.title}. "
-        f"{CONTRAST_RULE} {PLAUSIBILITY_RULE} {_SCALE} {study.track.map_note}".rstrip(),
+        f"{CONTRAST_RULE} {PLAUSIBILITY_RULE} {_SCALE} {grid.note}".rstrip(),
         figure,
     )
 
@@ -98,6 +99,7 @@ def traces(studies: Sequence[Study]) -> Picture | None:
     shown = [max(by_family[family], key=_weight) for family in sorted(by_family)]
     figure = Figure(figsize=(PAGE, 1.55 * len(shown)))
     for number, study in enumerate(shown):
+        assert study.grid
         claims = spread([claim for claim in study.claims if claim.row["log_odds"]], 5)
         odds = [
             np.mean([r["swaps"]["sites"]["log_odds"] for r in c.entry.records if r["swaps"]], axis=0)
@@ -129,9 +131,9 @@ def _weight(study: Study) -> tuple[int, int]:
     return sum(map(is_own, rows)), len(rows)
 
 
-def _show(axes: Axes, study: Study, values: Values, extent: tuple[float, float, float, float] | None) -> None:
-    shares = relative(study.mapped(relative(values)))
-    image = study.grid.image(np.sign(shares) * np.sqrt(np.abs(shares)))
+def _show(axes: Axes, grid: Grid, values: Values, extent: tuple[float, float, float, float] | None) -> None:
+    cells = grid.image(relative(values))
+    image = np.sign(cells) * np.sqrt(np.abs(cells) / (np.nanmax(np.abs(cells)) or 1))
     axes.imshow(image, DIVERGING, vmin=-1, vmax=1, extent=extent, **_UPRIGHT)
 
 

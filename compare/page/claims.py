@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.compare.board import Row, TaskEntry, circuit_of, is_own, is_predicted, role, shown_score
-from truepatch.compare.studies import Grid, MethodClaim, Study, Values, is_an_estimate
+from truepatch.compare.studies import MethodClaim, Study, Values, is_an_estimate
 from truepatch.compare.tables.legends import PREDICTED, PREDICTIONS, marks
 from truepatch.compare.tables.table import with_margin
 from truepatch.records.scores import CIRCUIT_SCORES, FAITHFULNESS_HEADS
+from truepatch.records.tracks.grid import Grid
 from truepatch.records.types import REFERENCE
 
 TOP = 40
@@ -26,7 +27,6 @@ def explorer_content(
     note: str,
     grid: Grid,
     exact: Iterable[float],
-    axes: tuple[str, str],
     claims: Sequence[Json] = (),
 ) -> Json:
     """One map of exact effects, and any claims about them."""
@@ -34,7 +34,7 @@ def explorer_content(
         "key": "effects",
         "title": printable(title),
         "note": printable(note),
-        "axes": axes,
+        "axes": grid.axes,
         "rows": grid.rows,
         "columns": grid.columns,
         "sites": [*grid.cells],
@@ -94,11 +94,11 @@ def study_content(study: Study, about: Callable[[Row], Json]) -> Json | None:
         )
 
     content = {"title": study.title, "nSites": len(exact), "claims": [*map(claim, entries)]}
-    if not study.track.is_large:
-        return explorer_content(study.title, "", study.grid, exact, study.track.axes) | content
+    if not study.track.is_large and study.grid:
+        return explorer_content(study.title, "", study.grid, exact) | content
     ranks = np.argsort(_largest(exact, len(exact))) + 1
     return content | {
-        "unit": "edge" if study.track.has_graph else "neuron",
+        "unit": study.track.unit,
         "note": "These effects are screened." * bool(study.row["tolerance"]),
         "sites": [study.sites[index] for index in shown.tolist()],
         "exact": rounded(exact[shown]),

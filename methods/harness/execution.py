@@ -70,7 +70,7 @@ def execute(
             if directions is not None and claims[0].scores is None:
                 claims = [replace(claims[0], scores=_swap_effects(subject, directions))]
             seconds = time.perf_counter() - model.setup_seconds - started
-        checked = [check_claim(claim, sites) for claim in claims]
+        checked = [check_claim(claim, sites, track) for claim in claims]
         diagnostics = {str(key): _plain(key, value) for key, value in claims[0].diagnostics.items()}
         site_diagnostics = check_site_diagnostics(claims[0], sites)
     except (Skip, UnsupportedModelError) as skip:
@@ -121,8 +121,7 @@ def _call(
         model_of(subject).reset_hooks()
     if all(claim.directions is None for claim in claims):
         return claims, None
-    if not subject._track.has_regions:
-        raise TruepatchError('directions belong to the residual track. Use @method(tracks=("residual",))')
+    subject._track.require("directions")
     if len(claims) > 1:
         raise TruepatchError("only a single claim may have directions. Run each draw with its own --seed")
     return claims, check_directions(claims[0].directions, len(subject.sites), model_of(subject).shape.d_model)

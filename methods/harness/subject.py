@@ -14,16 +14,16 @@ from torch.autograd.function import once_differentiable
 from truepatch.base.progress import progress_bar
 from truepatch.methods.harness.definition import Skip
 from truepatch.oracle.core.effects import checked_gap
-from truepatch.oracle.core.sites import Edge, Site
 from truepatch.oracle.engine.activations import Activations, read_activations
-from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.patcher import BatchedPatcher, Measurement
-from truepatch.oracle.engine.residual_patcher import Readout, ResidualPatcher, Vectors
+from truepatch.oracle.engine.patcher import BatchedPatcher, Measurement, SitePatcher
+from truepatch.oracle.engine.residual_patcher import Readout, Vectors
 from truepatch.oracle.engine.shared.prediction import log_likelihood, logit_difference
 from truepatch.oracle.engine.traces import Traces
-from truepatch.oracle.engine.tracks import AnyPatcher, measure_alone, patcher_for, track_sites
+from truepatch.oracle.engine.tracks import patcher_for, track_sites
 from truepatch.records.tracks import Track, find_track
+from truepatch.records.tracks.edges import Edge
+from truepatch.records.tracks.track import Site
 from truepatch.tasks.pair import Run, TokenizedPair, other_run
 
 _KEPT_BATCHES = 16
@@ -58,7 +58,7 @@ class Subject:
         self.pairs = tuple(pairs)
         self.rng = rng
         self._model, self._train = model, train
-        self._patchers: dict[Run, AnyPatcher] = {}
+        self._patchers: dict[Run, SitePatcher] = {}
         self._traces = Traces(model)
         self._values: dict[object, Vectors] = {}
 
@@ -70,8 +70,9 @@ class Subject:
     @cached_property
     def edges(self) -> tuple[Edge, ...]:
         """`sites`, on the edge track."""
-        self._edge_patcher("corrupt")
-        return self._model.graph.edges
+        if not (edges := tuple(site for site in self.sites if isinstance(site, Edge))):
+            raise ValueError('only the edge track has edges. Use @method(tracks=("edges",))')
+        return edges
 
     @cached_property
     def train(self) -> "Subject":
@@ -135,7 +136,7 @@ class Subject:
         every = range(len(self.sites))
         chosen = every if indices is None else [every[index] for index in indices]
         with self._progress(len(chosen)) as advance:
-            measured = measure_alone(self._patcher(base), chosen, np.zeros((0, len(every)), bool), advance)
+            measured = self._patcher(base).measure_alone(chosen, np.zeros((0, len(every)), bool), advance)
         return _as_effects(measured.patched, measured, base)
 
     def divergence(
@@ -147,9 +148,7 @@ class Subject:
             gates: [..., site]. Leading axes are separate interventions.
             base: The run that is patched: "corrupt" is denoising, and "clean" is noising.
         """
-        if isinstance(patcher := self._patcher(base), ResidualPatcher):
-            raise ValueError("the residual track has no divergence. Use metric or log_likelihood")
-        return self._measured(gates, partial(patcher.measure, divergence=True))[0]
+        return self._measured(gates, partial(self._patcher(base).measure, divergence=True))[0]
 
     def gradient(
         self, at: Float[Tensor, "*batch site"], base: Run = "corrupt"
@@ -177,7 +176,7 @@ class Subject:
         """
         flat = self._flat(at)
         with self._progress(len(flat)) as advance:
-            measured = self._edge_patcher(base).attribution(flat, advance)
+            measured = self._patcher(base).attribution(flat, advance)
         assert measured.gradient is not None
         return (measured.gradient.mean(1) / _ends(measured, base)[1]).reshape(_as_floats(at).shape)
 
@@ -198,7 +197,7 @@ class Subject:
         """
         key = (_checked_run(run), *((pair.clean_ids, pair.corrupt_ids) for pair in self.pairs))
         if key not in self._values:
-            self._values[key] = self._residual_patcher().values(run)
+            self._values[key] = self._patcher("corrupt").values(run)
         return self._values[key].clone()
 
     def log_odds(self, shifts: Vectors) -> Float[Tensor, "site pair"]:
@@ -232,7 +231,7 @@ class Subject:
         return other
 
     def _shifted(self, shifts: Vectors, readout: Readout) -> tuple[Tensor, Tensor]:
-        patcher, shifts = self._residual_patcher(), _as_floats(shifts)
+        patcher, shifts = self._patcher("corrupt"), _as_floats(shifts)
         if shifts.shape != (shape := (len(self.pairs), len(self.sites), self._model.shape.d_model)):
             raise ValueError(f"shifts have shape {tuple(shifts.shape)}; it must be {shape}")
         result = patcher.shift(shifts, readout, gradient=shifts.requires_grad and torch.is_grad_enabled())
@@ -241,22 +240,12 @@ class Subject:
         # Zero, but with the measured gradient, so that no batch's graph has to be kept.
         return result.shifted + ((shifts - shifts.detach()) * result.gradient).sum(-1).T, result.unpatched
 
-    def _patcher(self, base: Run) -> AnyPatcher:
+    def _patcher(self, base: Run) -> SitePatcher:
         if _checked_run(base) not in self._patchers:
             self._patchers[base] = patcher_for(
                 self._model, self._track, self.pairs, self.sites, base, _KEPT_BATCHES, self._traces
             )
         return self._patchers[base]
-
-    def _edge_patcher(self, base: Run) -> EdgePatcher:
-        if not isinstance(patcher := self._patcher(base), EdgePatcher):
-            raise ValueError('only the edge track has edges. Use @method(tracks=("edges",))')
-        return patcher
-
-    def _residual_patcher(self) -> ResidualPatcher:
-        if not isinstance(patcher := self._patcher("corrupt"), ResidualPatcher):
-            raise ValueError('only residual sites have values and shifts. Use @method(tracks=("residual",))')
-        return patcher
 
     def _metric(self, gates: Tensor, base: Run) -> tuple[Tensor, Measurement]:
         return self._measured(gates, self._patcher(base).measure)

@@ -9,7 +9,7 @@ from torch import Tensor
 from truepatch import Claim, Subject
 from truepatch.base.progress import progress_bar
 from truepatch.methods.parts.wiring import receivers
-from truepatch.oracle.core.sites import Edge
+from truepatch.records.tracks.edges import Edge
 
 _LOOKAHEAD = 32
 

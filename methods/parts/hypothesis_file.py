@@ -9,7 +9,8 @@ from typing import Any
 from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.user_files import read_json
 from truepatch.oracle.claims.claim import known_names
-from truepatch.oracle.core.sites import INPUT, Site
+from truepatch.records.tracks.edges import INPUT
+from truepatch.records.tracks.track import Site
 
 IOI = Path(__file__).with_name("ioi_hypothesis.json")
 PORTS = ("q", "k", "v", "mlp")

@@ -13,7 +13,6 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.methods.parts.hypothesis_file import Hypothesis, Node, ports_of
-from truepatch.oracle.core.sites import INPUT, Site
 from truepatch.oracle.engine.hooks.edges import own_norms, receiver_hook, separate_inputs
 from truepatch.oracle.engine.hooks.runs import (
     INPUT_HOOK,
@@ -25,6 +24,8 @@ from truepatch.oracle.engine.hooks.runs import (
     recording,
 )
 from truepatch.oracle.engine.model import Model
+from truepatch.records.tracks.edges import INPUT
+from truepatch.records.tracks.track import Site
 from truepatch.tasks.pair import TokenizedPair
 
 _TRIES = 100

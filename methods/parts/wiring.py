@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from truepatch import Subject
 from truepatch.methods.harness.subject import model_of, track_of
 from truepatch.oracle.core.effects import Floats
-from truepatch.oracle.core.graph import Graph
-from truepatch.oracle.core.sites import Site
+from truepatch.records.tracks import EDGES
+from truepatch.records.tracks.edges import Graph
+from truepatch.records.tracks.track import Site
 
 
 def graph_of(subject: Subject) -> Graph:
@@ -18,7 +19,7 @@ def graph_of(subject: Subject) -> Graph:
 
 
 def on_edges(subject: Subject) -> bool:
-    return track_of(subject).has_graph
+    return track_of(subject) is EDGES
 
 
 def senders(graph: Graph) -> NDArray[np.int_]:

@@ -9,8 +9,7 @@ from truepatch.base.errors import TruepatchError, quote
 from truepatch.oracle.claims.claim import Claim
 from truepatch.oracle.claims.graph_file import GraphClaim
 from truepatch.oracle.claims.handed_in import HandedIn
-from truepatch.oracle.core.graph import Graph
-from truepatch.oracle.core.sites import INPUT, LOGITS
+from truepatch.records.tracks.edges import INPUT, LOGITS, Graph
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +28,8 @@ _HEAD = re.compile(r"a(\d+)\.(\d+)(?:_([qkv]))?")
 class _NumberedByGroup(HandedIn):
     """Edge Pruning's `a3.h1.k` is the key of the second group of heads, and not of the second head."""
 
-    def group_edges(self, graph: Graph) -> Claim:
-        size = graph.n_heads // graph.n_groups
+    def regroup(self, sites: Sequence[str]) -> Claim:
+        size = graph.n_heads // graph.n_groups if (graph := Graph.of(sites)) else 1
         return Claim(
             circuit=[_OF_A_GROUP.sub(lambda n: str(int(n[1]) * size), str(e)) for e in self.circuit or ()]
         )

@@ -11,15 +11,8 @@ import numpy as np
 from truepatch.base.errors import TruepatchError, name_some
 from truepatch.oracle.claims.labels import use_labels
 from truepatch.oracle.core.effects import Flags, Floats
-from truepatch.oracle.core.sites import (
-    Site,
-    canonical_name,
-    is_edge_name,
-    node_sites,
-    parse_neuron,
-    parse_node,
-)
-from truepatch.records.tracks import EDGES, NEURONS, NODES, Track
+from truepatch.records.tracks import Track, canonical_name, track_naming
+from truepatch.records.tracks.track import Site
 
 
 @dataclass(frozen=True)
@@ -58,7 +51,7 @@ class CheckedClaim:
     """The scores were a layers × heads array, and the MLPs' zeros say nothing."""
 
 
-def check_claim(claim: Claim, sites: Sequence[str]) -> CheckedClaim:
+def check_claim(claim: Claim, sites: Sequence[str], track: Track) -> CheckedClaim:
     if claim.scores is None and claim.circuit is None:
         raise TruepatchError("the claim has neither scores nor a circuit. Give one or both.")
     circuit = None
@@ -72,30 +65,20 @@ def check_claim(claim: Claim, sites: Sequence[str]) -> CheckedClaim:
         circuit = np.array([site in members for site in sites])
     if claim.scores is None:
         return CheckedClaim(None, circuit)
-    given = _as_array(claim.scores, sites)
-    if heads_only := given.shape == head_grid(sites):
+    grid = track.head_grid(sites)
+    given = _as_array(claim.scores, sites, grid)
+    if heads_only := given.shape == grid:
         given = np.pad(given, ((0, 0), (0, 1))).ravel()
     return CheckedClaim(_scores(given, sites), circuit, heads_only)
 
 
-def head_grid(sites: Sequence[str]) -> tuple[int, int]:
-    """Return (layers, heads) for nodes that form such a grid, and otherwise a shape that no array has."""
-    if (last := parse_node(sites[-1])) is None:
-        return -1, -1
-    grid = last.layer + 1, len(sites) // (last.layer + 1) - 1
-    return grid if list(sites) == [site.name for site in node_sites(*grid)] else (-1, -1)
-
-
 def implied_track(claim: Claim) -> Track:
-    """Edges or neurons if the claim names any, and otherwise nodes."""
+    """Return the track of the sites that the claim names; with no names, that is nodes."""
     parts = (
         claim.scores if isinstance(claim.scores, Mapping) else (),
         claim.circuit if isinstance(claim.circuit, Collection) else (),
     )
-    named = [site.name if isinstance(site, Site) else str(site) for part in parts for site in part]
-    if any(parse_neuron(name.strip().lower()) for name in named):
-        return NEURONS
-    return EDGES if any(map(is_edge_name, named)) else NODES
+    return track_naming(site.name if isinstance(site, Site) else str(site) for part in parts for site in part)
 
 
 def check_site_diagnostics(claim: Claim, sites: Sequence[str]) -> dict[str, list[float | None]]:
@@ -117,9 +100,9 @@ def _scores(given: Any, sites: Sequence[str]) -> Floats:
     return scores
 
 
-def _as_array(given: Any, sites: Sequence[str]) -> Floats:
+def _as_array(given: Any, sites: Sequence[str], grid: tuple[int, int] | None = None) -> Floats:
     if isinstance(given := use_labels(given), Mapping):
-        given = _in_site_order(given, sites)
+        given = _in_site_order(given, sites, grid)
     if hasattr(given, "detach"):  # a tensor; torch itself must not be imported here
         given = given.detach().cpu().double()
     try:
@@ -138,13 +121,13 @@ def _numbers(given: Any, sites: Sequence[str]) -> Floats:
     return scores
 
 
-def _in_site_order(given: Mapping[Any, Any], sites: Sequence[str]) -> list[Any]:
+def _in_site_order(given: Mapping[Any, Any], sites: Sequence[str], grid: tuple[int, int] | None) -> list[Any]:
     names = known_names(given, sites)
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise TruepatchError(f"{name_some(repeated)} is scored twice. Keep one score for each site.")
     by_name = dict(zip(names, given.values(), strict=True))
     if missing := [site for site in sites if site not in by_name]:
-        if (grid := head_grid(sites))[0] > 0 and missing == [Site(layer).name for layer in range(grid[0])]:
+        if grid and missing == [Site(layer).name for layer in range(grid[0])]:
             raise TruepatchError(
                 f"only the heads have scores. Add the MLPs' ({missing[0]} … {missing[-1]}), or give a "
                 f"{grid[0]} × {grid[1]} array of layers × heads, which is scored on the heads alone."

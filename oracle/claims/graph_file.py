@@ -19,9 +19,8 @@ from truepatch.base.errors import TruepatchError, name_some
 from truepatch.oracle.claims.claim import Claim
 from truepatch.oracle.claims.handed_in import HandedIn
 from truepatch.oracle.claims.stated_model import find_models
-from truepatch.oracle.core.graph import MAX_EDGES, Graph
-from truepatch.oracle.core.sites import INPUT, LOGITS, canonical_name
-from truepatch.records.tracks import EDGES, NODES, Track
+from truepatch.records.tracks import EDGES, NODES, Track, canonical_name
+from truepatch.records.tracks.edges import INPUT, LOGITS, MAX_EDGES, Graph
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +49,10 @@ class GraphClaim(HandedIn):
 
     combine: Callable[[list[float]], float] = sum
 
-    def group_edges(self, graph: Graph) -> Claim:
+    def regroup(self, sites: Sequence[str]) -> Claim:
         """Take the edges into the key or the value of any head of a group as the group's."""
+        if (graph := Graph.of(sites)) is None:
+            return self
         shared_name, scores = _shared_names(graph), defaultdict[str, list[float]](list)
         for name, score in (self.scores or {}).items():
             scores[shared_name(name)].append(score)

@@ -1,11 +1,11 @@
 """A claim that was made elsewhere, and whether it is about an oracle's model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from truepatch.base.errors import TruepatchError, shorten
 from truepatch.oracle.claims.claim import CheckedClaim, Claim, check_claim
 from truepatch.oracle.claims.stated_model import StatedModel
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.core.models import ModelRef, pinned_name
 from truepatch.oracle.store import Oracle
 
@@ -31,10 +31,9 @@ class HandedIn(Claim):
                 f'its "cfg" has parallel_attn_mlp {str(self.is_parallel).lower()}, so it is not a graph of '
                 f'{ref.name}. Give the --model that it is for, or correct "cfg".'
             )
-        graph = oracle.manifest.get("graph")
-        return check_claim(self.group_edges(Graph(**graph)) if graph else self, oracle.sites)
+        return check_claim(self.regroup(oracle.sites), oracle.sites, oracle.track)
 
-    def group_edges(self, graph: Graph) -> Claim:
+    def regroup(self, sites: Sequence[str]) -> Claim:
         """Rename the edges into shared keys and values, if its format has other names for those."""
         return self
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from truepatch.base.errors import TruepatchError, name_some, quote
-from truepatch.oracle.core.sites import Site, is_site_name
+from truepatch.records.tracks import is_site_name
+from truepatch.records.tracks.track import Site
 
 _SITE_COLUMNS, _SCORE_COLUMNS = ("site", "node", "name"), ("score", "effect", "value")
 _LAYER, _HEAD = "layer", "head"

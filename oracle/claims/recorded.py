@@ -7,17 +7,16 @@ names an array wherever it would have had a list, and gives the model's shape in
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from truepatch.base.errors import TruepatchError
 from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.core.effects import Flags, Floats, Patches
-from truepatch.oracle.core.graph import Graph
-from truepatch.oracle.core.sites import neuron_sites, parse_neuron
 from truepatch.oracle.store import Oracle
 from truepatch.records.store import read_arrays
+from truepatch.records.tracks import TRACKS, Track
 from truepatch.records.types import ClaimInfo, OracleEffects, PerSite, Record
 
 
@@ -25,8 +24,8 @@ from truepatch.records.types import ClaimInfo, OracleEffects, PerSite, Record
 class Recorded:
     """A record's values, in the order of its sites."""
 
+    track: Track
     sites: list[str]
-    graph: Graph | None
     effects: Floats
     claims: list[CheckedClaim]
     named: list[Flags]
@@ -48,14 +47,14 @@ class SiteWriter:
         # Digits below float32's error in the metric, or a tenth of a screen's tolerance, only take room.
         screen = self._oracle.manifest.get("screen")
         decimals = 5 if screen and screen["tolerance"] >= 1e-4 else 7
-        last = parse_neuron(self._oracle.manifest["sites"][-1])
-        return {
-            "sites": [] if self._is_large else self._oracle.sites,
-            "graph": self._oracle.manifest.get("graph"),
-            "neurons": {"n_layers": last.layer + 1, "d_mlp": last.neuron + 1} if last else None,
+        fields: dict[str, Any] = {"sites": [], "graph": None, "neurons": None} | self._oracle.track.summarise(
+            self._oracle.sites
+        )
+        effects = {
             "effects": stored("effects", self._oracle.explain),
             "heldout_effects": stored("heldout_effects", self._oracle.heldout),
         }
+        return cast(OracleEffects, fields | effects)
 
     def claims(self, claims: Sequence[CheckedClaim], named: Sequence[Flags]) -> list[ClaimInfo]:
         return [
@@ -101,17 +100,14 @@ def require_claim(record: Record) -> None:
 
 
 def read_recorded(record: Record) -> Recorded:
-    oracle = record["oracle"]
-    graph = Graph(**oracle["graph"]) if oracle["graph"] else None
-    neurons = oracle["neurons"]
-    count = graph.n_edges if graph else neurons["n_layers"] * neurons["d_mlp"] if neurons else 0
+    oracle, track = record["oracle"], TRACKS[record["track"]]
+    count = track.count(oracle) if track.is_large else 0
     arrays = read_arrays(record) if count else {}
     if count and arrays["effects"].shape != (count,):
         raise TruepatchError(
             f"{record['path']}: its arrays are not of its graph. Make it again with --force."
         )
-    listed = graph.edges if graph else neuron_sites(neurons["n_layers"], neurons["d_mlp"]) if neurons else ()
-    sites = [site.name for site in listed] or oracle["sites"]
+    sites = [*track.expand(oracle)]
 
     def numbers(entry: Any) -> Any:
         return None if entry is None else np.asarray(arrays[entry] if count else entry, dtype=np.float64)
@@ -120,8 +116,8 @@ def read_recorded(record: Record) -> Recorded:
         return None if entry is None else arrays[entry].astype(bool) if count else np.isin(sites, entry)
 
     return Recorded(
+        track,
         sites,
-        graph,
         numbers(oracle["effects"]),
         [
             CheckedClaim(numbers(claim["scores"]), members(claim["circuit"]), claim["heads_only"])

@@ -12,16 +12,16 @@ from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.user_files import parse_json, read_text
 from truepatch.oracle.claims.array_file import is_array_file, read_arrays
 from truepatch.oracle.claims.circuit_files import dot_claim, edge_list_claim, is_dot, is_edge_list
-from truepatch.oracle.claims.claim import Claim, head_grid
+from truepatch.oracle.claims.claim import Claim
 from truepatch.oracle.claims.graph_file import graph_claim, looks_like_graph
 from truepatch.oracle.claims.handed_in import HandedIn
 from truepatch.oracle.claims.labels import axis_named, is_pandas, is_rows, name_scores, use_labels
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.claims.stated_model import StatedModel, find_models, find_models_in_rows, is_model_field
 from truepatch.oracle.claims.table_file import EXPECTED, NUMBER, table_claim
-from truepatch.oracle.core.sites import Site, is_site_name
 from truepatch.records.store import as_record
-from truepatch.records.tracks import Track
+from truepatch.records.tracks import Track, is_site_name
+from truepatch.records.tracks.track import Site
 from truepatch.records.types import Record
 from truepatch.records.validation import looks_like_record
 
@@ -77,9 +77,8 @@ def record_claim(record: Record) -> HandedIn:
     require_claim(record)
     values, models = read_recorded(record), find_models({"model": record["model"]})
     scores, circuit = values.claims[0].scores, values.claims[0].circuit
-    if values.claims[0].heads_only:
-        assert scores is not None
-        return HandedIn(scores.reshape(head_grid(values.sites)[0], -1)[:, :-1], models=models)
+    if values.claims[0].heads_only and scores is not None and (grid := values.track.head_grid(values.sites)):
+        return HandedIn(scores.reshape(grid[0], -1)[:, :-1], models=models)
     return HandedIn(
         scores=None if scores is None else dict(zip(values.sites, scores.tolist(), strict=True)),
         circuit=None if circuit is None else list(compress(values.sites, circuit)),

@@ -8,7 +8,7 @@ from truepatch.base.errors import TruepatchError, quote, shorten
 from truepatch.oracle.claims.handed_in import HandedIn
 from truepatch.oracle.claims.labels import find_columns
 from truepatch.oracle.claims.stated_model import find_models_in_rows
-from truepatch.oracle.core.sites import is_site_name
+from truepatch.records.tracks import is_site_name
 
 EXPECTED = 'Give JSON such as {"a9.h9": 0.4, …}, or CSV with the columns site,score.'
 NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)

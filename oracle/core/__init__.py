@@ -1,1 +1,1 @@
-"""Sites, the graph of edges, effects and the names of models."""
+"""Effects, sites that are finer than a track's, and the names of models."""

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from truepatch.base.errors import TruepatchError, shorten
-from truepatch.oracle.core.sites import Mixer, Site, parse_neuron, parse_node
+from truepatch.records.tracks.neurons import parse_neuron
+from truepatch.records.tracks.nodes import Mixer, parse_node
+from truepatch.records.tracks.track import Site
 
 PORTS = ("q", "k", "v", "pattern")
 

@@ -12,7 +12,6 @@ from torch import Tensor
 from transformers.activations import ACT2FN
 
 from truepatch.base.errors import UnsupportedModelError, shorten
-from truepatch.oracle.core.sites import Mixer, Site
 from truepatch.oracle.engine.fast.weights import Weights
 from truepatch.oracle.engine.hooks.edges import HookedEdges, own_norms, receiver_hook, separate_inputs
 from truepatch.oracle.engine.hooks.runs import (
@@ -40,6 +39,8 @@ from truepatch.oracle.engine.shared.architecture import (
 )
 from truepatch.oracle.engine.shared.cost import PassCounter
 from truepatch.oracle.engine.shared.precision import float32_arithmetic
+from truepatch.records.tracks.nodes import Mixer
+from truepatch.records.tracks.track import Site
 from truepatch.tasks.pair import TokenizedPair
 
 Property = Literal["logits", "nodes", "description", "sum", "readout", "edges", "neurons"]

@@ -1,6 +1,7 @@
 """The edge track's interventions on fixed pairs: gates as on any track, and many edges each alone."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from truepatch.base.errors import TruepatchError
 from truepatch.oracle.core.effects import Flags, Floats
 from truepatch.oracle.engine.budget import within_memory
 from truepatch.oracle.engine.fast.edges import FastEdges
@@ -16,14 +18,41 @@ from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.fast.screen import screen_edges
 from truepatch.oracle.engine.fast.single_edges import run_alone
 from truepatch.oracle.engine.hooks.edges import HookedEdges
+from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import BatchedPatcher, Estimates, Measurement
 from truepatch.oracle.engine.shared.prediction import Prediction, logit_difference
+from truepatch.records.tracks.edges import MAX_EDGES
+from truepatch.records.tracks.track import Site
 from truepatch.tasks.pair import TokenizedPair
 
 EdgeBatch = FastEdges | HookedEdges
 
 
 class EdgePatcher(BatchedPatcher[EdgeBatch]):
+    @classmethod
+    def list_sites(cls, model: Model, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
+        if model.graph.n_edges > MAX_EDGES:
+            raise TruepatchError(
+                f"{model.ref.name} has {model.graph.n_edges:,} edges, and the limit is {MAX_EDGES:,}. "
+                "Use --track nodes."
+            )
+        model.require("edges")
+        return model.graph.edges
+
+    @classmethod
+    def describe_sites(cls, model: Model) -> str | None:
+        is_coupled = model.architecture.has_coupled_heads
+        return "an edge into a query or a key reaches its own head alone" if is_coupled else None
+
+    def measure_alone(
+        self, indices: Sequence[int], sets: Flags, advance: Callable[[int], object]
+    ) -> Measurement:
+        alone = self.alone(indices, advance)
+        if not len(sets):
+            return alone
+        joint = self.measure(torch.from_numpy(sets), advance=advance)
+        return replace(alone, patched=torch.vstack([alone.patched, joint.patched]))
+
     def alone(self, edges: Sequence[int], advance: Callable[[int], object] = lambda _: None) -> Measurement:
         """As `measure` with one gate of 1 in each row. Those rows would take 4 GB in GPT-2."""
         return within_memory(self._model, lambda: self._alone(edges, advance), self._kept.clear)

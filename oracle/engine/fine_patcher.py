@@ -14,7 +14,6 @@ from torch import Tensor
 
 from truepatch.base.errors import TruepatchError, UnsupportedModelError, quote, shorten
 from truepatch.oracle.core.fine_sites import FineSite, Point
-from truepatch.oracle.core.sites import Mixer, Site
 from truepatch.oracle.engine.budget import Budget
 from truepatch.oracle.engine.fast import taps as fast
 from truepatch.oracle.engine.hooks import taps as hooks
@@ -24,6 +23,8 @@ from truepatch.oracle.engine.shared.dictionary import Dictionary
 from truepatch.oracle.engine.shared.interventions import Batch, Tap, slots
 from truepatch.oracle.engine.shared.metrics import Metric
 from truepatch.oracle.engine.shared.prediction import Prediction
+from truepatch.records.tracks.nodes import Mixer
+from truepatch.records.tracks.track import Site
 from truepatch.tasks.pair import Run, TokenizedPair, other_run
 
 Where = Callable[[str | None, TokenizedPair], range]

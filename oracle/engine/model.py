@@ -13,16 +13,16 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from truepatch.base.errors import TruepatchError, UnsupportedModelError, shorten
 from truepatch.base.provenance import processor
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.core.models import ModelRef
-from truepatch.oracle.core.sites import Site, node_sites
 from truepatch.oracle.engine.bridge import CheckedBridge, Property
 from truepatch.oracle.engine.fast.runs import last_logits
 from truepatch.oracle.engine.fast.weights import FAMILIES, Weights, read_weights
 from truepatch.oracle.engine.probe import Probe
 from truepatch.oracle.engine.shared.architecture import Architecture, Shape
 from truepatch.oracle.engine.shared.cost import PassCounter
-from truepatch.records.tracks import NODES, Track
+from truepatch.records.tracks.edges import Graph
+from truepatch.records.tracks.nodes import node_sites
+from truepatch.records.tracks.track import Site
 from truepatch.records.types import ModelInfo
 from truepatch.tasks.tokenizer import Tokenizer
 
@@ -89,14 +89,6 @@ class Model:
     def has_grid(self) -> bool:
         """Whether every block has equally many heads, and no mixer."""
         return self.sites == node_sites(self.shape.n_layers, self.shape.n_heads)
-
-    def describe_sites(self, track: Track) -> str | None:
-        """Say what the track's sites mean on a model where they could mean something else."""
-        if track.has_graph and self.architecture.has_coupled_heads:
-            return "an edge into a query or a key reaches its own head alone"
-        if track is NODES and getattr(self.network.config.get_text_config(), "enable_moe_block", False):
-            return "an MLP includes the experts beside it"
-        return None
 
     @cached_property
     def graph(self) -> Graph:

@@ -2,20 +2,39 @@
 
 from collections.abc import Iterator, Sequence
 
+from truepatch.base.errors import TruepatchError
 from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.engine.bridge import Property
 from truepatch.oracle.engine.fast.neurons import FastNeurons, run_neurons_alone, screen_neurons
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.fast.screen import Read, Screened
 from truepatch.oracle.engine.hooks.neurons import HookedNeurons
+from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.shared.interventions import Batch
 from truepatch.oracle.engine.shared.prediction import Prediction
+from truepatch.records.tracks.edges import MAX_EDGES
+from truepatch.records.tracks.neurons import neuron_sites
+from truepatch.records.tracks.track import Site
 from truepatch.tasks.pair import TokenizedPair
 
 
 class NeuronPatcher(Patcher):
     _rests_on: Property = "neurons"
+
+    @classmethod
+    def list_sites(cls, model: Model, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
+        model.require("neurons")
+        if (count := model.shape.n_layers * model.shape.d_mlp) > MAX_EDGES:
+            raise TruepatchError(
+                f"{model.ref.name} has {count:,} neurons, and the limit is {MAX_EDGES:,}. Name some with "
+                "`truepatch patch --sites m3.n120`."
+            )
+        return neuron_sites(model.shape.n_layers, model.shape.d_mlp)
+
+    @classmethod
+    def describe_sites(cls, model: Model) -> None:
+        """Say nothing, since a neuron is always the dense MLP's."""
 
     @property
     def _n_sites(self) -> int:

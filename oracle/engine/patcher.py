@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -23,9 +23,14 @@ from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.shared.interventions import Batch
 from truepatch.oracle.engine.shared.metrics import Metric, as_metric
 from truepatch.oracle.engine.shared.prediction import Prediction, logit_difference
+from truepatch.oracle.engine.traces import Traces
+from truepatch.records.tracks.track import Site
 from truepatch.tasks.pair import Run, TokenizedPair
 
 B = TypeVar("B", bound=Batch)
+
+_SINGLES_AT_ONCE = 2048
+_NOT_RESIDUAL = 'only residual sites have values and shifts. Use @method(tracks=("residual",))'
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,87 @@ class Estimates:
     risks: Floats
 
 
-class BatchedPatcher(ABC, Generic[B]):
+@dataclass(frozen=True)
+class Shifted:
+    """A readout on the CPU."""
+
+    unpatched: Float[Tensor, "*number pair"]
+    shifted: Float[Tensor, "*number site pair"]
+    gradient: Float[Tensor, "pair site d_model"] | None
+    """∂shifted[site, pair]/∂shift[pair, site], if it was asked for."""
+
+
+class SitePatcher(ABC):
+    """What the engine does for a kind of site. The kind's `Track` names its subclass."""
+
+    @classmethod
+    def list_sites(cls, model: Model, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
+        """Return the sites in the order of the gates, or refuse the model. By default they are its nodes."""
+        return model.sites
+
+    @classmethod
+    def describe_sites(cls, model: Model) -> str | None:
+        """Say what the sites mean, on a model where they could mean something else."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def create(
+        cls,
+        model: Model,
+        pairs: Sequence[TokenizedPair],
+        sites: Sequence[Site],
+        base: Run,
+        kept_batches: int,
+        traces: Traces | None,
+        metric: str | Metric,
+    ) -> Self:
+        """Make one that keeps its unpatched runs as `kept_batches` batches, or else in `traces`."""
+
+    @classmethod
+    def limit(cls, pair: TokenizedPair, matches: Sequence[tuple[int, int]]) -> TokenizedPair:
+        """Return a pair that is patched only at these matches of its alignment."""
+        return replace(pair, alignment=(*pair.alignment[: pair.shared], *matches))
+
+    @abstractmethod
+    def measure(
+        self,
+        gates: Float[Tensor, "intervention site"],
+        *,
+        gradient: bool = False,
+        advance: Callable[[int], object] = lambda _: None,
+        divergence: bool = False,
+    ) -> Measurement:
+        """Run each row of gates. `advance` is told how many patched runs have just finished.
+
+        With `divergence`, `patched` is KL(base run ‖ patched run) in place of the metric.
+        """
+
+    def measure_alone(
+        self, indices: Sequence[int], sets: Flags, advance: Callable[[int], object]
+    ) -> Measurement:
+        """Patch each of the sites at `indices` alone, and then each row of `sets` [set, site] together."""
+        # In parts, since a row of gates for each of GPT-2's neurons would take 5 GB.
+        *earlier, last = np.array_split(np.array(indices, dtype=int), 1 + len(indices) // _SINGLES_AT_ONCE)
+
+        def measure(part: np.ndarray, joint: Flags) -> Measurement:
+            singles = np.arange(sets.shape[1]) == part[:, None]
+            return self.measure(torch.from_numpy(np.vstack([singles, joint])), advance=advance)
+
+        parts = [*(measure(part, sets[:0]) for part in earlier), measure(last, sets)]
+        return replace(parts[-1], patched=torch.vstack([part.patched for part in parts]))
+
+    def attribution(self, gates: Tensor, advance: Callable[[int], object]) -> Measurement:
+        raise ValueError('only the edge track has edges. Use @method(tracks=("edges",))')
+
+    def values(self, run: Run) -> Tensor:
+        raise ValueError(_NOT_RESIDUAL)
+
+    def shift(self, shifts: Tensor, readout: Any, *, gradient: bool = False) -> Shifted:
+        raise ValueError(_NOT_RESIDUAL)
+
+
+class BatchedPatcher(SitePatcher, Generic[B]):
     """Runs interventions on fixed pairs. With `base` corrupt that is denoising; with clean, noising."""
 
     _rests_on: Property = "nodes"
@@ -73,6 +158,19 @@ class BatchedPatcher(ABC, Generic[B]):
         self._kept: dict[int, B] = {}
         self._dtype = torch.promote_types(model.dtype, torch.float32)  # of results
 
+    @classmethod
+    def create(
+        cls,
+        model: Model,
+        pairs: Sequence[TokenizedPair],
+        sites: Sequence[Site],
+        base: Run,
+        kept_batches: int,
+        traces: Traces | None,
+        metric: str | Metric,
+    ) -> Self:
+        return cls(model, pairs, base, kept_batches=kept_batches, metric=metric)
+
     def measure(
         self,
         gates: Float[Tensor, "intervention site"],
@@ -81,11 +179,6 @@ class BatchedPatcher(ABC, Generic[B]):
         advance: Callable[[int], object] = lambda _: None,
         divergence: bool = False,
     ) -> Measurement:
-        """`advance` is told how many patched runs have just finished.
-
-        With `divergence`, `patched` is KL(base run ‖ patched run) in place of the metric.
-        """
-
         def read(batch: B, pairs: Sequence[TokenizedPair], chunk_gates: Tensor) -> tuple[Tensor, Tensor]:
             chunk_gates = chunk_gates.expand(-1, len(pairs), -1).requires_grad_() if gradient else chunk_gates
             prediction = batch.run(chunk_gates)
@@ -201,6 +294,11 @@ class BatchedPatcher(ABC, Generic[B]):
 
 class Patcher(BatchedPatcher[Batch]):
     """The node track's."""
+
+    @classmethod
+    def describe_sites(cls, model: Model) -> str | None:
+        has_experts = getattr(model.network.config.get_text_config(), "enable_moe_block", False)
+        return "an MLP includes the experts beside it" if has_experts else None
 
     def estimated(self) -> Estimates:
         """Of each site alone. On the fast path only, and of the logit difference."""

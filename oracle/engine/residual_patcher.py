@@ -1,24 +1,26 @@
 """The residual track's interventions on fixed pairs: gates as on any track, and shifts of single sites."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Self
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from truepatch.oracle.core.sites import Site
 from truepatch.oracle.engine.budget import Budget, within_memory
 from truepatch.oracle.engine.fast.residual import FastResidual
 from truepatch.oracle.engine.hooks.residual import HookedResidual
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.patcher import Measurement
+from truepatch.oracle.engine.patcher import Measurement, Shifted, SitePatcher
 from truepatch.oracle.engine.shared.interventions import Edit, EditableRun, Trace
 from truepatch.oracle.engine.shared.metrics import Metric, as_metric
 from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.oracle.engine.traces import Traces
-from truepatch.tasks.alignment import last_tokens
-from truepatch.tasks.pair import Run, TokenizedPair, other_run
+from truepatch.records.tracks.residual import residual_sites
+from truepatch.records.tracks.track import Site
+from truepatch.tasks.alignment import last_tokens, regions_of
+from truepatch.tasks.pair import Region, Run, TokenizedPair, other_run
 
 Vectors = Float[Tensor, "pair site d_model"]
 
@@ -26,17 +28,7 @@ Readout = Callable[[Prediction, Sequence[TokenizedPair]], Tensor]
 """From a prediction [*intervention, pair, …] to one number for each pair, or several along leading axes."""
 
 
-@dataclass(frozen=True)
-class Shifted:
-    """A readout on the CPU."""
-
-    unpatched: Float[Tensor, "*number pair"]
-    shifted: Float[Tensor, "*number site pair"]
-    gradient: Vectors | None
-    """∂shifted[site, pair]/∂shift[pair, site], if it was asked for."""
-
-
-class ResidualPatcher:
+class ResidualPatcher(SitePatcher):
     """A site is idle in a pair whose region has nothing to patch. It is never edited there."""
 
     def __init__(
@@ -68,6 +60,30 @@ class ResidualPatcher:
         self._matters = self._is_live.clone()
         self._matters[:, -len(regions) :] &= self._tokens[base] == self._lengths[:, None] - 1
 
+    @classmethod
+    def list_sites(cls, model: Model, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
+        """Return the sites, with the regions in the order in which the first pair has them."""
+        return residual_sites(model.shape.n_layers, [region.name for region in regions_of(explain[0])])
+
+    @classmethod
+    def create(
+        cls,
+        model: Model,
+        pairs: Sequence[TokenizedPair],
+        sites: Sequence[Site],
+        base: Run,
+        kept_batches: int,
+        traces: Traces | None,
+        metric: str | Metric,
+    ) -> Self:
+        return cls(model, pairs, sites, base, traces=traces, metric=metric)
+
+    @classmethod
+    def limit(cls, pair: TokenizedPair, matches: Sequence[tuple[int, int]]) -> TokenizedPair:
+        """Return a pair whose only region, which has no name, is the last of these matches."""
+        spans = [(position, position + 1) for position in matches[-1]] if matches else [(0, 0), (0, 0)]
+        return replace(pair, token_regions=(Region("", *spans),))
+
     def values(self, run: Run) -> Vectors:
         """Each site's value in the unpatched `run`, and zero where it is idle."""
         values = torch.empty(*self._is_live.shape, self._model.shape.d_model, dtype=self._dtype)
@@ -85,8 +101,10 @@ class ResidualPatcher:
         *,
         gradient: bool = False,
         advance: Callable[[int], object] = lambda _: None,
+        divergence: bool = False,
     ) -> Measurement:
-        """As `Patcher.measure`."""
+        if divergence:
+            raise ValueError("the residual track has no divergence. Use metric or log_likelihood")
         gates = gates.detach().to(self._dtype)
         return within_memory(
             self._model, lambda: self._measure(gates, gradient, advance), self._traces.forget

@@ -22,13 +22,14 @@ from truepatch.base.version import BENCHMARK_VERSION
 from truepatch.oracle.core.effects import Flags, Floats, Patches, draw_bank
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.engine.tracks import patcher_class
 from truepatch.oracle.measure.rounding import rounding_error
 from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.measure.screening import RULE, pairs_at_once, storage_step
 from truepatch.oracle.scoring.site_scores import additivity
 from truepatch.oracle.store import Manifest, Oracle, PlannedManifest, Results, load_oracle, save_oracle
 from truepatch.records.tracks import TRACKS, Track
-from truepatch.records.types import GraphInfo, Precision, Screen
+from truepatch.records.types import Precision, Screen
 from truepatch.tasks.experiment import WHOLE_ANSWER, Experiment
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import SEED, SPLITS, Splits, subsample
@@ -235,8 +236,8 @@ def plan_oracle(model: Model, task: Task, track: Track, tolerance: float | None 
         )
     if task.experiment.metric == WHOLE_ANSWER:
         raise TruepatchError("An oracle reads one token. Use --metric log-probability, or `truepatch patch`.")
-    if task.experiment.options and not track.oracle_takes_options:
-        raise TruepatchError(f"A {track.name} oracle takes none of patch's options. Use `truepatch patch`.")
+    if task.experiment.options:
+        track.require("options")
     splits = track_splits(model, task, track)
     explain, heldout = (
         ExperimentRunner(model, getattr(splits, split), track, task.experiment) for split in _MEASURED
@@ -293,7 +294,7 @@ def _describe(model: Model, task: Task, track: Track, sites: list[str], splits: 
     if task.experiment.options:
         kept = {key: conventions[key] for key in ("bos", "alignment", "dtype")}
         conventions = kept | {"experiment": asdict(task.experiment)}
-    if meaning := model.describe_sites(track):
+    if meaning := patcher_class(track).describe_sites(model):
         conventions["sites"] = meaning
     manifest: PlannedManifest = {
         "benchmark_version": BENCHMARK_VERSION,
@@ -313,6 +314,4 @@ def _describe(model: Model, task: Task, track: Track, sites: list[str], splits: 
         "engine": {"path": model.path, "device": model.device.type},
         "versions": provenance.versions(),
     }
-    if track.has_graph:
-        manifest["graph"] = cast(GraphInfo, asdict(model.graph))
-    return manifest
+    return cast(PlannedManifest, manifest | track.summarise(sites))

@@ -21,7 +21,6 @@ from truepatch.oracle.measure import search
 from truepatch.oracle.measure.circuits import CircuitRunner, in_batches
 from truepatch.oracle.scoring.circuit_scores import circuit_sizes
 from truepatch.oracle.store import Oracle
-from truepatch.records.tracks import EDGES, NODES, Track
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import Splits, subsample
 
@@ -31,18 +30,13 @@ Arrays = dict[str, Any]
 
 _MASK_PAIRS = 64
 
-EFFORTS: dict[Track, search.Effort] = {
-    NODES: search.Effort(600, 6, 2, 0.2, largest_swapped=44, candidates=10, rounds=3, swap_pairs=48),
-    EDGES: search.Effort(1350, 1, 8, 0.2, largest_swapped=30, candidates=10, rounds=3, swap_pairs=32),
-}
-"""For GPT-2's 156 heads and MLPs. A smaller model's mask takes fewer steps."""
-
 
 class CircuitOracleBuild:
     def __init__(self, model: Model, oracle: Oracle, splits: Splits, partial_folder: Path) -> None:
         """`splits` are the task's whole ones."""
         self._model, self._oracle, self._splits, self._folder = model, oracle, splits, partial_folder
-        effort = EFFORTS[oracle.track]
+        effort = oracle.track.search
+        assert effort is not None
         share = min(1, max(0.12, (len(model.sites) / 156) ** 2))  # there are that many fewer edges
         self._effort = replace(effort, steps=round(share * effort.steps))
 

@@ -10,12 +10,12 @@ from truepatch.base.errors import TruepatchError, name_some
 from truepatch.base.progress import progress_bar
 from truepatch.oracle.claims.claim import known_names
 from truepatch.oracle.core.effects import checked_gap
-from truepatch.oracle.core.sites import Edge, canonical_receiver
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement
 from truepatch.oracle.engine.tracks import track_sites
 from truepatch.records.tracks import EDGES
+from truepatch.records.tracks.edges import Edge, canonical_receiver
 from truepatch.tasks.pair import Run, TokenizedPair
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,17 +14,16 @@ import torch
 from truepatch.base.errors import TruepatchError, name_some, quote, shorten
 from truepatch.oracle.core.effects import MIN_GAP, Flags, Floats, Patches, checked_gap
 from truepatch.oracle.core.fine_sites import FineSite
-from truepatch.oracle.core.sites import Site, residual_sites
 from truepatch.oracle.engine.fine_patcher import BySlot, FinePatcher, FineSites
 from truepatch.oracle.engine.lesions import LesionPatcher, ablation_of
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.patcher import Measurement, Patcher
-from truepatch.oracle.engine.residual_patcher import ResidualPatcher
+from truepatch.oracle.engine.patcher import Measurement, Patcher, SitePatcher
 from truepatch.oracle.engine.shared.interventions import Ablation
 from truepatch.oracle.engine.shared.metrics import of_function
-from truepatch.oracle.engine.tracks import AnyPatcher, measure_alone, patcher_for, track_sites
+from truepatch.oracle.engine.tracks import patcher_class, patcher_for, track_sites
 from truepatch.oracle.measure.screening import screened
 from truepatch.records.tracks import Track
+from truepatch.records.tracks.track import Site
 from truepatch.records.types import Screen
 from truepatch.tasks.alignment import align, regions_of
 from truepatch.tasks.experiment import WHOLE_ANSWER, Experiment
@@ -60,20 +59,18 @@ class ExperimentRunner:
         self._metric = of_function(function) if function else named
         self.pairs, self._model, self._track, self._experiment = pairs, model, track, experiment
         self._is_lesion = experiment.ablation in ("zero", "mean")
-        if self._is_lesion and not track.takes_lesions and not fine:
-            raise TruepatchError(f"{experiment.ablation} ablation is of heads and MLPs. Use --track nodes.")
+        if self._is_lesion and not fine:
+            track.require("lesions")
         self._patched = _with_donors(pairs, experiment.seed) if experiment.ablation == "resample" else pairs
         self.places = self._places()
-        self._by_layer = track.has_regions and self.places != [None] and not fine
         self.sites: Sequence[Site]
         if fine:
             self._require_fine(fine.sites)
             self.sites = fine.sites
-        elif self._by_layer:  # the place takes the regions' part
-            self.sites = residual_sites(model.shape.n_layers, ["place"])
         else:
-            self.sites = track_sites(model, track, [like or pairs[0]])
-        self.names = [f"r{site.layer}" if self._by_layer else site.name for site in self.sites]
+            first, place = like or pairs[0], self.places[0]
+            self.sites = track_sites(model, track, [first if place is None else self._limited(first, place)])
+        self.names = [site.name for site in self.sites]
 
     @cached_property
     def unpatched(self) -> Patches:
@@ -108,7 +105,7 @@ class ExperimentRunner:
         advance: Callable[[int], object],
     ) -> Patches:
         """Raw metrics of the pairs `members`: the sites `indices` alone, and then each of `sets` together."""
-        return self._as_patches(measure_alone(self._patcher(members, place), indices, sets, advance), members)
+        return self._as_patches(self._patcher(members, place).measure_alone(indices, sets, advance), members)
 
     def can_screen(self, of_every_site: bool = True) -> bool:
         """If not, it says why everything is run exactly."""
@@ -135,8 +132,7 @@ class ExperimentRunner:
 
         That holds after rounding to `step` too. `sets` are exact.
         """
-        patcher = self._patcher(members, place, _KEPT_BATCHES)
-        assert not isinstance(patcher, ResidualPatcher | FinePatcher)
+        patcher = cast(Patcher, self._patcher(members, place, _KEPT_BATCHES))  # or one that screens likewise
         estimates = patcher.estimated()
         joint = self._as_patches(patcher.measure(torch.from_numpy(sets), advance=advance), members)
         gap: Floats | float = joint.clean - joint.corrupt
@@ -161,9 +157,7 @@ class ExperimentRunner:
             joint, patched=_finite(np.vstack([estimates.base + effects * gap, joint.patched]))
         ), screen
 
-    def _patcher(
-        self, members: Sequence[int], place: str | None, kept_batches: int = 0
-    ) -> AnyPatcher | FinePatcher:
+    def _patcher(self, members: Sequence[int], place: str | None, kept_batches: int = 0) -> SitePatcher:
         pairs, model, base = [self._patched[index] for index in members], self._model, self._experiment.base
         if is_limited := place is not None and not self._is_lesion and not self._fine:
             pairs = [self._limited(pair, str(place)) for pair in pairs]
@@ -276,10 +270,7 @@ class ExperimentRunner:
             pair.shared,
         )
         kept = [match for match in pair.alignment[shared:] if match[side] in positions]
-        if not self._by_layer:
-            return replace(pair, alignment=(*pair.alignment[:shared], *kept))
-        spans = [(position, position + 1) for position in kept[-1]] if kept else [(0, 0), (0, 0)]
-        return replace(pair, token_regions=(Region("place", *spans),))
+        return patcher_class(self._track).limit(pair, kept)
 
 
 def _answer_steps(pair: TokenizedPair, patches_answer: bool) -> list[TokenizedPair]:

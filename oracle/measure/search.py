@@ -8,7 +8,6 @@
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ import torch
 from truepatch.oracle.core.effects import Flags, Floats
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.oracle.scoring.circuit_scores import circuit_sizes
+from truepatch.records.tracks.track import Effort
 
 _PATH = (0.1, 0.3, 0.5, 0.7, 0.9)
 _GOLDEN = (5**0.5 - 1) / 2
@@ -23,26 +23,6 @@ _TEMPERATURE = 0.5
 _TRIED_SWAPS = 3
 _SPLICED_AT = [8, 6, 4]
 """Indices of sizes."""
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How hard to search. The first four fields are the nested mask's."""
-
-    steps: int
-    sizes_per_step: int
-    pairs_per_step: int
-    learning_rate: float
-    largest_swapped: int
-    """Above this size one swap changes too little to be told from chance."""
-    candidates: int
-    """How many sites are tried for dropping, and how many for adding."""
-    rounds: int
-    swap_pairs: int
-
-    @property
-    def passes(self) -> int:
-        return self.steps * self.sizes_per_step * self.pairs_per_step
 
 
 def integrated_slopes(batches: Sequence[CircuitRunner]) -> Floats:

@@ -13,13 +13,13 @@ import torch
 from truepatch.base.progress import progress_bar
 from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.core.effects import Flags, Floats, Patches, checked_gap
-from truepatch.oracle.core.sites import Site
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.tracks import patcher_for
 from truepatch.oracle.scoring.estimates import resamples
 from truepatch.oracle.scoring.site_scores import ranking, top_named
 from truepatch.records.scores import UNBOUNDED, VERIFIED_SCORES, estimate
 from truepatch.records.tracks import Track
+from truepatch.records.tracks.track import Site
 from truepatch.records.types import Estimate, VerifiedCircuit, VerifiedEstimates
 from truepatch.tasks.pair import Pair, Run, TokenizedPair
 

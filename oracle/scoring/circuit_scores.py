@@ -136,7 +136,7 @@ def score_circuits(errors: CircuitErrors, best: BestCurve | None, track: Track =
     n_sites, weights = errors["sites"], resample_groups(errors["groups"], 1)
     empty = np.maximum(weights @ errors["empty"], 1)
 
-    absent = NO_BEST_KNOWN if track.has_circuit_oracle else "the track has no best-known circuits"
+    absent = NO_BEST_KNOWN if track.search else "the track has no best-known circuits"
     best_size: float | str = absent if best is None else f"no best-known circuit recovers {TARGET}"
     if best is not None and best.recovery.max() >= TARGET:
         best_size = float(first_size(best.recovery, TARGET, n_sites))

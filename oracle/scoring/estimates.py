@@ -146,7 +146,7 @@ def _why_not(score: Score, value: float, claims: Sequence[CheckedClaim], oracle:
     additivity = oracle.manifest["additivity"]
     if score != FAITHFULNESS_HEADS and any(claim.heads_only for claim in claims):
         return "the claim scores heads alone"
-    if score == FAITHFULNESS_HEADS and not oracle.track.has_heads:
+    if score == FAITHFULNESS_HEADS and score not in oracle.track.scores:
         return "the track has no heads"
     if score == SUFFICIENCY and additivity is not None and additivity < site_scores.MIN_ADDITIVITY:
         return f"the task is not additive: all sites together reach a skill of {additivity:.2f}"

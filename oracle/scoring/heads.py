@@ -9,8 +9,9 @@ import numpy as np
 from truepatch.base.correlation import ranks
 from truepatch.oracle.claims.recorded import Recorded
 from truepatch.oracle.core.effects import Flags, Floats
-from truepatch.oracle.core.sites import Site, parse_node
 from truepatch.oracle.scoring.site_scores import ranking
+from truepatch.records.tracks.nodes import parse_node
+from truepatch.records.tracks.track import Site
 
 RANDOM_CIRCUITS = 2000
 
@@ -25,7 +26,7 @@ class Heads:
 
     @classmethod
     def of(cls, recorded: Recorded, scores: Floats | None, named: Flags) -> "Heads":
-        senders = [name.partition("->")[0] for name in recorded.sites]
+        senders = [recorded.track.node_of(name) for name in recorded.sites]
         nodes = {name: parse_node(name) for name in dict.fromkeys(senders)}
         heads = {name: site for name, site in nodes.items() if site and site.head is not None}
         position = {name: index for index, name in enumerate(heads)}

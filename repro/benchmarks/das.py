@@ -19,12 +19,12 @@ from truepatch.base.user_files import PathOrName
 from truepatch.methods.harness.discovery import find_method
 from truepatch.methods.harness.subject import Subject
 from truepatch.oracle.core.models import resolve_model
-from truepatch.oracle.core.sites import Site
 from truepatch.oracle.engine.hooks.runs import block_hook, hooked_logits
 from truepatch.oracle.engine.loading import load_model
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.measure.build import draw_splits
 from truepatch.records.tracks import RESIDUAL
+from truepatch.records.tracks.track import Site
 from truepatch.repro.benchmarks.timing import timed
 from truepatch.tasks.alignment import last_tokens
 from truepatch.tasks.catalog import Catalog

@@ -16,12 +16,13 @@ from truepatch.base import provenance
 from truepatch.base.progress import progress_bar
 from truepatch.base.user_files import PathOrName
 from truepatch.oracle.core.models import resolve_model
-from truepatch.oracle.core.sites import LOGITS, Edge, parse_node
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.hooks.edges import receiver_hook, separate_inputs
 from truepatch.oracle.engine.hooks.runs import INPUT_HOOK, LOGITS_HOOK, head_hook, mlp_hook, node_hooks
 from truepatch.oracle.engine.loading import load_model
 from truepatch.oracle.engine.model import Model
+from truepatch.records.tracks.edges import LOGITS, Edge
+from truepatch.records.tracks.nodes import parse_node
 from truepatch.repro.benchmarks.pairs import equal_length_pairs, peer_batches
 from truepatch.repro.benchmarks.screening import largest_difference
 from truepatch.repro.benchmarks.timing import timed

@@ -13,7 +13,8 @@ from stored import store_as
 import truepatch
 from truepatch.api.board import Board
 from truepatch.compare.figures import across, recovery, scatters, style
-from truepatch.compare.studies import Grid, Study, place_of
+from truepatch.compare.studies import Study
+from truepatch.records.tracks import NODES
 
 BEST = "ugs"
 """On `capital` it beats the baselines below, and so would lead them if a prediction could."""
@@ -138,7 +139,7 @@ def test_figures_mark_a_prediction_and_keep_it_off_the_front():
     (found,), value = board.comparisons, board.rows[-1]["circuit"]["faithfulness"]["value"]
     with style.paper_style():
         lines = {line.get_label(): line for line in scatters.mean_cost(found).figure.axes[0].lines}
-        pictures = [across.across_tasks(found), recovery.circuits(Study(board._entries, None, ""))]
+        pictures = [across.across_tasks(found), recovery.circuits(Study(board._entries, ""))]
     assert [*lines["~ predicted"].get_ydata()] == [value]
     assert max(lines["Pareto front"].get_ydata()) < value
     for picture in pictures:
@@ -170,5 +171,5 @@ def test_a_method_that_is_run_again_has_only_its_latest_record():
 
 
 def test_a_hybrids_mixer_lies_before_its_heads_on_a_map():
-    grid = Grid.of({site: place_of(site) for site in ("a0.h0", "a0.h1", "m0", "mix1", "m1")})
+    grid = NODES.map(["a0.h0", "a0.h1", "m0", "mix1", "m1"])
     assert (grid.columns, grid.cells["mix1"]) == (["mixer", "0", "1", "MLP"], (1, 0))

@@ -104,7 +104,7 @@ def test_the_curve_is_the_mean_over_the_orders_of_tied_sites(sites):
 
 def test_the_headline_follows_its_rule():
     entries = [e for e in RecordIndex().entries(["ioi"], "gpt2") if e.row["track"] == "nodes"]
-    study = Study(entries, None, "")
+    study = Study(entries, "")
     convincing, faithful = contrast(study)
     assert convincing.row["faithfulness"]["value"] < 0.5 < 0.9 <= faithful.row["faithfulness"]["value"]
     for claim in (claim for claim in study.claims if claim.row["family"] not in ("control", "reference")):

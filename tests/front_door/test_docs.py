@@ -10,7 +10,7 @@ import pytest
 import truepatch
 from truepatch.api.arguments import documented_arguments
 from truepatch.methods.parts.hypothesis_file import as_hypothesis, read_document
-from truepatch.oracle.core.sites import node_sites
+from truepatch.records.tracks.nodes import node_sites
 from truepatch.repro.maintenance import api_reference, manual
 from truepatch.repro.suites.suite_file import read_suite
 from truepatch.tasks.catalog import Catalog

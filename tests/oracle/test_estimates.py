@@ -7,11 +7,12 @@ from truepatch import Claim
 from truepatch.oracle.claims.claim import check_claim
 from truepatch.oracle.scoring import site_scores
 from truepatch.oracle.scoring.estimates import resamples, score_claims
+from truepatch.records.tracks import NODES
 from truepatch.tasks.pair import Pair
 
 
 def graded(oracle, *claims):
-    return score_claims([check_claim(claim, oracle.sites) for claim in claims], oracle)
+    return score_claims([check_claim(claim, oracle.sites, NODES) for claim in claims], oracle)
 
 
 def test_the_true_effects_score_one_inside_their_interval(ioi_oracle):

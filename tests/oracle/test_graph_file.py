@@ -13,9 +13,9 @@ from truepatch import TruepatchError
 from truepatch.api.record_file import open_record
 from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.claims.scores_file import as_claim, read_claim
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.store import load_oracle
 from truepatch.records.store import COMMITTED, read_record
+from truepatch.records.tracks.edges import Graph
 
 CFG = {"n_layers": 3, "n_heads": 4, "parallel_attn_mlp": False, "d_model": 32}
 
@@ -124,7 +124,7 @@ def test_real_effects_are_read_and_real_logits_never_are_by_magnitude(place):
         values = read_recorded(read_record(path))
         scores = values.claims[0].scores - centre(values.claims[0].scores)
         entries = {name: {"score": own} for name, own in zip(values.sites, scores.tolist(), strict=True)}
-        cfg = asdict(values.graph or Graph(12, 12, 12, False))
+        cfg = asdict(Graph.of(values.sites) or Graph(12, 12, 12, False))
         document = {"cfg": cfg | {"parallel_attn_mlp": cfg["parallel"]}, Path(place).name: entries}
         return np.abs([*as_claim(document, None).scores.values()]), np.abs(scores)
 

@@ -12,6 +12,7 @@ from truepatch import Claim, TruepatchError
 from truepatch.oracle.claims.claim import check_claim, check_site_diagnostics, implied_track
 from truepatch.oracle.claims.directions import check_directions
 from truepatch.oracle.claims.scores_file import as_claim, read_claim
+from truepatch.records.tracks import NODES
 
 # As many layers as heads, so that a transposed grid has the right shape.
 PLACES = [(layer, head) for layer in range(3) for head in (0, 1, 2, None)]
@@ -32,7 +33,7 @@ def each_way_in(scores):
         Claim(scores),
         *(as_claim(given, None) for given in (scores, Claim(scores), {"scores": scores})),
     ]
-    return [check_claim(claim, SITES) for claim in claims]
+    return [check_claim(claim, SITES, NODES) for claim in claims]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -92,14 +93,14 @@ def test_names_beside_the_scores_are_used_whatever_they_are_called(key, scores):
     Path("s.json").write_text(json.dumps({name: own.tolist() for name, own in columns.items()}))
     np.savez("s.npz", **{name: own.tolist() for name, own in columns.items()})
     for claim in (as_claim(columns, None), read_claim(Path("s.json")), read_claim(Path("s.npz"))):
-        assert check_claim(claim, SITES).scores.tolist() == SCORES.tolist()
+        assert check_claim(claim, SITES, NODES).scores.tolist() == SCORES.tolist()
 
 
 def test_a_tables_columns_by_row_number_are_read():
     table = shuffled(TABLE, 0)[["site", "score"]]
     table.to_json("s.json", double_precision=15)
     for claim in (as_claim(table.to_dict(), None), read_claim(Path("s.json"))):
-        assert check_claim(claim, SITES).scores == pytest.approx(SCORES)
+        assert check_claim(claim, SITES, NODES).scores == pytest.approx(SCORES)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ def test_a_tables_columns_by_row_number_are_read():
 )
 def test_other_fields_leave_a_list_in_the_order_of_the_sites(beside):
     claim = as_claim({"scores": SCORES} | beside, None)
-    assert check_claim(claim, SITES).scores.tolist() == SCORES.tolist()
+    assert check_claim(claim, SITES, NODES).scores.tolist() == SCORES.tolist()
 
 
 @pytest.mark.parametrize(
@@ -145,12 +146,12 @@ def test_other_fields_leave_a_list_in_the_order_of_the_sites(beside):
 )
 def test_what_cannot_be_placed_is_refused_with_advice(given, message):
     with pytest.raises(TruepatchError, match=message):
-        check_claim(as_claim(given, None), SITES)
+        check_claim(as_claim(given, None), SITES, NODES)
 
 
 @pytest.mark.parametrize("form", [list, set, np.array, pd.Series])
 def test_heads_may_be_named_like_numbers_in_python(form):
-    circuit = check_claim(as_claim(form(["2.1", "0.2"]), None), SITES).circuit
+    circuit = check_claim(as_claim(form(["2.1", "0.2"]), None), SITES, NODES).circuit
     assert np.array(SITES)[circuit].tolist() == ["a0.h2", "a2.h1"]
 
 

@@ -6,6 +6,7 @@ import pytest
 from truepatch import TruepatchError
 from truepatch.oracle.claims.claim import check_claim
 from truepatch.oracle.claims.scores_file import read_claim
+from truepatch.records.tracks import NODES
 
 SITES = ["a0.h0", "a0.h1", "m0"]
 SCORES = [0.5, -0.25, 0.001]
@@ -16,7 +17,7 @@ JSON = json.dumps(dict(zip(SITES, SCORES, strict=True)))
 def read(content, name="scores.txt"):
     path = Path(name)
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return check_claim(read_claim(path), SITES)
+    return check_claim(read_claim(path), SITES, NODES)
 
 
 @pytest.mark.parametrize(

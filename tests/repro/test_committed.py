@@ -19,7 +19,7 @@ from truepatch.oracle.engine.loading import load_model
 from truepatch.oracle.engine.neuron_patcher import NeuronPatcher
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.residual_patcher import ResidualPatcher
-from truepatch.oracle.engine.tracks import measure_alone, track_sites
+from truepatch.oracle.engine.tracks import track_sites
 from truepatch.oracle.measure.build import draw_splits
 from truepatch.records.documents import VERIFICATIONS, json_files
 from truepatch.records.store import COMMITTED, added_scores, find_records, read_record
@@ -122,7 +122,7 @@ def test_gpt2s_edge_oracle_is_what_hooks_give(gpt2, ioi_oracle):
     assert oracle.splits.heldout == subsample(ioi_oracle.splits.heldout, 16)
     edges = np.argsort(-np.abs(oracle.heldout.effects()))[[0, 3, 10, 30, 100, 300]]
     on_hooks = EdgePatcher(tiny.on_hooks(gpt2), oracle.splits.heldout[5:6])
-    measured = measure_alone(on_hooks, edges, oracle.bank[:2], lambda _: None).patched[:, 0]
+    measured = on_hooks.measure_alone(edges, oracle.bank[:2], lambda _: None).patched[:, 0]
     stored = np.concatenate([oracle.heldout.patched[edges, 5], oracle.joint.patched[:2, 5]])
     np.testing.assert_allclose(measured, stored, atol=1e-3)
 
@@ -134,7 +134,7 @@ def test_gpt2s_screened_edges_are_within_their_tolerance_of_exact_patches(gpt2, 
     assert oracle.approximation == "--tolerance 0.0001"
     effects, patcher = oracle.explain.effects(), EdgePatcher(gpt2, oracle.splits.explain)
     edges = np.argsort(-np.abs(effects))[[0, 30, 300, 1000, 3000, 10_000]]
-    measured = measure_alone(patcher, edges, oracle.bank[:0], lambda _: None).as_patches()
+    measured = patcher.measure_alone(edges, oracle.bank[:0], lambda _: None).as_patches()
     np.testing.assert_allclose(measured.effects(), effects[edges], atol=1e-4)
 
 
@@ -150,7 +150,7 @@ def test_gpt2s_screened_neurons_are_within_their_tolerance_of_what_hooks_give(gp
     effects = oracle.explain.effects()
     sites = np.argsort(-np.abs(effects))[[0, 10, 100, 300, 1000, 3000, 10_000]]
     on_hooks = NeuronPatcher(tiny.on_hooks(gpt2), oracle.splits.explain)
-    measured = measure_alone(on_hooks, sites, oracle.bank[:0], lambda _: None).as_patches()
+    measured = on_hooks.measure_alone(sites, oracle.bank[:0], lambda _: None).as_patches()
     np.testing.assert_allclose(measured.effects(), effects[sites], atol=1e-4)
 
 

@@ -7,12 +7,13 @@ import numpy as np
 from truepatch.base.errors import TruepatchError
 from truepatch.compare.page import render
 from truepatch.compare.page.claims import claim_content, explorer_content
-from truepatch.compare.studies import Grid, place_of
 from truepatch.methods.harness.definition import Skip
 from truepatch.methods.harness.subject import Subject
 from truepatch.methods.parts.faithful_circuit import find_circuit
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.measure.verification import harmonic_mean
+from truepatch.records.tracks import NODES
+from truepatch.records.tracks.grid import Grid
 from truepatch.tasks.pair import TokenizedPair
 
 _SUFFICIENCY, _COMPREHENSIVENESS = 0.85, 0.15
@@ -64,9 +65,8 @@ class Analysis:
             f"{self._model}: {pair.clean}",
             f"An effect is the share of the gap in logit({pair.answer!r}) − logit({pair.distractor!r}) that "
             f"is lost when one site takes its value from {pair.corrupt!r}. The claim is its gradient.",
-            Grid.of({name: place_of(name) for name in names}),
+            Grid.of({name: NODES.cell(name) for name in names}, NODES.axes),
             self._subject.effects_alone(base="clean").tolist(),
-            ("layer", "head"),
             [claim_content("attribution patching", self._found.estimates.tolist(), self._found.heads)],
         )
         return render({"studies": [content]})

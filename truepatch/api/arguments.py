@@ -103,8 +103,8 @@ def checked_tolerance(tolerance: float | None, track: Track) -> float | None:
         raise TruepatchError(
             f"--tolerance is {shorten(str(tolerance))}. Give a share of the gap, from 0 to 1, as in 1e-4."
         )
-    if tolerance and track.has_regions:
-        raise TruepatchError("Residual sites are not screened. Leave out --tolerance.")
+    if tolerance:
+        track.require("screening")
     return float(tolerance) or None
 
 

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
-from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,10 +19,9 @@ from truepatch.compare.index import RecordIndex
 from truepatch.compare.naming import entries_named, method_names, one_variant
 from truepatch.compare.ordering import find_sort, sections, sorted_rows
 from truepatch.compare.published import published_entries
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.records.publishing import without_paths
-from truepatch.records.types import GraphInfo, Trials
+from truepatch.records.types import Trials
 from truepatch.tasks.reading import Reading
 
 if TYPE_CHECKING:
@@ -132,9 +130,7 @@ class Board:
             for entry in built_ins()
         }
         board = self.published()
-        return Paper(
-            board._entries, board._shows, board.trials, _edge_names, sources, board.sort, board.comparisons
-        )
+        return Paper(board._entries, board._shows, board.trials, sources, board.sort, board.comparisons)
 
     def write(self, out: Path, force: bool) -> list[str]:
         files = self.paper().files()
@@ -157,12 +153,3 @@ def _families(given: str, known: set[str]) -> set[str]:
             f"No method here is of the family {quote(unknown[0])}. Choose from: {', '.join(sorted(known))}."
         )
     return {family for family in known if family.casefold() in map(str.casefold, names)}
-
-
-def _edge_names(graph: GraphInfo) -> list[str]:
-    return _names_in(Graph(**graph))
-
-
-@cache
-def _names_in(graph: Graph) -> list[str]:
-    return [edge.name for edge in graph.edges]

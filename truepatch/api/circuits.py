@@ -120,7 +120,7 @@ def overlap(*folders: PathOrName, task: str = "ioi", out: PathOrName = "results"
         [Catalog().name_of(task) or task], CIRCUIT_MODEL
     )
     entries = [
-        entry for entry in every if entry.row["status"] == "ok" and TRACKS[entry.row["track"]].has_heads
+        entry for entry in every if entry.row["status"] == "ok" and "heads" in TRACKS[entry.row["track"]].uses
     ]
     if not entries:
         raise TruepatchError(

@@ -19,11 +19,11 @@ from truepatch.compare.studies import relative
 from truepatch.oracle.claims.graph_file import graph_document
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.core.effects import Floats
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.core.models import ModelOrName
-from truepatch.oracle.core.sites import INPUT, LOGITS, Mixer, parse_node
 from truepatch.oracle.scoring.site_scores import top_named
 from truepatch.records.tracks import NODES, TRACKS
+from truepatch.records.tracks.edges import INPUT, LOGITS, Graph
+from truepatch.records.tracks.nodes import Mixer, parse_node
 from truepatch.records.types import Record
 
 log = logging.getLogger(__name__)
@@ -81,15 +81,7 @@ def export(
 
 def _content(record: Record, file_format: str, top: int, model: ModelOrName | None, out: PathOrName) -> bytes:
     """Of the record's first claim."""
-    if not TRACKS[record["track"]].has_heads:
-        raise TruepatchError(
-            f"{record['path']}: the {record['track']} track has no graph. Draw it with "
-            + (
-                "`truepatch heatmap`."
-                if TRACKS[record["track"]].has_regions
-                else "`truepatch patch --figure`."
-            )
-        )
+    TRACKS[record["track"]].require("heads")
     require_claim(record)
     if file_format == "mib":
         return _as_graph(record, model)
@@ -111,7 +103,7 @@ def _as_graph(record: Record, model: ModelOrName | None) -> bytes:
 
     shape = load_shape(ref)
     graph, d_model = shape.graph, shape.d_model
-    if graph != (values.graph or graph) or (not values.graph and values.sites != list(graph.senders[1:])):
+    if Graph.of(values.sites) != graph and values.sites != list(graph.senders[1:]):
         raise TruepatchError(f"{record['path']}: its sites are not those of {ref.name}. Check --model.")
     about = names_of(record) | {
         "revision": record["model"]["revision"],
@@ -134,12 +126,12 @@ def _circuit(record: Record, top: int, model: ModelOrName | None, out: PathOrNam
     scores, named = values.claims[0].scores, values.named[0]
     shown = np.sort(top_named(named, scores, values.effects, top)).tolist()
     title = f"{record['method']['name']}: {record_title(record)}"
-    caption = f"{named.sum()} {'edges' if values.graph else 'nodes'}"
+    caption = f"{named.sum()} {values.track.unit}s"
     caption += f", of which the top {top} are drawn" * (top < int(named.sum()))
-    if values.graph:
-        links = _links(values.graph, shown, scores)
+    if own := Graph.of(values.sites):
+        links = _links(own, shown, scores)
         ends = {name for link in links for name in (link.sender, link.receiver)}
-        nodes = [Node(name, _row(name)) for name in (*values.graph.senders, LOGITS) if name in ends]
+        nodes = [Node(name, _row(name)) for name in (*own.senders, LOGITS) if name in ends]
         return Circuit(title, caption, nodes, links)
     nodes = [
         Node(values.sites[i], _row(values.sites[i]), None if scores is None else scores[i]) for i in shown
@@ -167,8 +159,8 @@ def _edge_effects(
     """From the task's edge oracle if there is one, and otherwise from the model."""
     workspace = workspace_of(record, model, out)
     oracle = workspace.oracle_by_hash(record["oracle"]["sha256"], NODES)
-    if (stored := workspace.edge_oracle_of(oracle)) and (graph := stored.manifest.get("graph")):
-        return Graph(**graph), stored.explain.effects()
+    if (stored := workspace.edge_oracle_of(oracle)) and (graph := Graph.of(stored.sites)):
+        return graph, stored.explain.effects()
     from truepatch.oracle.measure.connections import connections
 
     loaded = workspace.model_of(oracle)

@@ -15,7 +15,6 @@ from truepatch.base.storage import Json, json_bytes, json_hash, write_atomically
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.oracle.core.fine_sites import without_place
 from truepatch.oracle.core.models import ModelOrName
-from truepatch.oracle.core.sites import is_edge_name
 from truepatch.oracle.measure.screening import unscreened
 from truepatch.pipeline.circuit_pipeline import build_circuit_oracle
 from truepatch.pipeline.workspace import Workspace
@@ -142,7 +141,7 @@ def patch(
         truepatch.patch("ioi", sites=["a9.h9", "m0"], direction="noising").to_frame()
     """
     chosen = None if sites is None else names_in(sites, "sites", "a9.h9,m0, or leave it out for all")
-    if chosen and at is None and any(is_edge_name(str(name)) and "@" in str(name) for name in chosen):
+    if chosen and at is None and any(EDGES.spell(str(name)) and "@" in str(name) for name in chosen):
         chosen, at = without_place(chosen)
     function, named = (metric, None) if callable(metric) else (None, metric)
     experiment = Experiment.checked(
@@ -211,7 +210,7 @@ def oracle(
         task, templates, reading, model, revision, find_track(track), None, experiment
     ).resolved(spec)
     workspace = Workspace(request.model, request.revision, out, device, dtype)
-    if circuits and (request.experiment.options or not request.track.has_circuit_oracle):
+    if circuits and (request.experiment.options or not request.track.search):
         raise TruepatchError(
             "A circuit oracle is of nodes or edges, with none of patch's options. Leave out --circuits."
         )

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from truepatch.api.display import MOST_ROWS, Result, html_image, html_table, largest
 from truepatch.compare.board import title_of
-from truepatch.compare.studies import Grid, place_of
-from truepatch.oracle.core.sites import is_edge_name, parse_node
 from truepatch.records.tracks import TRACKS
+from truepatch.records.tracks.grid import Grid
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,8 +40,10 @@ class PatchResult(Result):
         """A heat map. An axis of more than 40 sites keeps those with the largest effects."""
         from truepatch.compare.figures.heatmaps import effects_map
 
-        effects = {cell: self["effects"][key] for key, cell in self._cells().items()}
-        return effects_map(self._title(), self._axes(), effects)
+        cells = self._cells()
+        return effects_map(
+            self._title(), Grid.of(cells, self._axes()), [self["effects"][key] for key in cells]
+        )
 
     def to_html(self) -> str:
         """The heat map as a page to explore, which needs no other file."""
@@ -52,7 +53,7 @@ class PatchResult(Result):
         cells = self._cells()
         effects = [self["effects"][key] for key in cells]
         content = explorer_content(
-            self._title(), self._left_out(cells), Grid.of(cells), effects, self._axes()
+            self._title(), self._left_out(cells), Grid.of(cells, self._axes()), effects
         )
         intervals = [found and rounded(found) for found in map(self["intervals"].get, cells)]
         lead = f"On {self['pairs']} pairs, with 95% intervals."
@@ -99,9 +100,8 @@ class PatchResult(Result):
         if by := self["experiment"]["by"]:
             return "site", by
         track = TRACKS[self["track"]]
-        if not track.is_large and not track.has_regions and not all(map(parse_node, self["effects"])):
-            return "site", "part or place"
-        return ("sender", "receiver") if track.has_graph else track.axes
+        is_finer = not all(map(track.spell, self["effects"]))
+        return ("site", "part or place") if is_finer else track.axes
 
     def _cells(self) -> dict[str, tuple[str, str]]:
         """The row and column of each effect that is drawn."""
@@ -117,13 +117,8 @@ class PatchResult(Result):
         if self["experiment"]["by"]:
             site, _, at = key.partition("@")
             return site, f"{at} {self['tokens'][at]!r}" if at in self.get("tokens", ()) else at
-        site, is_placed, at = key.partition("@")
-        if is_placed:
-            return site, at
-        if "<" in key and not is_edge_name(key):
-            head, _, port = key.partition("<")
-            return head, port.rstrip(">")
-        if parse_node(key):
-            return place_of(key)
-        row, _, column = key.partition("->" if is_edge_name(key) else ".")
-        return row, column or self["experiment"]["at"]
+        if (track := TRACKS[self["track"]]).spell(key):
+            return track.cell(key)
+        mark = next((mark for mark in "@<." if mark in key), ".")
+        site, _, part = key.partition(mark)
+        return site, part.removesuffix(">") or self["experiment"]["at"]

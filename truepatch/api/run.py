@@ -169,7 +169,7 @@ def score(
             dict.
         seed: The seed that gave them. The seeds of one name and setting are averaged.
         measure: Run the model for the circuit scores. The site scores alone need no model, torch or network.
-        track: By default edges or neurons if the claim names any, and otherwise nodes.
+        track: By default that of the sites which the claim names, and otherwise nodes.
 
     Example:
         record = truepatch.score(truepatch.Claim(circuit=["a9.h9", "m0"]), "ioi", name="two sites")

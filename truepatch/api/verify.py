@@ -16,12 +16,11 @@ from truepatch.base.user_files import PathOrName
 from truepatch.oracle.claims.claim import Claim, implied_track
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.core.models import ModelOrName
-from truepatch.oracle.core.sites import is_site_name
 from truepatch.pipeline.circuit_scorer import CircuitScorer
 from truepatch.pipeline.without_oracle import verify_sites
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.documents import VERIFICATIONS, added_scores_name, verification_name
-from truepatch.records.tracks import TRACKS
+from truepatch.records.tracks import TRACKS, is_site_name
 from truepatch.records.types import Record, Verification, VerificationFields
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.reading import Columns, Reading

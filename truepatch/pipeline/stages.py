@@ -219,7 +219,7 @@ def score_oracle(
     pending = PendingRecord(
         workspace, method_info(file, file.method.defaults, track), 0, "handed-in", task, oracle
     )
-    claim = check_claim(Claim(oracle.explain.effects().astype(np.float32)), oracle.sites)
+    claim = check_claim(Claim(oracle.explain.effects().astype(np.float32)), oracle.sites, oracle.track)
     diagnostics: dict[str, float | str | None] = {"source": "the oracle's own computation"}
     if not pending.reused():
         diagnostics[ESTIMATED_FLOPS] = _estimated_flops(workspace, file, oracle)
@@ -252,7 +252,7 @@ def score_reference(workspace: Workspace, task: Task, oracle: Oracle, scores: Fl
         "summary": "The best ranking that a long search on the explain and train pairs found.",
         "fidelity": None,
     }
-    outcome = Outcome("ok", claims=[check_claim(Claim(scores), oracle.sites)])
+    outcome = Outcome("ok", claims=[check_claim(Claim(scores), oracle.sites, oracle.track)])
     return PendingRecord(workspace, method, 0, "handed-in", task, oracle).handed_in(outcome, True, force)
 
 

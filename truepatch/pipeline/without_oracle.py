@@ -86,7 +86,7 @@ def verify_sites(workspace: Workspace, claim: Claim, task: Task, track: Track, a
         splits = _splits(workspace, task)
     model, pairs = workspace.model, subsample(splits.heldout, at_least)
     sites = track_sites(model, track, splits.explain)
-    checked = check_claim(claim, names := [site.name for site in sites])
+    checked = check_claim(claim, names := [site.name for site in sites], track)
     assert checked.circuit is not None
     measure = measure_on(model, track, sites, pairs, "Verifying")
     circuit = _circuit_scores(workspace, track, splits, [checked])
@@ -101,6 +101,7 @@ def verify_sites(workspace: Workspace, claim: Claim, task: Task, track: Track, a
 
 
 def _require_circuits(task: Task, track: Track) -> None:
+    track.require("circuits")
     if not track.has_circuits:
         raise TruepatchError(f"The {track.name} track has no circuits to run. Choose another --track.")
     if task.experiment.options:

@@ -121,9 +121,11 @@ class Workspace:
                     else "Give the --model that it was built on."
                 )
             )
-        has_other_nodes = oracle.track is NODES and oracle.sites != [site.name for site in self.model.sites]
-        meaning = oracle.manifest["conventions"].get("sites")
-        if has_other_nodes or meaning != self.model.describe_sites(oracle.track):
+        from truepatch.oracle.engine.tracks import patcher_class
+
+        patcher, meaning = patcher_class(oracle.track), oracle.manifest["conventions"].get("sites")
+        sites = [site.name for site in patcher.list_sites(self.model, oracle.splits.explain)]
+        if (oracle.sites, meaning) != (sites, patcher.describe_sites(self.model)):
             raise TruepatchError(
                 f"The oracle's sites are not those that {shorten(self.ref.name)} has now. Rebuild it with "
                 f"`truepatch oracle --track {oracle.track.name} --force`."

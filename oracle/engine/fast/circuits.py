@@ -16,13 +16,13 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.oracle.core.effects import Flags
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.engine.fast.edges import EdgeGates, FastEdges, picked
 from truepatch.oracle.engine.fast.layers import Stream, attend, by_head, mlp
 from truepatch.oracle.engine.fast.nodes import FastNodes
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.shared.architecture import normed
 from truepatch.oracle.engine.shared.prediction import Prediction
+from truepatch.records.tracks.edges import Graph
 
 
 def can_skip_nodes(runs: PairedRuns) -> bool:

@@ -21,11 +21,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.oracle.core.effects import Flags
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.engine.fast.layers import HeadValues, Stream, attend, mlp
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.shared.architecture import Linear, Norm, Outlet, normed
 from truepatch.oracle.engine.shared.prediction import Prediction
+from truepatch.records.tracks.edges import Graph
 
 EdgeGates = Float[Tensor, "intervention pair edge"]
 ByNode = Float[Tensor, "intervention node pair position d_model"]

@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import torch
 
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.engine.fast.edges import FastEdges
 from truepatch.oracle.engine.fast.layers import HeadValues, Stream, attend, mlp, project
 from truepatch.oracle.engine.fast.resume import Entering, resumed
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.shared.prediction import Prediction
+from truepatch.records.tracks.edges import Graph
 
 
 def run_alone(batch: FastEdges, edges: np.ndarray, batch_size: int) -> Iterator[Prediction]:

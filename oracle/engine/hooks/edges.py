@@ -10,7 +10,6 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.base.errors import UnsupportedModelError
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.engine.hooks.runs import (
     INPUT_HOOK,
     LOGITS_HOOK,
@@ -24,6 +23,7 @@ from truepatch.oracle.engine.hooks.runs import (
 )
 from truepatch.oracle.engine.shared.architecture import Architecture, Outlet, normed
 from truepatch.oracle.engine.shared.prediction import Prediction
+from truepatch.records.tracks.edges import Graph
 from truepatch.tasks.pair import Run, TokenizedPair
 
 BySender = Float[Tensor, "... position sender d_model"]

@@ -10,8 +10,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.base.errors import UnsupportedModelError
-from truepatch.oracle.core.graph import Graph
 from truepatch.oracle.engine.shared.precision import at_least_float32, float32_arithmetic
+from truepatch.records.tracks.edges import Graph
 
 Vectors = Float[Tensor, "... d_model"]
 

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from truepatch.base.errors import TruepatchError
-from truepatch.oracle.core.graph import Graph
-from truepatch.oracle.core.sites import canonical_name
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.shared.cost import FlopCounter
+from truepatch.records.tracks import canonical_name
+from truepatch.records.tracks.edges import Graph
 from truepatch.tasks.pair import Pair
 
 CLOSE = {"atol": 3e-5, "rtol": 1e-4, "check_dtype": False}

@@ -1,15 +1,48 @@
-"""The edge track's graph: which senders reach which receivers, and in what order its edges are listed."""
+"""The edge track: which senders reach which receivers, and in what order those edges are listed."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from truepatch.oracle.core.effects import Flags, Floats
-from truepatch.oracle.core.sites import INPUT, LOGITS, Edge, node_sites
+from truepatch.records.tracks.grid import Grid
+from truepatch.records.tracks.nodes import NODES, node_sites
+from truepatch.records.tracks.track import Effort, Site, Track
 
+Flags = NDArray[np.bool_]
+
+INPUT, LOGITS = "input", "logits"
 MAX_EDGES = 850_000
+
+_RECEIVER = re.compile(r"(.+?)(?:[ ._]?<?([qkv])>?)?")
+_ARROW = re.compile(r"\s*(?:->|→)\s*")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edge(Site):
+    """One sender's part in one receiver's input. `layer` and `head` are the receiver's."""
+
+    sender: str
+    """`input`, or a node's name."""
+    port: str
+    """`q`, `k`, `v`, `mlp` or `logits`."""
+
+    @property
+    def node(self) -> str:
+        """The node that receives, or "logits"."""
+        return LOGITS if self.port == LOGITS else super().name
+
+    @property
+    def receiver(self) -> str:
+        return self.node if self.head is None else f"{self.node}<{self.port}>"
+
+    @property
+    def name(self) -> str:
+        return f"{self.sender}->{self.receiver}"
 
 
 @dataclass(frozen=True)
@@ -37,6 +70,16 @@ class Graph:
     """Heads of one group share a key and a value input, which is named after the first of them."""
     parallel: bool
     """Whether an MLP reads its block's input, and so not the heads of its own layer."""
+
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "Graph | None":
+        """Return the graph of which these are all the edges, or None if they are other sites."""
+        if not names[-1].endswith(f"->{LOGITS}"):
+            return None
+        into_mlp = names.index(f"{INPUT}->m0")
+        n_heads = sum(name.endswith("<q>") for name in names[:into_mlp])
+        n_layers = int(names[-1].removeprefix("m").partition("->")[0]) + 1
+        return cls(n_layers, n_heads, (into_mlp - n_heads) // 2, names[into_mlp + 1] != "a0.h0->m0")
 
     @cached_property
     def senders(self) -> tuple[str, ...]:
@@ -93,7 +136,9 @@ class Graph:
                 reached[start : start + self.n_heads] = rows[: self.n_heads] | groups
         return reached
 
-    def strongest_among(self, nodes: Collection[str], values: Floats, for_each_node: int) -> list[int]:
+    def strongest_among(
+        self, nodes: Collection[str], values: NDArray[np.float64], for_each_node: int
+    ) -> list[int]:
         """The largest of `values` [edge] that join `nodes`, the input and the logits.
 
         Each node's largest way in and way out are added, so that none is left loose.
@@ -122,3 +167,59 @@ class Graph:
         for port in "qkv":
             step = 1 if port == "q" else self.n_heads // self.n_groups
             yield from ((layer, head, port) for head in range(0, self.n_heads, step))
+
+
+def canonical_receiver(spelling: str) -> str:
+    """Return `a8.h6<v>` for `8.6v` or `L8H6.v`."""
+    if not (parts := _RECEIVER.fullmatch(spelling.strip().lower())):
+        return spelling
+    return (NODES.spell(parts[1]) or parts[1]) + (f"<{parts[2]}>" if parts[2] else "")
+
+
+@lru_cache(maxsize=4)
+def _list_names(graph: Graph) -> tuple[str, ...]:
+    return tuple(edge.name for edge in graph.edges)
+
+
+class Edges(Track):
+    name, unit, axes = "edges", "edge", ("sender", "receiver")
+    patcher = "truepatch.oracle.engine.edge_patcher:EdgePatcher"
+    circuit_patcher = "truepatch.oracle.engine.circuit_patcher:EdgeCircuitPatcher"
+    uses = ("circuits", "heads", "options", "screening")
+    # An edge oracle costs a hundred times a node oracle's work for each pair.
+    is_large, oracle_pairs, shard_pairs, timed_sites = True, 16, 1, 1024
+    search = Effort(1350, 1, 8, 0.2, largest_swapped=30, candidates=10, rounds=3, swap_pairs=32)
+    schema_version = 2
+
+    def spell(self, text: str) -> str | None:
+        if len(ends := _ARROW.split(text.strip().lower())) != 2:
+            return None
+        sender = INPUT if ends[0] == INPUT else NODES.spell(ends[0])
+        return sender and f"{sender}->{canonical_receiver(ends[1])}"
+
+    def cell(self, name: str) -> tuple[str, str]:
+        sender, _, receiver = name.partition("->")
+        return sender, receiver
+
+    def map(self, names: Sequence[str]) -> Grid:
+        senders = {name: self.node_of(name) for name in names}
+        cells = {node: NODES.cell(node) for node in {*senders.values()}} | {INPUT: ("in", "MLP")}
+        note = "A cell adds up the magnitudes of the edges that leave it; the embedding has the lowest row."
+        return Grid.of({name: cells[node] for name, node in senders.items()}, NODES.axes, note)
+
+    def node_of(self, name: str) -> str:
+        return name.partition("->")[0]
+
+    def summarise(self, names: Sequence[str]) -> dict[str, Any]:
+        graph = Graph.of(names)
+        assert graph is not None
+        return {"graph": asdict(graph)}
+
+    def expand(self, fields: Mapping[str, Any]) -> Sequence[str]:
+        return _list_names(Graph(**fields["graph"]))
+
+    def count(self, fields: Mapping[str, Any]) -> int:
+        return Graph(**graph).n_edges if (graph := fields.get("graph")) else 0
+
+
+EDGES = Edges()
