@@ -19,7 +19,6 @@ from truepatch.methods.parts.acdc_walk import pruned
     tracks=("edges", "nodes"),
     fidelity={"edges": "published", "nodes": "adapted"},
     version=1,
-    suites=("nodes-everywhere", "edges", ("edges-pythia", {"threshold": [0.3, 0.1, 0.03, 0.003]})),
 )
 def acdc(subject: Subject, threshold: float = 0.01, metric: str = "kl") -> Claim:
     return pruned(subject, threshold, metric)

@@ -18,7 +18,6 @@ from truepatch.methods.parts.training import best_of_sweep, on_fewer_pairs
     tracks=("edges", "nodes"),
     fidelity="adapted",
     version=1,
-    suites=("circuit-nodes", "edges"),
 )
 def acdc_sweep(
     subject: Subject, thresholds: str = "0.03,0.01,0.003,0.001", pairs: int = 32, tests: int = 6000

@@ -20,7 +20,6 @@ from truepatch.records.tracks import NEURONS
     tracks=("nodes", "neurons"),
     fidelity="original",
     version=1,
-    suites=("nodes-everywhere", "neurons", "larger-nodes"),
 )
 def activation_magnitude(subject: Subject) -> Claim:
     if track_of(subject) is NEURONS:

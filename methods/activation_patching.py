@@ -16,7 +16,6 @@ from truepatch import Claim, Subject, method, run_as_script
     tracks=("nodes", "residual"),
     fidelity="published",
     version=1,
-    suites=("circuit-nodes", "larger-nodes-oracle"),
 )
 def activation_patching(subject: Subject) -> Claim:
     return Claim(scores=subject.effect(torch.eye(len(subject.sites))))

@@ -21,7 +21,6 @@ from truepatch.methods.parts.requirements import require_positive
     citation=f"Lee and Seung 1999; {JONAS_AND_KORDING}",
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "larger-nodes"),
 )
 def activity_nmf(subject: Subject, components: int = 6) -> Claim:
     require_positive(components=components)

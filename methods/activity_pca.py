@@ -17,7 +17,6 @@ from truepatch.methods.parts.requirements import require_positive
     citation="Cunningham and Yu 2014, doi 10.1038/nn.3776",
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "larger-nodes"),
 )
 def activity_pca(subject: Subject, components: int = 6) -> Claim:
     require_positive(components=components)

@@ -21,7 +21,6 @@ from truepatch.methods.parts.saturation import corrected_estimates
     citation="Kramár et al. 2024, arXiv 2403.00745",
     fidelity="adapted",
     version=1,
-    suites=("nodes",),
 )
 def atp_star(subject: Subject, qk_fix: bool = True, grad_drop: bool = True) -> Claim:
     require_fast_path(subject)

@@ -21,7 +21,6 @@ from truepatch.methods.parts.saturation import estimates_by_node
     citation="Kramár et al. 2024, arXiv 2403.00745",
     fidelity="published",
     version=1,
-    suites=("circuit-nodes",),
 )
 def atp_star_published(subject: Subject) -> Claim:
     require_fast_path(subject)

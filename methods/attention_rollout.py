@@ -21,7 +21,6 @@ from truepatch.methods.parts.saliency import Prompts, mean_over_pairs
     citation="Abnar and Zuidema 2020, arXiv 2005.00928",
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "larger-nodes"),
 )
 def attention_rollout(subject: Subject) -> Claim:
     require_grid(subject)

@@ -14,7 +14,6 @@ from truepatch import Claim, Subject, method, run_as_script
     tracks=("nodes", "residual", "neurons"),
     fidelity="published",
     version=1,
-    suites=("nodes-everywhere", "residual-gpt2", "causalgym", "neurons", "larger-nodes"),
 )
 def attribution_patching(subject: Subject) -> Claim:
     return Claim(scores=subject.gradient(at=subject.gates(0.0)))

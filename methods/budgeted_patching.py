@@ -67,7 +67,6 @@ class _Evidence:
     family="hybrid",
     fidelity="original",
     version=1,
-    suites=("nodes", "nodes-ioi", ("nodes", {"budget": [0.05, 0.1, 0.4]}), "nodes-seeds"),
 )
 def budgeted_patching(subject: Subject, budget: float = 0.2) -> Claim:
     require_positive(budget=budget)

@@ -34,7 +34,6 @@ _BATCH = 16
     citation="Chan et al. 2022, Causal Scrubbing, AI Alignment Forum",
     fidelity="adapted",
     version=2,
-    suites=("nodes-everywhere", "ioi-seeds"),
 )
 def causal_scrubbing(subject: Subject, hypothesis: str = "", samples: int = 1) -> Claim:
     """`hypothesis` is a file; by default that of IOI in GPT-2. Each pair is scrubbed `samples` times."""

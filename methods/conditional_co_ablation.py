@@ -31,7 +31,6 @@ from truepatch.tasks.pair import TokenizedPair
     citation="Gong et al. 2026, arXiv 2607.01940",
     fidelity="adapted",
     version=1,
-    suites=("circuit-nodes",),
 )
 def conditional_co_ablation(
     subject: Subject, primaries: int = 3, tokens: int = 192, pairs: int = 32

@@ -30,7 +30,6 @@ from truepatch.records.tracks.edges import Graph
     checks=("precision", "recall"),
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "edges", "larger-nodes", "edges-screened"),
 )
 def connectomics(subject: Subject) -> Claim:
     model = model_of(subject)

@@ -30,7 +30,6 @@ from truepatch.tasks.alignment import last_difference
     tracks=("residual",),
     fidelity="adapted",
     version=1,
-    suites=("residual-capital",),
 )
 def coordinate_swap(subject: Subject, lens: str = "", k: int = 25, alpha: float = 1.0) -> Claim:
     # Importing TransformerLens takes seconds, and a suite loads this file before it checks the rest.

@@ -21,11 +21,6 @@ from truepatch.tasks.splits import shuffled_epochs
     tracks=("residual",),
     fidelity="published",
     version=1,
-    suites=(
-        "residual-gpt2",
-        "residual-seeds",
-        "causalgym",
-    ),
 )
 def das(
     subject: Subject, rank: int = 1, steps: int = 100, batch: int = 4, learning_rate: float = 5e-3

@@ -49,7 +49,6 @@ Runs = Mapping[str, tuple[Tensor, Tensor]]
     citation="Shrikumar, Greenside and Kundaje 2017, arXiv 1704.02685",
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "larger-nodes"),
 )
 def deeplift(subject: Subject) -> Claim:
     model = model_of(subject)

@@ -13,10 +13,6 @@ from truepatch.methods.parts.classes import supervised
     tracks=("residual",),
     fidelity="published",
     version=1,
-    suites=(
-        "residual-gpt2",
-        "causalgym",
-    ),
 )
 def difference_in_means(subject: Subject) -> Claim:
     return Claim(directions=supervised(subject, lambda x, classes: x[classes].mean(0) - x[~classes].mean(0)))

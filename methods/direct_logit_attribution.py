@@ -20,7 +20,6 @@ from truepatch.oracle.engine.shared.precision import float32_arithmetic
     citation="Elhage et al. 2021, A Mathematical Framework for Transformer Circuits",
     fidelity="published",
     version=1,
-    suites=("nodes-everywhere", "larger-nodes"),
 )
 def direct_logit_attribution(subject: Subject) -> Claim:
     model, runs = model_of(subject), []

@@ -15,7 +15,6 @@ from truepatch import Claim, Subject, method, run_as_script
     tracks=("edges",),
     fidelity="published",
     version=1,
-    suites=("edges", "edges-screened"),
 )
 def eap(subject: Subject) -> Claim:
     return Claim(scores=subject.attribution(at=subject.gates(0.0), base="clean"))

@@ -30,7 +30,6 @@ _BATCH = 2
     tracks=("edges",),
     fidelity="adapted",
     version=1,
-    suites=("edges",),
 )
 def eap_gp(subject: Subject, steps: int = 5) -> Claim:
     require_positive(steps=steps)

@@ -19,7 +19,6 @@ from truepatch.methods.parts.requirements import require_positive
     tracks=("edges",),
     fidelity="adapted",
     version=1,
-    suites=("edges",),
 )
 def eap_ig_activations(subject: Subject, steps: int = 5) -> Claim:
     require_positive(steps=steps)

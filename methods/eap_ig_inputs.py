@@ -19,7 +19,6 @@ from truepatch.methods.parts.requirements import require_positive
     tracks=("edges",),
     fidelity="published",
     version=1,
-    suites=("edges", "edges-screened"),
 )
 def eap_ig_inputs(subject: Subject, steps: int = 5) -> Claim:
     require_positive(steps=steps)

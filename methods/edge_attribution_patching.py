@@ -16,7 +16,6 @@ from truepatch.methods.parts.requirements import as_run
     tracks=("edges",),
     fidelity="adapted",
     version=1,
-    suites=("edges", "edges-screened"),
 )
 def edge_attribution_patching(subject: Subject, base: str = "corrupt") -> Claim:
     return Claim(scores=subject.attribution(at=subject.gates(0.0), base=as_run(base)))

@@ -36,7 +36,6 @@ _CLIMB = 12
     tracks=("edges", "nodes"),
     fidelity="adapted",
     version=2,
-    suites=("circuit-nodes", "edges", "nodes-seeds", "edges-screened"),
 )
 def edge_pruning(
     subject: Subject,

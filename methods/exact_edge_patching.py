@@ -15,7 +15,6 @@ from truepatch import Claim, Subject, method, run_as_script
     tracks=("edges",),
     fidelity="adapted",
     version=1,
-    suites=("edges-gpt2-oracle", "edges-pythia", "edges-screened-oracle"),
 )
 def exact_edge_patching(subject: Subject) -> Claim:
     return Claim(scores=subject.effects_alone())

@@ -22,7 +22,6 @@ from truepatch.oracle.measure.screening import screened
     tracks=("nodes", "edges"),
     fidelity={"nodes": "published", "edges": "adapted"},
     version=1,
-    suites=("circuit-nodes", "edges"),
 )
 def exact_noising(subject: Subject, tolerance: float = 1e-4) -> Claim:
     if tolerance < 0:

@@ -19,7 +19,6 @@ from truepatch.methods.parts.saliency import Prompts, mean_over_pairs, trapezoid
     citation="Erion et al. 2021, arXiv 1906.10670",
     fidelity="adapted",
     version=1,
-    suites=("nodes", "nodes-seeds"),
 )
 def expected_gradients(subject: Subject, samples: int = 12) -> Claim:
     require_positive(samples=samples)

@@ -31,7 +31,6 @@ _TIE = 1e-2
     checks=("iou",),
     fidelity="adapted",
     version=1,
-    suites=("nodes",),
 )
 def extremal_perturbation(subject: Subject, steps: int = 96, learning_rate: float = 0.05) -> Claim:
     require_positive(steps=steps, learning_rate=learning_rate)

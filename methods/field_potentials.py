@@ -19,7 +19,6 @@ from truepatch.oracle.core.effects import Floats
     citation=JONAS_AND_KORDING,
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "larger-nodes"),
 )
 def field_potentials(subject: Subject) -> Claim:
     layers = [site.layer for site in subject.sites]

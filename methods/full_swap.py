@@ -12,7 +12,6 @@ from truepatch import Claim, Subject, method, run_as_script
     tracks=("residual",),
     fidelity="published",
     version=1,
-    suites=("residual-gpt2", "causalgym"),
 )
 def full_swap(subject: Subject) -> Claim:
     return Claim(directions="full")

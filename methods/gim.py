@@ -30,7 +30,6 @@ from truepatch.oracle.engine.shared.architecture import Norm
     tracks=("nodes", "edges"),
     fidelity="published",
     version=1,
-    suites=("circuit-nodes", "edges", "larger-nodes", "edges-screened"),
 )
 def gim(subject: Subject, temperature: float = 2.0) -> Claim:
     require_positive(temperature=temperature)

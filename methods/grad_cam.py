@@ -20,7 +20,6 @@ from truepatch.tasks.alignment import last_tokens
     tracks=("nodes", "residual"),
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "residual-gpt2", "causalgym-families", "larger-nodes"),
 )
 def grad_cam(subject: Subject) -> Claim:
     return Claim(

@@ -16,7 +16,6 @@ from truepatch.methods.parts.saliency import Prompts, dot, mean_over_pairs
     citation="Shrikumar et al. 2016, arXiv 1605.01713",
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "larger-nodes"),
 )
 def gradient_x_input(subject: Subject) -> Claim:
     def explain(prompts: Prompts) -> Tensor:

@@ -29,7 +29,6 @@ _FITTED = 3
     checks=("false", "missed"),
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "edges", "larger-nodes", "edges-screened"),
 )
 def granger(subject: Subject, level: float = 0.05) -> Claim:
     if not 0 < level < 1:

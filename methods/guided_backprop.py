@@ -28,7 +28,6 @@ from truepatch.methods.parts.saliency import brightness, mean_over_pairs
     citation="Springenberg et al. 2015, arXiv 1412.6806",
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "nodes-seeds", "larger-nodes"),
 )
 def guided_backprop(subject: Subject) -> Claim:
     blocks = list(subject.bridge.blocks)

@@ -33,7 +33,6 @@ from truepatch.tasks.pair import TokenizedPair
     tracks=("nodes", "edges"),
     fidelity="adapted",
     version=1,
-    suites=("circuit-nodes", "edges"),
 )
 def hvp_attribution(subject: Subject, segments: int = 1, edges: int = 64, pairs: int = 8) -> Claim:
     require_positive(segments=segments, edges=edges, pairs=pairs)

@@ -20,7 +20,6 @@ from truepatch import Claim, Subject, method, run_as_script
     tracks=("nodes", "residual", "neurons"),
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "residual-gpt2", "causalgym", "neurons", "larger-nodes"),
 )
 def integrated_gradients(subject: Subject, steps: int = 16) -> Claim:
     if steps < 1:

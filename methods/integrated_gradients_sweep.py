@@ -26,7 +26,6 @@ _BASELINES = ("zero", "padding", "blur")
     citation="Sundararajan, Taly and Yan 2017, arXiv 1703.01365",
     fidelity="adapted",
     version=1,
-    suites=("nodes",),
 )
 def integrated_gradients_sweep(
     subject: Subject, baselines: str = "zero,padding,blur", steps: int = 16

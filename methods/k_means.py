@@ -16,10 +16,6 @@ from truepatch.methods.parts.classes import unsupervised
     tracks=("residual",),
     fidelity="published",
     version=1,
-    suites=(
-        "residual-seeds",
-        "causalgym",
-    ),
 )
 def k_means(subject: Subject) -> Claim:
     return Claim(

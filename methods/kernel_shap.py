@@ -27,7 +27,6 @@ _PARTS = 8
     citation="Lundberg and Lee 2017, arXiv 1705.07874",
     fidelity="adapted",
     version=1,
-    suites=("nodes", "nodes-seeds"),
 )
 def kernel_shap(subject: Subject, samples: int = 6144) -> Claim:
     require_positive(samples=samples)

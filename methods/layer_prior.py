@@ -18,15 +18,6 @@ from truepatch import Claim, Subject, method, run_as_script
     tracks=("nodes", "edges", "residual", "neurons"),
     fidelity="original",
     version=1,
-    suites=(
-        "nodes-everywhere",
-        "edges",
-        "residual-gpt2",
-        "causalgym",
-        "neurons",
-        "larger-nodes",
-        "edges-screened",
-    ),
 )
 def layer_prior(subject: Subject) -> Claim:
     last = subject.sites[-1].region

@@ -18,10 +18,6 @@ from truepatch.methods.parts.classes import Classes, Examples, supervised
     tracks=("residual",),
     fidelity="published",
     version=1,
-    suites=(
-        "residual-gpt2",
-        "causalgym",
-    ),
 )
 def lda(subject: Subject) -> Claim:
     return Claim(directions=supervised(subject, _discriminant))

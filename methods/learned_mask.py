@@ -28,13 +28,6 @@ from truepatch.methods.parts.requirements import require_positive
     tracks=("nodes", "edges"),
     fidelity="adapted",
     version=1,
-    # The penalty is a mean over sites: 40 charges an edge of GPT-2 about what the default does a node.
-    suites=(
-        "nodes-everywhere",
-        "nodes-seeds",
-        "edges",
-        ("edges-gpt2", {"sparsity": [4.0, 40.0]}),
-    ),
 )
 def learned_mask(
     subject: Subject, steps: int = 96, sparsity: float = 0.2, learning_rate: float = 0.3, batch_size: int = 8

@@ -19,7 +19,6 @@ from truepatch.oracle.engine.lesions import LesionPatcher
     citation="Jonas and Kording 2017, doi 10.1371/journal.pcbi.1005268",
     fidelity="adapted",
     version=1,
-    suites=("nodes", ("nodes", {"ablation": ["mean"]})),
 )
 def lesion(subject: Subject, ablation: str = "zero") -> Claim:
     if ablation not in ("zero", "mean"):

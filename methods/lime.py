@@ -29,7 +29,6 @@ _TOP = 10
     citation="Ribeiro, Singh and Guestrin 2016, arXiv 1602.04938",
     fidelity="adapted",
     version=1,
-    suites=("nodes", "nodes-seeds"),
 )
 def lime(subject: Subject, samples: int = 2048, repeats: int = 3, width: float = 0.25) -> Claim:
     require_positive(samples=samples, width=width)

@@ -29,11 +29,6 @@ from truepatch.tasks.alignment import last_tokens
     tracks=("residual",),
     fidelity="adapted",
     version=1,
-    suites=(
-        "residual-gpt2",
-        "residual-seeds",
-        "causalgym",
-    ),
 )
 def linear_probe(subject: Subject, penalty: float = 1000.0) -> Claim:
     if penalty <= 0:

@@ -15,7 +15,6 @@ from truepatch.methods.parts.lenses import lens_claim
     tracks=("residual",),
     fidelity="adapted",
     version=1,
-    suites=("residual-gpt2",),
 )
 def logit_lens(subject: Subject) -> Claim:
     return lens_claim(subject, lambda layers: layers)

@@ -35,16 +35,6 @@ _CLOSEST = {"sizes": ["log"], "loss": ["cmd"]}
     tracks=("nodes", "edges", "neurons"),
     fidelity={"nodes": "published", "edges": "adapted", "neurons": "adapted", "loss=cmd": "adapted"},
     version=1,
-    suites=(
-        "circuit-nodes",
-        "edges",
-        "nodes-seeds",
-        ("circuit-nodes", _CLOSEST),
-        ("edges", _CLOSEST),
-        ("neurons", _CLOSEST),
-        ("larger-nodes", _CLOSEST),
-        ("edges-screened", _CLOSEST),
-    ),
 )
 def matryoshka_attribution(
     subject: Subject,

@@ -27,7 +27,6 @@ from truepatch.methods.parts.requirements import require_positive
     citation="Goyal et al. 2019, arXiv 1904.07451",
     fidelity="adapted",
     version=1,
-    suites=("nodes",),
 )
 def minimal_counterfactual(subject: Subject, shortlist: int = 8, most: int = 16) -> Claim:
     require_positive(shortlist=shortlist, most=most)

@@ -14,7 +14,6 @@ from truepatch.methods.parts.faithful_circuit import find_circuit
     citation="Glassbox 2.0, github.com/designer-coderajay/glassbox-mech",
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere",),
 )
 def minimum_faithful_circuit(
     subject: Subject, sufficiency: float = 0.85, comprehensiveness: float = 0.15

@@ -49,14 +49,6 @@ _GOLDEN = (5**0.5 - 1) / 2
     tracks=("nodes", "edges", "neurons"),
     fidelity="original",
     version=1,
-    suites=(
-        ("circuit-nodes", {"effort": [0.25, 1.0, 4.0]}),
-        ("edges", {"effort": [0.25, 1.0]}),
-        "nodes-seeds",
-        "neurons",
-        "larger-nodes",
-        "edges-screened",
-    ),
 )
 def nested_circuits(subject: Subject, effort: float = 1.0) -> Claim:
     require_positive(effort=effort)

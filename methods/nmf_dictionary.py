@@ -24,10 +24,6 @@ from truepatch.oracle.engine.shared.dictionary import Dictionary, Values
     tracks=("residual",),
     fidelity="adapted",
     version=1,
-    suites=(
-        "residual-seeds",
-        "residual-gpt2",
-    ),
 )
 def nmf_dictionary(subject: Subject, features: int = 32, candidates: int = 3) -> Claim:
     with warnings.catch_warnings():

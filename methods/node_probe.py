@@ -27,7 +27,6 @@ _PENALTIES = np.logspace(-1, 4, 6)
     citation="Alain and Bengio 2016, arXiv 1610.01644",
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "larger-nodes"),
 )
 def node_probe(subject: Subject) -> Claim:
     (inputs, targets, _), (tests, answers, distractors) = _examples(subject.train), _examples(subject)

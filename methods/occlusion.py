@@ -19,7 +19,6 @@ from truepatch.methods.parts.requirements import require_grid, require_positive
     citation="Zeiler and Fergus 2014, arXiv 1311.2901",
     fidelity="adapted",
     version=1,
-    suites=("nodes",),
 )
 def occlusion(subject: Subject, size: int = 2) -> Claim:
     require_positive(size=size)

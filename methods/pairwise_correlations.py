@@ -14,7 +14,6 @@ from truepatch.methods.parts.activity import JONAS_AND_KORDING, recording
     citation=JONAS_AND_KORDING,
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "larger-nodes"),
 )
 def pairwise_correlations(subject: Subject) -> Claim:
     activity = recording(subject).of_sites

@@ -20,7 +20,6 @@ from truepatch.methods.parts.wiring import receivers
     tracks=("edges",),
     fidelity="adapted",
     version=1,
-    suites=("edges",),
 )
 def path_patching(subject: Subject, threshold: float = 0.02) -> Claim:
     require_positive(threshold=threshold)

@@ -15,7 +15,6 @@ from truepatch.methods.parts.classes import unsupervised
     tracks=("residual",),
     fidelity="published",
     version=1,
-    suites=("causalgym",),
 )
 def pca(subject: Subject) -> Claim:
     return Claim(

@@ -19,10 +19,6 @@ from truepatch.oracle.engine.shared.dictionary import Dictionary, Values
     tracks=("residual",),
     fidelity="adapted",
     version=1,
-    suites=(
-        "residual-seeds",
-        "residual-gpt2",
-    ),
 )
 def pca_dictionary(subject: Subject, features: int = 32, candidates: int = 3) -> Claim:
     dictionaries = {index: _fit(values, features) for index, values in training_values(subject).items()}

@@ -13,7 +13,6 @@ from truepatch.tasks.builtin.ioi import CIRCUIT_MODEL, ROLES
     citation="Wang et al. 2022, arXiv 2211.00593",
     fidelity="published",
     version=1,
-    suites=("nodes-everywhere", ("nodes-ioi", {"mlps": [True]})),
 )
 def published_ioi_circuit(subject: Subject, mlps: bool = False) -> Claim:
     require_model(subject, CIRCUIT_MODEL)

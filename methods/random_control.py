@@ -13,17 +13,6 @@ from truepatch import Claim, Subject, method, run_as_script
     tracks=("nodes", "edges", "residual", "neurons"),
     fidelity="original",
     version=1,
-    # Each draw is stored, and on edges and neurons 20 would take too much of the wheel.
-    suites=(
-        "nodes-seeds",
-        "nodes-everywhere",
-        ("edges", {"draws": [10]}),
-        ("neurons", {"draws": [2]}),
-        "residual-gpt2",
-        "causalgym",
-        ("larger-nodes", {"draws": [5]}),
-        ("edges-screened", {"draws": [2]}),
-    ),
 )
 def random_control(subject: Subject, draws: int = 20) -> list[Claim]:
     noise = subject.rng.random((draws, len(subject.sites)))

@@ -13,11 +13,6 @@ from truepatch.methods.harness.subject import model_of
     tracks=("residual",),
     fidelity="original",
     version=1,
-    suites=(
-        "residual-gpt2",
-        "residual-seeds",
-        "causalgym",
-    ),
 )
 def random_direction(subject: Subject) -> Claim:
     return Claim(

@@ -36,7 +36,6 @@ from truepatch.records.tracks import NEURONS
     tracks=("nodes", "neurons"),
     fidelity="published",
     version=1,
-    suites=("nodes-everywhere", "neurons", "larger-nodes"),
 )
 def relevance_patching(subject: Subject) -> Claim:
     require_grid(subject)

@@ -16,7 +16,6 @@ from truepatch.methods.parts.masking import masked_runs
     citation="Petsiuk, Das and Saenko 2018, arXiv 1806.07421",
     fidelity="adapted",
     version=1,
-    suites=("nodes", "nodes-seeds"),
 )
 def rise(subject: Subject, masks: int = 500, keep: float = 0.5) -> Claim:
     if masks < 2 or not 0 < keep < 1:

@@ -18,7 +18,6 @@ from truepatch.methods.parts.saliency import Prompts, brightness, mean_over_pair
     citation="Smilkov et al. 2017, arXiv 1706.03825",
     fidelity="adapted",
     version=1,
-    suites=("nodes", "nodes-seeds"),
 )
 def smoothgrad(subject: Subject, samples: int = 16, noise: float = 0.1) -> Claim:
     require_positive(samples=samples, noise=noise)

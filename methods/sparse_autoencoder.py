@@ -30,10 +30,6 @@ _BATCH = 64
     tracks=("residual",),
     fidelity="adapted",
     version=1,
-    suites=(
-        "residual-seeds",
-        "residual-gpt2",
-    ),
 )
 def sparse_autoencoder(
     subject: Subject,

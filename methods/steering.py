@@ -19,10 +19,6 @@ from truepatch.methods.parts.classes import both_runs, indicators
     tracks=("residual",),
     fidelity="adapted",
     version=1,
-    suites=(
-        "residual-seeds",
-        "residual-gpt2",
-    ),
 )
 def steering(subject: Subject, coefficients: str = "0.5,1,2,4") -> Claim:
     sweep = [float(text) for text in coefficients.split(",")]

@@ -26,7 +26,6 @@ from truepatch.methods.parts.training import Minibatches, as_scores, best_of_swe
     tracks=("nodes", "edges"),
     fidelity="adapted",
     version=1,
-    suites=("circuit-nodes", "edges", "nodes-seeds"),
 )
 def subnetwork_probing(
     subject: Subject,

@@ -21,10 +21,6 @@ from truepatch.methods.parts.lenses import Layers, by_region, divergence, lens_c
     tracks=("residual",),
     fidelity="adapted",
     version=1,
-    suites=(
-        "residual-seeds",
-        "residual-gpt2",
-    ),
 )
 def tuned_lens(subject: Subject, steps: int = 100, batch: int = 32) -> Claim:
     if min(steps, batch) < 1:

@@ -22,7 +22,6 @@ from truepatch.methods.parts.activity import JONAS_AND_KORDING, rates, variance_
     checks=("no_effect",),
     fidelity="adapted",
     version=1,
-    suites=("nodes-everywhere", "larger-nodes"),
 )
 def tuning_curves(subject: Subject, bins: int = 3, level: float = 0.05) -> Claim:
     if bins < 2 or not 0 < level < 1:

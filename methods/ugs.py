@@ -34,7 +34,6 @@ _START, _LARGEST_GRADIENT, _BETAS, _MOST_FOR_A_HEAD = 1.0, 5.0, (0.9, 0.995), 2e
     tracks=("edges", "nodes"),
     fidelity="adapted",
     version=1,
-    suites=("circuit-nodes", "edges", "nodes-seeds", "larger-nodes", "edges-screened"),
 )
 def ugs(
     subject: Subject,

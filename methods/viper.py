@@ -8,7 +8,6 @@ from truepatch import Claim, Skip, Subject, method, run_as_script
     citation="Bastani, Pu and Solar-Lezama 2018, arXiv 1805.08328",
     fidelity="published",
     version=1,
-    suites=("nodes-everywhere",),
 )
 def viper(subject: Subject) -> Claim:
     raise Skip("it needs a policy, with Q-values and an environment to act in")

@@ -8,15 +8,6 @@ from truepatch import Claim, Subject, method, run_as_script
     tracks=("nodes", "edges", "residual", "neurons"),
     fidelity="original",
     version=1,
-    suites=(
-        "nodes-everywhere",
-        "edges",
-        "residual-gpt2",
-        "causalgym",
-        "neurons",
-        "larger-nodes",
-        "edges-screened",
-    ),
 )
 def whole_state(subject: Subject) -> Claim:
     return Claim(circuit=subject.sites)

@@ -13,8 +13,6 @@ from truepatch.oracle.scoring.agreement import CHECKS
 from truepatch.records.tracks import Track, find_track
 from truepatch.records.types import FIDELITIES, Parameter
 
-Membership = str | tuple[str, Mapping[str, Sequence[Parameter]]]
-"""A suite's name; or that and, for some parameters, the values to run there in place of the defaults."""
 Function = Callable[..., Claim | Sequence[Claim]]
 
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
@@ -38,7 +36,6 @@ class Method:
     defaults: Mapping[str, Parameter]
     checks: tuple[str, ...] = ()
     version: int = 1
-    suites: tuple[Membership, ...] = ()
     fidelity: Mapping[str, str] = field(default_factory=dict)
     """By track, and by setting such as "loss=cmd", where it is stated."""
 
@@ -86,7 +83,7 @@ def method(
     tracks: Sequence[str] = ("nodes",),
     checks: Sequence[str] = (),
     version: int = 1,
-    suites: Sequence[Membership] = (),
+    suites: Sequence[object] = (),
     fidelity: str | Mapping[str, str] | None = None,
 ) -> Callable[[Function], Method]: ...
 def method(
@@ -99,7 +96,7 @@ def method(
     tracks: Sequence[str] = ("nodes",),
     checks: Sequence[str] = (),
     version: int = 1,
-    suites: Sequence[Membership] = (),
+    suites: Sequence[object] = (),
     fidelity: str | Mapping[str, str] | None = None,
 ) -> Method | Callable[[Function], Method]:
     """Mark `function(subject, **parameters) -> Claim` as a method. Its defaults are its parameters.
@@ -114,7 +111,7 @@ def method(
             recall, false, missed or no_effect.
         version: A built-in method's identity, raised whenever its claims change. Any other file is known by
             the hash of its source.
-        suites: For a built-in method, the suites in which its records are committed.
+        suites: Has no effect. `repro/committed/suites.toml` lists the committed runs.
         fidelity: "published" if its defaults are its paper's algorithm and settings, "adapted" if they are
             not, or "original" if it follows no paper; or one of those for each track, and for a setting
             such as "loss=cmd" that has another. Tables show it.
@@ -151,7 +148,6 @@ def method(
             defaults,
             check_names,
             version,
-            tuple(suites),
             stated,
         )
 

@@ -15,25 +15,23 @@ from truepatch.oracle.store import Oracle
 from truepatch.pipeline.circuit_scorer import CircuitScorer
 from truepatch.pipeline.stages import MethodRun, named_files
 from truepatch.pipeline.workspace import Workspace
-from truepatch.records.tracks import Track
 from truepatch.repro.suites import worker
 from truepatch.repro.suites.bundle import FileBundle
 from truepatch.repro.suites.cluster import Dispatch, dispatcher
 from truepatch.repro.suites.journal import Journal
-from truepatch.repro.suites.suite_file import Suite, SuiteMethod, read_suite
-from truepatch.tasks.task import Task
+from truepatch.repro.suites.suite_file import Job, merge_suites, read_suites
 
 
 def run_suite(path: Path, workers: int | None, scheduler: Any, device: str, out: PathOrName) -> list[Json]:
     """One model after another, so that no worker loads one twice. A failure stops only what depends on it."""
-    suite, records, problems = read_suite(path), list[Json](), list[str]()
+    jobs, records, problems = merge_suites(read_suites(path).values()), list[Json](), list[str]()
     require_writable(user_path(out))
     journal = Journal(path, user_path(out))
     with dispatcher(workers, scheduler) as run:
-        for ref in suite.models:
+        for ref in dict.fromkeys(job.model for job in jobs):
             workspace = Workspace(ref, None, out, device)
             request = worker.ModelRequest(workspace.follow_branch(), device, shares_a_machine=bool(workers))
-            part = _OneModel(suite, workspace, request, run, journal)
+            part = _OneModel([job for job in jobs if job.model == ref], workspace, request, run, journal)
             records += part.records()
             problems += part.problems
     journal.close()
@@ -45,32 +43,33 @@ def run_suite(path: Path, workers: int | None, scheduler: Any, device: str, out:
 class _OneModel:
     def __init__(
         self,
-        suite: Suite,
+        jobs: Sequence[Job],
         workspace: Workspace,
         request: worker.ModelRequest,
         run: Dispatch,
         journal: Journal,
     ) -> None:
-        self._suite, self._workspace, self._request, self._run = suite, workspace, request, run
+        self._workspace, self._request, self._run = workspace, request, run
         self._journal = journal
         self.problems: list[str] = []
+        self._by_oracle: dict[tuple[str, str], list[Job]] = {}
+        for job in jobs:
+            self._by_oracle.setdefault((job.task.key, job.track.name), []).append(job)
 
     def records(self) -> list[Json]:
-        tracks = dict.fromkeys(entry.track for entry in self._suite.methods)
-        wanted = [(task, track) for task in self._suite.tasks for track in tracks]
-        missing = []
-        for task, track in [*wanted]:
+        wanted, missing = [], []
+        for jobs in self._by_oracle.values():
             try:
-                missing += [] if self._workspace.find_oracle(task, track) else [(task, track)]
+                missing += [] if self._workspace.find_oracle(jobs[0].task, jobs[0].track) else jobs[:1]
+                wanted.append(jobs)
             except TruepatchError as error:
-                self._failed(task.name, error)
-                wanted.remove((task, track))
+                self._failed(jobs[0].task.name, error)
         self._build(missing)
         runs = [
             run
-            for task, track in wanted
-            if (oracle := self._workspace.find_oracle(task, track))
-            for run in self._runs(task, oracle)
+            for jobs in wanted
+            if (oracle := self._workspace.find_oracle(jobs[0].task, jobs[0].track))
+            for run in self._runs(jobs, oracle)
         ]
         records = {
             index: record
@@ -104,13 +103,15 @@ class _OneModel:
             self._journal.add(run.path)
         return record
 
-    def _build(self, wanted: Sequence[tuple[Task, Track]]) -> None:
+    def _build(self, wanted: Sequence[Job]) -> None:
         builds = []
-        for index, plan in self._run(self._request, [(worker.plan, *oracle) for oracle in wanted]):
+        plans = [(worker.plan, job.task, job.track, job.tolerance) for job in wanted]
+        for index, plan in self._run(self._request, plans):
+            task, track = wanted[index].task, wanted[index].track
             if isinstance(plan, TruepatchError):
-                self._failed(wanted[index][0].name, plan)
+                self._failed(task.name, plan)
             else:
-                builds.append(Build(plan, self._workspace.folder("oracles", *wanted[index])))
+                builds.append(Build(plan, self._workspace.folder("oracles", task, track)))
         shards = [(build, shard) for build in builds for shard in build.left]
         calls = [(worker.measure, *build.plan.just(shard)) for build, shard in shards]
         passes = [build.plan.passes(shard) for build, shard in shards]
@@ -130,28 +131,27 @@ class _OneModel:
                     self._failed(build.plan.manifest["task"]["name"], error)
 
     def _runs(
-        self, task: Task, oracle: Oracle
+        self, jobs: Sequence[Job], oracle: Oracle
     ) -> Iterator[tuple[MethodRun, worker.MethodCall, worker.CircuitRequest | None]]:
-        circuits = None
+        task, circuits = jobs[0].task, None
         if not CircuitScorer(self._workspace, oracle).why_not():
             circuits = worker.CircuitRequest(oracle.sha256, self._workspace.whole_splits(oracle) or task)
-        for entry in self._suite.methods:
-            for seed in self._suite.seeds if entry.track == oracle.track else ():
-                run = MethodRun(self._workspace, entry.file, task, oracle, entry.parameters, seed)
-                yield run, _call(entry, seed), circuits and replace(circuits, known=run.measured_claim())
+        for job in jobs:
+            run = MethodRun(self._workspace, job.file, task, oracle, job.parameters, job.seed)
+            yield run, _call(job), circuits and replace(circuits, known=run.measured_claim())
 
     def _failed(self, task: str, error: TruepatchError) -> None:
         self.problems.append(f"{self._request.ref.name} on {task}: {error}")
 
 
-def _call(entry: SuiteMethod, seed: int) -> worker.MethodCall:
-    file, paths = entry.file, {key: path.resolve() for key, path in named_files(entry.parameters).items()}
+def _call(job: Job) -> worker.MethodCall:
+    file, paths = job.file, {key: path.resolve() for key, path in named_files(job.parameters).items()}
     return worker.MethodCall(
         file.method.name if file.is_built_in else file.path.name,
         None if file.is_built_in else FileBundle.of(file.path.parent, file.paths),
         file.source_sha256,
-        entry.parameters,
+        job.parameters,
         {key: FileBundle.of(path.parent, [path]) for key, path in paths.items()},
-        seed,
-        entry.track,
+        job.seed,
+        job.track,
     )

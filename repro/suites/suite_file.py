@@ -2,9 +2,9 @@
 
 import math
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -23,58 +23,79 @@ from truepatch.tasks.task import Task
 MAX_RUNS = 100_000
 
 _SCHEMA = Schema(Path(__file__).with_name("suite.schema.json"))
-_EXAMPLES = {"seeds": "[0, 1]", "params": "{steps = 8}", "columns": '{clean = "text"}'}
-_EXAMPLES |= dict.fromkeys(("verbatim", "no_bos"), "true")
+_EXAMPLES = {
+    "seeds": "[0, 1]",
+    "params": "{steps = 8}",
+    "columns": '{clean = "text"}',
+    "verbatim": "true",
+    "no_bos": "true",
+    "suites": '{first = {tasks = "ioi"}}',
+}
 
 
 @dataclass(frozen=True)
-class SuiteMethod:
+class Job:
+    """A run that a suite asks for. It gives one record."""
+
+    model: ModelRef
+    task: Task
     file: MethodFile
     track: Track
     parameters: Mapping[str, Parameter]
+    seed: int
+    tolerance: float | None
+    """For an oracle that has to be built: None for the track's, and 0 for no screen."""
 
 
-@dataclass(frozen=True)
-class Suite:
-    models: list[ModelRef]
-    tasks: list[Task]
-    methods: list[SuiteMethod]
-    seeds: list[int]
-
-
-def read_suite(path: Path) -> Suite:
-    """Everything is looked up now, so that a slip shows at once. Paths start at the file's folder."""
+def read_suites(path: Path) -> dict[str, list[Job]]:
+    """Return the jobs of each suite, by its name. Everything is looked up now, so a slip shows at once."""
     text = read_text(path)
     try:
-        return _suite(tomllib.loads(text), path.parent)
+        document = tomllib.loads(text)
+        if violation := _SCHEMA.violation(document):
+            raise TruepatchError(_explain(violation))
+        suites = document.get("suites", {path.stem: {}})
+        return {name: _jobs(document | own, path.parent) for name, own in suites.items()}
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise TruepatchError(f"{path}: not valid TOML ({error}). Put text in plain quotes.") from error
     except TruepatchError as error:
         raise TruepatchError(f"{path}: {error}") from error
 
 
-def _suite(document: dict[str, Any], folder: Path) -> Suite:
-    if violation := _SCHEMA.violation(document):
-        raise TruepatchError(_explained(violation))
-    templates = _listed(document, "templates")[0]
-    tasks = [
-        task
-        for given in _listed(document, "tasks")
-        for task in _tasks(given, _beside(folder, templates) if templates else None, folder)
+def merge_suites(suites: Iterable[list[Job]]) -> list[Job]:
+    """Return each job once, in the order in which they are first asked for."""
+    found: dict[object, Job] = {}
+    for job in chain.from_iterable(suites):
+        method = (job.file.source_sha256, *job.parameters.items())
+        found.setdefault((job.model, job.task.key, job.track.name, method, job.seed), job)
+    return list(found.values())
+
+
+def _jobs(suite: dict[str, Any], folder: Path) -> list[Job]:
+    templates = _beside(folder, name) if (name := _listed(suite, "templates")[0]) else None
+    shared = [task for table in _tables(suite, "tasks", []) for task in _tasks(table, templates, folder)]
+    cells: list[tuple[ModelRef, Task]] = []
+    for model in _tables(suite, "models", "gpt2"):
+        own = [task for table in _tables(model, "tasks", []) for task in _tasks(table, templates, folder)]
+        if not (own or shared):
+            raise TruepatchError('tasks is missing. Write tasks = "…".')
+        cells += product([_model(model, folder)], own or shared)
+    methods = [
+        entry
+        for table in _tables(suite, "methods", "all")
+        for entry in _methods({"track": suite.get("track", "")} | table, folder)
     ]
-    suite = Suite(
-        list(dict.fromkeys(_model(given, folder) for given in _listed(document, "models", "gpt2"))),
-        list({task.key: task for task in tasks}.values()),
-        [entry for given in _listed(document, "methods", "all") for entry in _entries(given, folder)],
-        list(dict.fromkeys(map(int, _listed(document, "seeds", 0)))),
-    )
-    if (runs := len(suite.models) * len(suite.tasks) * len(suite.methods) * len(suite.seeds)) > MAX_RUNS:
+    seeds = _listed(suite, "seeds", 0)
+    if (runs := len(cells) * len(methods) * len(seeds)) > MAX_RUNS:
         raise TruepatchError(f"that is {runs:,} runs, and the limit is {MAX_RUNS:,}. Split the suite.")
-    return suite
+    return [
+        Job(model, task, file, track, parameters, int(seed), suite.get("tolerance"))
+        for (model, task), (file, track, parameters), seed in product(cells, methods, seeds)
+    ]
 
 
-def _tasks(given: str | dict[str, Any], templates: str | None, folder: Path) -> list[Task]:
-    options = dict(given) if isinstance(given, dict) else {"name": given}
+def _tasks(table: dict[str, Any], templates: str | None, folder: Path) -> list[Task]:
+    options = dict(table)
     name = options.pop("name")
     if "answers" in options:
         options["answers"] = _beside(folder, options["answers"])
@@ -82,21 +103,19 @@ def _tasks(given: str | dict[str, Any], templates: str | None, folder: Path) -> 
     return catalog.find(name if name in catalog.tasks | catalog.groups else _beside(folder, name))
 
 
-def _model(given: str | dict[str, Any], folder: Path) -> ModelRef:
-    table = given if isinstance(given, dict) else {"name": given}
+def _model(table: dict[str, Any], folder: Path) -> ModelRef:
     name, revision = _listed(table, "name")[0], _listed(table, "revision")[0]
     return resolve_model(name if pinned_name(name) else _beside(folder, name), revision or None)
 
 
-def _entries(given: str | dict[str, Any], folder: Path) -> Iterator[SuiteMethod]:
-    table = given if isinstance(given, dict) else {"name": given}
+def _methods(table: dict[str, Any], folder: Path) -> Iterator[tuple[MethodFile, Track, dict[str, Parameter]]]:
     name, track = _listed(table, "name")[0], _listed(table, "track")[0]
     if name == "all":
         files = built_in_methods(find_track(track := track or NODES.name))
     else:
         files = [find_method(_beside(folder, name) if Path(name).suffix else name)]
     for file, parameters in product(files, _settings(_listed(table, "params", {}), folder)):
-        yield SuiteMethod(file, file.method.track(track), file.method.parameters(parameters))
+        yield file, file.method.track(track), file.method.parameters(parameters)
 
 
 def _settings(tables: list[dict[str, Any]], folder: Path) -> Iterator[dict[str, Any]]:
@@ -124,11 +143,20 @@ def _listed(table: dict[str, Any], key: str, default: Any = "") -> list[Any]:
     return given if isinstance(given, list) else [given]
 
 
-def _explained(violation: Violation) -> str:
+def _tables(table: dict[str, Any], key: str, default: Any) -> list[dict[str, Any]]:
+    """A name stands for a table with only that name."""
+    return [given if isinstance(given, dict) else {"name": given} for given in _listed(table, key, default)]
+
+
+def _explain(violation: Violation) -> str:
     key = violation.key
     if violation.rule == "additionalProperties":
         return f"there is no key {quote(key)}. Choose from: {name_some(violation.known)}."
-    if violation.rule in ("minimum", "maximum"):
+    if key == "seeds" and violation.rule in ("minimum", "maximum"):
         return f"a seed is out of range. Choose them from 0 to {MAX_SEED}."
+    if key == "tolerance":
+        return "tolerance is not a share of the gap, from 0 to 1. Write tolerance = 1e-4."
+    if violation.where == f"$.suites.{key}":
+        return f"the suite {key} is not a table. Write [suites.{key}] above its keys."
     example = _EXAMPLES.get(key, '"…"')
     return f"{key} is missing, empty or of the wrong kind. Write {key} = {example}."

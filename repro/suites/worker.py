@@ -103,8 +103,8 @@ def call(function: Callable[..., Any], request: ModelRequest, *arguments: Any) -
     return result, [record.getMessage() for record in notices.buffer]
 
 
-def plan(model: Callable[[], Model], task: Task, track: Track) -> Plan:
-    return plan_oracle(model(), task, track, track.tolerance)
+def plan(model: Callable[[], Model], task: Task, track: Track, tolerance: float | None) -> Plan:
+    return plan_oracle(model(), task, track, track.tolerance if tolerance is None else tolerance or None)
 
 
 def measure(model: Callable[[], Model], plan: Plan, shard: Shard) -> Floats:

@@ -12,7 +12,7 @@ from truepatch.api.arguments import documented_arguments
 from truepatch.methods.parts.hypothesis_file import as_hypothesis, read_document
 from truepatch.records.tracks.nodes import node_sites
 from truepatch.repro.maintenance import api_reference, manual
-from truepatch.repro.suites.suite_file import read_suite
+from truepatch.repro.suites.suite_file import read_suites
 from truepatch.tasks.catalog import Catalog
 
 PUBLIC = api_reference.public_api()
@@ -126,9 +126,10 @@ def test_the_example_pairs_and_suite_are_read(checkout):
         text = (checkout / f"docs/{page}.md").read_text()
         Path(name).write_text(re.findall(rf"```{Path(name).suffix[1:]}\n(.*?)```", text, flags=re.DOTALL)[0])
     assert [pair.answer for pair in Catalog().find("pairs.csv")[0].pairs] == ["8", "8"]
-    assert [entry.track.name for entry in read_suite(Path("suite.toml")).methods] == [
-        *["nodes"] * 3,
-        "residual",
+    jobs = read_suites(Path("suite.toml"))["suite"]
+    assert [job.track.name for job in jobs] == 4 * [
+        *["nodes"] * 6,
+        *["residual"] * 2,
     ]
 
 

@@ -21,7 +21,7 @@ import truepatch
 from truepatch.cli.command import app
 from truepatch.methods.harness.discovery import find_method
 from truepatch.repro.maintenance.api_reference import parameters_of, public_api
-from truepatch.repro.suites.suite_file import read_suite
+from truepatch.repro.suites.suite_file import read_suites
 
 HEAD = r"\b(a?)(\d+)\.(h?)(\d+)"
 NEEDS_A_MODEL = {"run", "check", "patch", "path-patch"}
@@ -146,7 +146,7 @@ def test_every_suite_file_is_read(pages):
     assert len(suites) > 2
     for text in suites:
         Path("suite.toml").write_text(text)
-        assert read_suite(Path("suite.toml")).methods
+        assert all(read_suites(Path("suite.toml")).values())
 
 
 def test_every_documented_argument_keeps_its_place_and_its_default():

@@ -134,6 +134,7 @@ def test_a_built_in_file_is_known_by_its_version_and_an_edited_copy_by_its_text(
         return find_method("./whole_state.py").source_sha256
 
     assert identity(text) == original.source_sha256
+    assert identity(text.replace("@method(", '@method(suites=("nodes",),')) != original.source_sha256
     assert len({original.source_sha256, identity(text + "# one\n"), identity(text + "# two\n")}) == 3
     monkeypatch.setattr("truepatch.methods.harness.discovery._FOLDER", tmp_path.resolve())
     assert identity(text + "# one\n") == original.source_sha256

@@ -8,16 +8,14 @@ from pathlib import Path
 import pytest
 
 from truepatch.base.storage import fingerprint, json_bytes
-from truepatch.methods.harness.discovery import find_method
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.core import models
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records import store as record_store
-from truepatch.records.tracks import EDGES
 from truepatch.records.validation import RECORDS
 from truepatch.repro.committed import hashes, recompute, regeneration
 from truepatch.repro.maintenance import data
-from truepatch.tasks.catalog import Catalog
+from truepatch.repro.suites.suite_file import read_suites
 
 FOLDER = "pythia-70m/gss_subord/nodes"
 SOURCE, ORACLES = record_store.COMMITTED, oracle_store.COMMITTED
@@ -162,7 +160,7 @@ def test_make_data_keeps_the_suites_records_and_drops_the_rest(record, monkeypat
 
 @pytest.mark.parametrize("from_oracle", [False, True])
 def test_a_suites_tolerance_screens_the_oracle_that_its_job_builds(study, from_oracle):
-    suite = regeneration.CommittedSuite(EDGES, {}, from_oracle=from_oracle, tolerance=0.05)
-    (task,), file = Catalog().find(study["task"]), find_method("eap")
-    job = regeneration.Job(study["model"], task, suite, file, {}, 0)
-    assert job.run(Workspace(study["model"], None, "made"))["oracle"]["screen"]["tolerance"] == 0.05
+    Path("suite.toml").write_text('models = "tiny"\ntasks = "pairs.jsonl"\nmethods = "eap"\ntolerance = 0.05')
+    (job,) = read_suites(Path("suite.toml"))["suite"]
+    record = regeneration.run_job(job, Workspace(study["model"], None, "made"), from_oracle)
+    assert record["oracle"]["screen"]["tolerance"] == 0.05

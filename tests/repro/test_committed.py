@@ -24,8 +24,9 @@ from truepatch.oracle.measure.build import draw_splits
 from truepatch.records.documents import VERIFICATIONS, json_files
 from truepatch.records.store import COMMITTED, added_scores, find_records, read_record
 from truepatch.records.tracks import RESIDUAL
-from truepatch.repro.committed.regeneration import SUITES, circuit_oracles, is_verified, jobs
+from truepatch.repro.committed.regeneration import SUITES, circuit_oracles, is_verified, list_tasks
 from truepatch.repro.committed.rescore import rescore
+from truepatch.repro.suites.suite_file import merge_suites, read_suites
 from truepatch.tasks.catalog import CORE, Catalog
 from truepatch.tasks.splits import subsample
 
@@ -52,11 +53,19 @@ def test_rescoring_notices_other_effects(ioi_oracle):
 def test_every_job_of_the_suite_has_a_record_of_its_methods_present_source():
     records = [record for record in find_records(COMMITTED) if record["method"]["family"] != "reference"]
     found = [
-        (r["model"]["name"], r["task"]["name"], r["track"], r["method"]["source_sha256"], r["seed"])
+        (
+            r["model"]["name"],
+            r["task"]["name"],
+            r["track"],
+            r["method"]["source_sha256"],
+            r["seed"],
+            sorted(r["method"]["parameters"].items()),
+        )
         for r in records
     ]
     assert sorted(found) == sorted(
-        (j.model, j.task.name, j.suite.track.name, j.file.source_sha256, j.seed) for j in jobs()
+        (j.model.name, j.task.name, j.track.name, j.file.source_sha256, j.seed, sorted(j.parameters.items()))
+        for j in merge_suites(read_suites(SUITES).values())
     )
     assert {r["method"]["name"] for r in records} == {file.method.name for file in built_in_methods()}
     assert {r["reason"] for r in records} <= {None, *SKIPS}
@@ -77,7 +86,7 @@ def test_exactly_the_records_of_gpt2_are_verified():
 def test_each_circuit_oracle_is_small_and_has_a_reference_that_is_level_with_the_best_method():
     folders = [
         store.COMMITTED / model / task.key / f"{track.name}.circuits"
-        for model, task, track in circuit_oracles()
+        for model, task, track in circuit_oracles(read_suites(SUITES))
     ]
     assert sorted(folders) == sorted(store.COMMITTED.glob("*/*/*.circuits"))
     assert len(folders) == 20
@@ -128,7 +137,7 @@ def test_gpt2s_edge_oracle_is_what_hooks_give(gpt2, ioi_oracle):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", SUITES["edges-screened"].tasks["gpt2"])
+@pytest.mark.parametrize("task", list_tasks("edges-screened")["gpt2"])
 def test_gpt2s_screened_edges_are_within_their_tolerance_of_exact_patches(gpt2, task):
     oracle = store.load_oracle(store.COMMITTED / "gpt2" / task / "edges")
     assert oracle.approximation == "--tolerance 0.0001"
@@ -172,7 +181,7 @@ def test_the_controls_are_in_place(task):
     assert rows["whole-state"]["sufficiency"]["value"] == 1
 
 
-@pytest.mark.parametrize("model", SUITES["larger-nodes"].tasks)
+@pytest.mark.parametrize("model", list_tasks("larger-nodes"))
 def test_the_larger_models_oracles_are_exact_and_their_controls_in_place(model):
     rows = {row["method"]: row for row in truepatch.leaderboard(model=model)}
     assert rows["activation-patching"]["faithfulness"]["value"] == pytest.approx(1, abs=1e-6)

@@ -26,7 +26,7 @@ from truepatch.oracle.store import load_oracle
 from truepatch.records.tracks import NODES
 from truepatch.repro.suites import cluster, local_cluster, worker
 from truepatch.repro.suites.bundle import FileBundle
-from truepatch.repro.suites.suite_file import read_suite
+from truepatch.repro.suites.suite_file import merge_suites, read_suites
 from truepatch.tasks.catalog import Catalog
 
 SUITE = """
@@ -143,7 +143,7 @@ def test_a_cluster_gives_the_serial_result_though_a_worker_is_killed(suite):
 
 
 def test_a_worker_without_the_clients_disk_is_sent_what_it_needs(suite, study):
-    ref, (_, _, entry, _) = resolve_model("tiny"), read_suite(Path(suite)).methods
+    ref, entry = resolve_model("tiny"), read_suites(Path(suite))["suite"][4]
     model, source = (
         FileBundle.of(Path(ref.source), model_files(Path(ref.source))),
         FileBundle.of(Path.cwd(), entry.file.paths),
@@ -195,6 +195,12 @@ def test_builds_that_share_a_folder_agree_on_one_oracle(study, tiny_model):
         ('tasks = "ioi"\nseeds = ["0"]', r"Write seeds = \[0, 1\]"),
         ('tasks = "ioi"\nseeds = -1', "out of range"),
         ('tasks = "ioi"\nseeds = [true]', r"Write seeds = \[0, 1\]"),
+        ('tasks = "ioi"\ntolerance = 1', "tolerance is not a share"),
+        ('models = [{name = "gpt2", tasks = "ioi"}, "distilgpt2"]', "tasks is missing"),
+        ('suites = ["ioi"]', "Write suites = "),
+        ('[suites]\ntasks = "ioi"', "suite tasks is not a table"),
+        ('[suites.a]\ntask = "ioi"', "no key 'task'"),
+        ('[suites.a.suites.b]\ntasks = "ioi"', "Write suites = "),
         ("tasks = []", "tasks is missing, empty"),
         ("tasks = 2026-01-01", "tasks is missing, empty or of the wrong kind"),
         ('task = "ioi"', "no key 'task'. Choose from: models, tasks"),
@@ -252,7 +258,7 @@ def test_a_task_may_say_how_it_is_read(study):
     Path("suite.toml").write_text(
         'tasks = [{name = "other.jsonl", columns = {clean = "text"}, no_bos = true}]'
     )
-    (task,) = read_suite(Path("suite.toml")).tasks
+    task = read_suites(Path("suite.toml"))["suite"][0].task
     assert (task.name, task.pairs[0].clean) == ("other (no BOS)", tiny.random_pairs(1)[0].clean)
 
 
@@ -351,6 +357,25 @@ def test_lists_of_values_are_run_in_every_combination():
         'methods = {name = "acdc", params = [{threshold = [0.1, 0.2], metric = ["kl", "logit-diff"]}, {}]}'
     )
     found = [
-        (own.parameters["threshold"], own.parameters["metric"]) for own in read_suite(Path("s.toml")).methods
+        (own.parameters["threshold"], own.parameters["metric"]) for own in read_suites(Path("s.toml"))["s"]
     ]
     assert found == [(0.1, "kl"), (0.1, "logit-diff"), (0.2, "kl"), (0.2, "logit-diff"), (0.01, "kl")]
+
+
+def test_named_suites_share_the_keys_above_them_and_a_model_may_have_its_own_tasks():
+    Path("s.toml").write_text(
+        'tasks = "ioi"\nmethods = "random"\n'
+        '[suites.a]\nmodels = ["gpt2", {name = "distilgpt2", tasks = "capital"}]\n'
+        '[suites.b]\ntrack = "edges"\nmethods = ["random", {name = "random", track = "nodes"}]'
+    )
+    jobs = merge_suites(read_suites(Path("s.toml")).values())
+    assert [(job.model.name, job.task.name, job.track.name) for job in jobs] == [
+        ("gpt2", "ioi", "nodes"),
+        ("distilgpt2", "capital", "nodes"),
+        ("gpt2", "ioi", "edges"),
+    ]
+
+
+def test_a_suites_tolerance_screens_the_oracles_that_it_builds(study):
+    Path("s.toml").write_text('models = "tiny"\ntasks = "pairs.jsonl"\nmethods = "eap"\ntolerance = 0.05')
+    assert truepatch.repro.suite("s.toml")[0]["oracle"]["screen"]["tolerance"] == 0.05

@@ -11,7 +11,7 @@ from truepatch.compare.tables.legends import form
 from truepatch.oracle import store as oracle_store
 from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS
 from truepatch.records.types import REFERENCE
-from truepatch.repro.committed.regeneration import SUITES
+from truepatch.repro.committed.regeneration import list_tasks
 from truepatch.repro.maintenance.result_tables.rows import (
     Cells,
     circuit_f,
@@ -26,9 +26,9 @@ from truepatch.repro.maintenance.result_tables.rows import (
     value_cell,
 )
 
-_LARGER = [(model, task) for model, (task,) in SUITES["larger-nodes"].tasks.items()]
+_LARGER = [(model, task) for model, (task,) in list_tasks("larger-nodes").items()]
 _SMALLER = {"gpt2-medium": "gpt2", "pythia-410m": "pythia-70m", "smollm2-360m-instruct": "gpt2"}
-_SCREENED = SUITES["edges-screened"].tasks["gpt2"]
+_SCREENED = list_tasks("edges-screened")["gpt2"]
 
 Rankings = dict[object, list[TaskEntry]]
 """For each method and setting, its entry on each of some tasks."""
@@ -129,7 +129,7 @@ def larger_order() -> Iterator[Cells]:
         yield f"{model} `{task}`, nodes", _SMALLER[model], *_agreement(*both)
     exact = {
         "gpt2 `ioi`": _rankings("gpt2", ["ioi"], "edges"),
-        "pythia-70m's five": _rankings("pythia-70m", SUITES["edges"].tasks["pythia-70m"], "edges"),
+        "pythia-70m's five": _rankings("pythia-70m", list_tasks("edges")["pythia-70m"], "edges"),
     }
     for task in _SCREENED:
         for name, earlier in exact.items():

@@ -14,7 +14,7 @@ from truepatch.compare.tables.legends import form
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.scoring.site_scores import faithfulness
 from truepatch.records.scores import CIRCUIT_F, CIRCUIT_SCORES, FAITHFULNESS
-from truepatch.repro.committed.regeneration import SUITES
+from truepatch.repro.committed.regeneration import list_tasks
 from truepatch.repro.maintenance.result_tables.rows import (
     CORE_TASKS,
     DEFAULT_BUDGET,
@@ -52,7 +52,7 @@ def headline() -> Iterator[Cells]:
 
 def _on_nodes() -> Iterator[tuple[str, list[Row], list[Row]]]:
     """Each ranking's rows on GPT-2's ioi and capital, and on one task of each of Pythia's families."""
-    on_pythia = by_method(rows_of("pythia-70m", "nodes", SUITES["nodes"].tasks["pythia-70m"]))
+    on_pythia = by_method(rows_of("pythia-70m", "nodes", list_tasks("nodes")["pythia-70m"]))
     ranked = [row for row in rows_of("gpt2", "nodes", ("ioi", "capital")) if row["faithfulness"]]
     return ((name, rows, on_pythia[name]) for name, rows in by_method(ranked).items() if len(rows) == 2)
 
@@ -144,9 +144,7 @@ def gradients() -> Iterator[Cells]:
 
 @table
 def neurons() -> Iterator[Cells]:
-    rows = [
-        row for model, tasks in SUITES["neurons"].tasks.items() for row in rows_of(model, "neurons", tasks)
-    ]
+    rows = [row for model, tasks in list_tasks("neurons").items() for row in rows_of(model, "neurons", tasks)]
     groups = grouped((row for row in rows if CIRCUIT_F.of(row)), lambda row: row["label"])
     for label in sorted(groups, key=lambda label: -(mean_score(CIRCUIT_F, groups[label]) or 0)):
         cells = (
