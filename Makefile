@@ -37,6 +37,7 @@ data: $(INSTALLED)
 
 # Rewrites the tables of results and the reference in README.md and docs/.
 manual: $(INSTALLED)
+	$(BIN)/python -m truepatch.repro.maintenance.schemas
 	$(BIN)/python -m truepatch.repro.maintenance.manual
 
 # Writes the golden claims of each method that is new or has a new version.

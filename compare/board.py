@@ -1,7 +1,7 @@
 """From records to ranked rows: one for each method and oracle."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Generic, NotRequired, TypedDict, TypeGuard, TypeVar, cast
@@ -27,10 +27,9 @@ from truepatch.records.scores import (
     VERIFIED_SCORES,
     Score,
 )
-from truepatch.records.store import RunKey, run_key
+from truepatch.records.store import place_key
 from truepatch.records.types import (
     CONTROL,
-    CUSTOM,
     REFERENCE,
     CircuitEstimates,
     CircuitScores,
@@ -45,7 +44,6 @@ from truepatch.records.types import (
     Verification,
     VerifiedEstimates,
 )
-from truepatch.records.upgrade import with_circuit
 
 
 class RowCost(TypedDict):
@@ -145,16 +143,14 @@ class Entry(Generic[AnyRow]):
 TaskEntry = Entry[Row]
 
 
-def entries_of(
-    records: Sequence[Record], committed: set[str], verifications: Mapping[str, Verification]
-) -> list[TaskEntry]:
+def entries_of(records: Sequence[Record], committed: set[str]) -> list[TaskEntry]:
     """Records that differ only in their seed are averaged."""
     by_table = defaultdict(list)
     # Not every record of an oracle need give its ceiling.
     ceilings = {r["oracle"]["sha256"]: ceiling for r in records if (ceiling := r["oracle"]["noise_ceiling"])}
     prices = exact_prices(records)
-    for group in _by_seeds([*_with_measurements(records, verifications)]):
-        checked, oracle = _verifications_of(group, verifications), group[0]["oracle"]["sha256"]
+    for group in _by_seeds(records):
+        checked, oracle = _verifications_of(group), group[0]["oracle"]["sha256"]
         row = _row(group, committed, checked, ceilings.get(oracle), prices.get(oracle))
         by_table[table_of(row)].append(Entry(row, group, checked))
     return [entry for key in sorted(by_table) for entry in ranked(by_table[key])]
@@ -167,36 +163,13 @@ def _by_seeds(records: Sequence[Record]) -> Iterable[list[Record]]:
     return groups.values()
 
 
-def place_key(record: Record) -> RunKey:
-    """Return the key of a record's place on the board, which a later record with that key takes over.
-
-    Handed-in scores have no source but themselves, so their name, setting and seed are all that counts.
-    """
-    is_a_file = record["origin"] == "handed-in" and record["method"]["family"] == CUSTOM
-    return run_key(record)._replace(source_sha256="") if is_a_file else run_key(record)
-
-
 def circuit_of(record: Record) -> CircuitScores | None:
     return record["scores"]["circuit"] if record["scores"] else None
 
 
-def _with_measurements(
-    records: Sequence[Record], verifications: Mapping[str, Verification]
-) -> Iterator[Record]:
-    """A prediction gives way to the record's verification, or to any measurement of the same circuits."""
-    measured = {one["claim"]: one for one in map(circuit_of, records) if one and one["source"] == "measured"}
-    for record in records:
-        own, verification = circuit_of(record), verifications.get(record["fingerprint"])
-        found = (own and measured.get(own["claim"])) or (verification and verification.get("circuit"))
-        if record["scores"] and found and (not own or own["source"] == "predicted"):
-            yield {**record, "scores": with_circuit(record["scores"], found)}
-        else:
-            yield record
-
-
 def rows_of(records: Sequence[Record]) -> list[Row]:
     """Of these records alone, as the user's own."""
-    return [entry.row for entry in entries_of(records, set(), {})]
+    return [entry.row for entry in entries_of(records, set())]
 
 
 def ranked(entries: Iterable[Entry[AnyRow]]) -> list[Entry[AnyRow]]:
@@ -451,9 +424,9 @@ def _has_wrong_signs(by_seed: Sequence[SiteScores]) -> bool:
     return bool(shares) and fmean(shares) < 0.5
 
 
-def _verifications_of(records: Sequence[Record], found: Mapping[str, Verification]) -> list[Verification]:
+def _verifications_of(records: Sequence[Record]) -> list[Verification]:
     """None unless all of a row's seeds are verified, on the same pairs."""
-    matching = [found[key] for record in records if (key := record["fingerprint"]) in found]
+    matching = [record["verifications"][-1] for record in records if record["verifications"]]
     return matching if len(matching) == len(records) and len({one["pairs"] for one in matching}) == 1 else []
 
 

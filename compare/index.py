@@ -5,13 +5,25 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
-from truepatch.compare.board import TaskEntry, entries_of, place_key
-from truepatch.records.documents import TRIALS, VERIFICATIONS, json_files, trials_name
-from truepatch.records.store import COMMITTED, find_records, run_key
+from truepatch.compare.board import TaskEntry, entries_of
+from truepatch.records.documents import TRIALS, json_files, trials_name
+from truepatch.records.store import COMMITTED, find_records, place_key, run_key
 from truepatch.records.tracks import TRACKS
-from truepatch.records.types import Record, Trials, Verification
+from truepatch.records.types import Record, Trials
+from truepatch.records.upgrade import with_stray_verifications
 
 log = logging.getLogger(__name__)
+
+_OF_THE_FILE = {
+    "schema_version",
+    "verifications",
+    "updated",
+    "arrays",
+    "shared_arrays",
+    "fingerprint",
+    "path",
+}
+"""The keys in which a verified copy of a record may differ from it."""
 
 
 class RecordIndex:
@@ -46,9 +58,9 @@ class RecordIndex:
         committed = [record for folder in folders for record in _committed_records(folder)]
         if users is None:
             users = [r for r in self._users if is_wanted(r["model"]["name"], r["task"]["name"])]
-        fingerprints = {record["fingerprint"] for record in committed}
-        committed = _not_superseded(committed, users)
-        return entries_of(_current(committed, users), fingerprints, self._verifications(folders))
+        current = _current(_not_superseded(committed, users), users)
+        current = with_stray_verifications(current, self._folders)
+        return entries_of(current, _committed_among(current, committed))
 
     @cached_property
     def trials(self) -> list[Trials]:
@@ -57,23 +69,22 @@ class RecordIndex:
         committed = TRIALS.among(sorted(COMMITTED.glob("*/*/*.json")))
         return list({trials_name(trials): trials for trials in [*committed, *users]}.values())
 
-    def _verifications(self, committed: Sequence[Path]) -> dict[str, Verification]:
-        """For each record's fingerprint, its verification on the most pairs, and of those the latest."""
-        found = [verification for folder in committed for verification in _committed_verifications(folder)]
-        for path in self._folders:  # a record that is given as a file has its verifications beside it
-            found += VERIFICATIONS.among(
-                json_files(path) if path.is_dir() else sorted(path.parent.glob("*.json"))
-            )
-        found.sort(key=lambda verification: (verification["pairs"], verification["time"]))
-        return {verification["record"]["fingerprint"]: verification for verification in found}
+
+def _committed_among(records: Sequence[Record], committed: Sequence[Record]) -> set[str]:
+    """Return the fingerprints of those that are committed, or are a user's verified copy of one that is."""
+
+    def result(record: Record) -> dict[str, object]:
+        return {key: value for key, value in record.items() if key not in _OF_THE_FILE}
+
+    originals = {run_key(record).digest: result(record) for record in committed}
+    return {one["fingerprint"] for one in records if originals.get(run_key(one).digest) == result(one)}
 
 
 def _current(committed: Sequence[Record], users: Sequence[Record]) -> list[Record]:
     """Return the latest record of each place on the board. The user's stand in for committed ones."""
 
-    def age(record: Record) -> tuple[str, int]:
-        # Records give their time only to the second.
-        return record["time"], record["path"].stat().st_mtime_ns
+    def age(record: Record) -> tuple[str, str]:
+        return record["time"], record["updated"]["time"] if record["updated"] else ""
 
     by_time = [*committed, *sorted(users, key=age)]
     done = [record for record in by_time if record["status"] != "error"]
@@ -115,8 +126,3 @@ def _task_folders() -> list[Path]:
 @cache
 def _committed_records(folder: Path) -> tuple[Record, ...]:
     return tuple(find_records(folder))
-
-
-@cache
-def _committed_verifications(folder: Path) -> tuple[Verification, ...]:
-    return tuple(VERIFICATIONS.among(json_files(folder)))

@@ -4,35 +4,40 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from truepatch.base import provenance
-from truepatch.base.schemas import Schema
+from truepatch.base.storage import locked, write_atomically
 from truepatch.oracle.store import Oracle
-from truepatch.records.documents import Format
-from truepatch.records.store import Arrays, packed_arrays, unpacked_arrays
-from truepatch.records.types import ArraysInfo
+from truepatch.records.documents import Arrays, Format, pack_arrays, unpack_arrays
+from truepatch.records.types import ArraysInfo, Signed
 
 SUFFIX = ".circuits"
 FILE_NAME = "best_known.json"
-_SCHEMAS = Path(__file__).with_name("schemas")
+
+_AT_EACH_SIZE = Meta(min_length=12, max_length=12)
 
 
-class BestKnownDocument(TypedDict):
+class _OfAnOracle(Signed):
     oracle: str
-    sizes: list[int]
-    recovery: list[float]
-    """Of each circuit, on the held-out pairs."""
     arrays: ArraysInfo
-    fingerprint: str
 
 
-def _format(name: str) -> Format[Any]:
-    return Format(f"{name}_version", 1, Schema(_SCHEMAS / f"{name}.json"))
+class BestKnownDocument(_OfAnOracle):
+    """The best-known circuits of the oracle with that hash, and their recovery on the held-out pairs."""
+
+    best_known_version: Literal[1]
+    sizes: Annotated[list[int], _AT_EACH_SIZE]
+    recovery: Annotated[list[float], _AT_EACH_SIZE]
 
 
-_FORMAT: Format[BestKnownDocument] = _format("best_known")
-FORMATS: dict[str, Format[Any]] = {FILE_NAME: _FORMAT, "emulator.json": _format("emulator")}
+BEST_KNOWN = Format("best_known_version", 1, BestKnownDocument)
+FORMATS: dict[str, Format[Any]] = {
+    FILE_NAME: BEST_KNOWN,
+    "emulator.json": Format("emulator_version", 1, _OfAnOracle),
+}
 """By file name, all that a user's folder may hold. An emulator is only ever validated."""
 
 
@@ -48,11 +53,11 @@ class BestKnown:
     @cached_property
     def arrays(self) -> Arrays:
         """The `circuits` [size, site], and the `scores` [site] of the best ranking."""
-        return unpacked_arrays(self.document["arrays"], self.path)
+        return unpack_arrays(self.document["arrays"], self.path)
 
 
 def read_best_known(folder: Path) -> BestKnown:
-    return BestKnown(_FORMAT.read(folder / FILE_NAME), folder / FILE_NAME)
+    return BestKnown(BEST_KNOWN.read(folder / FILE_NAME), folder / FILE_NAME)
 
 
 def find_best_known(oracle: Oracle, folders: Iterable[Path]) -> BestKnown | None:
@@ -62,6 +67,8 @@ def find_best_known(oracle: Oracle, folders: Iterable[Path]) -> BestKnown | None
 
 
 def write_best_known(oracle: Oracle, fields: Mapping[str, Any], arrays: Arrays, folder: Path) -> None:
-    entry, packed = packed_arrays(arrays)
+    entry, packed = pack_arrays(arrays)
     document = {"oracle": oracle.sha256, **fields, "arrays": entry, **provenance.stamp()}
-    _FORMAT.write(document, folder / FILE_NAME, packed)
+    with locked(folder):
+        write_atomically((folder / FILE_NAME).with_suffix(".npz"), packed)
+        BEST_KNOWN.write(document, folder / FILE_NAME)

@@ -12,7 +12,15 @@ import numpy as np
 
 from truepatch.base.array_files import read_array_file, stored_limit
 from truepatch.base.errors import TruepatchError
-from truepatch.base.storage import fingerprint, json_bytes, json_hash, scratch_path, sha256, write_atomically
+from truepatch.base.storage import (
+    fingerprint,
+    json_bytes,
+    json_hash,
+    scratch_path,
+    sha256,
+    sign,
+    write_atomically,
+)
 from truepatch.base.user_files import read_json
 from truepatch.oracle.core.effects import Flags, Patches
 from truepatch.records.tracks import Track, find_track
@@ -22,7 +30,7 @@ from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import SPLITS, Splits
 
 FORMAT_VERSION = 2
-"""Only an oracle with options or lists of answers needs 2, so earlier releases can read the rest."""
+"""Version 1 had neither options nor lists of answers. An oracle's hash does not cover its version."""
 COMMITTED = Path(__file__).parent / "data"
 MANIFEST = "manifest.json"
 
@@ -125,13 +133,9 @@ def save_oracle(oracle: Oracle, folder: Path) -> None:
     packed = io.BytesIO()
     np.savez_compressed(packed, **arrays)
     files = {_PAIRS: gzip.compress(json.dumps(pairs).encode(), mtime=0), _VALUES: packed.getvalue()}
-    has_lists = any(
-        key.startswith("more_") for stored_pairs in pairs.values() for pair in stored_pairs for key in pair
-    )
-    version = 2 if has_lists or "experiment" in oracle.manifest["conventions"] else 1
     hashes = {name: sha256(content) for name, content in files.items()}
-    manifest: Manifest = {"format_version": version, **oracle.manifest, "files": hashes}
-    files[MANIFEST] = json_bytes({**manifest, "fingerprint": fingerprint(manifest)})
+    manifest: Manifest = {"format_version": FORMAT_VERSION, **oracle.manifest, "files": hashes}
+    files[MANIFEST] = json_bytes(sign(manifest))
 
     fresh, replaced = scratch_path(folder.parent), scratch_path(folder.parent)
     for name, content in files.items():

@@ -1,110 +1,136 @@
-"""What records and the files beside them share: a versioned JSON file with a schema and a fingerprint."""
+"""What the stored documents share: a JSON file with a version and a fingerprint, and perhaps a `.npz`."""
 
+import io
+import json
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
-from truepatch.base.errors import NewerFormatError, TruepatchError, shorten
-from truepatch.base.schemas import Schema
-from truepatch.base.storage import fingerprint, is_intact, json_bytes, json_hash, locked, write_atomically
-from truepatch.base.user_files import parse_json, read_json
-from truepatch.records.types import AddedScores, Trials, TrialsSetting, Verification
+import msgspec
+import numpy as np
 
-_SCHEMAS = Path(__file__).with_name("schemas")
+from truepatch.base.array_files import read_array_file, stored_limit
+from truepatch.base.errors import NewerFormatError, TruepatchError, quote, shorten
+from truepatch.base.storage import is_intact, json_bytes, json_hash, sha256, sign, write_atomically
+from truepatch.base.user_files import read_bytes, read_json
+from truepatch.records.types import ArraysInfo, Trials, TrialsSetting
 
 REMEDY = "Restore the file, or make it again with --force."
+_KEEP_ARRAYS = "Keep it beside its record under the same name, or make both again with --force."
 
+Arrays = Mapping[str, Any]
 Document = TypeVar("Document")
 
 
 @dataclass(frozen=True)
 class Format(Generic[Document]):
+    """A kind of document. It is written in `version`, which is also the newest that can be read."""
+
     version_key: str
     version: int
-    """The newest that this release reads."""
-    schema: Schema
+    keys: type[Document]
     prefix: str = ""
     """With which its files' names begin."""
 
     def matches(self, document: Any) -> bool:
         return isinstance(document, dict) and self.version_key in document
 
-    def checked(self, document: Any, path: Path) -> Document:
-        version = document.get(self.version_key) if isinstance(document, dict) else None
-        if version is None:
+    def require_intact(self, document: Any, path: Path) -> None:
+        """Refuse a document that is of another kind or a later version, or that has been edited."""
+        if not self.matches(document):
             raise TruepatchError(f"{path}: not a record, since it has no {self.version_key}. Check the path.")
-        if isinstance(version, int) and version > self.version:
+        if isinstance(version := document[self.version_key], int) and version > self.version:
             raise NewerFormatError(
                 f"{path}: has {self.version_key} {version}, and this truepatch reads up to {self.version}. "
                 "Upgrade truepatch."
             )
-        if violation := self.schema.violation(document):
-            raise TruepatchError(f"{path}: at {violation.where}, {shorten(violation.message, 120)}. {REMEDY}")
         try:
             matches = is_intact(document)
         except ValueError:
             raise TruepatchError(f"{path}: it holds NaN or an infinity. {REMEDY}") from None
         if not matches:
             raise TruepatchError(f"{path}: edited or damaged, since its fingerprint does not match. {REMEDY}")
-        return cast(Document, document)
+
+    def checked(self, document: Any, path: Path) -> Document:
+        self.require_intact(document, path)
+        return require_keys(document, self.keys, path)
 
     def read(self, path: Path) -> Document:
-        return self.checked(read_json(path), path)
+        return self.checked(read_document(path), path)
 
-    def write(self, fields: Mapping[str, Any], path: Path, packed: bytes | None = None) -> Document:
-        """With its fingerprint, and only if it could be read back. `packed` is the .npz to go beside it."""
-        document = {self.version_key: self.version, **fields}
-        content = json_bytes({**document, "fingerprint": fingerprint(document)})
-        checked = self.checked(parse_json(content.decode(), path), path)
-        with locked(path.parent) if packed else nullcontext():
-            if packed:  # first, so that no record is without its arrays
-                write_atomically(path.with_suffix(".npz"), packed)
-            write_atomically(path, content)
-        return checked
+    def write(self, fields: Mapping[str, Any], path: Path) -> Document:
+        """Write the document with its fingerprint, and only if it could be read back."""
+        content = json_bytes(sign({self.version_key: self.version, **fields}))
+        document = self.checked(json.loads(content), path)
+        write_atomically(path, content)
+        return document
 
     def among(self, files: Iterable[Path]) -> Iterator[Document]:
+        """Read those of the files that are of this kind."""
         for file in files:
-            if file.name.startswith(self.prefix) and self.matches(document := read_json(file)):
+            if file.name.startswith(self.prefix) and self.matches(document := read_document(file)):
                 yield self.checked(document, file)
 
 
-def schema_named(name: str) -> Schema:
-    return Schema(_SCHEMAS / f"{name}.json", _SCHEMAS / "record.json")
-
-
-VERIFICATIONS = Format[Verification]("verification_version", 1, schema_named("verification"), "verification-")
-TRIALS = Format[Trials]("trials_version", 1, schema_named("trials"), "coordinate-trials-")
-ADDED_SCORES = Format[AddedScores]("circuit_scores_version", 1, schema_named("circuit_scores"), "circuit-")
-OTHER_FORMATS: tuple[Format[Any], ...] = (VERIFICATIONS, TRIALS, ADDED_SCORES)
-"""What lies among records, and is not one."""
-
-
-def other_format(document: Any) -> Format[Any] | None:
-    return next((found for found in OTHER_FORMATS if found.matches(document)), None)
-
-
-def verification_name(record_fingerprint: str, pairs: int) -> str:
-    return f"{VERIFICATIONS.prefix}{record_fingerprint[:10]}-{pairs}.json"
-
-
-def added_scores_name(record_fingerprint: str) -> str:
-    """It has more digits than any record's name."""
-    return f"{ADDED_SCORES.prefix}{record_fingerprint[:16]}.json"
+TRIALS = Format("trials_version", 1, Trials, "coordinate-trials-")
 
 
 def trials_name(setting: TrialsSetting) -> str:
-    """Equal for two runs only if the model, the lens, the settings and the prompts are."""
+    """Return a file name that two runs share only if they share the model, lens, settings and prompts."""
     parts = [setting["model"], setting["lens"], setting["settings"], setting["prompts"]]
     return f"{TRIALS.prefix}{json_hash(parts)[:10]}.json"
 
 
+def require_keys(document: Mapping[str, Any], keys: type[Document], path: Path) -> Document:
+    """Return the document, which must have the keys of that TypedDict, with values of their types."""
+    try:
+        msgspec.convert(document, keys)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise TruepatchError(f"{path}: breaks its format: {shorten(str(error), 160)}. {REMEDY}") from error
+    return cast(Document, document)
+
+
+def read_document(path: Path) -> Any:
+    """Read a JSON file. msgspec is three times as fast, and `read_json` reads or explains what it refuses."""
+    with suppress(ValueError, RecursionError, msgspec.DecodeError):
+        return msgspec.json.decode(read_bytes(path))
+    return read_json(path)
+
+
 def json_files(path: Path) -> list[Path]:
-    """`path` itself if it is a file; else the JSON files below it, hidden ones aside."""
+    """Return `path` itself if it is a file, and else the JSON files below it, hidden ones aside."""
     if not path.exists():
         raise TruepatchError(f"{path}: no such file or folder. Check the path.")
     if not path.is_dir():
         return [path]
     found = sorted(path.rglob("*.json"))
     return [file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts)]
+
+
+def pack_arrays(arrays: Arrays) -> tuple[ArraysInfo, bytes]:
+    """Return what a document says of its .npz, and that file's content."""
+    packed = io.BytesIO()
+    np.savez_compressed(packed, **arrays)
+    shapes = {key: list(values.shape) for key, values in arrays.items()}
+    return {"sha256": sha256(packed.getvalue()), "shapes": shapes}, packed.getvalue()
+
+
+def unpack_arrays(entry: ArraysInfo, path: Path) -> Arrays:
+    """Read the .npz of `path`'s name, which must be what `entry` says."""
+    path = path.with_suffix(".npz")
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise TruepatchError(f"{path}: cannot be read ({error.strerror}). {_KEEP_ARRAYS}") from error
+    if sha256(content) != entry["sha256"]:
+        raise TruepatchError(f"{path}: edited or damaged, since its SHA-256 does not match. {_KEEP_ARRAYS}")
+    arrays = read_array_file(content, path, stored_limit(content), _KEEP_ARRAYS)
+    for key, shape in entry["shapes"].items():
+        if key not in arrays or arrays[key].dtype.kind not in "biuf" or [*arrays[key].shape] != shape:
+            raise TruepatchError(
+                f"{path}: does not hold the record's plain arrays: {quote(key)} is not {shape} numbers. "
+                + _KEEP_ARRAYS
+            )
+    return {key: arrays[key] for key in entry["shapes"]}

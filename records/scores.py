@@ -9,7 +9,6 @@ import numpy as np
 
 from truepatch.records.types import Estimate
 
-RESAMPLES = 200
 Z_95 = 1.96
 UNBOUNDED = (-inf, inf)
 

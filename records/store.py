@@ -1,35 +1,51 @@
-"""Where records are kept, and reading and writing them with the `.npz` that some have beside them."""
+"""Where records are kept: finding, reading, writing and updating them, with the `.npz` that some have."""
 
-import io
+import json
 import logging
-import re
+import os
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from truepatch.base import provenance
-from truepatch.base.array_files import read_array_file, stored_limit
-from truepatch.base.errors import NewerFormatError, TruepatchError, quote
-from truepatch.base.storage import Json, file_name, fingerprint, json_hash, sha256
-from truepatch.base.user_files import parse_json, read_json, read_text
-from truepatch.records.documents import ADDED_SCORES, added_scores_name, json_files, other_format
-from truepatch.records.tracks import TRACKS
-from truepatch.records.types import AddedScores, ArraysInfo, Engine, Parameter, Record, RecordFields, Status
-from truepatch.records.upgrade import as_stored, upgraded, with_circuit
-from truepatch.records.validation import RECORDS, looks_like_record
+from truepatch.base.errors import NewerFormatError, TruepatchError
+from truepatch.base.storage import Json, file_name, json_bytes, json_hash, locked, write_atomically
+from truepatch.base.user_files import read_text
+from truepatch.records.documents import Arrays, json_files, pack_arrays, read_document, unpack_arrays
+from truepatch.records.measurement import Measurement, latest_verifications, measurement_of, with_circuit
+from truepatch.records.types import (
+    CUSTOM,
+    FULL_PRECISION,
+    SCHEMA_VERSION,
+    ArraysInfo,
+    Engine,
+    FieldsWithoutOracle,
+    Parameter,
+    Record,
+    RecordFields,
+    Status,
+    Verification,
+)
+from truepatch.records.upgrade import SideFileError
+from truepatch.records.validation import (
+    as_record,
+    as_record_without_oracle,
+    as_stored,
+    has_no_oracle,
+    looks_like_record,
+    other_format,
+    with_defaults,
+)
 
 log = logging.getLogger(__name__)
 
 COMMITTED = Path(__file__).parent / "data"
 
-Arrays = Mapping[str, Any]
-
-_ADDED_NAME = re.compile(ADDED_SCORES.prefix + r"[0-9a-f]{16}\.json")
-_KEEP_ARRAYS = "Keep it beside its record under the same name, or make both again with --force."
+_CURRENT = f'"schema_version": {SCHEMA_VERSION}'.encode()
 
 
 class RunKey(NamedTuple):
@@ -48,8 +64,9 @@ class RunKey(NamedTuple):
         return json_hash(self if self.engine else self[:-1])
 
     def file_name(self, status: Status = "ok") -> str:
-        """A failure has a name of its own, so that it never replaces a result."""
-        return f"{file_name(self.method)}-{self.digest[:10]}{'.error' * (status == 'error')}.json"
+        """Name the run's record. A failure has a name of its own, so that it never replaces a result."""
+        ending = ".error.json" if status == "error" else ".json"
+        return f"{file_name(self.method)}-{self.digest[:10]}{ending}"
 
 
 def run_key(record: RecordFields) -> RunKey:
@@ -69,182 +86,22 @@ def record_name(record: RecordFields) -> str:
     return run_key(record).file_name(record["status"])
 
 
-def write_record(
-    fields: RecordFields, path: Path, arrays: Arrays | None = None, identity: str | None = None
-) -> Json:
-    """Returns it as it is stored. It holds the SHA-256 of its arrays, so the fingerprint covers both."""
-    stored = {"schema_version": TRACKS[fields["track"]].schema_version, **as_stored(fields)}
-    if identity:
-        stored["stored_fingerprint"] = identity
-    if not arrays:
-        return RECORDS.write(stored, path)
-    entry, packed = packed_arrays(arrays)
-    return RECORDS.write({**stored, "arrays": entry}, path, packed)
-
-
-def replace_record(fields: RecordFields, folder: Path, arrays: Arrays) -> Json:
-    """Write the record as the latest word on its run, and return it as it is stored.
-
-    An earlier one with the same claim hands on its identity, so that its verification still holds. One with
-    another claim is set aside, and one with a claim is never replaced by one without.
-    """
-    path = folder / record_name(fields)
-    earlier = intact_record(path) if path.exists() else None
-    if fields["origin"] == "handed-in":  # the latest counts, and times are in whole seconds
-        times = [provenance.second_after(rival["time"]) for rival in rivals_of(fields, folder)]
-        fields = {**fields, "time": max([fields["time"], *times])}
-    identity = None
-    if earlier and earlier["claims"]:
-        if not fields["claims"]:
-            path = folder / run_key(fields).file_name("error")
-        elif _has_claim(earlier, fields, arrays):
-            identity = earlier["fingerprint"]
-        else:
-            ending = _set_aside("replaced", path, path.with_suffix(".npz"), added_scores_path(earlier))
-            log.info("Its claim has changed, so the earlier record is set aside as *%s.", ending)
-    stored = write_record(fields, path, arrays, identity)
-    if earlier and identity:
-        added_scores_path(earlier).unlink(missing_ok=True)  # or they would hide the record's own
-    if fields["claims"]:
-        (folder / run_key(fields).file_name("error")).unlink(missing_ok=True)
-    log.info("Wrote %s", path)
-    return stored
-
-
-def _has_claim(record: Record, fields: RecordFields, arrays: Arrays) -> bool:
-    stored = read_arrays(record)
-    return (
-        record["claims"] == fields["claims"]
-        and stored.keys() == arrays.keys()
-        and all(np.array_equal(stored[key], arrays[key], equal_nan=True) for key in stored)
-    )
-
-
-def rivals_of(record: RecordFields, folder: Path) -> list[Record]:
-    """Return the records in `folder` that differ from its run only in their source."""
-    key, found = run_key(record), []
-    for path in folder.glob(f"{file_name(key.method)}-{'?' * 10}.json"):
-        with suppress(TruepatchError):  # a damaged one is on no board
-            found.append(read_record(path))
-    others = (other for other in found if run_key(other) != key)
-    return [other for other in others if run_key(other)._replace(source_sha256=key.source_sha256) == key]
-
-
-def packed_arrays(arrays: Arrays) -> tuple[ArraysInfo, bytes]:
-    """What a document says of its .npz, and that file's content."""
-    packed = io.BytesIO()
-    np.savez_compressed(packed, **arrays)
-    shapes = {key: list(values.shape) for key, values in arrays.items()}
-    return {"sha256": sha256(packed.getvalue()), "shapes": shapes}, packed.getvalue()
-
-
-def as_record(document: Any, path: Path) -> Record:
-    """Checked, brought up to date, and with any circuit scores that were added beside it."""
-    return _joined(upgraded(RECORDS.checked(document, path), path))
-
-
-def _joined(record: Record) -> Record:
-    if record["scores"] and (added := added_scores(record)):
-        record["scores"] = with_circuit(record["scores"], added["circuit"])
-    return record
-
-
-def added_scores_path(record: Record) -> Path:
-    return record["path"].with_name(added_scores_name(record["fingerprint"]))
-
-
-def added_scores(record: Record) -> AddedScores | None:
-    if not (path := added_scores_path(record)).is_file():
-        return None
-    added = ADDED_SCORES.read(path)
-    if added["record"] != record["fingerprint"]:
-        raise TruepatchError(f"{path}: holds the scores of another record. Give it back its own name.")
-    return added
-
-
-def read_joined(path: Path) -> Json:
-    """A record as users get it: as it is stored, or else with the circuit scores that were added to it.
-
-    That copy is a valid record too. It has its own fingerprint, and names the stored one.
-    """
-    stored = RECORDS.read(path)
-    if not (added := added_scores(upgraded(stored, path))):
-        return stored
-    joined = stored | {
-        "scores": with_circuit(stored["scores"], added["circuit"]),
-        "stored_fingerprint": added["record"],
-    }
-    return joined | {"fingerprint": fingerprint(joined)}
+def table_of_record(record: RecordFields) -> Path:
+    """Return model/task/track, which is where a committed record lies."""
+    return Path(*map(file_name, (record["model"]["name"], record["task"]["name"], record["track"])))
 
 
 def read_record(path: Path) -> Record:
-    return as_record(read_json(path), path)
-
-
-def read_arrays(record: Record) -> Arrays:
-    """Empty for a record that has none."""
-    return unpacked_arrays(record["arrays"], record["path"]) if record["arrays"] else {}
-
-
-def unpacked_arrays(entry: ArraysInfo, document: Path) -> Arrays:
-    path = document.with_suffix(".npz")
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise TruepatchError(f"{path}: cannot be read ({error.strerror}). {_KEEP_ARRAYS}") from error
-    if sha256(content) != entry["sha256"]:
-        raise TruepatchError(f"{path}: edited or damaged, since its SHA-256 does not match. {_KEEP_ARRAYS}")
-    arrays = read_array_file(content, path, stored_limit(content), _KEEP_ARRAYS)
-    for key, shape in entry["shapes"].items():
-        if key not in arrays or arrays[key].dtype.kind not in "biuf" or [*arrays[key].shape] != shape:
-            raise TruepatchError(
-                f"{path}: does not hold the record's plain arrays: {quote(key)} is not {shape} numbers. "
-                + _KEEP_ARRAYS
-            )
-    return {key: arrays[key] for key in entry["shapes"]}
-
-
-def intact_record(path: Path) -> Record | None:
-    """One of our own. If it or its added scores are damaged, those are set aside, to be made again."""
-    try:
-        read_arrays(record := upgraded(RECORDS.read(path), path))
-    except NewerFormatError:
-        raise
-    except TruepatchError:
-        _set_aside_damaged(path, path.with_suffix(".npz"))
-        return None
-    try:
-        added_scores(record)
-    except NewerFormatError:
-        raise
-    except TruepatchError:
-        _set_aside_damaged(added_scores_path(record))
-    return _joined(record)
-
-
-def _set_aside_damaged(path: Path, *beside: Path) -> None:
-    ending = _set_aside("damaged", path, *beside)
-    log.warning("%s is damaged, so it is set aside as *%s, and made again.", path, ending)
-
-
-def _set_aside(why: str, *paths: Path) -> str:
-    """Give those that exist a new ending, which no command reads, and return it."""
-    ending = f".{uuid.uuid4().hex[:6]}.{why}"
-    for path in filter(Path.exists, paths):
-        path.rename(f"{path}{ending}")
-    return ending
+    return as_record(read_document(path), path)
 
 
 def find_records(path: Path) -> Iterator[Record]:
-    """Every record at or below `path`. Other JSON files in a folder are passed over."""
+    """Read every record at or below `path`. Other JSON files in a folder are passed over."""
     for file in json_files(path):
-        if file != path and _ADDED_NAME.fullmatch(file.name):
-            continue  # it is read with its record
-        text = ""
         try:
-            document = parse_json(text := read_text(file), file)
+            document = read_document(file)
         except TruepatchError as error:
-            if '"schema_version"' in text:
+            if _is_cut_record(file):
                 raise TruepatchError(
                     f"{file}: is a damaged record, not valid JSON. Remove it, or repeat the run that made it."
                 ) from error
@@ -252,5 +109,221 @@ def find_records(path: Path) -> Iterator[Record]:
                 raise
             log.warning("Passed over %s", error)
             continue
-        if (file == path and not other_format(document)) or looks_like_record(document):
+        is_named = file == path and not other_format(document)
+        if is_named or (looks_like_record(document) and not has_no_oracle(document)):
             yield as_record(document, file)
+
+
+def _is_cut_record(path: Path) -> bool:
+    with suppress(TruepatchError):
+        return '"schema_version"' in read_text(path)
+    return False
+
+
+def read_arrays(record: Record) -> Arrays:
+    """Return all of a record's arrays, which may be none."""
+    own = unpack_arrays(record["arrays"], record["path"]) if record["arrays"] else {}
+    if not (shared := record["shared_arrays"]):
+        return own
+    path = record["path"].with_name(shared_name(shared))
+    # A copy of a committed record finds them in the package.
+    return {
+        **unpack_arrays(shared, path if path.exists() else COMMITTED / table_of_record(record) / path.name),
+        **own,
+    }
+
+
+def shared_name(entry: ArraysInfo) -> str:
+    """Name the file that holds the effects for a whole table of committed records."""
+    return f"effects.{entry['sha256'][:10]}.npz"
+
+
+def intact_record(path: Path) -> Record | None:
+    """Return the record at one of our own paths, if it is there. A damaged file is set aside."""
+    try:
+        if not path.exists():
+            return None
+        read_arrays(record := read_record(path))
+    except NewerFormatError:
+        raise
+    except TruepatchError as error:
+        damaged = error.path if isinstance(error, SideFileError) else path
+        log.warning(
+            "%s is damaged, so it is set aside as *%s, and made again.",
+            damaged,
+            _set_aside("damaged", damaged),
+        )
+        return intact_record(path)
+    return record
+
+
+def reusable_record(path: Path) -> Record | None:
+    """Return the intact record at `path`, unless a later hand-in has taken its place on the board."""
+    if not (record := intact_record(path)) or record["origin"] != "handed-in":
+        return record
+    for other in path.parent.glob(f"{file_name(record['method']['name'])}-{'?' * 10}.json"):
+        with suppress(TruepatchError):  # a damaged one is on no board
+            if (
+                other != path
+                and place_key(rival := read_record(other)) == place_key(record)
+                and rival["time"] >= record["time"]
+            ):
+                return None
+    return record
+
+
+def place_key(record: RecordFields) -> RunKey:
+    """Return the key of a record's place on the board, which a later record with that key takes over.
+
+    Handed-in scores have no source but themselves, so their name, setting and seed are all that counts.
+    """
+    is_a_file = record["origin"] == "handed-in" and record["method"]["family"] == CUSTOM
+    return run_key(record)._replace(source_sha256="") if is_a_file else run_key(record)
+
+
+def find_measurements(folders: Iterable[Path], claim: str, dtype: str) -> list[Measurement]:
+    """Return the measurements in these folders of the circuits with that hash, made in that precision."""
+    found = []
+    for path in (path for folder in folders for path in sorted(folder.glob("*.json"))):
+        # This is far quicker than parsing every record. What an older one has is known only once it is read.
+        if _CURRENT in (content := path.read_bytes()) and claim.encode() not in content:
+            continue
+        with suppress(TruepatchError):  # a damaged file has nothing to offer
+            circuit = (measurement := measurement_of(record := read_record(path))).scores
+            made_in = record["engine"].get("dtype", FULL_PRECISION)
+            if circuit and (circuit["source"], circuit["claim"], made_in) == ("measured", claim, dtype):
+                found.append(measurement)
+    return found
+
+
+def write_record(fields: RecordFields, folder: Path, arrays: Arrays) -> Record:
+    """Write the record as the latest word on its run, and return it.
+
+    An earlier one with the same claim hands on its verifications. One with another claim is set aside, and
+    one with a claim is never replaced by one without.
+    """
+    record, path = cast(Record, with_defaults(fields)), folder / record_name(fields)
+    failure = folder / run_key(fields).file_name("error")
+    with locked(folder) if arrays or path.exists() else nullcontext():
+        if (earlier := intact_record(path)) and earlier["claims"]:
+            if not record["claims"]:
+                path = failure
+            elif _has_claim(earlier, record, arrays):
+                record["verifications"], record["upgraded_from"] = (
+                    earlier["verifications"],
+                    earlier["upgraded_from"],
+                )
+                _keep_if_old(earlier)
+            else:
+                log.info(
+                    "Its claim has changed, so the earlier record is set aside as *%s.",
+                    _set_aside("replaced", path),
+                )
+        written = _write(record, path, arrays)
+    if record["claims"]:
+        failure.unlink(missing_ok=True)
+    return written
+
+
+def writable_path(record: Record, out: Path, folder: Path) -> Path:
+    """Return the record's path if that is under `out` and writable, or else its copy's in `folder`."""
+    path, beside = record["path"], record["path"].parent.resolve()
+    is_own = beside.is_relative_to(out.resolve()) and not beside.is_relative_to(COMMITTED.resolve())
+    if is_own and os.access(path, os.W_OK) and os.access(beside, os.W_OK):
+        return path
+    read_arrays(record)  # the copy will need them
+    # The user may have run the same method there, and got another claim.
+    return (folder / record_name(record)).with_suffix(f".{record['fingerprint'][:6]}.json")
+
+
+def update_record(
+    record: Record,
+    measurement: Measurement | None = None,
+    verification: Verification | None = None,
+    path: Path | None = None,
+) -> Record:
+    """Write a record again with new circuit scores or a verification, or write its whole copy at `path`."""
+    path = path or record["path"]
+    with locked(path.parent):
+        # Another process may have written it while the model ran.
+        latest = read_record(path) if path.exists() else record
+        if path == record["path"] and not has_same_claim(latest, record):
+            raise TruepatchError(
+                f"{path}: has been given another claim meanwhile. Run the same command again."
+            )
+        updated = latest.copy()
+        updated["updated"] = provenance.stamp()
+        if measurement and updated["scores"]:
+            updated["scores"] = with_circuit(updated["scores"], measurement)
+            updated["circuit_errors"] = measurement.errors
+        if verification:
+            others = [one for one in latest["verifications"] if one["pairs"] != verification["pairs"]]
+            updated["verifications"] = latest_verifications([*others, verification])
+        if latest["path"] != path:
+            return _write(updated, path, read_arrays(latest))
+        _keep_if_old(latest)
+        return _write(updated, path, {})
+
+
+def write_without_oracle(fields: FieldsWithoutOracle, path: Path) -> Json:
+    """Write the record of a run that had no oracle, and return it as it is stored."""
+    stored: Json = json.loads(content := json_bytes(as_stored(fields)))
+    as_record_without_oracle(stored, path)
+    write_atomically(path, content)
+    log.info("Wrote %s", path)
+    return stored
+
+
+def has_same_claim(first: Record, second: Record) -> bool:
+    """Say whether two records are of one run and claim, though one may have been updated since."""
+    return all(
+        (
+            run_key(first) == run_key(second),
+            first["claims"] == second["claims"],
+            first["arrays"] == second["arrays"],
+        )
+    )
+
+
+def pack_record(record: Record, arrays: Arrays) -> dict[str, bytes]:
+    """Return the content of a record's files by their suffixes. Any `arrays` replace all of its own."""
+    if not arrays:
+        return {".json": json_bytes(as_stored(record))}
+    entry, packed = pack_arrays(arrays)
+    whole: Record = {**record, "arrays": entry, "shared_arrays": None}
+    return {".npz": packed, ".json": json_bytes(as_stored(whole))}
+
+
+def _write(record: Record, path: Path, arrays: Arrays) -> Record:
+    """Write a record only if it could be read back. The .npz goes first, so that no record is without it."""
+    files = pack_record(record, arrays)
+    written = as_record(json.loads(files[".json"]), path)
+    if ".npz" in files:
+        write_atomically(path.with_suffix(".npz"), files[".npz"])
+    write_atomically(path, files[".json"])
+    log.info("Wrote %s", path)
+    return written
+
+
+def _has_claim(earlier: Record, fields: RecordFields, arrays: Arrays) -> bool:
+    stored = read_arrays(earlier)
+    return (
+        earlier["claims"] == fields["claims"]
+        and stored.keys() == arrays.keys()
+        and all(np.array_equal(stored[key], arrays[key], equal_nan=True) for key in stored)
+    )
+
+
+def _keep_if_old(record: Record) -> None:
+    """Keep a copy of a file of an earlier release before it is written again, since that cannot be undone."""
+    if record["schema_version"] < SCHEMA_VERSION:
+        kept = Path(f"{record['path']}.{record['fingerprint'][:6]}.upgraded")
+        write_atomically(kept, record["path"].read_bytes())
+
+
+def _set_aside(why: str, path: Path) -> str:
+    """Give a file and any .npz beside it a new ending, which no command reads, and return that."""
+    ending = f".{uuid.uuid4().hex[:6]}.{why}"
+    for file in filter(Path.exists, (path, path.with_suffix(".npz"))):
+        file.rename(f"{file}{ending}")
+    return ending

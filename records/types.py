@@ -1,15 +1,18 @@
-"""The keys of records, verifications and trials, as the code sees them. docs/records.md has their meanings.
+"""The format of records, verifications and trials. docs/records.md has the keys' meanings.
 
-A stored record may leave keys out. `upgrade.upgraded` fills them in, so that here none is optional.
+It is written down here alone: files are checked against these types, and schemas/ is generated from them.
 """
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, TypeAlias, TypedDict
+
+from msgspec import Meta
 
 from truepatch.base.provenance import Stamp
 
-Parameter = bool | int | float | str
-Status = Literal["ok", "skipped", "error"]
+SCHEMA_VERSION = 4
+RESAMPLES = 200
 
 CUSTOM = "custom"
 """The family of handed-in scores, and of a method that names none."""
@@ -17,25 +20,57 @@ CONTROL, REFERENCE = "control", "reference"
 """The families of rows that are there to be compared with."""
 FIDELITIES = PUBLISHED, ADAPTED, ORIGINAL = "published", "adapted", "original"
 """Whether a method is its paper's, departs from that, or follows none."""
-
 ESTIMATED_FLOPS = "estimated_flops_per_pair"
 """The diagnostic of a record that was taken from its oracle, and so has no cost."""
-
-PerSite = Any
-"""A number for each site, or the names of some; on edges and neurons, the name of an array in the .npz."""
-
-
 FULL_PRECISION = "float32"
+
+
+@dataclass(frozen=True, eq=False)
+class Default:
+    """Marks a key that a file leaves out while it has this value. In memory, every key is there."""
+
+    value: object
+
+
+Parameter = bool | int | float | str
+Status = Literal["ok", "skipped", "error"]
+Name = Annotated[str, Meta(min_length=1)]
+Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+Fidelity = Annotated[str, Meta(pattern=f"^({'|'.join(FIDELITIES)})$")]
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1)]
+Size = Annotated[int, Meta(ge=1, le=1024)]
+Amount = Annotated[float, Meta(ge=0)]
+Interval = Annotated[list[float], Meta(min_length=2, max_length=2)]
+Replicates = Annotated[list[float], Meta(min_length=RESAMPLES, max_length=RESAMPLES)]
+
+# On a large track, the name of an array in the .npz stands for each list. A type checker cannot tell which.
+if TYPE_CHECKING:
+    PerSite: TypeAlias = Any
+    PartlyPerSite: TypeAlias = Any
+    SiteSet: TypeAlias = Any
+    NoneOrPerSite: TypeAlias = Any
+else:
+    PerSite = list[float] | str
+    PartlyPerSite = list[float | None] | str
+    SiteSet = list[str] | str
+    NoneOrPerSite = PerSite | None
 
 
 class Estimate(TypedDict):
     value: float
-    ci: list[float]
+    ci: Interval
 
 
 class SiteEstimates(TypedDict):
     faithfulness: Estimate | None
     faithfulness_heads: Estimate | None
+    sufficiency: Estimate | None
+    minimality: Estimate | None
+
+
+class CircuitEstimates(TypedDict):
+    faithfulness: Estimate | None
     sufficiency: Estimate | None
     minimality: Estimate | None
 
@@ -62,18 +97,12 @@ class Resampled(TypedDict):
     """Each score has a reason if it is None, and otherwise its value on each resample."""
 
     reasons: dict[str, str]
-    replicates: dict[str, list[float]]
+    replicates: dict[str, Replicates]
 
 
 class SiteScores(SiteEstimates, Resampled):
-    named: float
+    named: Amount
     agreement: dict[str, float | None]
-
-
-class CircuitEstimates(TypedDict):
-    faithfulness: Estimate | None
-    sufficiency: Estimate | None
-    minimality: Estimate | None
 
 
 class SetScores(TypedDict):
@@ -84,52 +113,42 @@ class SetScores(TypedDict):
 
 class CircuitSummary(CircuitEstimates):
     source: Literal["measured", "predicted"]
-    """Only a stored record of an earlier release can be "predicted", and name an `emulator`."""
-    sizes: list[int]
+    """Only a record of an earlier release can be "predicted", and name an `emulator`."""
+    sizes: list[Positive]
     recovery: list[float]
     """With `sizes`, a ranking's curve. Both are empty for a set."""
     set: SetScores | None
 
 
 class CircuitScores(CircuitSummary, Resampled):
-    pairs: int
+    """`claim`, `best_known` and `emulator` are the hashes of what the scores rest on."""
+
+    pairs: Positive
     best_known_size: float | None
-    claim: str
+    claim: Sha256
     best_known: str | None
     emulator: str | None
-    """These three are the hashes of what the scores rest on."""
 
 
 class Scores(SiteScores):
+    """If `circuit` is None, `reasons` says why."""
+
     circuit: CircuitScores | None
-    """If it is None, `reasons` says why."""
 
 
 class CircuitErrors(TypedDict):
-    """Each circuit's |m(circuit) − m(all)| on each held-out pair, from which its scores follow."""
+    """Each circuit's |m(circuit) − m(all)| on each held-out pair, where the empty circuit's mean is 10,000.
 
-    claim: str
-    sites: int
-    groups: list[int]
-    empty: list[int]
-    rankings: list[list[list[int]]]
-    """[draw][size][pair]."""
-    sets: list[list[int]]
-    set_sizes: list[int]
+    `rankings` is [draw][size][pair] and `sets` [draw][pair]. Pairs of one group are resampled together.
+    """
 
-
-class AddedFields(Stamp):
-    record: str
-    """Its fingerprint."""
-    circuit: CircuitScores
-    errors: CircuitErrors | None
-
-
-class AddedScores(AddedFields):
-    """Circuit scores that were added to a record, in a file beside it."""
-
-    circuit_scores_version: int
-    fingerprint: str
+    claim: Sha256
+    sites: Positive
+    groups: list[Count]
+    empty: list[Count]
+    rankings: list[list[list[Count]]]
+    sets: list[list[Count]]
+    set_sizes: list[Count]
 
 
 class SwapScores(SwapEstimates, Resampled):
@@ -137,50 +156,72 @@ class SwapScores(SwapEstimates, Resampled):
     beyond_full_swap: list[str]
 
 
+class VerifiedCircuit(TypedDict):
+    named: Count
+    metric: dict[str, float]
+    results: VerifiedEstimates
+    of_clean: dict[str, Estimate]
+    drops: dict[str, Estimate]
+    curves: dict[str, list[float]]
+    replicates: dict[str, Replicates]
+
+
+class VerificationFields(VerifiedCircuit, Stamp):
+    pairs: Positive
+    engine: dict[str, str]
+
+
+class Verification(VerificationFields):
+    """What the model did with a record's circuit. `record` is the fingerprint that the record had then."""
+
+    record: Sha256
+
+
 class MethodInfo(TypedDict):
-    name: str
+    name: Name
     family: str
     citation: str
     parameters: dict[str, Parameter]
-    source_sha256: str
-    version: int | None
-    file: str | None
-    summary: str | None
-    fidelity: str | None
+    source_sha256: Sha256
+    version: Annotated[int | None, Default(None)]
+    file: Annotated[str | None, Default(None)]
+    summary: Annotated[str | None, Default(None)]
+    fidelity: Annotated[Fidelity | None, Default(None)]
 
 
 class ModelInfo(TypedDict):
-    name: str
+    name: Name
     id: str | None
     revision: str
 
 
 class TaskInfo(TypedDict):
-    name: str
+    name: Name
     kind: str
-    sha256: str
-    family: str | None
-    key: str | None
-    experiment: dict[str, Any]
+    sha256: Sha256
+    family: Annotated[str | None, Default(None)]
+    key: Annotated[str | None, Default(None)]
+    experiment: Annotated[dict[str, Any], Default({})]
 
 
 class GraphInfo(TypedDict):
-    n_layers: int
-    n_heads: int
-    n_groups: int
+    n_layers: Size
+    n_heads: Size
+    n_groups: Size
     parallel: bool
 
 
 class NeuronsInfo(TypedDict):
-    n_layers: int
-    d_mlp: int
+    n_layers: Size
+    d_mlp: Positive
 
 
 class OracleEffects(TypedDict):
-    sites: list[str]
-    """Empty if there is a graph, or there are neurons."""
-    graph: GraphInfo | None
-    neurons: NeuronsInfo | None
+    """One of `sites`, `graph` and `neurons` gives the sites and their order."""
+
+    sites: Annotated[list[str], Default([])]
+    graph: Annotated[GraphInfo | None, Default(None)]
+    neurons: Annotated[NeuronsInfo | None, Default(None)]
     effects: PerSite
     heldout_effects: PerSite
 
@@ -208,107 +249,138 @@ class Engine(TypedDict, total=False):
 
 
 class OracleInfo(OracleEffects):
-    sha256: str
-    explain_pairs: int
-    heldout_pairs: int
+    sha256: Sha256
+    explain_pairs: Positive
+    heldout_pairs: Positive
     additivity: float | None
     noise_ceiling: Estimate | None
-    screen: Screen | None
-    precision: Precision | None
+    screen: Annotated[Screen | None, Default(None)]
+    precision: Annotated[Precision | None, Default(None)]
 
 
 class ClaimInfo(TypedDict):
     """`scores` or `circuit` is None if the method gave none."""
 
-    scores: PerSite
-    circuit: PerSite
-    named: PerSite
-    heads_only: bool
+    scores: NoneOrPerSite
+    circuit: SiteSet | None
+    named: SiteSet
+    heads_only: Annotated[bool, Default(False)]
 
 
 class Cost(TypedDict):
-    flops: int
-    forward_passes_per_pair: float
-    backward_passes_per_pair: float
-    seconds: float
+    flops: Count
+    forward_passes_per_pair: Amount
+    backward_passes_per_pair: Amount
+    seconds: Amount
     hardware: str
-    path: str
+    path: Annotated[str, Meta(pattern="^(tuned|hooks)$")]
 
 
 class ArraysInfo(TypedDict):
-    sha256: str
-    shapes: dict[str, list[int]]
+    sha256: Sha256
+    shapes: dict[str, list[Count]]
 
 
-class RecordFields(Stamp):
-    """What a run puts in its record."""
+class RunFields(Stamp):
+    """What any run knows of itself, with an oracle or without."""
 
-    benchmark_version: int
+    benchmark_version: Positive
     method: MethodInfo
     model: ModelInfo
     task: TaskInfo
     track: str
-    seed: int
+    seed: Count
     origin: Literal["harness", "handed-in"]
-    engine: Engine
-    oracle: OracleInfo
+    engine: Annotated[Engine, Default({})]
     status: Status
     reason: str | None
-    scores: Scores | None
-    swaps: SwapScores | None
     diagnostics: dict[str, float | str | None]
-    site_diagnostics: dict[str, PerSite]
     cost: Cost | None
+    circuit_errors: Annotated[CircuitErrors | None, Default(None)]
+
+
+class RecordFields(RunFields):
+    """What a run on an oracle puts in its record."""
+
+    oracle: OracleInfo
+    scores: Scores | None
+    swaps: Annotated[SwapScores | None, Default(None)]
+    site_diagnostics: Annotated[dict[str, PartlyPerSite], Default({})]
     claims: list[ClaimInfo]
 
 
-class Record(RecordFields):
-    schema_version: int
-    arrays: ArraysInfo | None
-    fingerprint: str
-    """Of the record as it is stored."""
+class Signed(TypedDict):
+    """`fingerprint` is the SHA-256 of all other keys of the file, as JSON with sorted keys and no spaces."""
+
+    fingerprint: Sha256
+
+
+class StoredRecord(RecordFields, Signed):
+    """All that is known of a run."""
+
+    schema_version: Positive
+    verifications: Annotated[list[Verification], Default([])]
+    """One for each number of pairs, with the most last."""
+    updated: Annotated[Stamp | None, Default(None)]
+    """When circuit scores or a verification were last added."""
+    upgraded_from: Annotated[Sha256 | None, Default(None)]
+    """The fingerprint that it had in an older format, for upgrade.py."""
+    arrays: Annotated[ArraysInfo | None, Default(None)]
+    shared_arrays: Annotated[ArraysInfo | None, Default(None)]
+    """A committed record's arrays that are in its table's file, and not in its own."""
+
+
+class Record(StoredRecord):
+    """A record as it is read. Its `schema_version` and `fingerprint` are its file's."""
+
     path: Path
 
 
+class ScoresWithoutOracle(TypedDict):
+    circuit: CircuitScores | None
+    reasons: dict[str, str]
+
+
+class ClaimByName(TypedDict):
+    scores: dict[str, float] | None
+    circuit: list[str] | None
+
+
+class FieldsWithoutOracle(RunFields):
+    oracle: None
+    scores: ScoresWithoutOracle | None
+    claims: list[ClaimByName]
+
+
+class RecordWithoutOracle(FieldsWithoutOracle, Signed):
+    """The record of a run that had no oracle to give site scores, or an order of the sites."""
+
+    schema_version: Positive
+
+
 class VerifiedRecord(TypedDict):
-    fingerprint: str
+    fingerprint: Sha256
     method: str
     model: str
     task: str
     task_kind: str
     track: str
-    draws: int
+    draws: Positive
 
 
-class VerifiedCircuit(TypedDict):
-    named: int
-    metric: dict[str, float]
-    results: VerifiedEstimates
-    of_clean: dict[str, Estimate]
-    drops: dict[str, Estimate]
-    curves: dict[str, list[float]]
-    replicates: dict[str, list[float]]
+class VerificationResult(VerificationFields, Signed):
+    """What `verify` returns: a verification, with its record's names and measured circuit scores."""
 
-
-class VerificationFields(VerifiedCircuit, Stamp):
+    verification_version: Literal[1]
     record: VerifiedRecord
-    pairs: int
     circuit: NotRequired[CircuitScores | None]
-    engine: dict[str, str]
-
-
-class Verification(VerificationFields):
-    """What the model did with a record's circuit."""
-
-    verification_version: int
-    fingerprint: str
 
 
 class Rate(TypedDict):
     successes: int
     value: float
-    bootstrap: list[float]
-    clopper_pearson: list[float]
+    bootstrap: Interval
+    clopper_pearson: Interval
     median_rank: float
 
 
@@ -316,6 +388,8 @@ Arm = Literal["real", "control", "full", "full_on_all"]
 
 
 class LayerRates(TypedDict):
+    """`layer` is None for all layers together, and a rate is None if no trial ran."""
+
     layer: int | None
     trials: int
     skipped: int
@@ -333,19 +407,19 @@ class TrialsSetting(TypedDict):
 
 
 class Clamped(TypedDict):
+    """The paper's swap, held through the layers that `settings` gives, and its control."""
+
     rates: dict[str, Rate | None]
-    """Of the arms real and control."""
     trials: dict[str, list[Any]]
 
 
 class TrialsFields(TrialsSetting, Stamp):
-    rates: list[LayerRates]
+    rates: Annotated[list[LayerRates], Meta(min_length=1)]
     trials: dict[str, list[Any]]
     clamped: NotRequired[Clamped]
 
 
-class Trials(TrialsFields):
-    """The coordinate-swap benchmark's record. It has trials and success rates in place of a claim."""
+class Trials(TrialsFields, Signed):
+    """The coordinate-swap benchmark's record. Its `trials` are a table, column by column."""
 
-    trials_version: int
-    fingerprint: str
+    trials_version: Literal[1]

@@ -1,25 +1,40 @@
-"""Between a record as any release stored it and the `Record` that the code reads.
+"""Reading what earlier releases stored. No other module knows of their layouts, and reading changes no file.
 
-A stored record never changes, since its fingerprint names it. It is brought up to date each time it is read.
+A record of versions 1 to 3 was never written again. The circuit scores and verifications that it got later
+went into side files, which name it by its fingerprint, or by its `stored_fingerprint` if it has one.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
-from truepatch.base.storage import Json, json_hash
+from truepatch.base.errors import NewerFormatError, TruepatchError
+from truepatch.base.provenance import Stamp
+from truepatch.base.storage import json_hash
+from truepatch.records.documents import Format, json_files
+from truepatch.records.measurement import (
+    NO_CIRCUITS,
+    VERIFICATION_RESULTS,
+    Measurement,
+    latest_verifications,
+    with_circuit,
+)
 from truepatch.records.scores import RECORD_PARTS
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import (
     ADAPTED,
     ORIGINAL,
     PUBLISHED,
+    SCHEMA_VERSION,
+    CircuitErrors,
     CircuitScores,
     Record,
-    RecordFields,
-    Scores,
-    SiteScores,
+    Sha256,
+    Signed,
+    Verification,
+    VerificationResult,
 )
 
 _VERSION_ONE: dict[str, str] = json.loads(Path(__file__).with_name("version_one.json").read_text())
@@ -42,68 +57,110 @@ _ORIGINAL = {
 _MATRYOSHKA = json_hash(["matryoshka-attribution", 1])
 """Stored records call its `loss=cmd` published on nodes, though that departs from its authors'."""
 
-_OPTIONAL: dict[str, Json] = {
-    "record": {"swaps": None, "site_diagnostics": {}, "arrays": None, "engine": {}},
-    "method": {"version": None, "file": None, "summary": None, "fidelity": None},
-    "task": {"family": None, "key": None, "experiment": {}},
-    "oracle": {"sites": [], "graph": None, "neurons": None, "screen": None, "precision": None},
-    "claim": {"heads_only": False},
-}
-"""For each part, the keys that are stored only if they have another value than this."""
-
 PREDATES = "the record was made before that score existed"
 UNMEASURED = "the record is older than they are; `truepatch verify` adds them"
-NO_CIRCUITS = "the track has no circuits"
+
+
+class _AddedScores(Stamp, Signed):
+    circuit_scores_version: Literal[1]
+    record: Sha256
+    circuit: CircuitScores
+    errors: CircuitErrors | None
+
+
+_ADDED_SCORES = Format("circuit_scores_version", 1, _AddedScores)
+SIDE_FORMATS: tuple[Format[Any], ...] = (_ADDED_SCORES, VERIFICATION_RESULTS)
+
+
+class SideFileError(TruepatchError):
+    """The file at `path` is damaged, and its record is not."""
+
+    path: Path
 
 
 def method_identity(name: str, version: int) -> str:
-    """The `source_sha256` in the records of a built-in method."""
+    """Return the `source_sha256` in the records of a built-in method."""
     return _VERSION_ONE[name] if version == 1 and name in _VERSION_ONE else json_hash([name, version])
 
 
-def upgraded(stored: Mapping[str, Any], path: Path) -> Record:
-    """With every key of today's format. `stored` is left as it is."""
-    record: Json = _each_part(stored, lambda part, optional: optional | part) | {"path": path}
-    record["oracle"].setdefault("noise_ceiling", None)
-    if _VERSION_ONE.get(name := record["method"]["name"]) == record["method"]["source_sha256"]:
-        is_published = {name, (name, record["track"])} & _PUBLISHED
-        fidelity = PUBLISHED if is_published else ORIGINAL if name in _ORIGINAL else ADAPTED
-        record["method"] |= {"version": 1, "fidelity": fidelity}
-    if (
-        record["method"]["source_sha256"] == _MATRYOSHKA
-        and record["method"]["parameters"].get("loss") == "cmd"
-    ):
-        record["method"]["fidelity"] = ADAPTED
+def upgrade(record: Record) -> None:
+    """Give a record that has just been read whatever the current format has and it lacks."""
     for key, table in RECORD_PARTS.items():
-        if (part := record[key]) and (missing := [score.name for score in table if score.name not in part]):
-            record[key] = (
-                part
-                | dict.fromkeys(missing)
-                | {"reasons": part["reasons"] | dict.fromkeys(missing, PREDATES)}
-            )
-    if (scores := record["scores"]) and "circuit" not in scores:
-        why = UNMEASURED if TRACKS[record["track"]].has_circuits else NO_CIRCUITS
-        record["scores"] = with_circuit(scores, why)
-    record["fingerprint"] = record.pop("stored_fingerprint", record["fingerprint"])
-    return cast(Record, record)
+        part: Any = record[key]
+        if part and (missing := [score.name for score in table if score.name not in part]):
+            reasons = part["reasons"] | dict.fromkeys(missing, PREDATES)
+            record[key] = part | dict.fromkeys(missing) | {"reasons": reasons}
+    if record["schema_version"] == SCHEMA_VERSION:
+        return
+    record["upgraded_from"] = cast(Any, record).pop("stored_fingerprint", record["fingerprint"])
+    record["oracle"].setdefault("noise_ceiling", None)
+    _identify_method(record)
+    if (scores := record["scores"]) and "circuit" not in scores.keys():  # noqa: SIM118
+        reason = UNMEASURED if TRACKS[record["track"]].has_circuits else NO_CIRCUITS
+        record["scores"] = with_circuit(scores, Measurement(reason=reason))
+    for path in side_files(record):
+        try:
+            _take_in(record, path)
+        except NewerFormatError:
+            raise
+        except TruepatchError as error:
+            damaged = SideFileError(str(error))
+            damaged.path = path
+            raise damaged from error
 
 
-def with_circuit(scores: SiteScores, circuit: CircuitScores | str) -> Scores:
-    """`circuit` may be the reason why there are no circuit scores."""
-    reasons = {name: why for name, why in scores["reasons"].items() if name != "circuit"}
-    if isinstance(circuit, str):
-        return {**scores, "reasons": reasons | {"circuit": circuit}, "circuit": None}
-    return {**scores, "reasons": reasons, "circuit": circuit}
+def side_files(record: Record) -> list[Path]:
+    """Return the files beside a record that hold what it got later: circuit scores, then verifications."""
+    if not (name := record["upgraded_from"]):
+        return []
+    patterns = f"circuit-{name[:16]}.json", f"verification-{name[:10]}-*.json"
+    return [path for pattern in patterns for path in sorted(record["path"].parent.glob(pattern))]
 
 
-def as_stored(fields: RecordFields) -> Json:
-    def without_defaults(part: Json, optional: Json) -> Json:
-        return {key: value for key, value in part.items() if key not in optional or value != optional[key]}
+def with_stray_verifications(records: Sequence[Record], places: Iterable[Path]) -> list[Record]:
+    """Return the records with side files that lie apart from them, as a committed one's do."""
+    by_record = defaultdict(list)
+    for place in places:
+        for result in VERIFICATION_RESULTS.among(json_files(place)):
+            by_record[result["record"]["fingerprint"]].append(result)
+    copies = [record.copy() for record in records]
+    for record in copies:
+        for result in by_record.get(record["upgraded_from"] or "", ()):
+            _add_verification(record, result)
+    return copies
 
-    return _each_part(fields, without_defaults)
+
+def _identify_method(record: Record) -> None:
+    method, name = record["method"], record["method"]["name"]
+    if _VERSION_ONE.get(name) == method["source_sha256"]:
+        is_published = {name, (name, record["track"])} & _PUBLISHED
+        method["version"] = 1
+        method["fidelity"] = PUBLISHED if is_published else ORIGINAL if name in _ORIGINAL else ADAPTED
+    if method["source_sha256"] == _MATRYOSHKA and method["parameters"].get("loss") == "cmd":
+        method["fidelity"] = ADAPTED
 
 
-def _each_part(record: Mapping[str, Any], change: Callable[[Json, Json], Json]) -> Json:
-    changed = change(dict(record), _OPTIONAL["record"])
-    changed |= {key: change(record[key], _OPTIONAL[key]) for key in ("method", "task", "oracle")}
-    return changed | {"claims": [change(claim, _OPTIONAL["claim"]) for claim in record["claims"]]}
+def _take_in(record: Record, path: Path) -> None:
+    if path.name.startswith(VERIFICATION_RESULTS.prefix):
+        result = VERIFICATION_RESULTS.read(path)
+        owner = result["record"]["fingerprint"]
+        _add_verification(record, result)
+    else:
+        added = _ADDED_SCORES.read(path)
+        owner = added["record"]
+        if record["scores"]:
+            record["scores"] = with_circuit(record["scores"], Measurement(added["circuit"]))
+        record["circuit_errors"] = added["errors"]
+        record["updated"] = {"commit": added["commit"], "versions": added["versions"], "time": added["time"]}
+    if owner != record["upgraded_from"]:
+        raise TruepatchError(f"{path}: holds the scores of another record. Give it back its own name.")
+
+
+def _add_verification(record: Record, result: VerificationResult) -> None:
+    kept = {key: value for key, value in result.items() if key in Verification.__required_keys__}
+    verification = cast(Verification, kept | {"record": result["record"]["fingerprint"]})
+    record["verifications"] = latest_verifications([verification, *record["verifications"]])
+    # It may hold the only measurement of the record's circuits.
+    if (scores := record["scores"]) and (measured := result.get("circuit")):  # noqa: SIM102
+        if not scores["circuit"] or scores["circuit"]["source"] == "predicted":
+            record["scores"] = with_circuit(scores, Measurement(measured))

@@ -21,7 +21,7 @@ from truepatch.pipeline.submission import CORE_MODEL, Submission, committed_orac
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import FULL_PRECISION, Record
-from truepatch.records.upgrade import upgraded
+from truepatch.records.validation import as_record
 from truepatch.repro.committed.rescore import rescore, rescore_circuits
 from truepatch.tasks.catalog import CORE, Catalog
 
@@ -91,7 +91,7 @@ def _reruns(submission: Submission, device: str) -> Iterator[Json]:
                 record["model"]["name"], None, out, device, record["engine"].get("dtype", FULL_PRECISION)
             )
             given = (TRACKS[record["track"]], record["method"]["parameters"], record["seed"])
-            again = upgraded(run_method(workspace, file, task, *given, force=True), Path())
+            again = as_record(run_method(workspace, file, task, *given, force=True), Path())
             yield {
                 "path": str(record["path"]),
                 "task": record_title(record),

@@ -42,7 +42,7 @@ def panels(records: Sequence[Record]) -> list[Panel]:
     """Of one oracle's records, in the leaderboard's order. Seeds and draws are averaged."""
     result = [Panel("oracle", "exact effect", np.array(records[0]["oracle"]["effects"]))]
     scored = [r for r in records if r["claims"] and all(claim["scores"] for claim in r["claims"])]
-    for entry in entries_of(scored, set(), {}):
+    for entry in entries_of(scored, set()):
         row, seeds = entry.row, entry.records
         scores = np.mean([claim["scores"] for record in seeds for claim in record["claims"]], axis=0)
         # Effects stay on the oracle's scale. Scores in other units are brought into it.

@@ -19,11 +19,10 @@ from truepatch.oracle.claims.labels import axis_named, is_pandas, is_rows, name_
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.claims.stated_model import StatedModel, find_models, find_models_in_rows, is_model_field
 from truepatch.oracle.claims.table_file import EXPECTED, NUMBER, table_claim
-from truepatch.records.store import as_record
 from truepatch.records.tracks import Track, is_site_name
 from truepatch.records.tracks.track import Site
 from truepatch.records.types import Record
-from truepatch.records.validation import looks_like_record
+from truepatch.records.validation import as_record, as_record_without_oracle, has_no_oracle, looks_like_record
 
 log = logging.getLogger(__name__)
 
@@ -100,6 +99,9 @@ def _as_json(value: Any) -> Any:
 def _read_document(document: Any, path: Path, track: Track | None) -> HandedIn:
     if isinstance(document, dict) and document.get("partial") is True:
         raise TruepatchError(f"{path}: is the partial result of an interrupted run. Run it to its end.")
+    if has_no_oracle(document):
+        run = as_record_without_oracle(document, path)
+        return _read_plain({"model": run["model"], **next(iter(run["claims"]), {})}, path)
     if looks_like_record(document):
         return record_claim(as_record(document, path))
     return graph_claim(document, path, track) if looks_like_graph(document) else _read_plain(document, path)

@@ -18,12 +18,11 @@ from truepatch.records.scores import (
     FAITHFULNESS,
     FAITHFULNESS_HEADS,
     MINIMALITY,
-    RESAMPLES,
     SITE_SCORES,
     SUFFICIENCY,
     Score,
 )
-from truepatch.records.types import Estimate, SiteEstimates, SiteScores
+from truepatch.records.types import RESAMPLES, Estimate, SiteEstimates, SiteScores
 from truepatch.tasks.pair import Pair
 
 

@@ -189,7 +189,6 @@ class Edges(Track):
     # An edge oracle costs a hundred times a node oracle's work for each pair.
     is_large, oracle_pairs, shard_pairs, timed_sites = True, 16, 1, 1024
     search = Effort(1350, 1, 8, 0.2, largest_swapped=30, candidates=10, rounds=3, swap_pairs=32)
-    schema_version = 2
 
     def spell(self, text: str) -> str | None:
         if len(ends := _ARROW.split(text.strip().lower())) != 2:

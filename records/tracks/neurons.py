@@ -38,7 +38,6 @@ class Neurons(Track):
     uses = ("circuits", "options", "screening")
     scores = (*CIRCUIT_SCORES, FAITHFULNESS, SUFFICIENCY, MINIMALITY)
     is_large, tolerance, oracle_pairs, timed_sites = True, 1e-4, 16, 256
-    schema_version = 3
 
     def spell(self, text: str) -> str | None:
         return neuron.name if (neuron := parse_neuron(text)) else None

@@ -85,7 +85,6 @@ class Track(ABC):
     """How many sites fill the batches, when a sample is timed."""
     search: Effort | None = None
     """How its best-known circuits are found on GPT-2, if it has any. A smaller model takes fewer steps."""
-    schema_version = 1
 
     @abstractmethod
     def spell(self, text: str) -> str | None:

@@ -9,7 +9,6 @@ from typing import Any, cast
 from truepatch.api.inventory import validate
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json
-from truepatch.base.user_files import read_json
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.claims.recorded import read_recorded
@@ -21,11 +20,12 @@ from truepatch.oracle.scoring.swap_scores import score_swaps
 from truepatch.pipeline.circuit_scorer import CircuitScorer
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records import store as record_store
-from truepatch.records.documents import TRIALS, json_files, other_format
+from truepatch.records.documents import TRIALS, json_files, read_document
 from truepatch.records.rates import clamped_rates, success_rates
-from truepatch.records.store import added_scores, read_arrays
+from truepatch.records.store import read_arrays
 from truepatch.records.types import Record, Resampled, Scores, SiteScores
 from truepatch.records.upgrade import PREDATES
+from truepatch.records.validation import other_format
 from truepatch.repro.committed import hashes
 
 _TOLERANCE = 2e-4
@@ -59,7 +59,7 @@ def _rescored() -> list[dict[str, Any]]:
     for path in json_files(record_store.COMMITTED):
         folder = oracle_store.COMMITTED / path.parent.relative_to(record_store.COMMITTED)
         try:
-            document = read_json(path)
+            document = read_document(path)
             if TRIALS.matches(document):
                 recount(path)
             elif file_format := other_format(document):
@@ -113,11 +113,11 @@ def rescore_circuits(record: Record, oracle: oracle_store.Oracle) -> None:
         ClaimedCircuits(claims, oracle.sha256).sha256,
         scorer.best_known and scorer.best_known.sha256,
     )
-    added = added_scores(record)
+    errors = record["circuit_errors"]
     if (
         circuit is None
         or (circuit["source"], circuit["claim"], circuit["best_known"]) != expected
-        or (added and added["errors"] and not _close(scorer.scored(added["errors"]), circuit))
+        or (errors and not _close(scorer.scored(errors).scores, circuit))
     ):
         raise TruepatchError(
             f"{record['path']}: its circuit scores are missing or outdated. Run `make data`."

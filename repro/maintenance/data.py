@@ -4,18 +4,18 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from truepatch.base.storage import Json
-from truepatch.base.user_files import read_json
+from truepatch.base.storage import Json, json_bytes, write_atomically
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.scoring.swap_scores import score_swaps
 from truepatch.records import store as record_store
-from truepatch.records.documents import ADDED_SCORES, TRIALS, VERIFICATIONS, json_files
-from truepatch.records.store import read_arrays
+from truepatch.records.documents import TRIALS, json_files
+from truepatch.records.store import read_arrays, record_name
 from truepatch.records.upgrade import PREDATES
-from truepatch.records.validation import RECORDS
+from truepatch.records.validation import as_record, as_stored
 from truepatch.repro.committed.regeneration import regenerate
 from truepatch.repro.committed.rescore import rescore
+from truepatch.repro.maintenance.rewrite import rewrite_records
 
 _WORK = Path("results/suite")
 """Outside what git tracks, since a record made in a changed checkout names its commit as dirty."""
@@ -31,35 +31,28 @@ def update(work: Path) -> None:
     for name, folder in committed.items():
         shutil.copytree(work / name, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
     drop_all_but(records, record_store.COMMITTED)
+    rewrite_records(record_store.COMMITTED)
     shutil.rmtree(work)
 
 
 def add_later_scores(folder: Path) -> None:
-    """Score the stored swaps of each record that is older than a score of them. It keeps its identity."""
+    """Score the stored swaps of each record that is older than a score of them."""
     for record in record_store.find_records(folder):
         if record["swaps"] and PREDATES in record["swaps"]["reasons"].values():
             path = record["path"]
             oracle = oracle_store.load_oracle(oracle_store.COMMITTED / path.parent.relative_to(folder))
             rescore(path, oracle)  # so that no score that it has can change
-            swaps = score_swaps(Swaps.stored(record["swaps"], read_arrays(record)), oracle)
-            stored = {key: value for key, value in RECORDS.read(path).items() if key != "fingerprint"}
-            RECORDS.write(stored | {"swaps": swaps, "stored_fingerprint": record["fingerprint"]}, path)
+            record["swaps"] = score_swaps(Swaps.stored(record["swaps"], read_arrays(record)), oracle)
+            write_atomically(path, json_bytes(as_stored(record)))
 
 
 def drop_all_but(records: Iterable[Json], folder: Path) -> None:
-    """Their verifications and added scores stay, and so do the coordinate swaps' trials."""
-
-    def identity(record: Json) -> str:
-        return str(record.get("stored_fingerprint", record["fingerprint"]))
-
-    kept = set(map(identity, records))
-    for path in json_files(folder):
-        document = read_json(path)
-        record = document["record"] if VERIFICATIONS.matches(document) else document
-        name = document["record"] if ADDED_SCORES.matches(document) else identity(record)
-        if name not in kept and not TRIALS.matches(document):
-            path.unlink()
-            path.with_suffix(".npz").unlink(missing_ok=True)
+    """Remove the folder's other records. The coordinate swaps' trials stay."""
+    kept = {record_name(as_record(record, Path())) for record in records}
+    for record in [*record_store.find_records(folder)]:
+        if record["path"].name not in kept:
+            record["path"].unlink()
+            record["path"].with_suffix(".npz").unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def records():
 
 
 def means(records):
-    found = list(summaries(entries_of(records, {record["fingerprint"] for record in records}, {})))
+    found = list(summaries(entries_of(records, {record["fingerprint"] for record in records})))
     return {row["method"]: row for row in found[-1].rows}
 
 

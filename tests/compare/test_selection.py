@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import stored
 import tiny
 
 import truepatch
@@ -12,7 +13,6 @@ from truepatch import TruepatchError
 from truepatch.compare.audit.consistency import problems
 from truepatch.compare.index import RecordIndex
 from truepatch.records.store import COMMITTED
-from truepatch.records.validation import RECORDS
 
 
 def oracles(**filters):
@@ -76,12 +76,11 @@ def test_a_tasks_name_takes_in_a_larger_model_only_if_it_is_asked_for_or_has_the
 
 def test_the_users_exact_oracle_takes_the_place_of_a_committed_screened_one():
     def copy(name, is_exact):
-        record = RECORDS.read(source) | {"seed": 7}
+        record = stored.stored_json(source) | {"seed": 7}
         if is_exact:
             record["oracle"]["sha256"] = "f" * 64
             del record["oracle"]["screen"]
-        del record["fingerprint"]
-        RECORDS.write(record, Path("results/records", name))
+        stored.save_signed(record, Path("results/records", name))
 
     (source,) = COMMITTED.glob("gpt2/capital/edges/eap-??????????.json")
     (screened,) = oracles(task="capital", track="edges")

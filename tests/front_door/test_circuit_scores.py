@@ -12,7 +12,7 @@ import torch
 
 import truepatch
 from truepatch.base.errors import ModelUnavailableError
-from truepatch.base.storage import fingerprint, json_bytes
+from truepatch.base.storage import json_bytes, sign
 from truepatch.oracle.measure import search
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.oracle.store import load_oracle
@@ -93,26 +93,23 @@ def test_where_they_do_not_apply_a_record_says_why(study):
         truepatch.oracle(spec=spec, circuits=True)
 
 
-def test_verify_adds_them_beside_an_older_record_and_leaves_it_as_it_is(study):
+def test_verify_adds_them_to_an_older_record_and_keeps_its_file(study):
     record = truepatch.run("attribution-patching", **study)
     expected, (path,) = record["scores"].pop("circuit"), Path("results/records").rglob("*.json")
-    path.write_bytes(older := json_bytes(record := record | {"fingerprint": fingerprint(record)}))
-    assert truepatch.run("attribution-patching", **study) == record
+    del record["circuit_errors"]
+    path.write_bytes(older := json_bytes(record := sign(record | {"schema_version": 1})))
+    assert truepatch.run("attribution-patching", **study)["claims"] == record["claims"]
     assert "truepatch verify" in truepatch.leaderboard(**study)[0]["reasons"]["circuit"]
+    assert path.read_bytes() == older
 
     assert truepatch.verify(path, model="tiny")["circuit"] == expected
-    assert path.read_bytes() == older
+    assert [file.read_bytes() for file in path.parent.glob("*.upgraded")] == [older]
     assert truepatch.leaderboard(**study)[0]["circuit"]["faithfulness"] == expected["faithfulness"]
-    joined = truepatch.run("attribution-patching", **study)
-    assert (circuit(joined), joined["stored_fingerprint"]) == (expected, record["fingerprint"])
-    assert truepatch.verify(joined, model="tiny")["record"]["fingerprint"] == record["fingerprint"]
-    Path("copy.json").write_text(json.dumps(joined))
-    assert all(report["valid"] for report in truepatch.validate("copy.json", "results"))
-
-    (added,) = path.parent.glob("circuit-*.json")
-    added.write_text(added.read_text().replace('"pairs": ', '"pairs": 1'))
-    with pytest.raises(truepatch.TruepatchError, match=f"{added.name}: edited or damaged"):
-        truepatch.leaderboard(**study)
+    again = truepatch.run("attribution-patching", **study)
+    assert (circuit(again), again) == (expected, json.loads(path.read_text()))
+    for given in (record, again):
+        assert truepatch.verify(given, model="tiny")["record"]["fingerprint"] == record["fingerprint"]
+    assert [report["valid"] for report in truepatch.validate("results/records")] == [True]
 
 
 def test_the_same_circuits_are_measured_once_in_each_precision_unless_that_is_forced(study, monkeypatch, cli):

@@ -20,7 +20,6 @@ from truepatch.oracle.core.models import resolve_model
 from truepatch.oracle.engine.loading import load_model
 from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.measure.sweep import Sweep
-from truepatch.oracle.store import load_oracle
 from truepatch.records.tracks import TRACKS
 from truepatch.tasks.alignment import align
 from truepatch.tasks.experiment import Experiment
@@ -268,11 +267,6 @@ def test_methods_are_scored_against_an_oracle_with_options(study, cli):
     record = truepatch.run("lesion", spec, model="tiny")
     assert record["task"]["name"] == "pairs (zero)"
     assert_allclose(record["oracle"]["effects"], record["claims"][0]["scores"], atol=1e-4)
-    versions = {
-        own.parent.parent.name: load_oracle(own.parent).manifest["format_version"]
-        for own in Path("results/oracles").rglob("manifest.json")
-    }
-    assert [versions[key] for key in sorted(versions)] == [1, 2]
 
 
 def test_an_oracle_built_before_a_column_was_added_is_not_used(study):

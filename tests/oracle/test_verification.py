@@ -89,7 +89,7 @@ def test_verify_is_brute_force_on_the_held_out_pairs(edge_study, tiny_model, cli
     circuit = oracle.sites[::3]
     truepatch.score(Claim(circuit=circuit), name="thirds", **edge_study)
     (path,) = Path("results/records").rglob("thirds-*.json")
-    before, found = path.read_bytes(), cli("verify", path, "--json", model="tiny").json
+    before, found = json.loads(path.read_text()), cli("verify", path, "--json", model="tiny").json
 
     inside = torch.tensor([site in circuit for site in oracle.sites])
     gates, pairs = torch.stack([inside & False, inside | True, ~inside, inside]), oracle.splits.heldout
@@ -104,8 +104,13 @@ def test_verify_is_brute_force_on_the_held_out_pairs(edge_study, tiny_model, cli
     assert found["results"]["comprehensiveness"]["value"] == pytest.approx(
         (full - removed) / (full - empty), abs=1e-3
     )
-    assert path.read_bytes() == before
-    assert json.loads(next(path.parent.glob("verification-*")).read_text()) == found
+    after = json.loads(path.read_text())
+    assert {key for key in after if after[key] != before.get(key)} == {
+        "verifications",
+        "updated",
+        "fingerprint",
+    }
+    assert [one["results"] for one in after["verifications"]] == [found["results"]]
 
 
 def test_the_board_shows_a_verification_until_its_record_changes(study, cli):
@@ -118,13 +123,14 @@ def test_the_board_shows_a_verification_until_its_record_changes(study, cli):
     assert "verified_cpr_low" in cli("leaderboard", model="tiny", format="csv").out
     assert all(report["valid"] for report in truepatch.validate("results"))
 
-    (path,) = Path("results/records").rglob("verification-*")
-    assert "not a record" in cli("verify", path, model="tiny").err
+    Path("found.json").write_text(json.dumps(found))
+    assert truepatch.validate("found.json")[0]["valid"]
+    assert "not a record" in cli("verify", "found.json", model="tiny").err
+    (path,) = Path("results/records").rglob("*.json")
     text = path.read_text()
-    path.write_text(text.replace('"named": ', '"named": 1'))
+    path.write_text(text.replace('"pairs": ', '"pairs": 1'))
     assert "fingerprint" in cli("leaderboard", model="tiny").err
-    path.write_text(text)
-    next(path.parent.glob("attribution-*")).unlink()
+    path.unlink()
     truepatch.run("attribution-patching", seed=1, **study)
     assert truepatch.leaderboard(model="tiny")[0]["verified"] is None
 

@@ -9,11 +9,13 @@ import pytest
 import truepatch
 from truepatch import TruepatchError
 from truepatch.base.storage import write_atomically
-from truepatch.records.documents import VERIFICATIONS
-from truepatch.records.scores import SITE_SCORES, SWAP_SCORES, VERIFIED_SCORES
-from truepatch.records.store import read_record
-from truepatch.records.types import SiteEstimates, SwapEstimates, VerifiedEstimates
-from truepatch.records.validation import RECORDS
+from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES, VERIFIED_SCORES
+from truepatch.records.store import COMMITTED, read_record
+from truepatch.records.types import CircuitEstimates, SiteEstimates, SwapEstimates, VerifiedEstimates
+from truepatch.records.validation import as_stored
+from truepatch.repro.maintenance.schemas import generate_schemas
+
+SCHEMA = json.loads((COMMITTED.with_name("schemas") / "record.json").read_text())
 
 
 @pytest.fixture
@@ -32,12 +34,15 @@ def saved(record, **options):
 
 
 def test_a_record_meets_the_published_schema_and_fingerprint(record):
-    jsonschema.validate(record, RECORDS.schema.content)
+    jsonschema.validate(record, SCHEMA)
     assert record["fingerprint"] == documented_fingerprint(record)
 
 
 def test_saving_it_again_in_another_layout_is_no_edit(record):
-    assert RECORDS.read(saved(dict(reversed(record.items())), encoding="utf-16", newline="\r\n")) == record
+    assert (
+        as_stored(read_record(saved(dict(reversed(record.items())), encoding="utf-16", newline="\r\n")))
+        == record
+    )
 
 
 def test_an_edited_score_is_refused(record):
@@ -49,13 +54,16 @@ def test_an_edited_score_is_refused(record):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda r: r.update(schema_version=2), "has schema_version 2"),
-        (lambda r: r.pop("cost"), "'cost' is a required property"),
-        (lambda r: r.update(scores=None), r"at \$\.scores"),
-        (lambda r: r["oracle"]["effects"].append("x"), r"at \$\.oracle\.effects\[156\]"),
+        (lambda r: r.update(schema_version=5), "has schema_version 5"),
+        (lambda r: r.pop("cost"), "missing required field `cost`"),
+        (lambda r: r.update(scores=None), "lacks scores"),
+        (lambda r: r["oracle"]["effects"].append("x"), r"at `\$\.oracle\.effects\[156\]"),
         (lambda r: r["claims"][0]["scores"].pop(), "not one for each site"),
         (lambda r: r["scores"]["replicates"].pop("minimality"), "lacks minimality"),
-        (lambda r: r["scores"]["replicates"]["minimality"].pop(), "does not have 200"),
+        (
+            lambda r: r["scores"]["replicates"]["minimality"].pop(),
+            r"length >= 200 - at `\$\.scores\.replicates",
+        ),
         (lambda r: r["scores"]["minimality"].update(value=float("nan")), "NaN"),
     ],
 )
@@ -94,18 +102,19 @@ def test_a_name_stays_text_and_inside_the_output_folder(tmp_path, name):
     assert name in [row["method"] for row in truepatch.leaderboard()]
 
 
-def test_the_schemas_and_the_types_have_every_score_of_the_table():
-    parts = RECORDS.schema.content["properties"]
-    for scores, in_schema, typed in (
-        (SITE_SCORES, parts["scores"]["properties"], SiteEstimates),
-        (SWAP_SCORES, parts["swaps"]["properties"], SwapEstimates),
-        (
-            VERIFIED_SCORES,
-            VERIFICATIONS.schema.content["properties"]["results"]["required"],
-            VerifiedEstimates,
-        ),
+def test_the_types_have_every_score_of_the_table():
+    for scores, typed in (
+        (SITE_SCORES, SiteEstimates),
+        (CIRCUIT_SCORES, CircuitEstimates),
+        (SWAP_SCORES, SwapEstimates),
+        (VERIFIED_SCORES, VerifiedEstimates),
     ):
-        assert {score.name for score in scores} == typed.__annotations__.keys() <= set(in_schema)
+        assert {score.name for score in scores} == typed.__annotations__.keys()
+
+
+def test_the_published_schemas_are_those_that_the_types_give():
+    for path, content in generate_schemas().items():
+        assert json.loads(path.read_text()) == json.loads(content), "Run `make manual`."
 
 
 def test_a_record_of_a_later_track_asks_for_an_upgrade(record):

@@ -12,8 +12,8 @@ import truepatch
 from truepatch.methods.harness.discovery import find_method
 from truepatch.oracle.store import load_oracle
 from truepatch.records import types
-from truepatch.records.documents import other_format
 from truepatch.records.store import read_record
+from truepatch.records.validation import other_format
 from truepatch.repro.committed.rescore import recount, rescore
 
 RELEASED = Path(__file__).with_name("released")
@@ -113,7 +113,8 @@ def test_a_prediction_gives_way_when_its_claim_is_handed_in_again():
     stored, where = path.read_bytes(), {"task": "agr_sv_num_pp", "model": "pythia-70m"}
     assert truepatch.score(path, **where, name="predicted")["scores"]["circuit"]["source"] == "measured"
     (row,) = truepatch.leaderboard(**where, track="nodes", method="predicted")
-    assert (row["circuit"]["source"], path.read_bytes()) == ("measured", stored)
+    (kept,) = path.parent.glob("*.upgraded")
+    assert (row["circuit"]["source"], kept.read_bytes()) == ("measured", stored)
 
 
 def test_a_users_method_and_handed_in_scores_keep_their_released_hashes():
@@ -144,7 +145,8 @@ def test_reading_gives_every_key_and_loses_nothing(path):
         assert record[key].keys() == kind.__annotations__.keys()
         assert stored[key].items() <= record[key].items()
     # The first file was made by an earlier text of its method than the released one.
-    assert record["method"]["version"] == (1 if path.name.startswith(("linear", "path")) else None)
+    is_built_in = path.parts[len(RELEASED.parts)] not in ("format-1", "format-2-options", "emulator-1")
+    assert record["method"]["version"] == (1 if is_built_in else None)
 
 
 def test_a_new_score_is_one_line_and_its_formula_and_older_records_say_why_they_lack_it():

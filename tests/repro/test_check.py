@@ -6,13 +6,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import stored
 
 from truepatch.base.storage import fingerprint, json_bytes
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.core import models
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records import store as record_store
-from truepatch.records.validation import RECORDS
 from truepatch.repro.committed import hashes, recompute, regeneration
 from truepatch.repro.maintenance import data
 from truepatch.repro.suites.suite_file import read_suites
@@ -42,8 +42,7 @@ def record(monkeypatch, tmp_path):
     monkeypatch.setattr(oracle_store, "COMMITTED", tmp_path / "oracles")
     monkeypatch.setattr(record_store, "COMMITTED", tmp_path / "records")
     monkeypatch.setattr(hashes, "TABLE", tmp_path / "hashes.json")
-    path = Path(shutil.copy(source, tmp_path / "records" / FOLDER))
-    shutil.copy(record_store.added_scores_path(record_store.read_record(source)), path.parent)
+    stored.save_signed(stored.stored_json(source), path := tmp_path / "records" / FOLDER / source.name)
     circuits = Path(FOLDER).with_suffix(".circuits")
     shutil.copytree(ORACLES / circuits, oracle_store.COMMITTED / circuits)
     relist()
@@ -112,12 +111,11 @@ def test_a_score_that_its_claim_does_not_give_is_found_though_all_hashes_match(c
 
 
 def test_circuit_scores_that_are_missing_or_not_what_their_errors_give_are_found(cli, record):
-    (added,) = record.parent.glob("circuit-*")
     for change in (
-        lambda: forge(added, lambda own: own["circuit"]["sufficiency"].update(value=0.5)),
-        added.unlink,
+        lambda own: own["scores"]["circuit"]["sufficiency"].update(value=0.5),
+        lambda own: own["scores"].update(circuit=None),
     ):
-        change()
+        forge(record, change)
         relist()
         assert f"{record}: its circuit scores are missing or outdated" in cli("repro", "check").err
 
@@ -137,22 +135,21 @@ def test_values_that_the_model_does_not_give_are_found(record, part):
 
 def test_make_data_keeps_the_suites_records_and_drops_the_rest(record, monkeypatch):
     (source,) = (SOURCE / "gpt2/ioi/nodes").glob("acdc-??????????.json")
-    kept, stale = (RECORDS.read(path) for path in (source, record))
-    verifications = [*source.parent.glob("verification-*"), *source.parent.glob("circuit-*")]
+    kept, stale = (stored.stored_json(path) for path in (source, record))
     asked = []
 
     def regenerate(device, out, with_trials):
         asked.append(with_trials)
-        for path in (source, *verifications, *SOURCE.glob("gpt2/countries/*.json")):
-            shutil.copy(path, out / "records")
-        assert RECORDS.read(out / "records" / FOLDER / record.name) == stale
+        stored.save_signed(kept, out / "records" / source.name)
+        shutil.copy(*SOURCE.glob("gpt2/countries/*.json"), out / "records")
+        assert stored.stored_json(out / "records" / FOLDER / record.name) == stale
         return [kept]
 
     monkeypatch.setattr(data, "regenerate", regenerate)
     data.update(Path("work"))
     left = sorted(path.name for path in record_store.COMMITTED.rglob("*.json"))
-    assert [name.split("-")[0] for name in left] == ["acdc", "circuit", "coordinate", "verification"]
-    assert (left[0], left[3].split("-")[1]) == (source.name, kept["fingerprint"][:10])
+    assert [name.split("-")[0] for name in left] == ["acdc", "coordinate"]
+    assert json.loads((record_store.COMMITTED / source.name).read_text()) == kept
     record.write_bytes(json_bytes(stale))
     data.update(Path("work"))
     assert asked == [True, False]  # the trials, once there, are not looked for again

@@ -1,8 +1,6 @@
 """The committed oracles and records."""
 
 import dataclasses
-import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,8 +19,7 @@ from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.tracks import track_sites
 from truepatch.oracle.measure.build import draw_splits
-from truepatch.records.documents import VERIFICATIONS, json_files
-from truepatch.records.store import COMMITTED, added_scores, find_records, read_record
+from truepatch.records.store import COMMITTED, find_records, read_record
 from truepatch.records.tracks import RESIDUAL
 from truepatch.repro.committed.regeneration import SUITES, circuit_oracles, is_verified, list_tasks
 from truepatch.repro.committed.rescore import rescore
@@ -76,10 +73,7 @@ def test_every_job_of_the_suite_has_a_record_of_its_methods_present_source():
 
 @pytest.mark.slow
 def test_exactly_the_records_of_gpt2_are_verified():
-    verified = sorted(own["record"]["fingerprint"] for own in VERIFICATIONS.among(json_files(COMMITTED)))
-    assert verified == sorted(
-        record["fingerprint"] for record in find_records(COMMITTED) if is_verified(record)
-    )
+    assert all(bool(record["verifications"]) == is_verified(record) for record in find_records(COMMITTED))
 
 
 @pytest.mark.slow
@@ -102,7 +96,7 @@ def test_each_circuit_oracle_is_small_and_has_a_reference_that_is_level_with_the
 def test_committed_circuit_scores_are_what_hooks_give(gpt2, ioi_oracle):
     (path,) = COMMITTED.glob("gpt2/ioi/nodes/integrated-gradients-??????????.json")
     record = read_record(path)
-    errors, columns = added_scores(record)["errors"], [0, 40]
+    errors, columns = record["circuit_errors"], [0, 40]
     places = np.argsort(np.argsort(-np.abs(record["claims"][0]["scores"])))
     gates = torch.from_numpy(places >= np.array([0, *record["scores"]["circuit"]["sizes"]])[:, None])
     pairs = [ioi_oracle.splits.heldout[i] for i in columns]
@@ -167,8 +161,8 @@ def test_gpt2s_screened_neurons_are_within_their_tolerance_of_what_hooks_give(gp
 def test_a_committed_verification_is_what_the_model_gives():
     (path,) = COMMITTED.glob("gpt2/ioi/nodes/minimum-faithful-circuit-*.json")
     again = truepatch.verify(path)
-    (written,) = Path("results").rglob("verification-*")
-    stored = json.loads(path.with_name(written.name).read_text())
+    (stored,) = read_record(path)["verifications"]
+    assert again["time"] > stored["time"]
     for axis, score in stored["results"].items():
         assert again["results"][axis]["value"] == pytest.approx(score["value"], abs=1e-3)
 

@@ -8,21 +8,18 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import stored
 
 import truepatch
 from truepatch import TruepatchError
-from truepatch.base.provenance import stamp
 from truepatch.base.storage import file_sha256, fingerprint, json_bytes, json_hash
 from truepatch.methods.harness.discovery import load_method, read_source
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.scoring.swap_scores import score_swaps
 from truepatch.pipeline.submission import committed_oracle
-from truepatch.records.documents import ADDED_SCORES
 from truepatch.records.store import (
     COMMITTED,
-    added_scores_path,
     read_arrays,
-    read_joined,
     read_record,
     write_record,
 )
@@ -76,8 +73,7 @@ def results(source):
     Path("results/records").mkdir(parents=True)
     for task in CORE:
         (path,) = COMMITTED.glob(f"gpt2/{task}/nodes/integrated-gradients-??????????.json")
-        record = read_joined(path)
-        record.pop("stored_fingerprint", None)
+        record = stored.stored_json(path)
         record["method"] |= {"name": "mine", "source_sha256": source.sha256, "file": "mine.py"}
         record["method"].pop("version", None)
         Path(f"results/records/{task}.json").write_bytes(
@@ -334,19 +330,13 @@ def test_a_setting_with_an_absolute_path_is_never_packed(results, path, cli):
     assert b"secret" not in b"".join(files_under(FOLDER).values())
 
 
-def test_paths_in_a_records_text_are_hidden_and_its_added_scores_still_belong_to_it(results):
+def test_paths_in_a_records_text_are_hidden(results):
     for file in [*Path("results/records").iterdir()]:
-        circuit = read_record(file)["scores"]["circuit"]
 
         def change(own):
             own["diagnostics"] |= {f"read {n}": f"from {path}" for n, path in enumerate(PRIVATE_PATHS[:3])}
-            own["scores"]["circuit"] = None
-            own["scores"]["reasons"]["circuit"] = "/home/ada/secret could not be loaded"
 
         rewrite(file, change)
-        record = read_record(file)
-        added = {"record": record["fingerprint"], "circuit": circuit, "errors": None, **stamp()}
-        ADDED_SCORES.write(added, added_scores_path(record))
     before = files_under("results")
     truepatch.submit("mine.py")
     assert b"secret" not in b"".join(files_under(FOLDER).values())
@@ -369,7 +359,7 @@ def test_an_errors_message_is_left_out_of_a_record_that_still_passes_review(sour
             "version": None,
         }
         fields = {key: record[key] for key in RecordFields.__annotations__}
-        write_record(fields, Path(f"results/records/{task}.json"), arrays)
+        write_record(fields, Path("results/records", task), arrays)
     truepatch.submit("mine.py")
     assert b"secret" not in b"".join(files_under(FOLDER).values())
     assert truepatch.repro.review(FOLDER)["records"] == 2

@@ -2,9 +2,19 @@
 
 from pathlib import Path
 
-from truepatch.base.storage import json_hash
-from truepatch.records.store import COMMITTED, read_joined
-from truepatch.records.validation import RECORDS
+from truepatch.base.storage import json_bytes, json_hash, sign, write_atomically
+from truepatch.records.store import COMMITTED, read_record
+from truepatch.records.validation import as_stored
+
+
+def stored_json(path):
+    """Return a record of any version as the current one stores it."""
+    return as_stored(read_record(path))
+
+
+def save_signed(record, path):
+    write_atomically(path, json_bytes(signed := sign(record)))
+    return signed
 
 
 def store_as(name, like="acdc", task="capital", parameters=None, circuit="measured", **fields):
@@ -13,7 +23,9 @@ def store_as(name, like="acdc", task="capital", parameters=None, circuit="measur
     `circuit` is the source of its circuit scores, or None for a record that has none.
     """
     (source,) = COMMITTED.glob(f"gpt2/{task}/nodes/{like}-??????????.json")
-    record = {key: value for key, value in read_joined(source).items() if "fingerprint" not in key} | fields
+    record = stored_json(source) | fields
+    for key in ("verifications", "circuit_errors", "upgraded_from"):
+        record.pop(key, None)
     record["method"] = {
         "name": name,
         "family": "custom",
@@ -27,4 +39,4 @@ def store_as(name, like="acdc", task="capital", parameters=None, circuit="measur
         record["scores"]["circuit"], record["scores"]["reasons"]["circuit"] = None, "they were not measured"
     elif circuit == "predicted":  # of circuits that no record has measured
         record["scores"]["circuit"] |= {"source": circuit, "claim": json_hash(name), "emulator": "e" * 64}
-    return RECORDS.write(record, Path("results/records", f"{json_hash(record)[:10]}.json"))
+    return save_signed(record, Path("results/records", f"{json_hash(record)[:10]}.json"))

@@ -17,7 +17,7 @@ from truepatch.compare.tables.formats import as_html, board_tables, html_text
 from truepatch.compare.tables.legends import PREDICTED, PREDICTIONS
 from truepatch.compare.tables.table import View, with_margin
 from truepatch.records.scores import CIRCUIT_SCORES, VERIFIED_SCORES
-from truepatch.records.upgrade import upgraded
+from truepatch.records.validation import as_record
 
 MOST_ROWS = 12
 
@@ -119,7 +119,7 @@ class RunResult(Result):
 
     def _parts(self) -> Iterator[str]:
         if self["oracle"]:
-            yield from _board(board_tables(rows_of([upgraded(self, Path())]), [], View("terminal")))
+            yield from _board(board_tables(rows_of([as_record(self, Path())]), [], View("terminal")))
         scores = self["claims"][0]["scores"] if self["claims"] else None
         if isinstance(scores, list):
             scores = dict(zip(self["oracle"]["sites"], scores, strict=True))

@@ -7,16 +7,22 @@ from typing import Any
 
 from truepatch.api.arguments import verb
 from truepatch.base.errors import TruepatchError, quote
-from truepatch.base.user_files import PathOrName, read_json, user_path
+from truepatch.base.user_files import PathOrName, user_path
 from truepatch.methods.harness.discovery import built_ins
 from truepatch.oracle.circuit_store import FORMATS
 from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.core.models import PINNED
 from truepatch.oracle.store import COMMITTED, MANIFEST, load_oracle, oracle_folders
-from truepatch.records.documents import json_files, other_format
-from truepatch.records.store import as_record, read_arrays, unpacked_arrays
+from truepatch.records.documents import json_files, read_document, unpack_arrays
+from truepatch.records.store import read_arrays
 from truepatch.records.tracks import TRACKS
-from truepatch.records.validation import looks_like_record
+from truepatch.records.validation import (
+    as_record,
+    as_record_without_oracle,
+    has_no_oracle,
+    looks_like_record,
+    other_format,
+)
 from truepatch.tasks.catalog import Catalog
 
 Listing = builtins.list[dict[str, Any]]
@@ -103,7 +109,7 @@ def _report(file: Path, named: bool) -> dict[str, Any] | None:
     """None for other JSON that merely lies in a folder."""
     try:
         is_manifest = file.name == MANIFEST and file.parent in oracle_folders(file.parent)
-        document: Any = None if is_manifest else read_json(file)
+        document: Any = None if is_manifest else read_document(file)
         if is_manifest or (
             file.name == MANIFEST
             and isinstance(document, dict)
@@ -111,9 +117,11 @@ def _report(file: Path, named: bool) -> dict[str, Any] | None:
         ):
             load_oracle(file.parent)
         elif (part := FORMATS.get(file.name)) and part.matches(document):
-            unpacked_arrays(part.checked(document, file)["arrays"], file)
+            unpack_arrays(part.checked(document, file)["arrays"], file)
         elif file_format := other_format(document):
             file_format.checked(document, file)
+        elif has_no_oracle(document):
+            as_record_without_oracle(document, file)
         elif named or looks_like_record(document):
             record = as_record(document, file)
             (read_recorded if TRACKS[record["track"]].is_large and record["claims"] else read_arrays)(record)

@@ -8,8 +8,9 @@ from truepatch.base.errors import TruepatchError
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.pipeline.workspace import Workspace
-from truepatch.records.store import COMMITTED, as_record, read_record, record_name
+from truepatch.records.store import COMMITTED, has_same_claim, read_record, record_name
 from truepatch.records.types import Record
+from truepatch.records.validation import as_record, has_no_oracle
 
 RecordOrPath = PathOrName | Mapping[str, Any]
 
@@ -18,12 +19,12 @@ def open_record(given: RecordOrPath, out: PathOrName) -> Record:
     """From its file, or from what `run` or `score` returned, whose file is then looked for under `out`."""
     if not isinstance(given, Mapping):
         return read_record(user_path(given))
-    if given.get("oracle", {}) is None:
-        raise TruepatchError("A run with no oracle makes no record. Give `verify` a list of its sites.")
+    if has_no_oracle(dict(given)):
+        raise TruepatchError("This run had no oracle. Give `verify` a list of its sites.")
     wanted = as_record(dict(given), Path("record"))
     for folder in (user_path(out) / "records", COMMITTED):
-        for record in map(read_record, folder.rglob(record_name(wanted))):
-            if record["fingerprint"] == wanted["fingerprint"]:
+        for record in map(read_record, sorted(folder.rglob(f"{Path(record_name(wanted)).stem}*.json"))):
+            if has_same_claim(record, wanted):
                 return record
     raise TruepatchError(
         f"The file of this {wanted['method']['name']} record, {record_name(wanted)}, is not found. Give its "

@@ -19,9 +19,10 @@ from truepatch.oracle.core.models import ModelOrName
 from truepatch.pipeline.circuit_scorer import CircuitScorer
 from truepatch.pipeline.without_oracle import verify_sites
 from truepatch.pipeline.workspace import Workspace
-from truepatch.records.documents import VERIFICATIONS, added_scores_name, verification_name
+from truepatch.records.measurement import measurement_of, verification_result
+from truepatch.records.store import read_record, update_record, writable_path
 from truepatch.records.tracks import TRACKS, is_site_name
-from truepatch.records.types import Record, Verification, VerificationFields
+from truepatch.records.types import Record, Verification
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.reading import Columns, Reading
 from truepatch.tasks.splits import subsample
@@ -53,8 +54,8 @@ def verify(
 ) -> Json:
     """Run the model on a record's circuits, or on a list of sites.
 
-    Returns the verification, which is written beside the record if that is under `out`, and otherwise to its
-    place there. If the record's circuit scores have not been measured, they are written too.
+    Returns the verification. It is added to the record if that is under `out`, and otherwise to a copy of it
+    there. If the record's circuit scores have not been measured, they are added too.
     A list of sites needs no oracle, and nothing is written for it.
 
     Args:
@@ -83,7 +84,7 @@ def verify(
         raise TruepatchError("A record names its own task. Leave out --task and its options, or give sites.")
     opened = open_record(cast(RecordOrPath, record), out)
     require_claim(opened)
-    return dict(verify_record(opened, workspace_of(opened, model, out, device), pairs, force))
+    return verify_record(opened, workspace_of(opened, model, out, device), pairs, force)
 
 
 def _as_sites(given: Any) -> Sequence[str] | None:
@@ -98,23 +99,22 @@ def _as_sites(given: Any) -> Sequence[str] | None:
     )
 
 
-def verify_record(record: Record, workspace: Workspace, at_least: int, force: bool) -> Verification:
+def verify_record(record: Record, workspace: Workspace, at_least: int, force: bool) -> Json:
     values = read_recorded(record)
     oracle = workspace.oracle_by_hash(record["oracle"]["sha256"], TRACKS[record["track"]])
     if values.sites != oracle.sites:
         raise TruepatchError(f"{record['path']}: its sites are not its oracle's. Make it again with --force.")
-    pairs, beside = subsample(oracle.splits.heldout, at_least), record["path"].parent
-    is_own = beside.resolve().is_relative_to(workspace.out.resolve())
-    folder = beside if is_own else workspace.record_folders(oracle)[0]
-    path = folder / verification_name(record["fingerprint"], len(pairs))
-    added = folder / added_scores_name(record["fingerprint"])
-    circuit = CircuitScorer(workspace, oracle, _built_in_task(record)).add_to(record, True, added)
-    if isinstance(circuit, str):
-        log.info("It has no circuit scores, because %s.", circuit)
-    if path.exists() and not force:
+    pairs, given = subsample(oracle.splits.heldout, at_least), record["fingerprint"]
+    path = writable_path(record, workspace.out, workspace.record_folders(oracle)[0])
+    record = read_record(path) if path.exists() else record
+    done = [one for one in record["verifications"] if one["pairs"] == len(pairs) and record["path"] == path]
+    record = CircuitScorer(workspace, oracle, _built_in_task(record)).add_to(record, True, path)
+    if reason := measurement_of(record).reason:
+        log.info("It has no circuit scores, because %s.", reason)
+    if done and not force:
         log.info("This has been done before, so %s is reused. --force makes it again.", path)
-        return VERIFICATIONS.read(path)
-    require_writable(folder)
+        return verification_result(record, done[0])
+    require_writable(path.parent)
 
     from truepatch.oracle.engine.tracks import track_sites
     from truepatch.oracle.measure.verification import measure_on, verify_claim
@@ -122,25 +122,14 @@ def verify_record(record: Record, workspace: Workspace, at_least: int, force: bo
     model = workspace.model_of(oracle)
     sites = track_sites(model, oracle.track, oracle.splits.explain)
     measure = measure_on(model, oracle.track, sites, pairs, f"Verifying {record['method']['name']}")
-    fields: VerificationFields = {
-        "record": {
-            "fingerprint": record["fingerprint"],
-            "method": record["method"]["name"],
-            "model": record["model"]["name"],
-            "task": record["task"]["name"],
-            "task_kind": record["task"]["kind"],
-            "track": record["track"],
-            "draws": len(values.claims),
-        },
+    verification: Verification = {
+        "record": given,
         "pairs": len(pairs),
         **verify_claim(values.claims[0], values.named[0], values.effects, values.sites, pairs, measure),
-        "circuit": None if isinstance(circuit, str) or circuit["source"] != "measured" else circuit,
         "engine": {"path": model.path, "hardware": model.hardware},
         **provenance.stamp(),
     }
-    verification = VERIFICATIONS.write(fields, path)
-    log.info("Wrote %s", path)
-    return verification
+    return verification_result(update_record(record, verification=verification, path=path), verification)
 
 
 def _built_in_task(record: Record) -> Task | None:

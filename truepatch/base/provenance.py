@@ -4,35 +4,32 @@ import json
 import os
 import platform
 import subprocess
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from typing import TypedDict
+from typing import Annotated, TypedDict
+
+from msgspec import Meta
 
 from truepatch.base.version import __version__
 
 _PACKAGES = ("numpy", "torch", "transformer-lens", "transformers")
-_TIME = "%Y-%m-%dT%H:%M:%SZ"
 
 
 class Stamp(TypedDict):
-    """The keys with which every record ends."""
+    """What made a document, and when, in UTC."""
 
     commit: str | None
     versions: dict[str, str]
-    time: str
+    time: Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{6})?Z$")]
 
 
 def stamp() -> Stamp:
     return {
         "commit": commit(),
         "versions": versions(),
-        "time": datetime.now(UTC).strftime(_TIME),
+        "time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
     }
-
-
-def second_after(time: str) -> str:
-    return (datetime.fromisoformat(time) + timedelta(seconds=1)).strftime(_TIME)
 
 
 def versions() -> dict[str, str]:

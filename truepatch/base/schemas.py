@@ -1,13 +1,9 @@
-"""Checking a document against a JSON Schema."""
+"""Checking a file that a user writes against its JSON Schema."""
 
 import json
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import jsonschema_rs
 
 
 @dataclass(frozen=True)
@@ -23,32 +19,15 @@ class Violation:
     """The keys that the schema has there."""
 
 
+@dataclass(frozen=True)
 class Schema:
-    def __init__(self, path: Path, shared: Path | None = None) -> None:
-        """It may refer to the definitions in `shared` by that file's name."""
-        self.path, self._shared = path, shared
-
-    @cached_property
-    def content(self) -> dict[str, Any]:
-        text = self.path.read_text(encoding="utf-8")
-        if self._shared is None:
-            return dict(json.loads(text))
-        content = json.loads(text.replace(f'"{self._shared.name}#', '"#'))
-        shared = json.loads(self._shared.read_text(encoding="utf-8"))
-        return {**content, "$defs": shared["$defs"] | content.get("$defs", {})}
-
-    @cached_property
-    def _compiled(self) -> jsonschema_rs.Validator:
-        return jsonschema_rs.validator_for(self.content)
+    path: Path
 
     def violation(self, document: Any) -> Violation | None:
-        """jsonschema has the last word. The compiled validator passes a good record fifty times as fast."""
-        with suppress(ValueError):  # it takes only plain JSON, and TOML has dates
-            if self._compiled.is_valid(document):
-                return None
+        """Return the most telling way in which the document breaks the schema, if there is any."""
         from jsonschema import Draft202012Validator, exceptions
 
-        errors = list(Draft202012Validator(self.content).iter_errors(document))
+        errors = list(Draft202012Validator(json.loads(self.path.read_bytes())).iter_errors(document))
         # A misspelt key also leaves the right one missing, and is the cause.
         error = exceptions.best_match([e for e in errors if e.validator == "additionalProperties"] or errors)
         if error is None:

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import ujson
+import msgspec
 
 from truepatch.base.errors import TruepatchError
 
@@ -28,7 +28,8 @@ Json = dict[str, Any]
 _SCRATCH = ".truepatch-*.tmp"
 _ABANDONED_SECONDS = 3600
 """A write takes seconds, so scratch of this age is a killed process's."""
-_SHORT_EXPONENT = re.compile(r"e-(?=\d[,\]}])")
+_SHORT_EXPONENT = re.compile(rb"e-(?=\d[,\]}])")
+_NO_EXPONENT = re.compile(rb"0\.0000(?<!\d0\.0000)([1-9])(\d*)")
 
 
 def scratch_path(folder: Path) -> Path:
@@ -148,19 +149,25 @@ def fingerprint(document: Mapping[str, Any]) -> str:
     return json_hash(_signed_part(document))
 
 
-def is_intact(document: Mapping[str, Any]) -> bool:
-    """Whether it has its own fingerprint. Raises ValueError if it holds NaN or an infinity.
+def sign(document: Mapping[str, Any]) -> Json:
+    """Return the document with its fingerprint at its end."""
+    return {**_signed_part(document), "fingerprint": fingerprint(document)}
 
-    Writing the floats out is half the time of reading a record. ujson does it four times as fast, and differs
-    from json only in 1e-5 for 1e-05; json decides whenever that gives another hash.
+
+def is_intact(document: Mapping[str, Any]) -> bool:
+    """Say whether it has its own fingerprint. Raise ValueError if it has not, and holds NaN or an infinity.
+
+    Writing the floats out is most of the time of reading a record. msgspec does it six times as fast as json,
+    and spells only small ones otherwise. json decides whenever that gives another hash.
     """
     signed = _signed_part(document)
-    with suppress(ValueError, OverflowError):
-        text = ujson.dumps(signed, sort_keys=True, escape_forward_slashes=False, allow_nan=False)
-        if sha256(_SHORT_EXPONENT.sub("e-0", text).encode()) == document["fingerprint"]:
+    with suppress(ValueError, TypeError):
+        text = _SHORT_EXPONENT.sub(b"e-0", msgspec.json.encode(signed, order="sorted"))
+        text = _NO_EXPONENT.sub(lambda number: (number[1] + b"." + number[2]).rstrip(b".") + b"e-05", text)
+        if sha256(text) == document.get("fingerprint"):
             return True
     json.dumps(signed, allow_nan=False)
-    return bool(json_hash(signed) == document["fingerprint"])
+    return json_hash(signed) == document.get("fingerprint")
 
 
 def _signed_part(document: Mapping[str, Any]) -> Json:

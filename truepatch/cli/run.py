@@ -16,7 +16,7 @@ from truepatch.compare.tables.table import View, with_margin
 from truepatch.compare.tables.terminal import as_terminal
 from truepatch.records.scores import SITE_SCORES
 from truepatch.records.types import Trials
-from truepatch.records.upgrade import upgraded
+from truepatch.records.validation import as_record
 
 
 @command(pairs)
@@ -47,7 +47,7 @@ def records(results: Sequence[Json]) -> str:
     ]
     if results[0]["oracle"] is None:
         return "\n".join([*map(run_summary, results), *map(printable, diagnostics)])
-    rows = rows_of([upgraded(record, Path()) for record in results])
+    rows = rows_of([as_record(record, Path()) for record in results])
     site_scores = [  # the table has no room for them
         f"{printable(row['task'])}: "
         + ", ".join(f"{score.label} = {with_margin(score.of(row))}" for score in SITE_SCORES[1:])

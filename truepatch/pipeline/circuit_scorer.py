@@ -2,16 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from truepatch.base import provenance
-from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import require_writable
-from truepatch.base.user_files import read_json
 from truepatch.oracle.circuit_store import BestKnown, find_best_known
 from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.claims.recorded import read_recorded
@@ -23,11 +19,9 @@ from truepatch.oracle.scoring.circuit_scores import (
 )
 from truepatch.oracle.store import Oracle
 from truepatch.pipeline.workspace import Workspace
-from truepatch.records.documents import ADDED_SCORES
-from truepatch.records.store import added_scores, added_scores_path, as_record
-from truepatch.records.types import FULL_PRECISION, AddedFields, CircuitErrors, CircuitScores, Record
-from truepatch.records.upgrade import NO_CIRCUITS
-from truepatch.records.validation import looks_like_record
+from truepatch.records.measurement import NO_CIRCUITS, Measurement, measurement_of
+from truepatch.records.store import find_measurements, update_record
+from truepatch.records.types import CircuitErrors, CircuitScores, Record
 from truepatch.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -36,8 +30,6 @@ NOT_ASKED_FOR = "--no-measure was given; without it, `truepatch score` measures 
 
 
 class CircuitScorer:
-    """Where a method gives text in place of scores, that is the reason why there are none."""
-
     def __init__(self, workspace: Workspace, oracle: Oracle, task: Task | None = None) -> None:
         """`task` is needed only if no stored oracle holds all of its held-out pairs."""
         self._workspace, self._oracle, self._task = workspace, oracle, task
@@ -53,54 +45,43 @@ class CircuitScorer:
             return "the oracle was built with options, and circuits are run without any"
         return why_no_circuits(claims)
 
-    def scored(self, errors: CircuitErrors | str) -> CircuitScores | str:
+    def scored(self, errors: CircuitErrors | str) -> Measurement:
         if isinstance(errors, str):
-            return errors
+            return Measurement(reason=errors)
         best = self.best_known
         curve = BestCurve(best.sha256, np.array(best.document["recovery"])) if best else None
-        return score_circuits(errors, curve, self._oracle.track)
+        return Measurement(score_circuits(errors, curve, self._oracle.track), errors)
 
-    def scores(
-        self, claims: Sequence[CheckedClaim], measure: bool, force: bool = False
-    ) -> CircuitScores | str:
+    def scores(self, claims: Sequence[CheckedClaim], measure: bool, force: bool = False) -> Measurement:
         """Score the claims' circuits. Any record's measurement of the same ones is reused, unless `force`."""
         if reason := self.why_not(claims):
-            return reason
+            return Measurement(reason=reason)
         found = self._measured_before(ClaimedCircuits(claims, self._oracle.sha256).sha256)
         if not measure:
-            return found or NOT_ASKED_FOR
-        return found if found and self.is_current(found) and not force else self.scored(self._run(claims))
+            return found or Measurement(reason=NOT_ASKED_FOR)
+        if found and found.scores and self.is_current(found.scores) and not force:
+            return found
+        return self.scored(self._run(claims))
 
-    def add_to(self, record: Record, measure: bool, path: Path | None = None) -> CircuitScores | str:
-        """Bring the record's circuit scores up to date, in a file beside it or at `path`, and return them.
+    def add_to(self, record: Record, measure: bool, path: Path | None = None) -> Record:
+        """Bring the record's circuit scores up to date, in its file or in a copy at `path`, and return it.
 
         The model is run only with `measure`.
         """
-        if record["scores"] is None:
-            return "the record has no claim"
-        present = record["scores"]["circuit"]
-        if present and self.is_current(present):
-            return present
-        path, added = path or added_scores_path(record), added_scores(record)
-        claims, errors = read_recorded(record).claims, added["errors"] if added else None
-        if errors is None and measure:
-            require_writable(path.parent)
-            if isinstance(found := self._run(claims), str):
-                return present or found
-            errors = found
-        circuit = self.scored(errors) if errors else self.scores(claims, measure=False)
-        if isinstance(circuit, str):
-            return present or circuit
-        if circuit != present:
-            fields: AddedFields = {
-                "record": record["fingerprint"],
-                "circuit": circuit,
-                "errors": errors,
-                **provenance.stamp(),
-            }
-            ADDED_SCORES.write(fields, path)
-            log.info("Wrote %s", path)
-        return circuit
+        present = measurement_of(record)
+        if record["scores"] is None or (present.scores and self.is_current(present.scores)):
+            return record
+        claims = read_recorded(record).claims
+        if present.errors:
+            found = self.scored(present.errors)
+        elif measure:
+            require_writable((path or record["path"]).parent)
+            found = self.scored(self._run(claims))
+        else:
+            found = self.scores(claims, measure=False)
+        if found.scores in (None, present.scores):
+            return record
+        return update_record(record, found, path=path)
 
     def is_current(self, circuit: CircuitScores) -> bool:
         """Whether the scores are measured, and rest on the best-known circuits if there are any."""
@@ -115,18 +96,11 @@ class CircuitScorer:
         runner = self._workspace.circuit_runner(self._oracle, self._task)
         return runner.errors(ClaimedCircuits(claims, self._oracle.sha256))
 
-    def _measured_before(self, claim: str) -> CircuitScores | None:
+    def _measured_before(self, claim: str) -> Measurement | None:
         """Find a measurement of these circuits that was made in the workspace's precision."""
-        folders, found = self._workspace.record_folders(self._oracle), []
-        for path in (path for folder in folders for path in sorted(folder.glob("*.json"))):
-            if claim.encode() not in path.read_bytes():  # far quicker than parsing every record
-                continue
-            with suppress(TruepatchError):  # a damaged file has nothing to offer
-                if ADDED_SCORES.matches(document := read_json(path)):
-                    found.append((ADDED_SCORES.checked(document, path)["circuit"], FULL_PRECISION))
-                elif looks_like_record(document) and (record := as_record(document, path))["scores"]:
-                    circuit = record["scores"] and record["scores"]["circuit"]
-                    found += [(circuit, record["engine"].get("dtype", FULL_PRECISION))] if circuit else []
-        wanted = ("measured", claim, self._workspace.dtype)
-        same = [circuit for circuit, dtype in found if (circuit["source"], circuit["claim"], dtype) == wanted]
-        return max(same, key=self.is_current, default=None)
+        found = find_measurements(self._workspace.record_folders(self._oracle), claim, self._workspace.dtype)
+        return max(
+            found,
+            key=lambda one: (bool(one.scores and self.is_current(one.scores)), bool(one.errors)),
+            default=None,
+        )

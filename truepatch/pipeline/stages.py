@@ -1,7 +1,4 @@
-"""A run from end to end: find the oracle, run the method, score its claim, and write the record.
-
-Records are returned as they are stored, with any circuit scores that were added beside them.
-"""
+"""A run from end to end: find the oracle, run the method, score its claim, and write the record."""
 
 import logging
 import os
@@ -29,26 +26,21 @@ from truepatch.oracle.scoring.swap_scores import score_swaps
 from truepatch.oracle.store import Oracle
 from truepatch.pipeline.circuit_scorer import NOT_ASKED_FOR, CircuitScorer
 from truepatch.pipeline.workspace import Workspace
-from truepatch.records.store import (
-    Arrays,
-    RunKey,
-    intact_record,
-    read_joined,
-    replace_record,
-    rivals_of,
-)
+from truepatch.records.documents import Arrays
+from truepatch.records.measurement import Measurement, measurement_of, with_circuit
+from truepatch.records.store import RunKey, intact_record, reusable_record, write_record
 from truepatch.records.tracks import Track
 from truepatch.records.types import (
     CUSTOM,
     ESTIMATED_FLOPS,
     REFERENCE,
-    CircuitScores,
     MethodInfo,
     Parameter,
     Record,
     RecordFields,
 )
-from truepatch.records.upgrade import method_identity, with_circuit
+from truepatch.records.upgrade import method_identity
+from truepatch.records.validation import as_stored
 from truepatch.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -141,18 +133,16 @@ class MethodRun:
         if not (record := self._record.reused()):
             return None
         if record["scores"] and record["scores"]["circuit"]:
-            self.circuits.add_to(record, may_measure)
-        return read_joined(record["path"])
+            record = self.circuits.add_to(record, may_measure)
+        return as_stored(record)
 
     def measured_claim(self) -> str | None:
         """Return the hash of the circuits that an earlier record of this run has current scores for."""
-        record = None if self.is_repeatable or not self.path.exists() else intact_record(self.path)
+        record = None if self.is_repeatable else intact_record(self.path)
         circuit = record["scores"]["circuit"] if record and record["scores"] else None
         return circuit["claim"] if circuit and self.circuits.is_current(circuit) else None
 
-    def written(
-        self, outcome: Outcome, circuit: CircuitScores | str | None, keep_directions: bool = True
-    ) -> Json:
+    def written(self, outcome: Outcome, circuit: Measurement | None, keep_directions: bool = True) -> Json:
         if outcome.claims:
             effects = self.oracle.explain.effects()
             checked = run_checks(self._checks, sites_named_by(outcome.claims[0], effects), effects)
@@ -284,11 +274,7 @@ class PendingRecord:
 
     def reused(self) -> Record | None:
         """Return the stored record of this run, unless another claim has since been made in its place."""
-        if not self.path.exists() or not (record := intact_record(self.path)):
-            return None
-        if self._origin == "handed-in" and any(
-            rival["time"] >= record["time"] for rival in rivals_of(record, self.folder)
-        ):
+        if not (record := reusable_record(self.path)):
             return None
         log.info("This has been done before, so %s is reused. --force makes it again.", self.path)
         return record
@@ -296,17 +282,17 @@ class PendingRecord:
     def handed_in(self, outcome: Outcome, measure: bool, force: bool, why_not: str = NOT_ASKED_FOR) -> Json:
         """`why_not` is the record's reason for having no circuit scores, if they are not measured."""
         if not force and (record := self.reused()):
-            self.circuits.add_to(record, measure)
-            reason = record["scores"] and record["scores"]["reasons"].get("circuit")
+            reason = measurement_of(record).reason
+            record = self.circuits.add_to(record, measure)
             if measure or reason == why_not or reason not in (NOT_ASKED_FOR, _NO_MODEL):
-                return read_joined(record["path"])
+                return as_stored(record)
         require_writable(self.folder)
         circuit = self.circuits.scores(outcome.claims, measure, force)
-        return self.written(outcome, why_not if circuit == NOT_ASKED_FOR else circuit)
+        return self.written(
+            outcome, Measurement(reason=why_not) if circuit.reason == NOT_ASKED_FOR else circuit
+        )
 
-    def written(
-        self, outcome: Outcome, circuit: CircuitScores | str | None, arrays: Arrays | None = None
-    ) -> Json:
+    def written(self, outcome: Outcome, circuit: Measurement | None, arrays: Arrays | None = None) -> Json:
         """`circuit` is None only for an outcome with no claim."""
         oracle, manifest, claims = self._oracle, self._oracle.manifest, outcome.claims
         writer, effects = SiteWriter(oracle), oracle.explain.effects()
@@ -344,10 +330,11 @@ class PendingRecord:
             "diagnostics": dict(outcome.diagnostics),
             "site_diagnostics": site_diagnostics,
             "cost": outcome.cost,
+            "circuit_errors": circuit.errors if circuit else None,
             "claims": writer.claims(claims, [sites_named_by(claim, effects) for claim in claims]),
             **provenance.stamp(),
         }
-        return replace_record(fields, self.folder, {**writer.arrays, **(arrays or {})})
+        return as_stored(write_record(fields, self.folder, {**writer.arrays, **(arrays or {})}))
 
 
 def named_files(parameters: Mapping[str, Any]) -> dict[str, Path]:

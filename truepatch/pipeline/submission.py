@@ -7,15 +7,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from truepatch.base.errors import NewerFormatError, TruepatchError, name_some, quote, shorten
 from truepatch.base.storage import (
     LOCK,
-    Json,
-    file_name,
     file_sha256,
-    fingerprint,
-    json_bytes,
     locked,
     require_writable,
     sha256,
@@ -28,22 +27,38 @@ from truepatch.methods.harness.discovery import Source, built_ins, source_hash
 from truepatch.methods.harness.imports import Neighbours, imported_names
 from truepatch.oracle import store as oracle_store
 from truepatch.pipeline.stages import BEST_KNOWN_NAME
-from truepatch.records.documents import Format, schema_named
+from truepatch.records.documents import Format
 from truepatch.records.publishing import published, published_parameters
-from truepatch.records.store import added_scores_path, find_records, record_name, run_key
+from truepatch.records.store import (
+    find_records,
+    pack_record,
+    read_arrays,
+    record_name,
+    run_key,
+    table_of_record,
+)
 from truepatch.records.tracks import TRACKS
-from truepatch.records.types import CONTROL, REFERENCE, Record
-from truepatch.records.upgrade import as_stored, upgraded
-from truepatch.records.validation import RECORDS
+from truepatch.records.types import CONTROL, REFERENCE, Record, Sha256, Signed
+from truepatch.records.upgrade import side_files
 from truepatch.tasks.catalog import CORE
 
 SUBMISSIONS = Path("records/submissions")
 CORE_MODEL = "gpt2"
 MOST_BYTES = 20 * 2**20
 
-_FORMAT = Format[Json]("submission_version", 2, schema_named("submission"))
 _MANIFEST, _METHOD, _RECORDS = "submission.json", "method", "records"
 _AGAIN = "Make it again with `truepatch submit`."
+
+
+class Manifest(Signed):
+    """`file` is the method's, in method/. `files` has the SHA-256 of every other file, by its path."""
+
+    submission_version: Literal[1, 2]
+    file: Annotated[str, Meta(pattern=r"^[^/\\]+\.py$")]
+    files: dict[str, Sha256]
+
+
+MANIFESTS = Format("submission_version", 2, Manifest)
 
 
 @dataclass(frozen=True)
@@ -54,7 +69,7 @@ class Submission:
 
 def committed_oracle(record: Record) -> oracle_store.Oracle | None:
     """Return the oracle that the record was scored against, if that is committed."""
-    folder = oracle_store.COMMITTED.joinpath(*_place(record))
+    folder = oracle_store.COMMITTED / table_of_record(record)
     if not (folder / oracle_store.MANIFEST).is_file():
         return None
     oracle = _loaded(folder)
@@ -65,10 +80,6 @@ def committed_oracle(record: Record) -> oracle_store.Oracle | None:
 
 
 _loaded = cache(oracle_store.load_oracle)
-
-
-def _place(record: Record) -> list[str]:
-    return [*map(file_name, (record["model"]["name"], record["task"]["name"], record["track"]))]
 
 
 def require_acceptable(records: Sequence[Record]) -> None:
@@ -148,22 +159,14 @@ def write_submission(folder: Path, source: Source, records: Sequence[Record], fo
         for name, content in files.items():
             write_atomically(fresh / name, content)
         hashes = {name: sha256(files[name]) for name in sorted(files)}
-        _FORMAT.write({"file": source.path.name, "files": hashes}, fresh / _MANIFEST)
+        MANIFESTS.write({"file": source.path.name, "files": hashes}, fresh / _MANIFEST)
 
 
 def _pack_record(record: Record) -> dict[str, bytes]:
     """Return a record's files by their names in a submission, with no path or error's message in them."""
-    path, added = record["path"], added_scores_path(record)
-    target = Path(_RECORDS, *_place(record), record_name(record))
-    beside = {target.with_suffix(".npz"): path.with_suffix(".npz"), target.with_name(added.name): added}
-    files = {name.as_posix(): file.read_bytes() for name, file in beside.items() if file.is_file()}
-    stored = RECORDS.read(path)
-    own = upgraded(stored, path)
-    before, after = as_stored(own), as_stored(published(own))
-    if changed := {key: part for key, part in after.items() if part != before[key]}:
-        # It names the record that it is a copy of, so the scores that were added to that still belong to it.
-        stored |= changed | {"stored_fingerprint": record["fingerprint"]}
-    return files | {target.as_posix(): json_bytes(stored | {"fingerprint": fingerprint(stored)})}
+    target = _RECORDS / table_of_record(record) / record_name(record)
+    files = pack_record(published(record), read_arrays(record))
+    return {target.with_suffix(suffix).as_posix(): content for suffix, content in files.items()}
 
 
 @contextmanager
@@ -200,7 +203,7 @@ def _require_replaceable(folder: Path, force: bool) -> None:
     if not (folder / _MANIFEST).is_file():
         raise TruepatchError(f"{folder}: exists. Choose another --output.")
     try:
-        listed = _FORMAT.read(folder / _MANIFEST)["files"]
+        listed = MANIFESTS.read(folder / _MANIFEST)["files"]
     except NewerFormatError:
         raise
     except TruepatchError as error:
@@ -239,7 +242,7 @@ def read_submission(folder: Path) -> Submission:
         raise TruepatchError(f"{link}: is a link or a device, and a submission has only files. {_AGAIN}")
     if (size := sum(path.stat().st_size for path in paths)) > MOST_BYTES:
         raise TruepatchError(_too_large(folder, size))
-    manifest = _FORMAT.read(folder / _MANIFEST)
+    manifest = MANIFESTS.read(folder / _MANIFEST)
     found = {path.relative_to(folder).as_posix(): file_sha256(path) for path in paths}
     del found[_MANIFEST]
     for name in sorted(found.keys() | manifest["files"].keys()):
@@ -253,7 +256,7 @@ def read_submission(folder: Path) -> Submission:
     expected = {folder / _MANIFEST, *(folder / _METHOD / name for name in source.files)} | {
         path
         for record in records
-        for path in (record["path"], added_scores_path(record), record["path"].with_suffix(".npz"))
+        for path in (record["path"], record["path"].with_suffix(".npz"), *side_files(record))
     }
     if other := next((path for path in paths if path not in expected), None):
         raise TruepatchError(f"{other}: is neither the method's source nor a record. {_AGAIN}")
