@@ -60,7 +60,7 @@ class Catalog:
         """
         optional = only_for.unread_columns if only_for else ()
         if is_frame(task):
-            return [task_from_frame(task, self._reading, optional).read_with(self._reading)]
+            return [task_from_frame(task, self._reading, optional)]
         if found := self.name_of(task):
             if self._reading.options.keys() - {"no_bos"}:
                 raise TruepatchError(
@@ -79,7 +79,7 @@ class Catalog:
         path = user_path(task)
         if path.suffix or str(task) != path.name or path.exists():
             if not is_spec(text := read_text(path)):
-                return [_from_pairs(text, path, self._reading, optional)]
+                return [task_from_file(text, path, self._reading, optional)]
             if self._reading.options:
                 raise TruepatchError(
                     f"{path} says how its pairs are read. Leave those options out, or edit it."
@@ -97,11 +97,6 @@ def is_frame(task: Any) -> bool:
     return isinstance(task, list | dict) or hasattr(task, "itertuples")
 
 
-def _from_pairs(text: str, path: Path, reading: Reading, optional: tuple[str, ...]) -> Task:
-    task = task_from_file(text, path, reading, optional)
-    return replace(task, source=(str(path.resolve()), None)).read_with(reading)
-
-
 def _from_spec(path: Path, is_for_itself: bool) -> Task:
     spec = read_spec(path)
     catalog = Catalog(spec.templates, spec.reading)
@@ -109,7 +104,7 @@ def _from_spec(path: Path, is_for_itself: bool) -> Task:
         task = catalog.find(spec.task)[0]
     else:
         file, optional = Path(spec.task), spec.experiment.unread_columns if is_for_itself else ()
-        task = _from_pairs(read_text(file), file, spec.reading, optional)
+        task = task_from_file(read_text(file), file, spec.reading, optional)
     if data_hash(task) != spec.data_sha256:
         raise TruepatchError(
             f"{path}: the pairs of {spec.task} are not those that it was saved with. Restore them, or save a "

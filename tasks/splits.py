@@ -19,13 +19,8 @@ log = logging.getLogger(__name__)
 
 MIN_PAIRS = 16
 MIN_GROUPS = 8
-
-
 SEED = 0
-
-
 SPLITS = ("explain", "heldout", "train")
-
 
 Metrics = Callable[[Sequence[TokenizedPair]], tuple[Sequence[float], Sequence[float]]]
 """The model's metric on each pair's clean and corrupt prompt."""

@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import permutations
 
 from truepatch.base.errors import TruepatchError
-from truepatch.tasks.builtin.sampling import PREFERS_BOTH, Stratum, select
-from truepatch.tasks.builtin.templates import fill, load_wordlist
+from truepatch.tasks.builtin.sampling import PREFERS_BOTH, Stratum, fill, load_wordlist, select
 from truepatch.tasks.pair import Pair
 from truepatch.tasks.splits import SEED, Metrics, Splits
 from truepatch.tasks.tokenizer import Tokenizer

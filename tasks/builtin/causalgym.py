@@ -13,9 +13,8 @@ from pathlib import Path
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import cache_folder, file_name, json_hash, sha256, write_atomically
-from truepatch.base.user_files import MAX_FILE_BYTES, PathOrName, read_bytes
-from truepatch.tasks.construction import Construction
-from truepatch.tasks.readers.templates_file import read_constructions
+from truepatch.base.user_files import MAX_FILE_BYTES, PathOrName, read_bytes, user_path
+from truepatch.tasks.builtin.construction import Construction, read_constructions
 from truepatch.tasks.task import Task
 
 OFFICIAL_URL = (
@@ -51,7 +50,7 @@ def built_in_tasks() -> dict[str, Task]:
 
 def template_tasks(templates: PathOrName) -> dict[str, Task]:
     """Each key holds a hash of its construction, so that no two sets of word lists share an oracle."""
-    path = _official_file() if templates == "official" else Path(templates).expanduser()
+    path = _official_file() if templates == "official" else user_path(templates)
     kind = "causalgym" if sha256(read_bytes(path)) == OFFICIAL_SHA256 else "templates"
     return {
         name: Task(

@@ -9,8 +9,14 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 
 from truepatch.base.errors import TruepatchError
-from truepatch.tasks.builtin.sampling import PREFERS_ANSWER, PREFERS_BOTH, Stratum, select
-from truepatch.tasks.builtin.templates import fill, load_wordlist
+from truepatch.tasks.builtin.sampling import (
+    PREFERS_ANSWER,
+    PREFERS_BOTH,
+    Stratum,
+    fill,
+    load_wordlist,
+    select,
+)
 from truepatch.tasks.pair import Pair, prompt_group
 from truepatch.tasks.splits import SEED, Metrics, Splits
 from truepatch.tasks.tokenizer import Tokenizer

@@ -1,11 +1,15 @@
-"""Filling balanced splits with pairs that the model can do."""
+"""Filling templates from word lists, and balanced splits with the pairs that the model can do."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
+from string import Formatter
+from typing import Any
 
 from truepatch.base.errors import TruepatchError
-from truepatch.tasks.pair import Pair, TokenizedPair
+from truepatch.tasks.pair import Pair, Region, TokenizedPair
 from truepatch.tasks.splits import SPLITS, Metrics, Splits
 from truepatch.tasks.tokenizer import Tokenizer
 
@@ -36,6 +40,27 @@ class Stratum:
     candidates: Iterable[Pair]
 
 
+def fill(
+    template: str, clean: Mapping[str, str], corrupt: Mapping[str, str]
+) -> tuple[str, str, tuple[Region, ...]]:
+    """Return both prompts, with a region for each `{slot}` and one, `end`, for the template's last word."""
+    body, _, last_word = template.rpartition(" ")
+    texts, regions = ["", ""], []
+    for literal, slot, _, _ in Formatter().parse(body + " {end}"):
+        assert slot is not None
+        spans = []
+        for side, words in enumerate((clean, corrupt)):
+            start = len(texts[side] + literal)
+            texts[side] += literal + (last_word if slot == "end" else words[slot])
+            spans.append((start, len(texts[side])))
+        regions.append(Region(slot, *spans))
+    return texts[0], texts[1], tuple(regions)
+
+
+def load_wordlist(name: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
+
+
 def select(
     task: str, strata: Sequence[Stratum], keep: Filter, tokenizer: Tokenizer, metrics: Metrics
 ) -> Splits:
@@ -45,7 +70,7 @@ def select(
     dropped = 0
     for split in SPLITS:
         members = [stratum for stratum in strata if stratum.split == split]
-        kept, tried = _fill(members, frozenset(taken), keep, tokenizer, metrics)
+        kept, tried = _draw_split(members, frozenset(taken), keep, tokenizer, metrics)
         if split != "train":
             wanted = sum(stratum.quota for stratum in members)
             if len(kept) < max(wanted, MIN_KEPT_SHARE * tried):
@@ -60,7 +85,7 @@ def select(
     return Splits(chosen["explain"], chosen["heldout"], chosen["train"], keep.description, dropped)
 
 
-def _fill(
+def _draw_split(
     strata: Sequence[Stratum], taken: frozenset[str], keep: Filter, tokenizer: Tokenizer, metrics: Metrics
 ) -> tuple[list[TokenizedPair], int]:
     """The pairs kept, and how many were tried. Each round is one batch for the model."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.user_files import is_unicode, parse_json, read_text
-from truepatch.tasks.readers.rows import Row, Wanted, file_rows, whole_as_text
+from truepatch.tasks.readers.tables import Row, file_rows, whole_as_text
 from truepatch.tasks.reading import MAX_WORD_LIST_BYTES, column_name
 
 MAX_WORDS = 10_000
@@ -25,7 +25,7 @@ class Answers:
         self._sides = cache(self._of_class)
 
     def of(self, row: Row) -> tuple[Words, Words]:
-        """The words of the row's class, and those of all the others."""
+        """Return the words of the row's class, and those of all the others."""
         if self.by_class.keys() == set(_FOR_ALL_ROWS):
             return self._sides(_FOR_ALL_ROWS[0])
         given = row.get("plural" if "plural" in row.cells and "label" not in row.cells else "label")
@@ -46,8 +46,7 @@ def _read(path: Path) -> Mapping[str, Words]:
         given = parse_json(text, path)
     else:
         try:
-            wanted = Wanted(lambda names: _VERB_LIST.keys() <= set(names), lambda name: name in _VERB_LIST)
-            rows = [*file_rows(text, path, wanted)]
+            rows = [*file_rows(text, path, lambda names: _VERB_LIST.keys() <= set(names))]
         except TruepatchError as error:
             raise TruepatchError(
                 f"{path}: is neither JSON nor a table of sing and plur. {_EXPECTED}"

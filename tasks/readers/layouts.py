@@ -1,54 +1,109 @@
-"""Published layouts that differ from ours by more than their columns' names, each rewritten as ours."""
+"""The names and layouts of published files of pairs, and rewriting their rows as ours."""
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import Any
 
 from truepatch.base.errors import TruepatchError, name_some, quote
-from truepatch.tasks.readers.row_formats import COUNTERFACTUAL, SPELLINGS
-from truepatch.tasks.readers.rows import Row, structured, whole_as_text
+from truepatch.tasks.readers.tables import NAME_COLUMNS, Row, as_python, structured, whole_as_text
+from truepatch.tasks.reading import COLUMNS
 
 log = logging.getLogger(__name__)
 
+SPELLINGS = {
+    "clean": ("clean", "clean_prompt", "prompt", "clean_prefix", "base"),
+    "corrupt": ("corrupt", "corrupted", "corrupt_prompt", "corrupted_prompt", "patch_prefix", "src"),
+    "answer": ("answer", "answers", "correct", "clean_answer", "base_label"),
+    "distractor": (
+        *("distractor", "distractors", "wrong_answer", "wrong_answers", "incorrect"),
+        *("corrupt_answer", "corrupted_answer", "corrupted_answers", "patch_answer", "src_label"),
+    ),
+}
+ID_COLUMNS = {
+    ("correct_idx", "incorrect_idx"): (),
+    ("clean_answer_idx", "corrupted_answer_idx"): (),
+    ("country_idx", "corrupted_country_idx"): ("country", "corrupted_country"),
+    ("answers_idx", "corrupted_answers_idx"): ("answers", "corrupted_answers"),
+}
+"""The answer's and the distractor's token ids, and the columns of words that the ids are checked against."""
+_READ = {
+    *COLUMNS,
+    *chain(*SPELLINGS.values(), *ID_COLUMNS, *ID_COLUMNS.values()),
+    *("spelling", "plural", "choices", "answerkey", "metadata", "task", "base_type", "src_type"),
+}
+"""Every column that is looked at. A row keeps no others."""
+_COUNTERFACTUAL = "_counterfactual"
 _USUAL_COUNTERFACTUALS = ("s2_io_flip_counterfactual", "symbol_counterfactual", "random_counterfactual")
 _YEARS = [f"{year:02d}" for year in range(100)]
 _CAUSALGYM_BOS = "<|endoftext|>"
 
 
-def in_our_layout(rows: Sequence[Row], has_answers: bool) -> Sequence[Row]:
-    """`has_answers` says that they come from another file."""
+def is_header(columns: Mapping[str, str], names: Collection[str]) -> bool:
+    """Say whether `names` include both prompts. `columns` is from our names to the file's."""
+
+    def has(key: str) -> bool:
+        return any(name in names for name in (*SPELLINGS[key], columns.get(key)))
+
+    return has("clean") and (has("corrupt") or any(name.endswith(_COUNTERFACTUAL) for name in names))
+
+
+def require_column(row: Row, key: str) -> Any:
+    """Return the cell under any spelling of one of our four columns."""
+    if not row.has(*SPELLINGS[key]):
+        for_all = " If the rows have only a class, give each class's words with --answers."
+        raise TruepatchError(
+            f'{row.origin}: "{key}" is missing; the keys are {name_some(row.names)}. A pair needs '
+            f"clean, corrupt, answer and distractor. {NAME_COLUMNS}{for_all if key == 'answer' else ''}"
+        )
+    return row.get(*SPELLINGS[key])
+
+
+def to_our_layout(given: Iterable[Row], columns: Mapping[str, str], has_answers: bool) -> list[Row]:
+    """Rewrite the rows of a published layout. `has_answers` says that those come from another file."""
+    rows = [_keep_what_is_read(_rename(row, columns) if columns else row) for row in given]
     names = dict.fromkeys(chain.from_iterable(row.cells for row in rows)).keys()
-    if columns := [name for name in names if name.endswith(COUNTERFACTUAL)]:
-        return _from_mib(rows, columns)
-    if (
-        names >= {"base", "src"}
-        and isinstance(structured(rows[0].get("base")), list)
-        and "clean" not in names
-    ):
-        if len(tasks := list({str(row.get("task")): None for row in rows})) > 1:
-            log.warning(
-                "%s: the rows are of several tasks, %s, which count as one.",
-                rows[0].origin,
-                name_some(tasks, 3),
-            )
+    if counterfactuals := [name for name in names if name.endswith(_COUNTERFACTUAL)]:
+        return _from_mib(rows, counterfactuals)
+    has_spans = names >= {"base", "src"} and isinstance(structured(rows[0].get("base")), list)
+    if has_spans and "clean" not in names:
+        if len(tasks := [*dict.fromkeys(str(row.get("task")) for row in rows)]) > 1:
+            some = name_some(tasks, 3)
+            log.warning("%s: the rows are of several tasks, %s, which count as one.", rows[0].origin, some)
         return [*map(_from_causalgym, rows)]
-    if not has_answers and names.isdisjoint(
-        [*SPELLINGS["answer"], *SPELLINGS["distractor"], "incorrect_idx"]
-    ):
-        column = "correct_idx" if "correct_idx" in names else "label"
-        if _year(rows[0], column) is not None:
-            log.warning(
-                '%s: read as greater-than: the years after "%s" against the rest.', rows[0].origin, column
-            )
-            return [_from_greater_than(row, column) for row in rows]
+    words = [*SPELLINGS["answer"], *SPELLINGS["distractor"], "incorrect_idx"]
+    column = "correct_idx" if "correct_idx" in names else "label"
+    if not has_answers and names.isdisjoint(words) and _year(rows[0], column) is not None:
+        log.warning(
+            '%s: read as greater-than: the years after "%s" against the rest.', rows[0].origin, column
+        )
+        return [_from_greater_than(row, column) for row in rows]
     return rows
 
 
-def _changed(row: Row, without: Sequence[str], **cells: Any) -> Row:
-    kept = {name: cell for name, cell in row.cells.items() if name not in without}
-    return Row(row.origin, kept | {name: [value] for name, value in cells.items()}, row.names)
+def _rename(row: Row, columns: Mapping[str, str]) -> Row:
+    """Follow --columns, whose choices come before any column that we would have taken."""
+    if missing := [name for name in columns.values() if name not in row.cells]:
+        raise TruepatchError(
+            f"{row.origin}: has no column {quote(missing[0])}, only {name_some(row.names)}. Check --columns."
+        )
+    passed_over = [*columns.values()]
+    if "answer" in columns:
+        passed_over += chain(*ID_COLUMNS)
+    elif "correct_idx" in columns:
+        passed_over += SPELLINGS["answer"]
+    return row.changed(passed_over, **{ours: row.cells[theirs] for ours, theirs in columns.items()})
+
+
+def _keep_what_is_read(row: Row) -> Row:
+    """Drop the other columns, and refuse a row with no prompts before the rest of its file is read."""
+    row = row.changed({name for name in row.cells.keys() - _READ if not name.endswith(_COUNTERFACTUAL)})
+    has_prompts = row.has(*SPELLINGS["clean"]) and row.has(*SPELLINGS["corrupt"])
+    if not has_prompts and row.cells.keys() <= _READ:  # so it has no counterfactual either
+        require_column(row, "clean")
+        require_column(row, "corrupt")
+    return row
 
 
 def _from_mib(rows: Sequence[Row], columns: Sequence[str]) -> list[Row]:
@@ -56,7 +111,7 @@ def _from_mib(rows: Sequence[Row], columns: Sequence[str]) -> list[Row]:
     offered = [name for name in columns if any(_counterfactual(row, name) for row in rows)]
     kept, lacking, kinds = [], [], dict[str, str]()
     for row in rows:
-        if row.cells.keys() & set(SPELLINGS["corrupt"]) or row.cells.keys().isdisjoint(columns):
+        if row.has(*SPELLINGS["corrupt"]) or not row.has(*columns):
             kept.append(row)
             continue
         own = [name for name in offered if name in row.cells]
@@ -71,7 +126,7 @@ def _from_mib(rows: Sequence[Row], columns: Sequence[str]) -> list[Row]:
         else:
             lacking.append((row.origin, chosen[0]))
     if lacking:
-        more = f" (and {len(lacking) - 1} more)" * (len(lacking) > 1)
+        more = f" (and {len(lacking) - 1} more)" if lacking[1:] else ""
         log.warning("%s%s: left out, since it has no %s.", lacking[0][0], more, quote(lacking[0][1]))
     if len(kinds) > 1:
         log.warning("%s: the rows mix counterfactuals: %s.", [*kinds.values()][1], name_some([*kinds]))
@@ -79,8 +134,9 @@ def _from_mib(rows: Sequence[Row], columns: Sequence[str]) -> list[Row]:
 
 
 def _counterfactual(row: Row, name: str) -> Row | None:
-    cells = structured(row.get(name))
-    other = Row.of(row.origin, cells if isinstance(cells, dict) else {})
+    if not isinstance(cells := structured(row.get(name)), dict):
+        return None
+    other = Row.of(row.origin, cells, cells.values())
     return other if other.get("prompt") is not None else None
 
 
@@ -91,8 +147,7 @@ def _mib_row(row: Row, other: Row) -> Row:
     is_ioi = (isinstance(metadata, dict) and "indirect_object" in metadata) or (
         choices is not None and not isinstance(choices, dict)
     )
-    return _changed(
-        row,
+    return row.changed(
         ["label", *(name for names in SPELLINGS.values() for name in names)],
         clean=row.get("prompt"),
         corrupt=other.get("prompt"),
@@ -103,10 +158,9 @@ def _mib_row(row: Row, other: Row) -> Row:
 
 
 def _mib_answer(row: Row) -> tuple[Any, list[Any]]:
-    """The right answer, and the other choices."""
+    """Return the right answer, and the other choices."""
     choices, key = structured(row.get("choices")), str(whole_as_text(row.get("answerkey")))
-    choices = choices.get("label") if isinstance(choices, dict) else choices
-    choices = getattr(choices, "tolist", lambda: choices)()
+    choices = as_python(choices.get("label") if isinstance(choices, dict) else choices)
     if isinstance(choices, list) and key.isdecimal() and int(key) < len(choices):
         return choices[int(key)], [choice for index, choice in enumerate(choices) if index != int(key)]
     metadata = structured(row.get("metadata"))
@@ -129,8 +183,7 @@ def _from_causalgym(row: Row) -> Row:
         return "".join(spans), {f"span{number}": span for number, span in enumerate(ends, 1)}
 
     (clean, positions), (corrupt, corrupt_positions) = prompt("base"), prompt("src")
-    return _changed(
-        row,
+    return row.changed(
         [],
         clean=clean,
         corrupt=corrupt,
@@ -142,7 +195,7 @@ def _from_causalgym(row: Row) -> Row:
 
 
 def _year(row: Row, column: str) -> int | None:
-    """Its last two digits, if the prompt has that year and ends in a century."""
+    """Return the two digits in `column`, if they end a year of the prompt, which ends in a century."""
     found = re.fullmatch(r"\s*([0-9]{1,2})(\.0)?\s*", str(row.get(column)))
     if not found or not re.search(rf"\d{int(found[1]):02d}\b.*\d\Z", str(row.get(*SPELLINGS["clean"]))):
         return None
@@ -154,4 +207,4 @@ def _from_greater_than(row: Row, column: str) -> Row:
         raise TruepatchError(
             f'{row.origin}: "{column}" is not the end of a year in the prompt, from 00 to 98. Mend the row.'
         )
-    return _changed(row, [column], answer=_YEARS[year + 1 :], distractor=_YEARS[: year + 1], spelling="alone")
+    return row.changed([column], answer=_YEARS[year + 1 :], distractor=_YEARS[: year + 1], spelling="alone")

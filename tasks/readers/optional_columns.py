@@ -16,7 +16,7 @@ from typing import Any
 
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.tasks.pair import Pair, Region
-from truepatch.tasks.readers.rows import Row, structured, whole_as_text
+from truepatch.tasks.readers.tables import Row, structured, whole_as_text
 from truepatch.tasks.reading import column_name
 from truepatch.tasks.splits import MIN_GROUPS, SPLITS
 

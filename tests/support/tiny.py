@@ -13,7 +13,7 @@ from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 from truepatch.oracle.core.models import ModelRef
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
-from truepatch.tasks.builtin.templates import fill
+from truepatch.tasks.builtin.sampling import fill
 from truepatch.tasks.pair import Pair
 
 WORDS = [a + b for a in "bcdfg" for b in ("an", "et", "ip", "ox", "um", "al")]

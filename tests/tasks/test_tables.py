@@ -9,7 +9,7 @@ import pytest
 
 from truepatch import TruepatchError
 from truepatch.tasks.catalog import Catalog
-from truepatch.tasks.readers import rows as reader
+from truepatch.tasks.readers import tables as reader
 from truepatch.tasks.reading import Reading
 
 ROWS = [

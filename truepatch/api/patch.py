@@ -23,7 +23,7 @@ from truepatch.records.types import FULL_PRECISION
 from truepatch.tasks.catalog import is_frame
 from truepatch.tasks.experiment import FUNCTION, Experiment
 from truepatch.tasks.pair import Run
-from truepatch.tasks.readers.row_formats import as_row
+from truepatch.tasks.readers.pairs_file import as_row
 from truepatch.tasks.reading import Columns, Reading
 from truepatch.tasks.task import Task
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import jiter
-from charset_normalizer import from_bytes
 
 from truepatch.base.errors import TruepatchError, name_some
 
@@ -19,8 +18,7 @@ PathOrName = str | os.PathLike[str]
 MAX_FILE_BYTES = 64 * 2**20
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
-"""In order of preference. Ranked by how its text looks, UTF-8 with a few symbols would lose to cp1252."""
+_OTHER_ENCODINGS = ["utf_32", "utf_16", "cp1252"]
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:
@@ -45,17 +43,18 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
-    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with every line ending as \\n."""
-    readings = from_bytes(
-        read_bytes(path, limit),
-        cp_isolation=_ENCODINGS,
-        threshold=inf,
-        preemptive_behaviour=False,
-        steps=1,
-        chunk_size=16,
-    )
-    best = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    if best is None or "\0" in (text := str(best)):
+    """Return the text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with every line ending as \\n."""
+    content = read_bytes(path, limit)
+    try:
+        text: str | None = content.decode()
+    except UnicodeDecodeError:  # asked first, it would take short UTF-8 with a few symbols for Windows-1252
+        from charset_normalizer import from_bytes
+
+        best = from_bytes(
+            content, cp_isolation=_OTHER_ENCODINGS, threshold=inf, preemptive_behaviour=False
+        ).best()
+        text = None if best is None else str(best)
+    if text is None or "\0" in text:
         raise TruepatchError(f"{path}: not a text file in a known encoding. Save it as UTF-8 text.")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
@@ -84,13 +83,6 @@ def parse_json(text: str, path: Path, line: int | None = None) -> Any:
         raise TruepatchError(
             f"{where}: nested too deeply, or holds too long a number. Check that this is the right file."
         ) from error
-
-
-def parse_json_start(text: str) -> Any:
-    """Parse JSON that is cut off, as far as it goes. Return None if it is broken before that."""
-    with suppress(ValueError):
-        return jiter.from_json(text.encode(), partial_mode=True)
-    return None
 
 
 def read_json(path: Path, limit: int = MAX_FILE_BYTES) -> Any:
