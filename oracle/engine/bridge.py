@@ -9,9 +9,8 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from transformers.activations import ACT2FN
 
-from truepatch.base.errors import UnsupportedModelError, shorten
+from truepatch.base.errors import UnsupportedModelError, summarise_error
 from truepatch.oracle.engine.fast.weights import Weights
 from truepatch.oracle.engine.hooks.edges import HookedEdges, own_norms, receiver_hook, separate_inputs
 from truepatch.oracle.engine.hooks.runs import (
@@ -62,33 +61,28 @@ class CheckedBridge:
         passes: PassCounter,
     ) -> None:
         self._probe, self._weights, self._config = probe, weights, network.config.get_text_config()
-        self._problems: dict[Property, str | None] = {}
+        self.problems: dict[Property, str | None] = {}
+        """What is wrong, if anything, with each property that has been checked."""
         self.bridge: Any = None
         try:
-            self.bridge = _booted(network, tokenizer, name, weights, passes)
+            self.bridge = _boot_on(network, tokenizer, name, weights, passes)
         except Exception as error:  # TransformerLens has no one error for a model that it does not know
-            self._problems["logits"] = (
-                f"TransformerLens cannot load it ({_first_line(error)}). Choose another model."
-            )
+            cause = summarise_error(error)
+            self.problems["logits"] = f"TransformerLens cannot load it ({cause}). Choose another model."
 
     @property
     def shape(self) -> Shape:
         return shape_of(self.bridge)
 
-    @cached_property
-    def node_shapes(self) -> list[tuple[int, ...]]:
-        """A token's value at each of `node_hooks`. Layers may differ in their heads' number and width."""
-        seen = self._seen(names := node_hooks(self.bridge))
-        return [tuple(seen[name].shape[2:]) if name in seen else () for name in names]
-
-    @property
-    def sites(self) -> tuple[Site, ...]:
-        shapes, sites = dict(zip(node_hooks(self.bridge), self.node_shapes, strict=True)), list[Site]()
+    def read_nodes(self) -> tuple[list[tuple[int, ...]], tuple[Site, ...]]:
+        """Return the shape of a token's value at each node hook, and the nodes. Layers may differ in both."""
+        seen, sites = self._record(names := node_hooks(self.bridge)), list[Site]()
+        shapes = {name: tuple(seen[name].shape[2:]) if name in seen else () for name in names}
         for layer in range(self.shape.n_layers):
             if head_hook(layer) in shapes:
                 sites += [Site(layer, head) for head in range(prod(shapes[head_hook(layer)][:-1]))]
             sites += [Mixer(layer), Site(layer)] if mixer_hook(self.bridge, layer) else [Site(layer)]
-        return tuple(sites)
+        return [*shapes.values()], tuple(sites)
 
     @cached_property
     def architecture(self) -> Architecture:
@@ -100,32 +94,22 @@ class CheckedBridge:
         blocks = tuple(self._block(layer, like) for layer in range(self.shape.n_layers))
         return Architecture(self.shape, blocks, _norm("ln_final", final, like), unembedding)
 
-    def reset_hooks(self) -> None:
-        if self.bridge is not None:
-            self.bridge.reset_hooks()
-
-    def has_checked(self, checked: Property) -> bool:
-        return checked in self._problems
-
     def check(self, checked: Property) -> str | None:
-        """What is wrong, if anything: with this property, or with one that it rests on."""
-        if checked not in self._problems:
-            test, *premises = _CHECKS[checked]
-            self._problems[checked] = next(filter(None, map(self.check, premises)), None) or self._tried(
-                checked, test
-            )
-        return self._problems[checked]
+        """Return what is wrong, if anything: with this property, or with the one that it rests on."""
+        if checked not in self.problems:
+            test, premise = _CHECKS[checked]
+            try:
+                problem = (premise and self.check(premise)) or test(self)
+            except UnsupportedModelError as error:
+                problem = f"{error}. Patch its nodes or its residual sites."
+            except Exception as error:  # an architecture can break TransformerLens in any way
+                cause = summarise_error(error)
+                remedy = "Use --track nodes" if checked == "edges" else "Choose another model"
+                problem = f"TransformerLens fails in the check of its {checked} ({cause}). {remedy}."
+            self.problems[checked] = problem
+        return self.problems[checked]
 
-    def _tried(self, checked: Property, test: Callable[["CheckedBridge"], str | None]) -> str | None:
-        try:
-            return test(self)
-        except UnsupportedModelError as error:
-            return f"{error}. Patch its nodes or its residual sites."
-        except Exception as error:  # an architecture can break TransformerLens in any way
-            remedy = "Use --track nodes" if checked == "edges" else "Choose another model"
-            return f"TransformerLens fails in the check of its {checked} ({_first_line(error)}). {remedy}."
-
-    def _logits(self) -> str | None:
+    def _check_logits(self) -> str | None:
         if missing := [name for name in node_hooks(self.bridge) if name not in self.bridge.hook_dict]:
             return f"it has no {missing[0]}. Choose a decoder whose every block ends in one MLP."
         if self._probe.agrees(lambda ids: hooked_logits(self.bridge, [ids], [])[0]):
@@ -133,12 +117,12 @@ class CheckedBridge:
         remedy = "Use a method that does not need the bridge." if self._weights else "Choose another model."
         return f"TransformerLens's logits differ from the model's own. {remedy}"
 
-    def _nodes(self) -> str | None:
+    def _check_nodes(self) -> str | None:
         """Some MLPs add the stream themselves, and their output is then no site."""
         layers = range(self.shape.n_layers)
         lasts = [f"blocks.{layer}.mlp.out.hook_out" for layer in layers]
         patterns = [f"blocks.{layer}.attn.hook_pattern" for layer in layers]
-        seen = self._seen([*node_hooks(self.bridge), *lasts, *patterns])
+        seen = self._record([*node_hooks(self.bridge), *lasts, *patterns])
         for layer in (layer for layer in layers if head_hook(layer) in seen):
             z, pattern = seen[head_hook(layer)], seen.get(patterns[layer])
             if z.ndim != 4 or (pattern is not None and pattern.ndim == 4 and pattern.shape[1] != z.shape[2]):
@@ -155,13 +139,12 @@ class CheckedBridge:
             return None
         return "its heads' and MLPs' own outputs cannot be told from the stream. Use --track residual."
 
-    def _description(self) -> str | None:
+    def _check_description(self) -> None:
         _ = self.architecture
-        return None
 
-    def _sum(self) -> str | None:
+    def _check_sum(self) -> str | None:
         streams = [INPUT_HOOK, *map(block_hook, range(self.shape.n_layers))]
-        seen = self._seen([*streams, *node_hooks(self.bridge)])
+        seen = self._record([*streams, *node_hooks(self.bridge)])
         for layer, block in enumerate(self.architecture.blocks):
             z, *beside, mlp = (seen[name] for name in layer_hooks(self.bridge, layer))
             with float32_arithmetic(self._probe.dtype):
@@ -175,15 +158,15 @@ class CheckedBridge:
                 )
         return None
 
-    def _readout(self) -> str | None:
+    def _check_readout(self) -> str | None:
         name = block_hook(self.shape.n_layers - 1)
-        last = self._seen([name])[name][0, -1]
+        last = self._record([name])[name][0, -1]
         fits = self.architecture.unembedding.linear.weight.shape[1] == len(last)
         if fits and self._probe.agrees(lambda _: self.architecture.read_out(last)):
             return None
         return "its logits are not its last block's output, normed and unembedded. Use another method."
 
-    def _edges(self) -> str | None:
+    def _check_edges(self) -> str | None:
         """Patching all that leaves the input, or all that enters the logits, must give the other run."""
         graph, ids = self.shape.graph, tuple(self._probe.ids)
         pair = TokenizedPair.of_ids(ids, (ids[0], *ids[:0:-1]))
@@ -214,10 +197,10 @@ class CheckedBridge:
         n_groups = self.shape.n_heads if port == "q" else self.shape.n_groups
         return is_one_group(seen["z"].isnan().any(dim=(0, 1, 3)), n_groups)
 
-    def _has_neurons(self) -> str | None:
+    def _check_neurons(self) -> str | None:
         """Each MLP has one layer of them, and a hook can change it."""
         names = [*map(neuron_hook, range(self.shape.n_layers))]
-        seen, shape = self._seen(names), (1, len(self._probe.ids), self.shape.d_mlp)
+        seen, shape = self._record(names), (1, len(self._probe.ids), self.shape.d_mlp)
         if all(name in seen and seen[name].shape == shape for name in names):
             spoiled = hooked_logits(
                 self.bridge, [self._probe.ids], [(names[0], lambda x, hook: x * torch.nan)]
@@ -226,7 +209,7 @@ class CheckedBridge:
                 return None
         return "TransformerLens gives no one layer of neurons in its MLPs. Use --track nodes."
 
-    def _seen(self, names: list[str]) -> dict[str, Tensor]:
+    def _record(self, names: list[str]) -> dict[str, Tensor]:
         seen: dict[str, Tensor] = {}
         hooks = recording([name for name in dict.fromkeys(names) if name in self.bridge.hook_dict], seen)
         with float32_arithmetic(self._probe.dtype):
@@ -242,11 +225,8 @@ class CheckedBridge:
             component = None if owner is None else owner.submodules.get(name.removeprefix("attn."))
             return _norm(f"blocks.{layer}.{name}", component, like)
 
-        scale, first, parts = (
-            getattr(self._config, "residual_multiplier", 1.0),
-            norm("ln1"),
-            block.mlp.submodules,
-        )
+        scale = getattr(self._config, "residual_multiplier", 1.0)
+        first, parts = norm("ln1"), block.mlp.submodules
         return Block(
             attention_norm=first,
             query_norm=norm("attn.q_norm"),
@@ -264,7 +244,9 @@ class CheckedBridge:
         return Linear(torch.eye(self.shape.d_model, dtype=self._probe.dtype, device=self._probe.device), None)
 
     def _activation(self, layer: int) -> str | None:
-        """The one that gives the MLP's neurons. TransformerLens's setting is a default for some families."""
+        """Find the function that gives the MLP's neurons. For some families the bridge names a wrong one."""
+        from transformers.activations import ACT2FN
+
         names = [f"blocks.{layer}.mlp.hook_{name}" for name in ("pre", "pre_linear", "post")]
         before, gate, after = map(self._neurons.get, names)
         if before is None or after is None or before.shape != after.shape:
@@ -279,19 +261,19 @@ class CheckedBridge:
     @cached_property
     def _neurons(self) -> dict[str, Tensor]:
         layers = range(self.shape.n_layers)
-        return self._seen(
+        return self._record(
             [f"blocks.{layer}.mlp.hook_{name}" for layer in layers for name in ("pre", "pre_linear", "post")]
         )
 
 
-_CHECKS: dict[Property, Any] = {
-    "logits": (CheckedBridge._logits,),
-    "nodes": (CheckedBridge._nodes, "logits"),
-    "description": (CheckedBridge._description, "logits"),
-    "sum": (CheckedBridge._sum, "description"),
-    "readout": (CheckedBridge._readout, "description"),
-    "neurons": (CheckedBridge._has_neurons, "logits"),
-    "edges": (CheckedBridge._edges, "sum"),
+_CHECKS: dict[Property, tuple[Callable[[CheckedBridge], str | None], Property | None]] = {
+    "logits": (CheckedBridge._check_logits, None),
+    "nodes": (CheckedBridge._check_nodes, "logits"),
+    "description": (CheckedBridge._check_description, "logits"),
+    "sum": (CheckedBridge._check_sum, "description"),
+    "readout": (CheckedBridge._check_readout, "description"),
+    "neurons": (CheckedBridge._check_neurons, "logits"),
+    "edges": (CheckedBridge._check_edges, "sum"),
 }
 """Each property's test, and then what it rests on."""
 
@@ -319,15 +301,14 @@ def boot_bridge(name: str, **options: Any) -> Any:
         return TransformerBridge.boot_transformers(name, **options)
 
 
-def _booted(network: Any, tokenizer: Any, name: str, weights: Weights | None, passes: PassCounter) -> Any:
+def _boot_on(network: Any, tokenizer: Any, name: str, weights: Weights | None, passes: PassCounter) -> Any:
     from transformer_lens.conversion_utils.conversion_steps import RearrangeTensorConversion
 
     modules = copy.deepcopy(network, {id(parameter): parameter for parameter in network.parameters()})
     modules.config.architectures = [type(network).__name__]
     tokenizer = copy.deepcopy(tokenizer)
-    tokenizer.name_or_path = tokenizer.init_kwargs["name_or_path"] = (
-        ""  # or it is loaded again, at any revision
-    )
+    # With a name it would be loaded again, at any revision.
+    tokenizer.name_or_path = tokenizer.init_kwargs["name_or_path"] = ""
     bridge = boot_bridge(name, hf_model=modules, tokenizer=tokenizer)
     bridge.eval().requires_grad_(False)
     for attention in (block.attn for block in bridge.blocks if "attn" in block.submodules):
@@ -336,14 +317,11 @@ def _booted(network: Any, tokenizer: Any, name: str, weights: Weights | None, pa
             attention.o.hook_in.enable_reshape(RearrangeTensorConversion("b t (h d) -> b t h d", d=width))
     for block, own in zip(bridge.blocks, weights.blocks if weights else (), strict=False):
         # It has copied fused projections. Sharing ours saves that memory, and lets both paths see an edit.
-        for component, linear in (
-            (block.attn.q, own.query),
-            (block.attn.k, own.key),
-            (block.attn.v, own.value),
-        ):
-            component.original_component.weight.data = linear.weight.data
+        for port, linear in zip("qkv", (own.query, own.key, own.value), strict=True):
+            copied = getattr(block.attn, port).original_component
+            copied.weight.data = linear.weight.data
             if linear.bias is not None:
-                component.original_component.bias.data = linear.bias.data
+                copied.bias.data = linear.bias.data
 
     # A torch hook outlives TransformerLens's reset_hooks, so direct use of the bridge is counted too.
     def count(_module: Any, _inputs: Any, logits: Tensor) -> None:
@@ -360,7 +338,3 @@ def _norm(name: str, component: Any, like: Tensor) -> Norm | None:
 
 def _are_parallel(first: Tensor, second: Tensor) -> bool:
     return bool(first @ second >= (1 - _SUM_TOLERANCE) * first.norm() * second.norm())
-
-
-def _first_line(error: Exception) -> str:
-    return shorten(f"{type(error).__name__}: {error}".strip().partition("\n")[0].rstrip("."), 120)

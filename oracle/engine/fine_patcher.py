@@ -14,9 +14,9 @@ from torch import Tensor
 
 from truepatch.base.errors import TruepatchError, UnsupportedModelError, quote, shorten
 from truepatch.oracle.core.fine_sites import FineSite, Point
-from truepatch.oracle.engine.budget import Budget
 from truepatch.oracle.engine.fast import taps as fast
 from truepatch.oracle.engine.hooks import taps as hooks
+from truepatch.oracle.engine.lesions import Prompts, average_by_slot, split_prompts
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import BatchedPatcher
 from truepatch.oracle.engine.shared.dictionary import Dictionary
@@ -31,7 +31,6 @@ Where = Callable[[str | None, TokenizedPair], range]
 """A place's positions in a pair's base prompt."""
 BySlot = Mapping[Point, Float[Tensor, "slot unit ..."]]
 """An ablation's values, in the slots of `Ablation`."""
-Prompts = Sequence[Sequence[int]]
 
 _TOKENS_AT_ONCE = 1024
 
@@ -59,36 +58,32 @@ class FineSites:
             if kind == "feature":
                 self.features[layer], self.units[members] = self.units[members].unique(return_inverse=True)
 
-    def recorded(
-        self, prompts: Prompts, more: Iterable[Point] = ()
-    ) -> tuple[Prediction, dict[Point, Tensor]]:
-        """An unpatched run, and its values at the sites' points and at `more`."""
-        prediction, seen = _recorded(self.model, prompts, [*map(_tapped, self.members), *more])
+    def record(self, prompts: Prompts, more: Iterable[Point] = ()) -> tuple[Prediction, dict[Point, Tensor]]:
+        """Return an unpatched run, and its values at the sites' points and at `more`."""
+        prediction, seen = _record(self.model, prompts, [*map(_tapped, self.members), *more])
         return prediction, seen | {
-            (layer, "feature"): self.encoded(layer, seen[layer, "block"]) for layer in self.features
+            (layer, "feature"): self.encode(layer, seen[layer, "block"]) for layer in self.features
         }
 
-    def encoded(self, layer: int, stream: Tensor) -> Float[Tensor, "prompt position unit"]:
+    def encode(self, layer: int, stream: Tensor) -> Float[Tensor, "prompt position unit"]:
         return self.dictionaries[layer].features(stream)[..., self.features[layer]].to(stream.device)
 
-    @torch.no_grad()
     def ablation(self, pairs: Sequence[TokenizedPair], is_mean: bool) -> BySlot:
-        """Zeros, or the mean over both prompts of all pairs, aligned at their last token."""
+        """Return the sites' zeros, or their means over both prompts of all pairs."""
         prompts = [ids for pair in pairs for ids in (pair.clean_ids, pair.corrupt_ids)]
         if is_mean and (len({*map(len, prompts)}) > 1 or any(pair.answered for pair in pairs)):
             self.require_movable()
-        counts, sums = torch.zeros(max(map(len, prompts)), device=self.model.device), dict[Point, Tensor]()
-        for batch in _in_batches(self.model, prompts if is_mean else prompts[:1]):
-            values = self.recorded(batch)[1]
-            for row, ids in enumerate(batch):
-                where = slots(torch.arange(len(ids)), torch.tensor(len(ids) - 1))
-                counts[where] += 1
-                for point in self.members:
-                    empty = counts.new_zeros(len(counts), *values[point].shape[2:])
-                    sums.setdefault(point, empty)[where] += values[point][row, : len(ids)] * is_mean
+
+        def read(batch: Prompts) -> Iterator[list[Tensor]]:
+            values = self.record(batch)[1]
+            return (
+                [values[point][row, : len(ids)] for point in self.members] for row, ids in enumerate(batch)
+            )
+
+        # For zeros, the longest prompt alone gives the shapes.
+        means = average_by_slot(self.model, prompts if is_mean else [max(prompts, key=len)], read)
         return {
-            point: (total.movedim(0, -1) / counts.clamp(min=1)).movedim(-1, 0)
-            for point, total in sums.items()
+            point: mean if is_mean else mean.zero_() for point, mean in zip(self.members, means, strict=True)
         }
 
     def require_movable(self) -> None:
@@ -165,7 +160,7 @@ class FinePatcher(BatchedPatcher[Batch]):
 
 
 class _FineRuns:
-    """Of pairs whose base prompts have one length."""
+    """The runs of some pairs whose base prompts have one length."""
 
     def __init__(
         self,
@@ -177,8 +172,8 @@ class _FineRuns:
     ) -> None:
         self._fine, self._prompts = fine, [pair.ids(base) for pair in pairs]
         inputs = {(site.layer - 1, "block") for site in fine.sites if site.layer}
-        self.base, self._values = fine.recorded(self._prompts, inputs)
-        self.other, values = fine.recorded([pair.ids(other_run(base)) for pair in pairs])
+        self.base, self._values = fine.record(self._prompts, inputs)
+        self.other, values = fine.record([pair.ids(other_run(base)) for pair in pairs])
 
         length = len(self._prompts[0])
         partners = [{at: at for at in range(length)} if ablation else pair.partners(base) for pair in pairs]
@@ -202,13 +197,11 @@ class _FineRuns:
         keys = [(site.region, site.kind == "block") for site in fine.sites]
         masks = {key: mask(*key) for key in set(keys)}
         self._masks = torch.stack([masks[key] for key in keys], -1).to(fine.model.device, fine.model.dtype)
-        self._can_act = self._masks.ne(0)
+        can_act = self._masks.ne(0)
         for layer in fine.features:  # most are silent in both runs, and a run of those alone is skipped
             members, point = fine.members[layer, "feature"], (layer, "feature")
-            self._can_act[..., members] &= self._other[point].ne(self._values[point])[
-                ..., fine.units[members]
-            ]
-        self._can_act = self._can_act.any(1)
+            can_act[..., members] &= self._other[point].ne(self._values[point])[..., fine.units[members]]
+        self._can_act = can_act.any(1)
 
     def run(self, flat: Float[Tensor, "intervention pair site"]) -> Prediction:
         cells = (flat.ne(0) & self._can_act).any(-1)
@@ -219,7 +212,7 @@ class _FineRuns:
         for point, members in sorted(self._fine.members.items(), key=lambda item: item[0][1] == "block"):
             if used := torch.tensor(members)[gates[:, members].any(0).cpu()].tolist():
                 by_member = gates[:, None, used] * self._masks[..., used][pairs]
-                edits[_tapped(point)].append(partial(self._gated, point, pairs, used, by_member))
+                edits[_tapped(point)].append(partial(self._apply_gates, point, pairs, used, by_member))
 
         def tap(point: Point, value: Tensor) -> Tensor:
             for edit in edits[point]:
@@ -228,13 +221,11 @@ class _FineRuns:
 
         first = min(layer for layer, _ in edits)
         resume = (first, self._values[first - 1, "block"][pairs]) if first else None
-        prompts, taps = (
-            [self._prompts[index] for index in pairs.tolist()],
-            {p: partial(tap, p) for p in edits},
-        )
+        prompts = [self._prompts[index] for index in pairs.tolist()]
+        taps = {point: partial(tap, point) for point in edits}
         return self.base.replaced(cells, _run(self._fine.model, prompts, taps, resume))
 
-    def _gated(
+    def _apply_gates(
         self,
         point: Point,
         pairs: Int[Tensor, "run"],
@@ -243,14 +234,13 @@ class _FineRuns:
         live: Tensor,
     ) -> Tensor:
         (layer, kind), other = point, self._other[point][pairs]
-        by_unit = gates.new_zeros(
-            *gates.shape[:2], 1 if kind in ("mixer", "mlp", "block") else other.shape[2]
-        )
+        n_units = 1 if kind in ("mixer", "mlp", "block") else other.shape[2]
+        by_unit = gates.new_zeros(*gates.shape[:2], n_units)
         gate = by_unit.index_add_(2, self._fine.units[members].to(gates.device), gates).clamp(max=1)
         if kind != "feature":
             return torch.lerp(live, other.to(live), gate.reshape(*gate.shape, *[1] * (live.ndim - 3)))
         dictionary, used = self._fine.dictionaries[layer], gate.any(dim=(0, 1)).cpu()
-        changes = (gate * (other - self._fine.encoded(layer, live))).cpu()[..., used].to(dictionary.decoder)
+        changes = (gate * (other - self._fine.encode(layer, live))).cpu()[..., used].to(dictionary.decoder)
         shift = changes @ dictionary.decoder[self._fine.features[layer][used]]
         return live + dictionary.scale(live) * shift.to(live)
 
@@ -259,15 +249,14 @@ class _FineRuns:
 def active_features(
     model: Model, pairs: Sequence[TokenizedPair], readings: Mapping[int, Sequence[Dictionary]]
 ) -> tuple[dict[int, Dictionary], list[FineSite]]:
-    """Of each layer's `readings`, the one that reconstructs best; and its features that fire in any prompt.
+    """Return each layer's reading that reconstructs best, and its features that fire in any prompt.
 
     A prompt's first token is left out. Its stream is far larger, and autoencoders are seldom trained on it.
     """
     streams = defaultdict[int, list[Tensor]](list)
-    for batch in _in_batches(model, [ids for pair in pairs for ids in (pair.clean_ids, pair.corrupt_ids)]):
-        for (layer, _), values in _recorded(model, batch, [(layer, "block") for layer in readings])[
-            1
-        ].items():
+    for batch in split_prompts(model, [ids for pair in pairs for ids in (pair.clean_ids, pair.corrupt_ids)]):
+        _, seen = _record(model, batch, [(layer, "block") for layer in readings])
+        for (layer, _), values in seen.items():
             streams[layer] += [row[1 : len(ids)].cpu() for row, ids in zip(values, batch, strict=True)]
     dictionaries, sites = {}, []
     for layer in sorted(readings):
@@ -283,12 +272,7 @@ def _tapped(point: Point) -> Point:
     return (point[0], "block") if point[1] == "feature" else point
 
 
-def _in_batches(model: Model, prompts: Prompts) -> Iterator[Prompts]:
-    for batch in Budget(model).split_pairs(torch.arange(len(prompts)), max(map(len, prompts))):
-        yield [prompts[index] for index in batch.tolist()]
-
-
-def _recorded(
+def _record(
     model: Model, prompts: Prompts, points: Iterable[Point]
 ) -> tuple[Prediction, dict[Point, Tensor]]:
     seen: dict[Point, Tensor] = {}

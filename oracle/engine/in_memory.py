@@ -12,37 +12,31 @@ from torch import Tensor, nn
 from truepatch.base.errors import TruepatchError, name_some, shorten
 from truepatch.base.storage import json_hash
 from truepatch.oracle.core.models import ModelRef, adapter_refusal
-from truepatch.oracle.engine.probe import Probe
 from truepatch.oracle.engine.shared.architecture import Linear
-from truepatch.oracle.engine.shared.precision import float32_arithmetic
 from truepatch.oracle.engine.user_edits import (
-    are_within,
-    in_eval_mode,
+    is_bridge,
     make_prompt,
     require_harmless_edits,
-    run_logits,
-    without_edits,
+    require_same_logits,
 )
 
 _NOT_HASHED = (
     *("_name_or_path", "architectures", "dtype", "transformers_version"),
     *("output_attentions", "output_hidden_states", "use_cache", "pad_token_id"),
 )
-_TOLERANCE = 1e-3
-"""Of the logits' standard deviation."""
 _BY_HEAD = ("gpt_neox", "bloom")
 """Families whose fused projection has each head's query, key and value together."""
 
 
 def reference_to(given: Any) -> ModelRef:
-    """Of a TransformerLens bridge, or of a Hugging Face model and its tokenizer as a pair."""
-    model, tokenizer = _parts(given)
-    source = model.original_model if _is_bridge(model) else model
+    """Name a TransformerLens bridge, or a Hugging Face model and its tokenizer, by a hash of its weights."""
+    model, tokenizer = _unpack(given)
+    source = model.original_model if is_bridge(model) else model
     network = _build_blank(source)
     _fill(network.eval(), source)
-    if _is_bridge(model):
+    if is_bridge(model):
         _take_split_projections(network, model)
-    _require_same_logits(network, tokenizer, model)
+    require_same_logits(model, network, tokenizer)
     require_harmless_edits(model, [make_prompt(network)])
     digest = _hash(network, tokenizer)
     name = f"{source.config.model_type}-{digest[:8]}"
@@ -56,18 +50,7 @@ def reference_to(given: Any) -> ModelRef:
     return ModelRef(name, name, digest, (network, tokenizer), try_edits=try_edits)
 
 
-def converted(network: Any, dtype: torch.dtype, device: torch.device | str) -> Any:
-    """New modules. A tensor that is already right is shared."""
-    tensors = {id(buffer): buffer.to(device) for buffer in network.buffers()}
-    tensors |= {id(p): nn.Parameter(p.to(device, dtype), requires_grad=False) for p in network.parameters()}
-    return copy.deepcopy(network, tensors)
-
-
-def _is_bridge(model: Any) -> bool:
-    return isinstance(model, nn.Module) and hasattr(type(model), "original_model")
-
-
-def _parts(given: Any) -> tuple[Any, Any]:
+def _unpack(given: Any) -> tuple[Any, Any]:
     is_pair = isinstance(given, tuple | list) and len(given) == 2
     model, tokenizer = given if is_pair else (given, getattr(given, "tokenizer", None))
     if hasattr(model, "_orig_mod"):  # of torch.compile
@@ -79,12 +62,12 @@ def _parts(given: Any) -> tuple[Any, Any]:
         model = model._orig_mod
     if getattr(model, "peft_config", None):
         raise adapter_refusal("The model", remedy="give the result")
-    if _is_bridge(model) and not isinstance(model.original_model, transformers.PreTrainedModel):
+    if is_bridge(model) and not isinstance(model.original_model, transformers.PreTrainedModel):
         raise TruepatchError(
             "The bridge holds no Hugging Face model, as one from boot_native() does not, so its weights "
             "cannot be read. Give a bridge from boot_transformers(), or model=(model, tokenizer)."
         )
-    is_known = _is_bridge(model) or (isinstance(model, transformers.PreTrainedModel) and model.can_generate())
+    is_known = is_bridge(model) or (isinstance(model, transformers.PreTrainedModel) and model.can_generate())
     if not is_known or not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
         kinds = " and ".join(type(part).__name__ for part in (given if is_pair else [given]))
         raise TruepatchError(
@@ -117,7 +100,7 @@ def _share(tensor: Tensor) -> Tensor:
 
 
 def _fill(network: Any, source: Any) -> None:
-    """A bridge keeps each of the model's modules inside one of its own, under the same name."""
+    """Give a blank network the source's tensors. A bridge keeps each module inside one of its own."""
 
     def tensors(module: Any) -> dict[str, Tensor]:
         named = [
@@ -150,7 +133,7 @@ def _fill(network: Any, source: Any) -> None:
 
 
 def _take_split_projections(network: Any, bridge: Any) -> None:
-    """A bridge runs, and is edited through, its own copies of the parts of a fused projection."""
+    """Take the bridge's own copies of the parts of a fused projection, which are what a user edits."""
     heads = bridge.cfg.n_heads if network.config.model_type in _BY_HEAD else 1
     for name, fused in network.named_modules():
         if not name.endswith(("c_attn", "query_key_value", "qkv_proj", "gate_up_proj")):
@@ -167,32 +150,6 @@ def _take_split_projections(network: Any, bridge: Any) -> None:
                 new = new if isinstance(fused, nn.Linear) or leaf == "bias" else new.T
                 if not new.equal(old):
                     setattr(fused, leaf, nn.Parameter(new.contiguous(), requires_grad=False))
-
-
-def _require_same_logits(network: Any, tokenizer: Any, model: Any) -> None:
-    """A replaced module is in no tensor, so it would be lost, and the hash would not show it."""
-    with in_eval_mode(model), without_edits(model), torch.no_grad():
-        probe, prompt = Probe(network, tokenizer, "The model"), make_prompt(network)
-        try:
-            agrees = probe.agrees(lambda ids: run_logits(model, ids)[-1])
-            if agrees and not _is_bridge(model):  # a bridge rounds otherwise
-                with float32_arithmetic(network.dtype):
-                    agrees = are_within(run_logits(model, prompt), run_logits(network, prompt), _TOLERANCE)
-        except Exception as error:  # a replaced module is the user's code
-            cause = shorten(str(error).strip().partition("\n")[0], 120)
-            raise TruepatchError(
-                f"The model fails on a trial prompt ({type(error).__name__}: {cause}). Give one that takes "
-                "token ids alone."
-            ) from error
-    if not agrees:
-        raise TruepatchError(
-            "The model's logits are not those that its config and weights give. "
-            + (
-                "Give a bridge without enable_compatibility_mode(), which rewrites them."
-                if getattr(model, "compatibility_mode", False)
-                else "Undo any replaced module, and make the edit in the weights."
-            )
-        )
 
 
 def _hash(network: Any, tokenizer: Any) -> str:

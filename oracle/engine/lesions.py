@@ -1,6 +1,7 @@
-"""Zero and mean ablation of nodes."""
+"""Zero and mean ablation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 from truepatch.oracle.engine.budget import Budget, within_memory
 from truepatch.oracle.engine.fast.nodes import FastNodes
 from truepatch.oracle.engine.fast.runs import run_whole
-from truepatch.oracle.engine.hooks.nodes import HookedNodes
+from truepatch.oracle.engine.hooks.gates import HookedNodes
 from truepatch.oracle.engine.hooks.runs import hooked_logits, node_hooks, recording
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
@@ -19,6 +20,7 @@ from truepatch.oracle.engine.shared.precision import at_least_float32
 from truepatch.tasks.pair import TokenizedPair
 
 Lesion = Literal["zero", "mean"]
+Prompts = Sequence[Sequence[int]]
 
 
 class LesionPatcher(Patcher):
@@ -46,35 +48,44 @@ class LesionPatcher(Patcher):
 
 
 def ablation_of(model: Model, pairs: Sequence[TokenizedPair], lesion: Lesion) -> Ablation:
-    """A mean is over both prompts of all pairs, aligned at their last token."""
+    """Return the nodes' zeros, or their means over both prompts of all pairs."""
     prompts = [ids for pair in pairs for ids in (pair.clean_ids, pair.corrupt_ids)]
-    return (
-        _zeros(model, prompts) if lesion == "zero" else within_memory(model, lambda: _means(model, prompts))
-    )
-
-
-def _zeros(model: Model, prompts: Sequence[Sequence[int]]) -> Ablation:
-    length = max(map(len, prompts))
-    return Ablation(
-        [torch.zeros(length, *shape, dtype=model.dtype, device=model.device) for shape in model.node_shapes]
-    )
+    if lesion == "zero":
+        length = max(map(len, prompts))
+        values = [torch.zeros(length, *shape) for shape in model.node_shapes]
+    else:
+        values = within_memory(model, lambda: average_by_slot(model, prompts, partial(_read_nodes, model)))
+    return Ablation([by_slot.to(model.device, model.dtype) for by_slot in values])
 
 
 @torch.no_grad()
-def _means(model: Model, prompts: Sequence[Sequence[int]]) -> Ablation:
-    sums = [*map(at_least_float32, _zeros(model, prompts).values)]
-    counts = sums[0].new_zeros(len(sums[0]))
-    for batch in Budget(model).split_pairs(torch.arange(len(prompts)), len(counts)):
-        for values in _site_values(model, [prompts[index] for index in batch.tolist()]):
+def average_by_slot(
+    model: Model, prompts: Prompts, read: Callable[[Prompts], Iterable[Sequence[Tensor]]]
+) -> list[Tensor]:
+    """Return some values' means over prompts that are aligned at their last token, in `Ablation`'s slots.
+
+    `read` runs a batch, and gives each prompt's values as [position, …].
+    """
+    counts, sums = torch.zeros(max(map(len, prompts)), device=model.device), list[Tensor]()
+    for batch in split_prompts(model, prompts):
+        for values in read(batch):
+            sums = sums or [
+                at_least_float32(value.new_zeros(len(counts), *value.shape[1:])) for value in values
+            ]
             positions = torch.arange(len(values[0]), device=model.device)
             where = slots(positions, positions[-1])
             counts[where] += 1
             for total, value in zip(sums, values, strict=True):
                 total[where] += value
-    return Ablation([(total.movedim(0, -1) / counts).movedim(-1, 0).to(model.dtype) for total in sums])
+    return [(total.movedim(0, -1) / counts).movedim(-1, 0) for total in sums]
 
 
-def _site_values(model: Model, prompts: Sequence[Sequence[int]]) -> Iterator[list[Tensor]]:
+def split_prompts(model: Model, prompts: Prompts) -> Iterator[Prompts]:
+    for batch in Budget(model).split_pairs(torch.arange(len(prompts)), max(map(len, prompts))):
+        yield [prompts[index] for index in batch.tolist()]
+
+
+def _read_nodes(model: Model, prompts: Prompts) -> Iterator[list[Tensor]]:
     """Yield each prompt's values, as [position, …] for each of the model's `node_shapes`."""
     if model.weights is None:
         names, seen = node_hooks(model.hooked("nodes")), dict[str, Tensor]()

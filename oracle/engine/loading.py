@@ -1,8 +1,10 @@
 """Loading a checkpoint whole, or saying why it cannot be. A process keeps the last model that it loaded."""
 
+import copy
 import gc
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ from traceback import walk_tb
 from typing import Any
 
 import torch
+from torch import nn
 
 from truepatch.base.errors import ModelUnavailableError, TruepatchError, name_some, quote, shorten
 from truepatch.oracle.core.hub import explain_unavailable, fetch_commit, find_snapshot
@@ -22,21 +25,15 @@ from truepatch.oracle.core.models import (
     names_an_adapter,
     pinned_name,
 )
-from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.bridge import boot_bridge, shape_of
+from truepatch.oracle.engine.model import Model, pause_garbage_collection
 from truepatch.oracle.engine.shared.architecture import Shape
 from truepatch.oracle.engine.user_edits import make_prompt, require_harmless_edits
 from truepatch.records.types import FULL_PRECISION
 
 log = logging.getLogger(__name__)
 
-_OLD_BUFFERS = (
-    ".masked_bias",
-    ".attn.bias",
-    ".attention.bias",
-    ".causal_mask",
-    ".embed_positions",
-    ".inv_freq",
-)
+_OLD_BUFFERS = re.compile(r"\.(masked_bias|attn\.bias|attention\.bias|causal_mask|embed_positions|inv_freq)$")
 """Checkpoints once held these constants."""
 
 _kept: dict[tuple[ModelRef, str, str], Model] = {}
@@ -56,24 +53,24 @@ class _Checkpoint:
 
 
 def load_model(ref: ModelRef, device: str = "cpu", dtype: str = FULL_PRECISION) -> Model:
-    """In `dtype`, whatever the checkpoint's own precision."""
+    """Return the model in `dtype`, whatever the checkpoint's own precision."""
     _require_device(device)
     torch.set_float32_matmul_precision("highest")  # the environment can make torch start with TF32
     if ref.loaded:  # never kept, since its owner may change it
         with _explained(ref):
-            return _of_loaded(ref, device, getattr(torch, dtype))
-    if (key := (ref, device, dtype)) not in _kept or _kept[key].is_altered:
-        forget_model()
-        log.info("Loading %s", ref.name)
-        with _open_checkpoint(ref) as checkpoint:
-            network, stored = _network(checkpoint, getattr(torch, dtype))
-            tokenizer = _tokenizer(checkpoint)
-            network.to(device)
-        _require_harmless_global_hooks(network)
-        is_rounded = dtype not in (FULL_PRECISION, stored)
-        _kept[key] = Model(network, tokenizer, ref, checkpoint.commit, is_rounded=is_rounded)
-    else:
+            return _convert_loaded(ref, device, getattr(torch, dtype))
+    if (key := (ref, device, dtype)) in _kept and not _kept[key].is_altered:
         _require_harmless_global_hooks(_kept[key].network)
+        return _kept[key]
+    forget_model()
+    log.info("Loading %s", ref.name)
+    with pause_garbage_collection(), _open_checkpoint(ref) as checkpoint:
+        network, stored = _load_network(checkpoint, getattr(torch, dtype))
+        tokenizer = _load_tokenizer(checkpoint)
+        network.to(device)
+    _require_harmless_global_hooks(network)
+    is_rounded = dtype not in (FULL_PRECISION, stored)
+    _kept[key] = Model(network, tokenizer, ref, checkpoint.commit, is_rounded=is_rounded)
     return _kept[key]
 
 
@@ -85,16 +82,17 @@ def _require_harmless_global_hooks(network: Any) -> None:
 def load_tokenizer(ref: ModelRef) -> Any:
     """Load a checkpoint's Hugging Face tokenizer alone."""
     with _open_checkpoint(ref) as checkpoint:
-        return _tokenizer(checkpoint)
+        return _load_tokenizer(checkpoint)
 
 
-def _of_loaded(ref: ModelRef, device: str, dtype: torch.dtype) -> Model:
-    from truepatch.oracle.engine.in_memory import converted
-
+def _convert_loaded(ref: ModelRef, device: str, dtype: torch.dtype) -> Model:
+    """Put new modules around the tensors of a user's loaded model. One that is already right is shared."""
     assert ref.loaded is not None
     network, tokenizer = ref.loaded
+    tensors = {id(buffer): buffer.to(device) for buffer in network.buffers()}
+    tensors |= {id(p): nn.Parameter(p.to(device, dtype), requires_grad=False) for p in network.parameters()}
     is_rounded = dtype not in (torch.float32, network.dtype)
-    return Model(converted(network, dtype, device), tokenizer, ref, ref.revision, is_rounded=is_rounded)
+    return Model(copy.deepcopy(network, tensors), tokenizer, ref, ref.revision, is_rounded=is_rounded)
 
 
 def forget_model() -> None:
@@ -104,28 +102,23 @@ def forget_model() -> None:
 
 
 def unrounded(model: Model) -> Model:
-    """With the checkpoint's own weights. If those are not the model's, they are loaded on the CPU."""
+    """Return the model with the checkpoint's own weights. If it has others, those are loaded on the CPU."""
     if not model.is_rounded:
         return model
     if model.ref.loaded:
-        return _of_loaded(model.ref, "cpu", model.ref.loaded[0].dtype)
-    network, _ = _network(_Checkpoint(model.ref, model.commit, is_on_disk=True), "auto")
+        return _convert_loaded(model.ref, "cpu", model.ref.loaded[0].dtype)
+    network, _ = _load_network(_Checkpoint(model.ref, model.commit, is_on_disk=True), "auto")
     return Model(network, model.tokenizer.backend, model.ref, model.commit)
 
 
 def load_shape(ref: ModelRef) -> Shape:
-    """Without the weights, unless they are in memory."""
+    """Return the model's sizes, without loading its weights."""
     if ref.loaded:
-        return _of_loaded(ref, ref.loaded[0].device, ref.loaded[0].dtype).shape
-    from truepatch.oracle.engine.bridge import boot_bridge, shape_of
-
+        return _convert_loaded(ref, ref.loaded[0].device, ref.loaded[0].dtype).shape
     with _open_checkpoint(ref) as checkpoint:
         source = find_snapshot(ref) if checkpoint.is_on_disk and not ref.is_local else ref.source
-        return shape_of(
-            boot_bridge(
-                str(source), revision=checkpoint.options["revision"], device="cpu", load_weights=False
-            )
-        )
+        revision = checkpoint.options["revision"]
+        return shape_of(boot_bridge(str(source), revision=revision, device="cpu", load_weights=False))
 
 
 @contextmanager
@@ -201,8 +194,8 @@ def _explained(ref: ModelRef) -> Iterator[None]:
         ) from error
 
 
-def _network(checkpoint: _Checkpoint, dtype: torch.dtype | str) -> tuple[Any, str]:
-    """And the name of the precision that it is stored in."""
+def _load_network(checkpoint: _Checkpoint, dtype: torch.dtype | str) -> tuple[Any, str]:
+    """Return the network, and the name of the precision that it is stored in."""
     # Importing transformers' models takes seconds, so it waits until the arguments are known to be good.
     import transformers
     from transformers.utils.hub import cached_file
@@ -251,7 +244,7 @@ def _require_all_weights(ref: ModelRef, network: Any, report: dict[str, Any]) ->
             f"{shorten(ref.name)}: the checkpoint lacks {name_some(missing, 2)}{instead}. Save the plain "
             "model with save_pretrained; of a compiled one, that is model._orig_mod."
         )
-    weights = [key for key in unused if not key.endswith(_OLD_BUFFERS)]
+    weights = [key for key in unused if not _OLD_BUFFERS.search(key)]
     if inside := [key for key in weights if _is_in_a_layer(network, key)]:
         raise adapter_refusal(ref.name, f" or other added weights ({name_some(inside, 2)})")
     if weights:
@@ -272,7 +265,7 @@ def _is_in_a_layer(network: Any, key: str) -> bool:
     )
 
 
-def _tokenizer(checkpoint: _Checkpoint) -> Any:
+def _load_tokenizer(checkpoint: _Checkpoint) -> Any:
     import transformers
 
     ref = checkpoint.ref

@@ -1,5 +1,6 @@
 """A loaded model, and the path that will run it. Each path is checked against the model's own logits."""
 
+import gc
 import logging
 import time
 import zlib
@@ -27,6 +28,18 @@ from truepatch.records.types import ModelInfo
 from truepatch.tasks.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def pause_garbage_collection() -> Iterator[None]:
+    """Importing transformers makes no garbage, and a million objects that each collection would go over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Model:
@@ -59,11 +72,10 @@ class Model:
     @property
     def bridge(self) -> Any:
         """TransformerLens's, on the same weights. It takes seconds to import, so it waits to be needed."""
-        self._require_of_bridge("logits")
-        return self._bridge.bridge
+        return self.hooked()
 
     def handed_out_bridge(self) -> Any:
-        """To a method. A user's might edit the weights, and those of a loaded model have to be put back."""
+        """Return the bridge for a method. A loaded model's weights are saved, in case it edits them."""
         if self._is_lent and self.ref.loaded and not self._saved:
             self._saved = [(p.data, p.data.to("cpu", copy=True)) for p in self.network.parameters()]
         return self.bridge
@@ -76,14 +88,17 @@ class Model:
     def require(self, *properties: Property) -> None:
         """Refuse what rests on a check that the model fails. The fast path's logits prove all of them."""
         if self.weights is None:
-            for checked in properties:
-                self._require_of_bridge(checked)
+            self.hooked(*properties)
 
     def hooked(self, *properties: Property) -> Any:
-        """The bridge, for work that rests on these checks of it."""
-        for checked in properties:
-            self._require_of_bridge(checked)
-        return self.bridge
+        """Return the bridge, for work that rests on its logits and on these other checks of it."""
+        for checked in ("logits", *properties):
+            if checked not in self._bridge.problems:
+                with self._unmetered():
+                    self._bridge.check(checked)
+            if problem := self._bridge.problems[checked]:
+                raise UnsupportedModelError(f"{shorten(self.ref.name)}: {problem}")
+        return self._bridge.bridge
 
     @property
     def has_grid(self) -> bool:
@@ -122,12 +137,12 @@ class Model:
         return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else processor()
 
     def reset_hooks(self) -> None:
-        if "_bridge" in vars(self):
-            self._bridge.reset_hooks()
+        if "_bridge" in vars(self) and self._bridge.bridge is not None:
+            self._bridge.bridge.reset_hooks()
 
     @contextmanager
     def lent(self) -> Iterator[None]:
-        """To a user's code, which gets a bridge of its own. A change of the weights sets `is_altered`."""
+        """Lend the model to a user's code, with its own bridge. A change of weights sets `is_altered`."""
         vars(self).pop("_bridge", None)
         _ = self._bridge  # now, since a user's folder may shadow what TransformerLens imports
         before, self._is_lent = self._checksum(), True
@@ -148,17 +163,10 @@ class Model:
 
     @cached_property
     def _bridge(self) -> CheckedBridge:
-        with self._unmetered():
+        with self._unmetered(), pause_garbage_collection():
             return CheckedBridge(
                 self.network, self._backend, self.ref.source, self._probe, self.weights, self.passes
             )
-
-    def _require_of_bridge(self, checked: Property) -> None:
-        if not self._bridge.has_checked(checked):
-            with self._unmetered():
-                self._bridge.check(checked)
-        if problem := self._bridge.check(checked):
-            raise UnsupportedModelError(f"{shorten(self.ref.name)}: {problem}")
 
     @contextmanager
     def _unmetered(self) -> Iterator[None]:
@@ -177,7 +185,7 @@ class Model:
     def _read_nodes(self) -> tuple[list[tuple[int, ...]], tuple[Site, ...]]:
         if self.weights is None:
             with self._unmetered():
-                return self._bridge.node_shapes, self._bridge.sites
+                return self._bridge.read_nodes()
         shape = self.shape
         of_layer: list[tuple[int, ...]] = [(shape.n_heads, shape.d_head), (shape.d_model,)]
         return of_layer * shape.n_layers, node_sites(shape.n_layers, shape.n_heads)

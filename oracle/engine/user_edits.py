@@ -1,4 +1,4 @@
-"""A user's hooks and replaced `forward`s. Only the weights are run, so none may change the logits."""
+"""Refusing a user's hooks and replaced modules if they change the logits, since only the weights are run."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,9 +9,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from truepatch.base.errors import TruepatchError, name_some, shorten
+from truepatch.base.errors import TruepatchError, name_some, summarise_error
+from truepatch.oracle.engine.probe import Probe
+from truepatch.oracle.engine.shared.precision import float32_arithmetic
 
-_TOLERANCE = 1e-4
+_HOOK_TOLERANCE, _MODULE_TOLERANCE = 1e-4, 1e-3
 """Of the logits' standard deviation. Both runs do the same arithmetic, if not always in the same order."""
 _LENGTH = 48
 
@@ -38,25 +40,53 @@ def require_harmless_edits(model: Any, prompts: Iterable[Sequence[int]]) -> None
         try:
             found, expected = _run_with_and_without(model, ids)
         except Exception as error:  # a hook is the user's code
-            cause = shorten(str(error).strip().partition("\n")[0], 120)
             raise TruepatchError(
-                f"The model fails on a trial prompt ({type(error).__name__}: {cause}), so it is not known "
-                f"whether its output is changed by {names}. {remedy}"
+                f"The model fails on a trial prompt ({summarise_error(error)}), so it is not known whether "
+                f"its output is changed by {names}. {remedy}"
             ) from error
-        if not are_within(found, expected, _TOLERANCE):
+        if not _are_within(found, expected, _HOOK_TOLERANCE):
             raise TruepatchError(
                 f"The model's output is changed by {'one of ' if len(edits) > 1 else ''}{names}, which "
                 f"would not be applied. {remedy}"
             )
 
 
-def are_within(found: Tensor, expected: Tensor, tolerance: float) -> bool:
+def require_same_logits(model: Any, network: Any, tokenizer: Any) -> None:
+    """Refuse a model whose logits are not those of `network`, which was built from its config and weights.
+
+    A replaced module is in no tensor, so it would be lost, and the hash would not show it.
+    """
+    with _in_eval_mode(model), _without_edits(model), torch.no_grad():
+        probe, prompt = Probe(network, tokenizer, "The model"), make_prompt(network)
+        try:
+            agrees = probe.agrees(lambda ids: _run_logits(model, ids)[-1])
+            if agrees and not is_bridge(model):  # a bridge rounds otherwise
+                with float32_arithmetic(network.dtype):
+                    found, expected = _run_logits(model, prompt), _run_logits(network, prompt)
+                agrees = _are_within(found, expected, _MODULE_TOLERANCE)
+        except Exception as error:  # a replaced module is the user's code
+            raise TruepatchError(
+                f"The model fails on a trial prompt ({summarise_error(error)}). Give one that takes token "
+                "ids alone."
+            ) from error
+    if not agrees:
+        remedy = "Undo any replaced module, and make the edit in the weights."
+        if getattr(model, "compatibility_mode", False):
+            remedy = "Give a bridge without enable_compatibility_mode(), which rewrites them."
+        raise TruepatchError(f"The model's logits are not those that its config and weights give. {remedy}")
+
+
+def is_bridge(model: Any) -> bool:
+    return isinstance(model, nn.Module) and hasattr(type(model), "original_model")
+
+
+def _are_within(found: Tensor, expected: Tensor, tolerance: float) -> bool:
     """Return whether logits agree to within this share of their standard deviation."""
     most = tolerance * expected.std().nan_to_num().item()
     return found.shape == expected.shape and found.allclose(expected, rtol=0, atol=most, equal_nan=True)
 
 
-def run_logits(model: Any, ids: Sequence[int]) -> Float[Tensor, "position vocab"]:
+def _run_logits(model: Any, ids: Sequence[int]) -> Float[Tensor, "position vocab"]:
     """Run a Hugging Face model or a bridge on one prompt."""
     output = model(torch.tensor([ids], device=next(model.parameters()).device))
     logits: Tensor = getattr(output, "logits", output)[0]
@@ -64,7 +94,7 @@ def run_logits(model: Any, ids: Sequence[int]) -> Float[Tensor, "position vocab"
 
 
 @contextmanager
-def in_eval_mode(model: Any) -> Iterator[None]:
+def _in_eval_mode(model: Any) -> Iterator[None]:
     """Use eval mode and eager attention, and afterwards leave the model as it was."""
     config = getattr(model, "original_model", model).config
     with ExitStack() as undo:
@@ -75,7 +105,7 @@ def in_eval_mode(model: Any) -> Iterator[None]:
 
 
 @contextmanager
-def without_edits(model: Any) -> Iterator[None]:
+def _without_edits(model: Any) -> Iterator[None]:
     """A hook is silenced and not removed, since a bridge may take another path where it sees one."""
     with ExitStack() as undo:
         for _, table, key in [*_find_edits(model)]:
@@ -89,11 +119,11 @@ def without_edits(model: Any) -> Iterator[None]:
 
 def _run_with_and_without(model: Any, ids: Sequence[int]) -> tuple[Tensor, Tensor]:
     def run_both() -> tuple[Tensor, Tensor]:
-        with without_edits(model):
-            expected = run_logits(model, ids)
-        return run_logits(model, ids), expected
+        with _without_edits(model):
+            expected = _run_logits(model, ids)
+        return _run_logits(model, ids), expected
 
-    with in_eval_mode(model):
+    with _in_eval_mode(model):
         try:
             with torch.no_grad():
                 return run_both()

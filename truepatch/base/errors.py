@@ -37,6 +37,11 @@ def shorten(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[:most] + "…"
 
 
+def summarise_error(error: BaseException) -> str:
+    """Return a library's or a user's exception for a message: its type and the start of its first line."""
+    return shorten(f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0].rstrip("."), 140)
+
+
 def printable(text: str) -> str:
     """A record is anybody's file, and must not send control characters to a terminal."""
     if text.isprintable():

@@ -16,7 +16,6 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
-from transformers.activations import ACT2FN
 
 from truepatch.oracle.engine.fast.weights import BlockWeights, Weights
 from truepatch.oracle.engine.shared.architecture import Norm, Vectors, normed, soft_capped
@@ -213,6 +212,8 @@ def neurons(block: BlockWeights, stream: Vectors) -> Float[Tensor, "... d_mlp"]:
 
 @cache
 def _activation(name: str) -> Callable[[Tensor], Tensor]:
+    from transformers.activations import ACT2FN  # seconds of imports, which load_model makes faster
+
     return _tanh_gelu if name in ("gelu_fast", "gelu_new", "gelu_pytorch_tanh") else ACT2FN[name]
 
 

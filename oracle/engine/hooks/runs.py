@@ -1,6 +1,6 @@
 """The names of TransformerLens's hooks, and runs under them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.oracle.engine.shared.prediction import Prediction, logit_difference
-from truepatch.tasks.pair import Run, TokenizedPair, other_run
+from truepatch.tasks.pair import Run, TokenizedPair
 
 Hook = tuple[str, Callable[..., Tensor | None]]
 
@@ -91,27 +91,3 @@ def recording(names: Sequence[str], into: dict[str, Tensor]) -> list[Hook]:
         return lambda value, hook: into.update({name: value})
 
     return [(name, recorder(name)) for name in names]
-
-
-class HookedRuns:
-    """Two unpatched runs of some pairs. The other run's values at `names` are aligned to the base run."""
-
-    def __init__(self, bridge: Any, pairs: Sequence[TokenizedPair], base: Run, names: Sequence[str]) -> None:
-        self._bridge, self._prompts = bridge, [pair.ids(base) for pair in pairs]
-        other: dict[str, Tensor] = {}
-        other_prompts = [pair.ids(other_run(base)) for pair in pairs]
-        self.base = Prediction(hooked_logits(bridge, self._prompts, []), None)
-        self.other = Prediction(hooked_logits(bridge, other_prompts, recording(names, other)), None)
-
-        partners = torch.full((len(pairs), max(map(len, self._prompts))), -1)
-        for row, pair in enumerate(pairs):
-            for position, partner in pair.partners(base).items():
-                partners[row, position] = partner
-        partners = partners.to(self.base.features.device)
-        rows = torch.arange(len(pairs), device=partners.device)[:, None]
-        self._has_partner = partners >= 0
-        self._other = {name: value[rows, partners] for name, value in other.items()}
-
-    def _predict(self, count: int, hooks: Iterable[Hook]) -> Prediction:
-        logits = hooked_logits(self._bridge, self._prompts * count, list(hooks))
-        return Prediction(logits.unflatten(0, (count, -1)), None)

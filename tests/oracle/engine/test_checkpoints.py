@@ -78,9 +78,9 @@ def test_a_checkpoint_that_is_not_whole_is_refused(study, cli, damage, message):
 
 
 def test_calls_on_one_model_load_it_once_and_only_the_last_model_is_kept(study, monkeypatch):
-    loads, network = [], loading._network
+    loads, network = [], loading._load_network
     monkeypatch.setattr(
-        loading, "_network", lambda of, *rest: loads.append(of.ref.name) or network(of, *rest)
+        loading, "_load_network", lambda of, *rest: loads.append(of.ref.name) or network(of, *rest)
     )
     loading.forget_model()
     truepatch.patch(**study, sites="m0")
