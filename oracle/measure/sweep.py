@@ -20,7 +20,7 @@ from truepatch.oracle.measure.screening import combined, pairs_at_once, unscreen
 from truepatch.oracle.scoring.estimates import resamples
 from truepatch.records.scores import Z_95
 from truepatch.records.tracks import Track
-from truepatch.records.types import Precision, Screen
+from truepatch.records.types import Screen
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.pair import TokenizedPair
 
@@ -56,73 +56,64 @@ class Sweep:
             raise TruepatchError("No feature fires on these prompts. Check that --sae is for this model.")
         fine = FineSites(model, chosen, dictionaries) if chosen else None
         self._runner = ExperimentRunner(model, pairs, track, experiment, fine=fine, function=function)
-        every = self._runner.names
-        self._names = every if sites is None or fine else list(dict.fromkeys(known_names(sites, every)))
-        self._together = np.isin(every, self._names)[None][: sites is not None]
+        index_of = {name: index for index, name in enumerate(self._runner.names)}
+        self._names = (
+            [*index_of] if sites is None or fine else [*dict.fromkeys(known_names(sites, [*index_of]))]
+        )
+        self._indices = [index_of[name] for name in self._names]
+        self._together = np.zeros((0 if sites is None else 1, len(index_of)), dtype=bool)
+        self._together[:, self._indices] = True
+        self._is_screened = tolerance is not None and self._runner.can_screen(sites is None)
         self._step = track.shard_pairs if sites is None else _PAIRS_AT_ONCE
+        if self._is_screened:
+            self._step = pairs_at_once(len(index_of))
         self._finished: list[Patches] = []
         self._screens: list[tuple[Screen, int]] = []
-        self._is_screened = tolerance is not None and self._runner.can_screen(sites is None)
-        if self._is_screened:
-            self._step = pairs_at_once(len(every))
 
     @property
     def pairs_done(self) -> int:
         return sum(len(patches.clean) for patches in self._finished)
 
-    def run(self) -> None:
-        """A few pairs at a time, so that an interruption leaves whole pairs."""
+    def run(self) -> dict[str, Any]:
+        """Return the result. It takes a few pairs at a time, so that an interruption leaves whole pairs."""
         runner, n_pairs = self._runner, len(self._runner.pairs)
         runner.require_gap()
-        index_of = {name: index for index, name in enumerate(runner.names)}
-        indices = [index_of[name] for name in self._names]
-        total = (len(indices) + len(self._together)) * len(runner.places) * n_pairs
+        total = (len(self._indices) + len(self._together)) * len(runner.places) * n_pairs
         with progress_bar("Patching", total) as bar:
             for start in range(0, n_pairs, self._step):
                 members = range(n_pairs)[start : start + self._step]
-                by_place = [self._measured(members, indices, at, bar.update) for at in runner.places]
-                self._finished.append(
-                    Patches(by_place[0].clean, by_place[0].corrupt, np.vstack([p.patched for p in by_place]))
-                )
-
-    def precision(self) -> Precision | None:
-        index_of = {name: index for index, name in enumerate(self._runner.names)}
+                by_place = [self._measure(members, place, bar.update) for place in runner.places]
+                self._finished.append(replace(by_place[0], patched=np.vstack([p.patched for p in by_place])))
         first = self._finished[0].under(self._experiment)
-        sizes = np.abs((first.patched - first.corrupt).mean(1))[: len(self._names)]
-        largest = [index_of[self._names[index]] for index in np.argsort(-sizes)]
-        return rounding_error(self._model, self._runner, self._experiment, largest)
+        sizes = np.abs((first.patched - first.corrupt).mean(1))[: len(self._indices)]
+        largest = [self._indices[index] for index in np.argsort(-sizes)]
+        precision = rounding_error(self._model, runner, self._experiment, largest)
+        return self.result() | ({"precision": precision} if precision else {})
 
-    def _screen(self, done: Patches) -> dict[str, Screen]:
-        if self._tolerance is None:
-            return {}
+    def _measure(self, members: range, place: str | None, advance: Callable[[int], object]) -> Patches:
+        work = (members, self._indices, self._together, place)
+        if self._tolerance is None or not self._is_screened:
+            return self._runner.measure(*work, advance)
+        patches, screen = self._runner.screen(*work, self._tolerance, advance)
+        self._screens.append((screen, len(members)))
+        return patches
+
+    def _report_screen(self, done: Patches, tolerance: float) -> Screen:
         if not self._screens:
-            return {"screen": unscreened(self._tolerance)}
+            return unscreened(tolerance)
         screen = combined(self._screens)
         if self.pairs_done < len(self._runner.pairs) and self._experiment.normalise == "dataset":
             # The screen held to a share of all the pairs' gap, and these effects are shares of their own.
             widening = max(1.0, abs(self._runner.require_gap() / float((done.clean - done.corrupt).mean())))
             screen["tolerance"] *= widening
             screen["audit_error"] *= widening
-        return {"screen": screen}
-
-    def _measured(
-        self, members: range, indices: Sequence[int], place: str | None, advance: Callable[[int], object]
-    ) -> Patches:
-        if self._tolerance is None or not self._is_screened:
-            return self._runner.measure(members, indices, self._together, place, advance)
-        patches, screen = self._runner.screen(
-            members, indices, self._together, place, self._tolerance, advance
-        )
-        self._screens.append((screen, len(members)))
-        return patches
+        return screen
 
     def result(self) -> dict[str, Any]:
-        """On the pairs that are done. In a sweep over places a key is `site@place`."""
-        columns = zip(
-            *((patches.clean, patches.corrupt, patches.patched) for patches in self._finished), strict=True
-        )
+        """Return the effects on the pairs that are done. In a sweep over places a key is `site@place`."""
+        columns = zip(*((done.clean, done.corrupt, done.patched) for done in self._finished), strict=True)
         raw, pairs = Patches(*map(np.hstack, columns)), self._runner.pairs[: self.pairs_done]
-        effects, reach = _with_margins(raw.under(self._experiment), resamples(pairs, 0))
+        effects, reach = _estimate_margins(raw.under(self._experiment), resamples(pairs, 0))
         rows = [*self._names, *[JOINT] * len(self._together)]
         keys = [f"{row}@{at}" for at in self._runner.places for row in rows] if self._experiment.by else rows
         values = dict(zip(keys, effects.tolist(), strict=True))
@@ -141,13 +132,13 @@ class Sweep:
             "intervals": intervals,
             "experiment": asdict(self._experiment),
             **({"tokens": self._runner.tokens()} if self._experiment.by == "position" else {}),
-            **self._screen(raw),
+            **({} if self._tolerance is None else {"screen": self._report_screen(raw, self._tolerance)}),
             "partial": len(pairs) < len(self._runner.pairs),
         }
 
 
-def _with_margins(patches: Patches, weights: Floats) -> Floats:
-    """[2, intervention]: each effect, and half of its interval."""
+def _estimate_margins(patches: Patches, weights: Floats) -> Floats:
+    """Return each effect and half of its interval, as [2, intervention]."""
     found = []
     for start in range(0, len(patches.patched), _ROWS_AT_ONCE):
         some = replace(patches, patched=patches.patched[start : start + _ROWS_AT_ONCE])

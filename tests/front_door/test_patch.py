@@ -36,9 +36,7 @@ def models(request, tiny_model):
 
 
 def swept(model, pairs, track="nodes", sites=("a0.h1", "m0", "a1.h2"), **options):
-    sweep = Sweep(model, pairs, sites, TRACKS[track], Experiment.checked(**options))
-    sweep.run()
-    return sweep.result()
+    return Sweep(model, pairs, sites, TRACKS[track], Experiment.checked(**options)).run()
 
 
 def readout(model, pair, metric):

@@ -161,10 +161,10 @@ def _edge_effects(
     oracle = workspace.oracle_by_hash(record["oracle"]["sha256"], NODES)
     if (stored := workspace.edge_oracle_of(oracle)) and (graph := Graph.of(stored.sites)):
         return graph, stored.explain.effects()
-    from truepatch.oracle.measure.connections import connections
+    from truepatch.oracle.measure.edges import measure_connections
 
     loaded = workspace.model_of(oracle)
-    return loaded.graph, connections(loaded, oracle.splits.explain, nodes)
+    return loaded.graph, measure_connections(loaded, oracle.splits.explain, nodes)
 
 
 def _links(graph: Graph, indices: Sequence[int], values: Floats | None) -> list[Link]:

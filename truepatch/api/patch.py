@@ -4,12 +4,13 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, cast
 
 from truepatch.api.arguments import TOLERANCE, checked_tolerance, names_in, verb
 from truepatch.api.display import CheckResult, PathResult
-from truepatch.api.patch_result import PatchResult
-from truepatch.api.request import Outputs, Request, find_tasks
+from truepatch.api.patch_result import Outputs, PatchResult
+from truepatch.api.request import Request, find_tasks
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json, json_bytes, json_hash, write_atomically, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
@@ -67,9 +68,8 @@ def check(
     Example:
         print(truepatch.check("pairs.csv", model="pythia-70m")["accuracy"])
     """
-    reading = Reading.checked(columns, answers, verbatim, no_bos)
-    request = Request(task, templates, reading, model, revision, find_track(track)).resolved(None)
-    tasks, workspace = request.find_tasks(), Workspace(model, revision, out, device, dtype)
+    tasks = find_tasks(task, templates, Reading.checked(columns, answers, verbatim, no_bos))
+    workspace, kind = Workspace(model, revision, out, device, dtype), find_track(track)
     from truepatch.oracle.measure.preview import preview
 
     def check_one(one: Task) -> Json:
@@ -77,13 +77,13 @@ def check(
             raise TruepatchError("--keep filters a file of pairs. Give one, or leave it out.")
         if keep:
             one.require_splittable()
-        pairs = workspace.pairs_to_patch(one, request.track)
-        result = preview(workspace.model, one, request.track, pairs)
+        pairs = workspace.pairs_to_patch(one, kind)
+        result = preview(workspace.model, one, kind, pairs)
         if keep:
             right = [pair for pair, seen in zip(pairs, result["pairs"], strict=True) if seen["clean"] > 0]
             lines = "".join(json.dumps(as_row(pair)) + "\n" for pair in right)
             write_unless_different(user_path(keep), lines.encode(), force)
-        return _heading(workspace, one, request.track) | result
+        return _heading(workspace, one, kind) | result
 
     return tasks.map(check_one)
 
@@ -149,20 +149,35 @@ def patch(
     )
     experiment = replace(experiment, metric=FUNCTION) if function else experiment
     reading = Reading.checked(columns, answers, verbatim, no_bos)
-    request = Request(
-        task, templates, reading, model, revision, find_track(track), chosen, experiment
-    ).resolved(spec)
-    outputs, workspace = (
-        Outputs(csv, figure, html, save_spec, force),
-        Workspace(request.model, request.revision, out, device, dtype),
-    )
+    request = Request(task, templates, reading, model, revision, find_track(track), chosen, experiment)
+    request = request.resolve(spec)
+    workspace = Workspace(request.model, request.revision, out, device, dtype)
     tasks = request.find_tasks(only_to_patch=True)
-    outputs.require_possible(tasks)
+    outputs = Outputs.checked([csv, figure, html, save_spec], force, tasks.is_group)
     if sae is not None and save_spec is not None:
         raise TruepatchError("A spec cannot hold an autoencoder. Leave out --sae or --save-spec.")
     if tolerance is not None or request.sites is None:
         tolerance = checked_tolerance(tolerance, request.track)
-    return tasks.map(lambda one: _patch_task(request, one, workspace, outputs, tolerance, function, sae))
+
+    def patch_one(one: Task) -> PatchResult:
+        from truepatch.oracle.measure.sweep import Sweep
+
+        loaded, kind = workspace.model, request.track
+        autoencoders = None if sae is None else _load_autoencoders(sae, workspace)
+        pairs = workspace.pairs_to_patch(one, kind)
+        sweep = Sweep(loaded, pairs, request.sites, kind, one.experiment, tolerance, function, autoencoders)
+        to_save = request.make_spec(one, workspace, loaded.commit) if outputs.spec else None
+        heading = _heading(workspace, one, kind)
+        try:
+            result = PatchResult(heading | sweep.run())
+        except KeyboardInterrupt:
+            if sweep.pairs_done:
+                _keep_partial(heading | sweep.result(), workspace.folder("patches", one, kind), len(pairs))
+            raise
+        outputs.write(result, to_save)
+        return result
+
+    return tasks.map(patch_one)
 
 
 @verb(_EXPERIMENT)
@@ -206,9 +221,8 @@ def oracle(
         direction=direction, ablation=ablation, metric=metric, normalise=normalise, at=at, seed=seed
     )
     reading = Reading.checked(columns, answers, verbatim, no_bos)
-    request = Request(
-        task, templates, reading, model, revision, find_track(track), None, experiment
-    ).resolved(spec)
+    request = Request(task, templates, reading, model, revision, find_track(track), None, experiment)
+    request = request.resolve(spec)
     workspace = Workspace(request.model, request.revision, out, device, dtype)
     if circuits and (request.experiment.options or not request.track.search):
         raise TruepatchError(
@@ -217,7 +231,7 @@ def oracle(
     tolerance = checked_tolerance(tolerance, request.track)
 
     def build(one: Task) -> Json:
-        manifest = _oracle_of(request, one, workspace, force and not circuits, tolerance)
+        manifest = _obtain_oracle(request, one, workspace, force and not circuits, tolerance)
         if circuits:
             stored = workspace.find_or_build_oracle(one, request.track)
             manifest["circuits"] = build_circuit_oracle(workspace, one, stored, force)
@@ -256,79 +270,40 @@ def path_patch(
     if base not in ("clean", "corrupt"):
         raise TruepatchError(f"There is no run {quote(base)}. Choose clean or corrupt.")
     into = names_in(receivers, "receivers", "a8.h6<v>,logits")
-    chosen_senders = (
-        None if senders is None else names_in(senders, "senders", "a5.h5,m0, or leave it out for all")
-    )
+    chosen = None if senders is None else names_in(senders, "senders", "a5.h5,m0, or leave it out for all")
     tasks = find_tasks(task, templates, Reading.checked(columns, answers, verbatim, no_bos))
     workspace = Workspace(model, revision, out, device)
 
     def patch_one(one: Task) -> dict[str, Any]:
         if one.experiment.options:
             raise TruepatchError("path-patch takes none of a spec's options. Give its task in place of it.")
-        from truepatch.oracle.measure.paths import path_effects
+        from truepatch.oracle.measure.edges import measure_paths
 
-        chosen, run = workspace.pairs_to_patch(one, EDGES), cast(Run, base)
-        return _heading(workspace, one, EDGES) | path_effects(
-            workspace.model, chosen, chosen_senders, into, run
-        )
+        pairs = workspace.pairs_to_patch(one, EDGES)
+        effects = measure_paths(workspace.model, pairs, chosen, into, cast(Run, base))
+        return _heading(workspace, one, EDGES) | effects
 
     return tasks.map(patch_one)
 
 
-def _patch_task(
-    request: Request,
-    task: Task,
-    workspace: Workspace,
-    outputs: Outputs,
-    tolerance: float | None,
-    function: Callable[..., Any] | None,
-    sae: PathOrName | None,
-) -> PatchResult:
+def _load_autoencoders(folder: PathOrName, workspace: Workspace) -> Any:
     from truepatch.methods.parts.saelens import load_autoencoders
-    from truepatch.oracle.measure.sweep import Sweep
 
     shape = workspace.model.shape
-    autoencoders = None
-    if sae is not None:
-        autoencoders, _ = load_autoencoders(str(sae), shape.n_layers, shape.d_model, workspace.ref)
-    pairs = workspace.pairs_to_patch(task, request.track)
-    sweep = Sweep(
-        workspace.model,
-        pairs,
-        request.sites,
-        request.track,
-        task.experiment,
-        tolerance,
-        function,
-        autoencoders,
-    )
-    spec = None if outputs.spec is None else request.spec(task, workspace, workspace.model.commit)
-    heading = _heading(workspace, task, request.track)
-    try:
-        sweep.run()
-    except KeyboardInterrupt:
-        if sweep.pairs_done:
-            result = heading | sweep.result()
-            name = f"{request.track.name}-{json_hash(result)[:8]}.partial.json"
-            path = workspace.folder("patches", task, request.track).with_name(name)
-            write_atomically(path, json_bytes(result))
-            log.warning(
-                "Interrupted. The effects on %d of %d pairs are in %s.", sweep.pairs_done, len(pairs), path
-            )
-        raise
-    result = PatchResult(heading | sweep.result())
-    if precision := sweep.precision():
-        result["precision"] = precision
-    outputs.write(result)
-    if spec and outputs.spec is not None:
-        write_unless_different(user_path(outputs.spec), spec.content(user_path(outputs.spec)), outputs.force)
-    return result
+    return load_autoencoders(str(folder), shape.n_layers, shape.d_model, workspace.ref)[0]
 
 
-def _oracle_of(
+def _keep_partial(result: Json, folder: Path, n_pairs: int) -> None:
+    """Write the result of an interrupted sweep beside `folder`."""
+    path = folder.with_name(f"{result['track']}-{json_hash(result)[:8]}.partial.json")
+    write_atomically(path, json_bytes(result))
+    log.warning("Interrupted. The effects on %d of %d pairs are in %s.", result["pairs"], n_pairs, path)
+
+
+def _obtain_oracle(
     request: Request, task: Task, workspace: Workspace, force: bool, tolerance: float | None
 ) -> dict[str, Any]:
-    """Its manifest. An oracle with options gets a spec, by which other commands can name it."""
+    """Find or build an oracle, and return its manifest. One with options gets a spec, to be named by."""
     stored = None if force else workspace.find_oracle(task, request.track)
     if stored and not stored.is_as_exact_as(tolerance, workspace.dtype):
         if workspace.folder("oracles", task, request.track).is_dir():
@@ -343,7 +318,7 @@ def _oracle_of(
     manifest = (stored or workspace.build_oracle(task, request.track, force, tolerance)).manifest
     if request.experiment.options and not is_frame(request.task) and not workspace.ref.loaded:
         path = workspace.folder("specs", task, request.track).with_suffix(".json")
-        spec = request.spec(task, workspace, manifest["model"]["revision"])
+        spec = request.make_spec(task, workspace, manifest["model"]["revision"])
         write_unless_different(path, spec.content(path), force)
         log.info("To score methods against it, give them --task %s", path)
     if tolerance is None or "screen" in manifest:

@@ -1,14 +1,20 @@
-"""What `patch` returns: its JSON, which can also give itself as a table, a heat map or a page."""
+"""What `patch` returns: its JSON, which can also be a table, a heat map or a page, and the files of those."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from math import inf
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 from truepatch.api.display import MOST_ROWS, Result, html_image, html_table, largest
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import require_free, write_unless_different
+from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import title_of
 from truepatch.records.tracks import TRACKS
 from truepatch.records.tracks.grid import Grid
+from truepatch.tasks.readers.spec_file import Spec
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,7 +33,7 @@ class PatchResult(Result):
         return PatchResult, (dict(self),)
 
     def to_frame(self) -> Any:
-        """A pandas DataFrame with the columns site, at, effect, low and high."""
+        """Return a pandas DataFrame with the columns site, at, effect, low and high."""
         import pandas as pd
 
         is_sweep, rows = self["experiment"]["by"], []
@@ -37,7 +43,7 @@ class PatchResult(Result):
         return pd.DataFrame(rows, columns=["site", "at", "effect", "low", "high"])
 
     def plot(self) -> "Figure":
-        """A heat map. An axis of more than 40 sites keeps those with the largest effects."""
+        """Draw a heat map. An axis of more than 40 sites keeps those with the largest effects."""
         from truepatch.compare.figures.heatmaps import effects_map
 
         cells = self._cells()
@@ -46,7 +52,7 @@ class PatchResult(Result):
         )
 
     def to_html(self) -> str:
-        """The heat map as a page to explore, which needs no other file."""
+        """Return the heat map as a page to explore, which needs no other file."""
         from truepatch.compare.page import render
         from truepatch.compare.page.claims import explorer_content, rounded
 
@@ -122,3 +128,39 @@ class PatchResult(Result):
         mark = next((mark for mark in "@<." if mark in key), ".")
         site, _, part = key.partition(mark)
         return site, part.removesuffix(">") or self["experiment"]["at"]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The files that `patch` is asked to write."""
+
+    csv: Path | None
+    figure: Path | None
+    html: Path | None
+    spec: Path | None
+    force: bool
+
+    @classmethod
+    def checked(cls, given: Sequence[PathOrName | None], force: bool, is_group: bool) -> Self:
+        """Refuse before the work what could not be written after it. `given` are the paths, in order."""
+        csv, figure, html, spec = paths = [None if path is None else user_path(path) for path in given]
+        if any(paths) and is_group:
+            raise TruepatchError("--csv, --figure, --html and --save-spec are for one task. Name one.")
+        if figure and figure.suffix.lower() not in (".png", ".pdf", ".svg"):
+            raise TruepatchError(f"{figure}: cannot draw that kind of file. End it in .png, .pdf or .svg.")
+        for path in filter(None, paths):
+            require_free(path, force)
+        return cls(csv, figure, html, spec, force)
+
+    def write(self, result: PatchResult, spec: Spec | None) -> None:
+        if self.csv:
+            write_unless_different(self.csv, result.to_frame().to_csv(index=False).encode(), self.force)
+        if self.html:
+            write_unless_different(self.html, result.to_html().encode(), self.force)
+        if self.figure:
+            from truepatch.compare.figures.style import figure_bytes
+
+            drawn = figure_bytes(result.plot(), self.figure.suffix[1:].lower())
+            write_unless_different(self.figure, drawn, self.force)
+        if self.spec and spec:
+            write_unless_different(self.spec, spec.content(self.spec), self.force)

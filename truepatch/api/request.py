@@ -5,12 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from truepatch.api.patch_result import PatchResult
 from truepatch.base.errors import TruepatchError
-from truepatch.base.storage import (
-    require_free,
-    write_unless_different,
-)
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.oracle.core.models import ModelOrName, resolve_model
 from truepatch.pipeline.workspace import Workspace
@@ -20,8 +15,6 @@ from truepatch.tasks.experiment import FUNCTION, Experiment
 from truepatch.tasks.readers.spec_file import Spec, data_hash, read_spec
 from truepatch.tasks.reading import Reading
 from truepatch.tasks.task import Task
-
-_FIGURES = ("png", "pdf", "svg")
 
 
 @dataclass(frozen=True)
@@ -47,6 +40,8 @@ def find_tasks(
 
 @dataclass(frozen=True)
 class Request:
+    """All that decides an experiment's result, and so all that a spec holds."""
+
     task: Any = None
     templates: PathOrName | None = None
     reading: Reading = field(default_factory=Reading)
@@ -56,8 +51,8 @@ class Request:
     sites: Sequence[str] | None = None
     experiment: Experiment = Experiment()  # noqa: RUF009 - it is frozen
 
-    def resolved(self, spec: PathOrName | None) -> "Request":
-        """A spec stands for the whole request."""
+    def resolve(self, spec: PathOrName | None) -> "Request":
+        """Return the request that a spec stands for, or with no spec this one."""
         if spec is None:
             if self.task is None:
                 raise TruepatchError("There is nothing to patch. Give --task or --spec.")
@@ -71,15 +66,8 @@ class Request:
             raise TruepatchError(
                 f"{spec}: the model in {saved.model} is missing, or has changed. Restore it."
             )
-        return Request(
-            spec,
-            None,
-            Reading(),
-            saved.model,
-            None if is_folder else saved.revision,
-            find_track(saved.track),
-            saved.sites,
-        )
+        revision, track = None if is_folder else saved.revision, find_track(saved.track)
+        return Request(spec, model=saved.model, revision=revision, track=track, sites=saved.sites)
 
     def find_tasks(self, only_to_patch: bool = False) -> Tasks:
         found = find_tasks(
@@ -89,7 +77,7 @@ class Request:
             raise TruepatchError(f"{self.task} has options of its own. Leave them out here, or edit it.")
         return Tasks([task.under(self.experiment) for task in found.members], found.is_group)
 
-    def spec(self, task: Task, workspace: Workspace, commit: str) -> Spec:
+    def make_spec(self, task: Task, workspace: Workspace, commit: str) -> Spec:
         if is_frame(self.task):
             raise TruepatchError("A spec names a file of pairs. Save the DataFrame as one, and give that.")
         if task.experiment.metric == FUNCTION:
@@ -98,51 +86,14 @@ class Request:
             raise TruepatchError("A spec names a model's folder. Save the model to one, and give that.")
         source, templates = task.source
         sites = None if self.sites is None else list(self.sites)
-        digest = data_hash(task)
         return Spec(
             workspace.ref.source,
             workspace.ref.chat_revision if workspace.rests_on_templates(task) else commit,
             source,
             templates,
-            digest,
+            data_hash(task),
             self.track.name,
             sites,
             task.experiment,
             task.reading,
         )
-
-
-@dataclass(frozen=True)
-class Outputs:
-    csv: PathOrName | None
-    figure: PathOrName | None
-    html: PathOrName | None
-    spec: PathOrName | None
-    force: bool
-
-    def require_possible(self, tasks: Tasks) -> None:
-        """Before the work, and not after it."""
-        paths = [
-            user_path(path) for path in (self.csv, self.figure, self.html, self.spec) if path is not None
-        ]
-        if paths and tasks.is_group:
-            raise TruepatchError("--csv, --figure, --html and --save-spec are for one task. Name one.")
-        if self.figure is not None and user_path(self.figure).suffix[1:].lower() not in _FIGURES:
-            raise TruepatchError(
-                f"{self.figure}: cannot draw that kind of file. End it in .png, .pdf or .svg."
-            )
-        for path in paths:
-            require_free(path, self.force)
-
-    def write(self, result: PatchResult) -> None:
-        if self.csv is not None:
-            write_unless_different(
-                user_path(self.csv), result.to_frame().to_csv(index=False).encode(), self.force
-            )
-        if self.html is not None:
-            write_unless_different(user_path(self.html), result.to_html().encode(), self.force)
-        if self.figure is not None:
-            from truepatch.compare.figures.style import figure_bytes
-
-            path = user_path(self.figure)
-            write_unless_different(path, figure_bytes(result.plot(), path.suffix[1:].lower()), self.force)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from truepatch.api.display import largest
 from truepatch.api.patch import check, oracle, patch, path_patch
 from truepatch.base.errors import name_some, printable
 from truepatch.base.storage import Json
-from truepatch.cli.command import command
+from truepatch.cli.command import command, listing
 from truepatch.compare.board import record_title, title_of
 
 
@@ -15,22 +16,16 @@ def checks(results: Sequence[Json]) -> str:
 
 
 def _pair(pair: Json) -> str:
-    """Partners are one above the other."""
-    columns, done = list[tuple[str, str]](), (0, 0)
+    """Show a pair's two prompts, with each token above its partner."""
     clean, corrupt = ([repr(token)[1:-1] for token in pair[f"{run}_tokens"]] for run in ("clean", "corrupt"))
-    for here, there in pair["alignment"]:
-        columns += [(token, "") for token in clean[done[0] : here]] + [
-            ("", token) for token in corrupt[done[1] : there]
-        ]
-        columns.append((clean[here], corrupt[there]))
+    columns, done = list[tuple[str, str]](), (0, 0)
+    for here, there in [*pair["alignment"], (len(clean), len(corrupt))]:
+        columns += [(token, "") for token in clean[done[0] : here]]
+        columns += [("", token) for token in corrupt[done[1] : there]]
+        columns += zip(clean[here : here + 1], corrupt[there : there + 1], strict=True)
         done = here + 1, there + 1
-    columns += [(token, "") for token in clean[done[0] :]] + [("", token) for token in corrupt[done[1] :]]
-    first, second = (
-        "|".join(
-            column[side].ljust(max(map(len, column)), " " if column[side] else "·") for column in columns
-        )
-        for side in (0, 1)
-    )
+    first = "|".join(own.ljust(len(other), " " if own else "·") for own, other in columns)
+    second = "|".join(own.ljust(len(other), " " if own else "·") for other, own in columns)
     answers, distractors = (
         name_some(list(map(repr, pair[f"{key}_tokens"])), 4) for key in ("answer", "distractor")
     )
@@ -41,11 +36,8 @@ def _pair(pair: Json) -> str:
 
 
 def _summary(result: Json) -> Iterator[str]:
-    oracle, heading = (
-        result["oracle"],
-        title_of(result),
-    )
-    yield f"{heading}: {len(result['pairs'])} pairs"
+    oracle = result["oracle"]
+    yield f"{title_of(result)}: {len(result['pairs'])} pairs"
     yield f"Accuracy: the model prefers the answer on {result['accuracy']:.0%} of the clean prompts."
     yield "Gap: {gap:.2f}, from {clean:.2f} on clean to {corrupt:.2f} on corrupt.".format(**result)
     if oracle["problem"]:
@@ -60,25 +52,21 @@ def _summary(result: Json) -> Iterator[str]:
 @command(path_patch)
 @command(patch)
 def effects(results: Sequence[Json]) -> str:
-    lines = []
-    for result in results:
-        heading = title_of(result)
-        metric, intervals = (
-            result.get("experiment", {}).get("metric", "logit-difference"),
-            result.get("intervals", {}),
-        )
-        lines.append(
-            f"{heading}: {result['pairs']} pairs, {metric.replace('-', ' ')} "
-            f"{result['clean']:.3f} on clean and {result['corrupt']:.3f} on corrupt"
-        )
-        lines += _approximations(result)
-        ranked = sorted(result["effects"].items(), key=lambda item: -abs(item[1]))
-        joint = [("joint", result["joint"])] if "joint" in result else []
-        width = max(12, *(len(site) + 1 for site in result["effects"]))
-        lines += [
-            f"{site:<{width}}{effect:+z.4f}{_margin(intervals.get(site))}" for site, effect in ranked + joint
-        ]
-    return "\n".join(lines)
+    return "\n".join(line for result in results for line in _effects(result))
+
+
+def _effects(result: Json) -> Iterator[str]:
+    metric = result.get("experiment", {}).get("metric", "logit-difference").replace("-", " ")
+    yield (
+        f"{title_of(result)}: {result['pairs']} pairs, {metric} {result['clean']:.3f} on clean and "
+        f"{result['corrupt']:.3f} on corrupt"
+    )
+    yield from _approximations(result)
+    rows = largest(result["effects"]) + ([("joint", result["joint"])] if "joint" in result else [])
+    intervals = result.get("intervals", {})
+    yield listing(
+        [{"site": site, "effect": f"{value:+z.4f}{_margin(intervals.get(site))}"} for site, value in rows]
+    )
 
 
 def _approximations(result: Json) -> Iterator[str]:
@@ -97,26 +85,19 @@ def _margin(interval: Sequence[float] | None) -> str:
 
 @command(oracle)
 def manifests(results: Sequence[Json]) -> str:
-    def line(manifest: Json) -> str:
-        task = manifest["task"]
-        has_accuracy = task["filter"] == "none" and manifest["accuracy"] is not None
-        kept = f"accuracy {manifest['accuracy']:.0%}" if has_accuracy else f"{task['dropped']} dropped"
-        return (
-            f"{record_title(manifest)}: {len(manifest['sites'])} sites, "
-            f"{task['pairs']['explain']} explain and {task['pairs']['heldout']} held-out pairs "
-            f"({kept}), "
-            f"gap {manifest['clean'] - manifest['corrupt']:.2f}"
-        ) + ("" if manifest["additivity"] is None else f", additivity {manifest['additivity']:.2f}")
-
-    return "\n".join(
-        text
-        for manifest in results
-        for text in (line(manifest), *_approximations(manifest), *_circuits(manifest))
-    )
+    return "\n".join(line for manifest in results for line in _manifest(manifest))
 
 
-def _circuits(manifest: Json) -> Iterator[str]:
+def _manifest(manifest: Json) -> Iterator[str]:
+    task, accuracy, additivity = manifest["task"], manifest["accuracy"], manifest["additivity"]
+    gap = manifest["clean"] - manifest["corrupt"]
+    has_accuracy = task["filter"] == "none" and accuracy is not None
+    kept = f"accuracy {accuracy:.0%}" if has_accuracy else f"{task['dropped']} dropped"
+    yield (
+        f"{record_title(manifest)}: {len(manifest['sites'])} sites, {task['pairs']['explain']} explain and "
+        f"{task['pairs']['heldout']} held-out pairs ({kept}), gap {gap:.2f}"
+    ) + ("" if additivity is None else f", additivity {additivity:.2f}")
+    yield from _approximations(manifest)
     if summary := manifest.get("circuits"):
-        best = summary["best_known"]
-        yield "best-known size " + "".join(f"{size:>7}" for size in best["sizes"])
-        yield "recovery        " + "".join(f"{recovery:>z7.2f}" for recovery in best["recovery"])
+        best = zip(summary["best_known"]["sizes"], summary["best_known"]["recovery"], strict=True)
+        yield listing([{"best-known size": size, "recovery": f"{recovery:z.2f}"} for size, recovery in best])

@@ -48,9 +48,7 @@ CLOSE = {"abs": 2e-4}
 
 
 def swept(model, pairs, sites, track=NODES, extra=None, **options):
-    sweep = Sweep(model, pairs, sites, track, Experiment.checked(**options), **extra or {})
-    sweep.run()
-    return sweep.result()
+    return Sweep(model, pairs, sites, track, Experiment.checked(**options), **extra or {}).run()
 
 
 def of_one_length(model):

@@ -32,9 +32,7 @@ def slow(*values):
 
 def swept(model, pairs, sites, mode="denoising", track=NODES):
     option = {"direction" if mode.endswith("noising") else "ablation": mode}
-    sweep = Sweep(model, pairs, sites, track, Experiment.checked(**option))
-    sweep.run()
-    result = sweep.result()
+    result = Sweep(model, pairs, sites, track, Experiment.checked(**option)).run()
     return result["effects"] | {"joint": result.get("joint")}
 
 

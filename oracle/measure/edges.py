@@ -1,6 +1,6 @@
-"""Exact effects of senders through chosen receivers, with nothing stored."""
+"""Exact effects of some edges, with nothing stored: paths into chosen receivers, and edges among nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,24 +9,26 @@ import torch
 from truepatch.base.errors import TruepatchError, name_some
 from truepatch.base.progress import progress_bar
 from truepatch.oracle.claims.claim import known_names
-from truepatch.oracle.core.effects import checked_gap
+from truepatch.oracle.core.effects import Floats, checked_gap
 from truepatch.oracle.engine.edge_patcher import EdgePatcher
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.patcher import Measurement
 from truepatch.oracle.engine.tracks import track_sites
 from truepatch.records.tracks import EDGES
 from truepatch.records.tracks.edges import Edge, canonical_receiver
 from truepatch.tasks.pair import Run, TokenizedPair
+from truepatch.tasks.splits import subsample
+
+_PAIRS, _EXACT_FOR_EACH_NODE = 16, 4
 
 
-def path_effects(
+def measure_paths(
     model: Model,
     pairs: Sequence[TokenizedPair],
     senders: Sequence[str] | None,
     receivers: Sequence[str],
     base: Run,
 ) -> dict[str, Any]:
-    """Each sender into all of `receivers` that it reaches, and then all the senders together."""
+    """Patch each sender into all of `receivers` that it reaches, and then all the senders together."""
     edges = [edge for edge in track_sites(model, EDGES, pairs) if isinstance(edge, Edge)]
     wanted = {canonical_receiver(name) for name in receivers}
     if unknown := sorted(wanted - {name for edge in edges for name in (edge.node, edge.receiver)}):
@@ -44,19 +46,28 @@ def path_effects(
         measured = EdgePatcher(model, pairs, base).measure(
             torch.from_numpy(np.vstack([gates, gates.any(0)])), advance=bar.update
         )
-    return {"receivers": sorted(wanted), "base": base, **_reported(measured, names, base)}
-
-
-def _reported(measured: Measurement, names: Sequence[str], base: Run) -> dict[str, Any]:
-    """A row after those of `names` is their joint patch."""
     patches = measured.as_patches()
     clean, corrupt = float(patches.clean.mean()), float(patches.corrupt.mean())
     checked_gap(clean, corrupt)
-    effects = (patches.effects() if base == "corrupt" else 1 - patches.effects()).tolist()
-    result = {
-        "pairs": len(patches.clean),
+    *effects, joint = (patches.effects() if base == "corrupt" else 1 - patches.effects()).tolist()
+    return {
+        "receivers": sorted(wanted),
+        "base": base,
+        "pairs": len(pairs),
         "clean": clean,
         "corrupt": corrupt,
-        "effects": dict(zip(names, effects, strict=False)),
+        "effects": dict(zip(names, effects, strict=True)),
+        "joint": joint,
     }
-    return result if len(effects) == len(names) else {**result, "joint": effects[-1]}
+
+
+def measure_connections(model: Model, pairs: Sequence[TokenizedPair], nodes: Collection[str]) -> Floats:
+    """Return each edge's effect. Gradients choose the strongest among `nodes`, and the rest are given 0."""
+    graph = model.graph
+    patcher = EdgePatcher(model, subsample(pairs, _PAIRS))
+    slopes = patcher.measure(torch.zeros(1, len(track_sites(model, EDGES, pairs))), gradient=True).gradient
+    assert slopes is not None
+    chosen = graph.strongest_among(nodes, slopes[0].mean(0).double().numpy(), _EXACT_FOR_EACH_NODE)
+    effects = np.zeros(graph.n_edges)
+    effects[chosen] = patcher.alone(chosen).as_patches().effects()
+    return effects
