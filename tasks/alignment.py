@@ -1,5 +1,6 @@
 """Which token of the clean prompt stands for which of the corrupt one, and which for a whole region."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -187,6 +188,18 @@ def regions_of(pair: TokenizedPair) -> tuple[Region, ...]:
         Region("changed", (start, clean - suffix), (start, corrupt - suffix)),
         Region("end", (clean - 1, clean), (corrupt - 1, corrupt)),
     )
+
+
+def find_positions(pair: TokenizedPair, run: Run, place: str | None) -> range:
+    """Return a prompt's positions at a *place*: a region's name, a position, or None for everywhere."""
+    every = range(len(pair.ids(run)))
+    if place is None:
+        return every
+    if re.fullmatch(r"[-+]?[0-9]{1,9}", place):
+        every = every[: len(every) - pair.answered]
+        return every[int(place) :][:1] if int(place) >= -len(every) else range(0)
+    spans = (getattr(region, run) for region in regions_of(pair) if region.name == place)
+    return range(*next(spans, (0, 0)))
 
 
 def last_tokens(pair: TokenizedPair, run: Run) -> dict[str, int]:

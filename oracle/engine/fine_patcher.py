@@ -5,7 +5,7 @@ features and the reconstruction error stay as they are (Marks et al. 2024, arXiv
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import torch
@@ -25,10 +25,9 @@ from truepatch.oracle.engine.shared.metrics import Metric
 from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.records.tracks.nodes import Mixer
 from truepatch.records.tracks.track import Site
+from truepatch.tasks.alignment import find_positions
 from truepatch.tasks.pair import Run, TokenizedPair, other_run
 
-Where = Callable[[str | None, TokenizedPair], range]
-"""A place's positions in a pair's base prompt."""
 BySlot = Mapping[Point, Float[Tensor, "slot unit ..."]]
 """An ablation's values, in the slots of `Ablation`."""
 
@@ -144,13 +143,14 @@ class FinePatcher(BatchedPatcher[Batch]):
         self,
         fine: FineSites,
         pairs: Sequence[TokenizedPair],
-        where: Where,
+        place: str | None,
         base: Run,
         metric: str | Metric,
         ablation: BySlot | None = None,
     ) -> None:
+        """`place` is that of the sites that have none of their own."""
         super().__init__(fine.model, pairs, base, metric=metric)
-        self._new = partial(_FineRuns, fine, where, base, ablation)
+        self._new = partial(_FineRuns, fine, place, base, ablation)
 
     def _reused_tokens(self, pair: TokenizedPair) -> int:
         return 0
@@ -165,7 +165,7 @@ class _FineRuns:
     def __init__(
         self,
         fine: FineSites,
-        where: Where,
+        place: str | None,
         base: Run,
         ablation: BySlot | None,
         pairs: Sequence[TokenizedPair],
@@ -190,11 +190,11 @@ class _FineRuns:
         def mask(place: str | None, last_only: bool) -> Float[Tensor, "pair position"]:
             found = torch.zeros(len(pairs), length)
             for row, pair in enumerate(pairs):
-                positions = [at for at in where(place, pair) if at in partners[row]]
+                positions = [at for at in find_positions(pair, base, place) if at in partners[row]]
                 found[row, positions[-1:] if last_only else positions] = 1
             return found
 
-        keys = [(site.region, site.kind == "block") for site in fine.sites]
+        keys = [(site.region or place, site.kind == "block") for site in fine.sites]
         masks = {key: mask(*key) for key in set(keys)}
         self._masks = torch.stack([masks[key] for key in keys], -1).to(fine.model.device, fine.model.dtype)
         can_act = self._masks.ne(0)

@@ -25,7 +25,7 @@ class Probe:
         self.ids = [token % len(network.get_input_embeddings().weight) for token in ids[-context:]]
         tokens = torch.tensor([self.ids, [*self.ids[:-1], self.ids[-2]]], device=self.device)
         with torch.no_grad(), float32_arithmetic(self.dtype):
-            logits = network(tokens, use_cache=False).logits[:, -2:]
+            logits = network(tokens, use_cache=False, logits_to_keep=2).logits[:, -2:]
         if not logits.isfinite().all():
             raise TruepatchError(
                 f"{shorten(name)}: its logits are not finite. Check the checkpoint's weights."

@@ -2,10 +2,9 @@
 
 import logging
 import random
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +14,7 @@ from truepatch.base.errors import TruepatchError, name_some, quote, shorten
 from truepatch.oracle.core.effects import MIN_GAP, Flags, Floats, Patches, checked_gap
 from truepatch.oracle.core.fine_sites import FineSite
 from truepatch.oracle.engine.fine_patcher import BySlot, FinePatcher, FineSites
-from truepatch.oracle.engine.lesions import LesionPatcher, ablation_of
+from truepatch.oracle.engine.lesions import Lesion, LesionPatcher, ablation_of
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement, Patcher, SitePatcher
 from truepatch.oracle.engine.shared.interventions import Ablation
@@ -25,19 +24,18 @@ from truepatch.oracle.measure.screening import screened
 from truepatch.records.tracks import Track
 from truepatch.records.tracks.track import Site
 from truepatch.records.types import Screen
-from truepatch.tasks.alignment import align, regions_of
+from truepatch.tasks.alignment import align, find_positions, regions_of
 from truepatch.tasks.experiment import WHOLE_ANSWER, Experiment
 from truepatch.tasks.pair import Region, TokenizedPair
 
 log = logging.getLogger(__name__)
 
-_POSITION = re.compile(r"[-+]?[0-9]{1,9}")
 _DONOR_DRAWS = 1000
 _KEPT_BATCHES = 16
 
 
 class ExperimentRunner:
-    """A *place* is a region's name or a position of the base prompt, or None for everywhere."""
+    """Patches some pairs. A *place* is a region or a position of the base prompt, or None for all."""
 
     def __init__(
         self,
@@ -54,7 +52,7 @@ class ExperimentRunner:
 
         `fine` sites take the place of the track's, and a user's `function` of the logits that of the metric.
         """
-        self._fine, self._function = fine, function
+        self._fine, self._function, self._base = fine, function, experiment.base
         named = "log-probability" if experiment.metric == WHOLE_ANSWER else experiment.metric
         self._metric = of_function(function) if function else named
         self.pairs, self._model, self._track, self._experiment = pairs, model, track, experiment
@@ -62,23 +60,25 @@ class ExperimentRunner:
         if self._is_lesion and not fine:
             track.require("lesions")
         self._patched = _with_donors(pairs, experiment.seed) if experiment.ablation == "resample" else pairs
-        self.places = self._places()
+        self.places = self._list_places()
         self.sites: Sequence[Site]
         if fine:
             self._require_fine(fine.sites)
             self.sites = fine.sites
         else:
             first, place = like or pairs[0], self.places[0]
-            self.sites = track_sites(model, track, [first if place is None else self._limited(first, place)])
+            self.sites = track_sites(model, track, [first if place is None else self._limit(first, place)])
         self.names = [site.name for site in self.sites]
 
     @cached_property
     def unpatched(self) -> Patches:
         steps = [step for pair in self.pairs for step in _answer_steps(pair, True)]
-        return _summed(Patcher(self._model, steps, metric=self._metric).unpatched().as_patches(), self.pairs)
+        return _sum_steps(
+            Patcher(self._model, steps, metric=self._metric).unpatched().as_patches(), self.pairs
+        )
 
     def on(self, model: Model) -> "ExperimentRunner":
-        """The same on another model of this shape."""
+        """Return the same runner on another model of this shape."""
         fine = self._fine and FineSites(model, self._fine.sites, self._fine.dictionaries)
         return ExperimentRunner(
             model, self.pairs, self._track, self._experiment, fine=fine, function=self._function
@@ -104,11 +104,11 @@ class ExperimentRunner:
         place: str | None,
         advance: Callable[[int], object],
     ) -> Patches:
-        """Raw metrics of the pairs `members`: the sites `indices` alone, and then each of `sets` together."""
+        """Patch the sites `indices` alone, and then each of `sets` together, on the pairs `members`."""
         return self._as_patches(self._patcher(members, place).measure_alone(indices, sets, advance), members)
 
     def can_screen(self, of_every_site: bool = True) -> bool:
-        """If not, it says why everything is run exactly."""
+        """Return whether a tolerance can save any work. If not, log why."""
         reasons = {
             "the model is not on the fast path": self._model.weights is None,
             "the metric is not the logit difference": self._experiment.metric != "logit-difference",
@@ -153,48 +153,39 @@ class ExperimentRunner:
 
         effects, screen = screened(changes, risks, exact, tolerance, step)
         advance(left)
-        return replace(
-            joint, patched=_finite(np.vstack([estimates.base + effects * gap, joint.patched]))
-        ), screen
+        patched = np.vstack([estimates.base + effects * gap, joint.patched])
+        _require_finite(patched)
+        return replace(joint, patched=patched), screen
 
     def _patcher(self, members: Sequence[int], place: str | None, kept_batches: int = 0) -> SitePatcher:
-        pairs, model, base = [self._patched[index] for index in members], self._model, self._experiment.base
+        pairs = [self._patched[index] for index in members]
         if is_limited := place is not None and not self._is_lesion and not self._fine:
-            pairs = [self._limited(pair, str(place)) for pair in pairs]
+            pairs = [self._limit(pair, place) for pair in pairs]
         pairs = [step for pair in pairs for step in _answer_steps(pair, not is_limited)]
+        model, base, metric = self._model, self._base, self._metric
         if self._fine:
-
-            def where(own_place: str | None, pair: TokenizedPair) -> range:
-                return self._positions(place if own_place is None else own_place, pair)
-
-            by_slot = self._fine_ablation if self._is_lesion else None
-            return FinePatcher(self._fine, pairs, where, base, self._metric, by_slot)
+            return FinePatcher(self._fine, pairs, place, base, metric, self._fine_ablation)
         if self._is_lesion:
-            ablation = replace(self._ablation, where=partial(self._positions, place))
-            return LesionPatcher(model, pairs, ablation, self._metric, kept_batches)
-        return patcher_for(model, self._track, pairs, self.sites, base, kept_batches, metric=self._metric)
+            ablation = replace(self._ablation, where=lambda pair: find_positions(pair, base, place))
+            return LesionPatcher(model, pairs, ablation, metric, kept_batches)
+        return patcher_for(model, self._track, pairs, self.sites, base, kept_batches, metric=metric)
 
     def _as_patches(self, measured: Measurement, members: Sequence[int]) -> Patches:
-        patches = _summed(measured.as_patches(), [self.pairs[index] for index in members])
-        _finite(patches.patched)
+        patches = _sum_steps(measured.as_patches(), [self.pairs[index] for index in members])
+        _require_finite(patches.patched)
         if self._experiment.ablation == "resample":  # its other run was the donor's
             return replace(patches, corrupt=self.unpatched.corrupt[list(members)])
         return patches
 
     @cached_property
     def _ablation(self) -> Ablation:
-        return ablation_of(
-            self._model, self._longest, "zero" if self._experiment.ablation == "zero" else "mean"
-        )
+        return ablation_of(self._model, _with_answers(self.pairs), cast(Lesion, self._experiment.ablation))
 
     @cached_property
-    def _fine_ablation(self) -> BySlot:
-        assert self._fine is not None
-        return self._fine.ablation(self._longest, self._experiment.ablation == "mean")
-
-    @property
-    def _longest(self) -> list[TokenizedPair]:
-        return [_answer_steps(pair, True)[-1] for pair in self.pairs]
+    def _fine_ablation(self) -> BySlot | None:
+        if not self._fine or not self._is_lesion:
+            return None
+        return self._fine.ablation(_with_answers(self.pairs), self._experiment.ablation == "mean")
 
     def _require_fine(self, sites: Sequence[FineSite]) -> None:
         for site in sites:
@@ -204,36 +195,32 @@ class ExperimentRunner:
                 raise TruepatchError(f"{shorten(site.name)}: has a place already. Leave out --at and --by.")
             if site.region is not None:
                 self._require_place(site.region)
-        if any(site.kind == "pattern" for site in sites):
-            if self._is_lesion:
+        if not any(site.kind == "pattern" for site in sites):
+            return
+        if self._is_lesion:
+            raise TruepatchError("A pattern is taken from another prompt. Use --ablation resample, or none.")
+        for pair in self._patched:
+            if not len(pair.clean_ids) == len(pair.corrupt_ids) == len(pair.alignment):
                 raise TruepatchError(
-                    "A pattern is taken from another prompt. Use --ablation resample, or none."
+                    f"{pair.origin or quote(pair.clean)}: a pattern can be patched only if every token has a "
+                    "partner. Use prompts of one length, or patch <q> and <k>."
                 )
-            for pair in self._patched:
-                if not len(pair.clean_ids) == len(pair.corrupt_ids) == len(pair.alignment):
-                    raise TruepatchError(
-                        f"{pair.origin or quote(pair.clean)}: a pattern can be patched only if every token "
-                        "has a partner. Use prompts of one length, or patch <q> and <k>."
-                    )
 
-    def _places(self) -> list[str | None]:
-        """Prompts of unequal length have their positions counted from the end."""
+    def _list_places(self) -> list[str | None]:
         at, by = self._experiment.at, self._experiment.by
-        lengths = {len(pair.ids(self._experiment.base)) for pair in self.pairs}
         if by == "region":
             return [region.name for region in regions_of(self.pairs[0])]
         if by == "position":
-            longest = max(lengths)
-            return [
-                str(position) for position in (range(longest) if len(lengths) == 1 else range(-longest, 0))
-            ]
+            lengths = {len(pair.ids(self._base)) for pair in self.pairs}
+            first = 0 if len(lengths) == 1 else -max(lengths)  # unequal prompts are counted from the end
+            return [str(first + step) for step in range(max(lengths))]
         if at is not None:
             self._require_place(at)
         return [at]
 
     def _require_place(self, place: str) -> None:
-        if not any(self._positions(place, pair) for pair in self._patched):
-            longest = max(len(pair.ids(self._experiment.base)) for pair in self.pairs)
+        if not any(find_positions(pair, self._base, place) for pair in self._patched):
+            longest = max(len(pair.ids(self._base)) for pair in self.pairs)
             regions = [region.name for region in regions_of(self.pairs[0])]
             raise TruepatchError(
                 f"No prompt has a token at {quote(place)}. Give a position from 0 to {longest - 1}, one "
@@ -241,40 +228,24 @@ class ExperimentRunner:
             )
 
     def tokens(self) -> dict[str, str]:
-        """At each place, the text of the first base prompt that has one."""
+        """Return the text at each place, from the first base prompt that has any there."""
         found = {}
         for place in filter(None, self.places):
             for pair in reversed(self.pairs):
-                tokens = getattr(pair, f"{self._experiment.base}_tokens")
-                if positions := self._positions(place, pair):
+                tokens = getattr(pair, f"{self._base}_tokens")
+                if positions := find_positions(pair, self._base, place):
                     found[place] = "".join(tokens[at] for at in positions)
         return found
 
-    def _positions(self, place: str | None, pair: TokenizedPair) -> range:
-        base = self._experiment.base
-        every = range(len(pair.ids(base)))
-        if place is None:
-            return every
-        if _POSITION.fullmatch(place):
-            every = every[: len(every) - pair.answered]
-            return every[int(place) :][:1] if int(place) >= -len(every) else range(0)
-        return next(
-            (range(*getattr(region, base)) for region in regions_of(pair) if region.name == place), range(0)
-        )
-
-    def _limited(self, pair: TokenizedPair, place: str) -> TokenizedPair:
-        """Only tokens with a partner are patched, so those elsewhere lose theirs."""
-        positions, side, shared = (
-            self._positions(place, pair),
-            self._experiment.base == "corrupt",
-            pair.shared,
-        )
-        kept = [match for match in pair.alignment[shared:] if match[side] in positions]
+    def _limit(self, pair: TokenizedPair, place: str | None) -> TokenizedPair:
+        """Keep the patch to one place. Only tokens with a partner are patched, so the others lose theirs."""
+        positions, side = find_positions(pair, self._base, place), self._base == "corrupt"
+        kept = [match for match in pair.alignment[pair.shared :] if match[side] in positions]
         return patcher_class(self._track).limit(pair, kept)
 
 
 def _answer_steps(pair: TokenizedPair, patches_answer: bool) -> list[TokenizedPair]:
-    """One pair for each of the answer's tokens that are read, with those before it after both prompts."""
+    """Return a pair for each token of the answer that is read, with those before it after both prompts."""
     answer, steps = (pair.answer_id, *pair.later_answer_ids), [pair]
     for count, token in enumerate(answer[1:], 1):
         added = [(len(pair.clean_ids) + index, len(pair.corrupt_ids) + index) for index in range(count)]
@@ -292,20 +263,24 @@ def _answer_steps(pair: TokenizedPair, patches_answer: bool) -> list[TokenizedPa
     return steps
 
 
-def _summed(steps: Patches, pairs: Sequence[TokenizedPair]) -> Patches:
-    """log p(answer) = Σ log p(token | the prompt, and the tokens before it)."""
+def _with_answers(pairs: Sequence[TokenizedPair]) -> list[TokenizedPair]:
+    """Return the pairs at their longest, with all but the answer's last token after both prompts."""
+    return [_answer_steps(pair, True)[-1] for pair in pairs]
+
+
+def _sum_steps(steps: Patches, pairs: Sequence[TokenizedPair]) -> Patches:
+    """Add up each pair's steps: log p(answer) = Σ log p(token | the prompt, and the tokens before it)."""
     starts = np.cumsum([0, *(1 + len(pair.later_answer_ids) for pair in pairs[:-1])])
     return Patches(*(np.add.reduceat(values, starts, axis=-1) for values in vars(steps).values()))
 
 
-def _finite(metrics: Floats) -> Floats:
+def _require_finite(metrics: Floats) -> None:
     if not np.isfinite(metrics).all():
         raise TruepatchError("A patched run overflowed. If --dtype is float16, use bfloat16 or float32.")
-    return metrics
 
 
 def _with_donors(pairs: Sequence[TokenizedPair], seed: int) -> list[TokenizedPair]:
-    """Each pair with another's corrupt prompt, drawn from those that are neither of its own."""
+    """Return each pair with another's corrupt prompt, drawn from those that are neither of its own."""
     rng, found = random.Random(seed), []
     for pair in pairs:
         draws = (rng.choice(pairs) for _ in range(_DONOR_DRAWS))

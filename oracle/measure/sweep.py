@@ -91,10 +91,11 @@ class Sweep:
         return self.result() | ({"precision": precision} if precision else {})
 
     def _measure(self, members: range, place: str | None, advance: Callable[[int], object]) -> Patches:
-        work = (members, self._indices, self._together, place)
         if self._tolerance is None or not self._is_screened:
-            return self._runner.measure(*work, advance)
-        patches, screen = self._runner.screen(*work, self._tolerance, advance)
+            return self._runner.measure(members, self._indices, self._together, place, advance)
+        patches, screen = self._runner.screen(
+            members, self._indices, self._together, place, self._tolerance, advance
+        )
         self._screens.append((screen, len(members)))
         return patches
 

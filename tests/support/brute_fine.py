@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack
+from functools import cache
 from unittest.mock import patch
 
 import torch
@@ -76,14 +77,20 @@ def logits(model, ids, edit):
             return model(torch.tensor([ids])).logits[0]
 
 
-def values(model, ids):
+@cache
+def _unpatched(model, ids):
     seen = {}
-    logits(model, ids, lambda layer, kind, value: seen.update({(layer, kind): value.clone()}))
-    return seen
+    return logits(model, ids, lambda layer, kind, value: seen.update({(layer, kind): value.clone()})), seen
+
+
+def values(model, ids):
+    return _unpatched(model, ids)[1]
 
 
 def patched(model, base, other, partners, sites):
     """`sites` are (layer, kind, unit, positions of the base prompt or None)."""
+    if not sites:
+        return _unpatched(model, base)[0]
     source = values(model, other)
 
     def edit(layer, kind, value):
