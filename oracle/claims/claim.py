@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from truepatch.base.errors import TruepatchError, name_some
-from truepatch.oracle.claims.labels import use_labels
+from truepatch.oracle.claims.labels import name_scores, use_labels
 from truepatch.oracle.core.effects import Flags, Floats
 from truepatch.records.tracks import Track, canonical_name, track_naming
 from truepatch.records.tracks.track import Site
@@ -52,6 +53,7 @@ class CheckedClaim:
 
 
 def check_claim(claim: Claim, sites: Sequence[str], track: Track) -> CheckedClaim:
+    """Put a claim in the order of `sites`, which are all of the track's on one model."""
     if claim.scores is None and claim.circuit is None:
         raise TruepatchError("the claim has neither scores nor a circuit. Give one or both.")
     circuit = None
@@ -65,11 +67,10 @@ def check_claim(claim: Claim, sites: Sequence[str], track: Track) -> CheckedClai
         circuit = np.array([site in members for site in sites])
     if claim.scores is None:
         return CheckedClaim(None, circuit)
-    grid = track.head_grid(sites)
-    given = _as_array(claim.scores, sites, grid)
-    if heads_only := given.shape == grid:
-        given = np.pad(given, ((0, 0), (0, 1))).ravel()
-    return CheckedClaim(_scores(given, sites), circuit, heads_only)
+    scores, heads_only = _read_numbers(claim.scores, sites, track.head_grid(sites))
+    if bad := [*compress(sites, ~np.isfinite(scores))]:
+        raise TruepatchError(f"the score of {name_some(bad)} is NaN or infinite. Use 0 for no effect.")
+    return CheckedClaim(scores, circuit, heads_only)
 
 
 def implied_track(claim: Claim) -> Track:
@@ -82,50 +83,39 @@ def implied_track(claim: Claim) -> Track:
 
 
 def check_site_diagnostics(claim: Claim, sites: Sequence[str]) -> dict[str, list[float | None]]:
-    """NaN marks a site where a check does not apply, and becomes None."""
+    """Return each check's numbers in the order of the sites, with None where it has NaN."""
     checked = {}
     for key, given in claim.site_diagnostics.items():
         try:
-            values = _numbers(given, sites)
+            values, _ = _read_numbers(given, sites, None)
         except TruepatchError as error:
             raise TruepatchError(f"in the site diagnostic {key!r}, {error}") from error
         checked[str(key)] = [round(value, 6) if np.isfinite(value) else None for value in values.tolist()]
     return checked
 
 
-def _scores(given: Any, sites: Sequence[str]) -> Floats:
-    scores = _numbers(given, sites)
-    if bad := [site for site, score in zip(sites, scores, strict=True) if not np.isfinite(score)]:
-        raise TruepatchError(f"the score of {name_some(bad)} is NaN or infinite. Use 0 for no effect.")
-    return scores
-
-
-def _as_array(given: Any, sites: Sequence[str], grid: tuple[int, int] | None = None) -> Floats:
+def _read_numbers(given: Any, sites: Sequence[str], grid: tuple[int, int] | None) -> tuple[Floats, bool]:
+    """Return a number for each site, and whether they were an array of the heads' `grid`."""
     if isinstance(given := use_labels(given), Mapping):
         given = _in_site_order(given, sites, grid)
     if hasattr(given, "detach"):  # a tensor; torch itself must not be imported here
         given = given.detach().cpu().double()
     try:
-        return np.asarray(given, dtype=np.float64)
+        scores = np.asarray(given, dtype=np.float64)
     except (TypeError, ValueError, RuntimeError, OverflowError) as error:
         raise TruepatchError(f"the scores are not numbers. Give one for each of {_span(sites)}.") from error
-
-
-def _numbers(given: Any, sites: Sequence[str]) -> Floats:
-    scores = _as_array(given, sites)
+    if scores.shape == grid:
+        return np.pad(scores, ((0, 0), (0, 1))).ravel(), True
     if scores.shape != (len(sites),):
         raise TruepatchError(
             f"the scores have shape {scores.shape}. Give one number for each of {_span(sites)}, "
             "and check that --model is the model they are for."
         )
-    return scores
+    return scores, False
 
 
 def _in_site_order(given: Mapping[Any, Any], sites: Sequence[str], grid: tuple[int, int] | None) -> list[Any]:
-    names = known_names(given, sites)
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise TruepatchError(f"{name_some(repeated)} is scored twice. Keep one score for each site.")
-    by_name = dict(zip(names, given.values(), strict=True))
+    by_name = name_scores(known_names(given, sites), given.values())
     if missing := [site for site in sites if site not in by_name]:
         if grid and missing == [Site(layer).name for layer in range(grid[0])]:
             raise TruepatchError(
@@ -140,6 +130,7 @@ def _in_site_order(given: Mapping[Any, Any], sites: Sequence[str], grid: tuple[i
 
 
 def known_names(given: Collection[Any], sites: Sequence[str]) -> list[str]:
+    """Return each of the given sites as it is spelled among `sites`, or refuse it."""
     if numbers := [str(site) for site in given if not isinstance(site, str | Site)]:
         raise TruepatchError(f'{name_some(numbers)}: a site must be named in text, such as "a9.h9".')
     known = set(sites)

@@ -1,6 +1,8 @@
 """A claim that was made elsewhere, and whether it is about an oracle's model."""
 
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from truepatch.base.errors import TruepatchError, shorten
@@ -8,7 +10,9 @@ from truepatch.oracle.claims.claim import CheckedClaim, Claim, check_claim
 from truepatch.oracle.claims.stated_model import StatedModel
 from truepatch.oracle.core.models import ModelRef, pinned_name
 from truepatch.oracle.store import Oracle
+from truepatch.records.tracks.edges import Graph
 
+_KEY_OR_VALUE = re.compile(r"(?<=\.h)\d{1,4}(?=(?:\.[kv]|<[kv]>)\Z)")
 _IS_PARALLEL = {"gpt2": False, "pythia-160m": True, "gpt2-medium": False, "pythia-410m": True}
 """The pinned models that have another's nodes. A graph names no model, and only this tells them apart."""
 _ANYWAY = "To try them on this model anyway, hand in the scores without the model's name."
@@ -20,6 +24,10 @@ class HandedIn(Claim):
     """Those that its file names."""
     is_parallel: bool | None = None
     """Whether its model's MLPs run beside the heads, if its file says."""
+    renumber: Callable[[int, int], int] | None = None
+    """Where heads share a key and a value: from its format's number for one and a group's size, to ours."""
+    combine: Callable[[list[float]], float] = sum
+    """How the scores of edges that then have one name become one."""
 
     def check_against(self, oracle: Oracle, ref: ModelRef) -> CheckedClaim:
         """Put the claim in the order of the oracle's sites. `ref` is the oracle's model."""
@@ -34,8 +42,23 @@ class HandedIn(Claim):
         return check_claim(self.regroup(oracle.sites), oracle.sites, oracle.track)
 
     def regroup(self, sites: Sequence[str]) -> Claim:
-        """Rename the edges into shared keys and values, if its format has other names for those."""
-        return self
+        """Rename the edges into shared keys and values. Only the oracle's sites say which heads share."""
+        if self.renumber is None or (graph := Graph.of(sites)) is None:
+            return self
+        scores = defaultdict[str, list[float]](list)
+        for name, score in (self.scores or {}).items():
+            scores[rename_edge(name, graph, self.renumber)].append(score)
+        circuit = self.circuit and [rename_edge(str(name), graph, self.renumber) for name in self.circuit]
+        return Claim({name: self.combine(own) for name, own in scores.items()} or None, circuit)
+
+
+def first_of_group(head: int, size: int) -> int:
+    return head - head % size
+
+
+def rename_edge(name: str, graph: Graph, renumber: Callable[[int, int], int]) -> str:
+    """Renumber the head that receives the edge, if it enters a key or a value."""
+    return _KEY_OR_VALUE.sub(lambda head: str(renumber(int(head[0]), graph.n_heads // graph.n_groups)), name)
 
 
 def _require_model(stated: StatedModel, ref: ModelRef, commit: str) -> None:

@@ -2,23 +2,24 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from truepatch.base.array_files import read_array_file
 from truepatch.base.errors import TruepatchError, name_some, quote
-from truepatch.base.user_files import parse_json, read_text
-from truepatch.oracle.claims.array_file import is_array_file, read_arrays
-from truepatch.oracle.claims.circuit_files import dot_claim, edge_list_claim, is_dot, is_edge_list
+from truepatch.base.user_files import MAX_FILE_BYTES, parse_json, read_bytes, read_text
+from truepatch.oracle.claims.circuit_files import is_dot, is_edge_list, read_dot, read_edge_list
 from truepatch.oracle.claims.claim import Claim
-from truepatch.oracle.claims.graph_file import graph_claim, looks_like_graph
+from truepatch.oracle.claims.graph_file import looks_like_graph, read_graph
 from truepatch.oracle.claims.handed_in import HandedIn
 from truepatch.oracle.claims.labels import axis_named, is_pandas, is_rows, name_scores, use_labels
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.claims.stated_model import StatedModel, find_models, find_models_in_rows, is_model_field
-from truepatch.oracle.claims.table_file import EXPECTED, NUMBER, table_claim
+from truepatch.oracle.claims.table_file import EXPECTED, NUMBER, read_table
 from truepatch.records.tracks import Track, is_site_name
 from truepatch.records.tracks.track import Site
 from truepatch.records.types import Record
@@ -31,6 +32,7 @@ _SCORE_KEYS = ("scores", "effects", "score")
 _NAME_KEYS = ("sites", "site", "names", "name", "site_names", "labels", "nodes", "edges", "neurons", "index")
 _DOCUMENT_KEYS = {*_SCORE_KEYS, "circuit", "cfg", "nodes", "edges"}
 _TRANSPOSED = dict.fromkeys(("rows", "row", "y"), "head") | dict.fromkeys(("columns", "cols", "x"), "layer")
+_SAVE_NUMBERS = "Save a plain array of numbers with numpy.save, or numpy.savez(path, scores=…)."
 _PICKLES = (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".pickle")
 
 
@@ -42,12 +44,15 @@ def read_claim(path: Path, track: Track | None = None) -> HandedIn:
             'numpy.save("scores.npy", scores.detach().cpu().float().numpy()), or a graph of MIB with '
             'Graph.from_pt(path).to_json("graph.json").'
         )
-    if is_array_file(path):
-        return _read_plain(read_arrays(path), path)
+    if path.suffix.lower() in (".npy", ".npz"):
+        arrays = read_array_file(read_bytes(path), path, MAX_FILE_BYTES, _SAVE_NUMBERS)
+        with _naming(path):
+            return _read_plain(_name_arrays(arrays))
     text = read_text(path)
     if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
         return _read_document(parse_json(text, path), path, track)
-    return dot_claim(text, path) if is_dot(text) else table_claim(text, path)
+    with _naming(path):
+        return read_dot(text) if is_dot(text) else read_table(text)
 
 
 def as_claim(given: Any, track: Track | None) -> HandedIn:
@@ -62,12 +67,10 @@ def as_claim(given: Any, track: Track | None) -> HandedIn:
         if is_edge_list(items) or (
             _is_names(items) and (all(map(is_site_name, items)) or not all(map(_is_number, items)))
         ):
-            return _read_plain(items, source)
+            return _read_document(items, source, track)
     claim = given if isinstance(given, Claim) else Claim(scores=given)
-    try:
+    with _naming(source):
         scores = use_labels(claim.scores)
-    except TruepatchError as error:
-        raise TruepatchError(f"{source}: {error}") from error
     return HandedIn(scores, claim.circuit, directions=claim.directions, models=_find_in_table(claim.scores))
 
 
@@ -83,6 +86,40 @@ def record_claim(record: Record) -> HandedIn:
         circuit=None if circuit is None else list(compress(values.sites, circuit)),
         models=models,
     )
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Put the file's name before a reader's message."""
+    try:
+        yield
+    except TruepatchError as error:
+        raise TruepatchError(f"{path}{',' if str(error).startswith('line ') else ':'} {error}") from error
+
+
+def _name_arrays(found: Mapping[str, Any]) -> dict[str, Any]:
+    """Return arrays as JSON would hold them. The only array of numbers is "scores", whatever its name."""
+    arrays = {name.strip().lower(): values for name, values in found.items()}
+    fields = {
+        name: _read_text(arrays.pop(name))
+        for name, values in [*arrays.items()]
+        if name in ("sites", "circuit") or (values.dtype.kind in "SU" and name != "scores")
+    }
+    if not arrays and "circuit" in fields:
+        return fields
+    if "scores" not in arrays and len(arrays) != 1:
+        raise TruepatchError(f"has the arrays {name_some([*found]) or 'none'}. Name the right one scores.")
+    scores = arrays.pop("scores" if "scores" in arrays else next(iter(arrays)))
+    if scores.dtype.kind not in "biuf":
+        raise TruepatchError(f"the scores are not real numbers. {_SAVE_NUMBERS}")
+    if any(np.size(names) == scores.size for name, names in fields.items() if name != "circuit"):
+        scores = scores.ravel()
+    return {**fields, **_as_json(arrays), "scores": scores.astype(float).tolist()}
+
+
+def _read_text(values: Any) -> str | list[str]:
+    texts = [own.decode(errors="replace") if isinstance(own, bytes) else str(own) for own in values.ravel()]
+    return texts if values.ndim else texts[0]
 
 
 def _as_json(value: Any) -> Any:
@@ -101,16 +138,17 @@ def _read_document(document: Any, path: Path, track: Track | None) -> HandedIn:
         raise TruepatchError(f"{path}: is the partial result of an interrupted run. Run it to its end.")
     if has_no_oracle(document):
         run = as_record_without_oracle(document, path)
-        return _read_plain({"model": run["model"], **next(iter(run["claims"]), {})}, path)
+        document = {"model": run["model"], **next(iter(run["claims"]), {})}
     if looks_like_record(document):
         return record_claim(as_record(document, path))
-    return graph_claim(document, path, track) if looks_like_graph(document) else _read_plain(document, path)
+    with _naming(path):
+        return read_graph(document, track) if looks_like_graph(document) else _read_plain(document)
 
 
-def _read_plain(document: Any, path: Path) -> HandedIn:
+def _read_plain(document: Any) -> HandedIn:
     """Read scores, a circuit, or an object that has them beside other fields."""
     if is_edge_list(document):
-        return edge_list_claim(document, path)
+        return read_edge_list(document)
     fields = (
         {key.strip().lower(): value for key, value in document.items()} if isinstance(document, dict) else {}
     )
@@ -120,21 +158,16 @@ def _read_plain(document: Any, path: Path) -> HandedIn:
     key = next((key for key in _SCORE_KEYS if key in fields and not _is_number(fields[key])), "scores")
     given, circuit = fields.pop(key, None), fields.pop("circuit", None)
     if circuit is not None and not (isinstance(circuit, list) and all(isinstance(s, str) for s in circuit)):
-        raise TruepatchError(f'{path}: "circuit" is not a list of names. Write it as ["a9.h9", "m0"].')
-    try:
-        scores = _label_scores(given, fields)
-    except TruepatchError as error:
-        raise TruepatchError(f"{path}: {error}") from error
+        raise TruepatchError('"circuit" is not a list of names. Write it as ["a9.h9", "m0"].')
+    scores = _label_scores(given, fields)
     if not isinstance(scores, dict | list | np.ndarray | None):
-        raise TruepatchError(f"{path}: these are not scores. {EXPECTED}")
+        raise TruepatchError(f"these are not scores. {EXPECTED}")
     if isinstance(scores, dict) and (bad := [key for key, value in scores.items() if not _is_number(value)]):
-        raise TruepatchError(
-            f"{path}: the score of {name_some([*map(str, bad)])} is not a number. {EXPECTED}"
-        )
+        raise TruepatchError(f"the score of {name_some([*map(str, bad)])} is not a number. {EXPECTED}")
     # `run --no-oracle` writes "measured", and `patch --json` much beside its effects.
     ignored = [name for name in fields if not is_model_field(name) and name not in ("sites", "measured")]
     if ignored and key != "effects":
-        log.warning("%s: ignored %s.", path, name_some(ignored))
+        log.warning("The scores' other fields are ignored: %s.", name_some(ignored))
     return HandedIn(scores, circuit, models=find_models(fields) | _find_in_table(given))
 
 

@@ -176,6 +176,13 @@ def canonical_receiver(spelling: str) -> str:
     return (NODES.spell(parts[1]) or parts[1]) + (f"<{parts[2]}>" if parts[2] else "")
 
 
+def split_edge(name: str) -> tuple[str, str, str] | None:
+    """Return an edge's sender, the node that it enters and any port of a head; or None for another site."""
+    sender, arrow, receiver = name.partition("->")
+    node, _, port = receiver.removesuffix(">").partition("<")
+    return (sender, node, port) if arrow else None
+
+
 @lru_cache(maxsize=4)
 def _list_names(graph: Graph) -> tuple[str, ...]:
     return tuple(edge.name for edge in graph.edges)

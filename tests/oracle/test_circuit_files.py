@@ -9,7 +9,7 @@ import pytest
 
 import truepatch
 from truepatch import TruepatchError
-from truepatch.oracle.claims.circuit_files import edge_list_claim
+from truepatch.oracle.claims.circuit_files import read_edge_list
 from truepatch.records.tracks.edges import Graph
 
 EDGES = ["input->a0.h1<v>", "a0.h1->m1", "m1->logits"]
@@ -44,7 +44,7 @@ def test_each_is_the_circuit_in_our_names(edge_study, text):
 
 def test_edge_prunings_keys_and_values_are_numbered_by_group():
     graph = Graph(n_layers=2, n_heads=4, n_groups=2, parallel=False)
-    claim = edge_list_claim([["embed", "a1.h1.k"], ["a0.h1", "a1.h1.q"]], "file").regroup(
+    claim = read_edge_list([["embed", "a1.h1.k"], ["a0.h1", "a1.h1.q"]]).regroup(
         [edge.name for edge in graph.edges]
     )
     assert claim.circuit == ["input->a1.h2.k", "a0.h1->a1.h1.q"]

@@ -96,7 +96,9 @@ def test_scores_that_may_be_logits_are_refused_until_the_file_says(edge_study, e
 
 def test_a_groups_logit_is_the_largest_of_its_heads_and_what_is_left_out_comes_last():
     logits = {"m0->a1.h2<v>": 1, "m0->a1.h3<v>": 2, "m0->logits": 3, "m1->logits": -4}
-    claim = read_claim(Path(graph(logits, absolute=False))).group_edges(Graph(3, 4, 2, False))
+    claim = read_claim(Path(graph(logits, absolute=False))).regroup(
+        [edge.name for edge in Graph(3, 4, 2, False).edges]
+    )
     assert {name: score for name, score in claim.scores.items() if score} == {
         "m0->a1.h2<v>": 7,
         "m0->logits": 8,
