@@ -22,6 +22,7 @@ from truepatch.compare.board import (
 from truepatch.compare.figures.fonts import choose_fonts
 from truepatch.compare.figures.style import figure_bytes, plain
 from truepatch.records.scores import FAITHFULNESS
+from truepatch.records.tracks import TRACKS
 from truepatch.records.tracks.grid import Grid
 from truepatch.records.types import Record
 
@@ -39,7 +40,7 @@ class Panel:
 
 
 def panels(records: Sequence[Record]) -> list[Panel]:
-    """Of one oracle's records, in the leaderboard's order. Seeds and draws are averaged."""
+    """Return the oracle's panel, then each claim's by rank. Seeds and draws are averaged."""
     result = [Panel("oracle", "exact effect", np.array(records[0]["oracle"]["effects"]))]
     scored = [r for r in records if r["claims"] and all(claim["scores"] for claim in r["claims"])]
     for entry in entries_of(scored, set()):
@@ -55,19 +56,19 @@ def panels(records: Sequence[Record]) -> list[Panel]:
 
 
 def residual_maps(records: Sequence[Record], file_format: str) -> bytes:
-    """The same records give the same bytes."""
+    """Draw one oracle's effects, and the claims of its records beside them."""
     first, shown = records[0], panels(records)
-    regions = list(dict.fromkeys(site.partition(".")[2] for site in first["oracle"]["sites"]))
-    n_layers, columns = len(first["oracle"]["sites"]) // len(regions), min(_COLUMNS, len(shown))
+    grid = TRACKS[first["track"]].map(first["oracle"]["sites"])
+    assert grid is not None
+    regions, columns = grid.columns, min(_COLUMNS, len(shown))
     n_rows = -(-len(shown) // columns)
-    width, height = max(2.1, 0.3 * len(regions)), 0.6 + 0.15 * n_layers
+    width, height = max(2.1, 0.3 * len(regions)), 0.6 + 0.15 * len(grid.rows)
     figure = Figure(figsize=(max(7, 1.3 + width * columns), 1.5 + height * n_rows), layout="constrained")
-    grid = figure.subplots(n_rows, columns, squeeze=False)
-    for index, axes in enumerate(grid.flat):
+    for index, axes in enumerate(figure.subplots(n_rows, columns, squeeze=False).flat):
         if index >= len(shown):
             axes.remove()
             continue
-        _draw(axes, shown[index], n_layers)
+        _draw(axes, shown[index], grid)
         is_lowest = index + columns >= len(shown)
         labels = [plain(region, 24) if is_lowest else "" for region in regions]
         axes.set_xticks(
@@ -75,8 +76,7 @@ def residual_maps(records: Sequence[Record], file_format: str) -> bytes:
         )
         axes.set_ylabel("" if index % columns else "layer", size=8)
     figure.colorbar(_COLOURS, ax=figure.axes, shrink=0.5, label="effect, or claimed score")
-    heading = record_title(first)
-    figure.suptitle(plain(heading, 100))
+    figure.suptitle(plain(record_title(first), 100))
     if any(panel.outlined is not None for panel in shown):
         figure.supxlabel(
             f"Outlined: present but not used (accuracy ≥ {ACCURATE}, exact effect < {NIL})", size=8
@@ -84,12 +84,12 @@ def residual_maps(records: Sequence[Record], file_format: str) -> bytes:
     return figure_bytes(figure, file_format)
 
 
-def _draw(axes: Any, panel: Panel, n_layers: int) -> None:
+def _draw(axes: Any, panel: Panel, grid: Grid) -> None:
     axes.set_facecolor("0.88")  # shows through where a site has no value
-    axes.pcolormesh(panel.values.reshape(n_layers, -1), cmap=_COLOURS.cmap, norm=_COLOURS.norm)
-    for layer, region in [] if panel.outlined is None else np.argwhere(panel.outlined.reshape(n_layers, -1)):
+    axes.pcolormesh(grid.image(panel.values), cmap=_COLOURS.cmap, norm=_COLOURS.norm)
+    for layer, region in [] if panel.outlined is None else np.argwhere(grid.image(panel.outlined)):
         axes.add_patch(Rectangle((region + 0.06, layer + 0.1), 0.88, 0.8, fill=False, color="orange", lw=1.2))
-    layers = np.arange(0, n_layers, -(-n_layers // 8))
+    layers = np.arange(0, len(grid.rows), -(-len(grid.rows) // 8))
     axes.set_yticks(layers + 0.5, layers)
     axes.tick_params(labelsize=8, length=0)
     axes.set_title(f"{plain(panel.heading, 32)}\n{panel.caption}", size=9)
@@ -110,7 +110,7 @@ def effects_map(title: str, grid: Grid, effects: Sequence[float]) -> Figure:
     image = axes.imshow(grid.image(np.array(effects)), cmap="RdBu", vmin=-reach, vmax=reach, aspect="auto")
     is_wide = max(map(len, columns)) > 3
     axes.set_xticks(
-        range(len(columns)), [plain(column, 20) for column in columns], rotation=90 * is_wide, size=8
+        range(len(columns)), [plain(column, 20) for column in columns], rotation=90 if is_wide else 0, size=8
     )
     axes.set_yticks(range(len(rows)), [plain(row, 20) for row in rows], size=8)
     axes.set(ylabel=grid.axes[0], xlabel=grid.axes[1], facecolor="0.85")

@@ -30,7 +30,7 @@ _UPRIGHT: dict[str, Any] = {"aspect": "auto", "origin": "lower", "interpolation"
 
 
 def every_map(study: Study) -> Picture | None:
-    """All maps share one Axes, since fifty would take seconds to draw."""
+    """Draw each claim as a map. They share one Axes, since fifty would take seconds to draw."""
     if not (grid := study.grid) or not (claims := spread(scored(study), _MOST_MAPS)):
         return None
     maps = [("oracle", "exact effects", study.exact, True)]
@@ -61,6 +61,7 @@ def every_map(study: Study) -> Picture | None:
 
 
 def contrasted(study: Study) -> Picture | None:
+    """Draw the exact effects between a claim that looks convincing and one that is faithful."""
     if not (grid := study.grid) or not (chosen := contrast(study)):
         return None
     figure = Figure(figsize=(PAGE, 2.65))
@@ -89,7 +90,7 @@ def contrasted(study: Study) -> Picture | None:
 
 
 def traces(studies: Sequence[Study]) -> Picture | None:
-    """CausalGym's figure: the log odds-ratio of swapping each site's direction."""
+    """Draw CausalGym's figure: the log odds-ratio of swapping each site's direction."""
     by_family: dict[str, list[Study]] = {}
     for study in studies:
         if study.row["task_family"] and study.row["log_odds"]:

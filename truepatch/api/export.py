@@ -14,15 +14,14 @@ from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import record_title
-from truepatch.compare.figures.graphviz import PORT_COLOURS, Circuit, Link, Node, as_dot
-from truepatch.compare.studies import relative
+from truepatch.compare.figures.graphviz import Circuit, as_dot
 from truepatch.oracle.claims.graph_file import graph_document
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.core.effects import Floats
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.oracle.scoring.site_scores import top_named
 from truepatch.records.tracks import NODES, TRACKS
-from truepatch.records.tracks.edges import INPUT, LOGITS, Graph
+from truepatch.records.tracks.edges import Graph
 from truepatch.records.tracks.nodes import Mixer, parse_node
 from truepatch.records.types import Record
 
@@ -30,7 +29,6 @@ log = logging.getLogger(__name__)
 
 _SUFFIXES = {"mib": ".graph.json", "dot": ".dot", "png": ".png", "pdf": ".pdf"}
 
-_LAST_ROW = 10**6
 _LINKS_FOR_EACH_NODE = 2
 
 
@@ -128,29 +126,17 @@ def _circuit(record: Record, top: int, model: ModelOrName | None, out: PathOrNam
     title = f"{record['method']['name']}: {record_title(record)}"
     caption = f"{named.sum()} {values.track.unit}s"
     caption += f", of which the top {top} are drawn" * (top < int(named.sum()))
-    if own := Graph.of(values.sites):
-        links = _links(own, shown, scores)
-        ends = {name for link in links for name in (link.sender, link.receiver)}
-        nodes = [Node(name, _row(name)) for name in (*own.senders, LOGITS) if name in ends]
-        return Circuit(title, caption, nodes, links)
-    nodes = [
-        Node(values.sites[i], _row(values.sites[i]), None if scores is None else scores[i]) for i in shown
-    ]
-    names = [node.name for node in nodes]
-    try:
-        graph, effects = _edge_effects(record, names, model, out)
-    except TruepatchError as error:
-        log.warning("The connections between the nodes are not drawn. %s", error)
-        return Circuit(title, caption, nodes, [])
-    chosen = [
-        index for index in graph.strongest_among(names, effects, _LINKS_FOR_EACH_NODE) if effects[index]
-    ]
-    return Circuit(
-        title,
-        f"{caption}, and the edges between them that have the largest exact effects",
-        [Node(INPUT, _row(INPUT)), *nodes, Node(LOGITS, _row(LOGITS))],
-        _links(graph, chosen, effects),
-    )
+    drawn = {values.sites[index]: None if scores is None else scores[index] for index in shown}
+    if nodes := [*filter(parse_node, drawn)]:
+        try:
+            graph, effects = _edge_effects(record, nodes, model, out)
+        except TruepatchError as error:
+            log.warning("The connections between the nodes are not drawn. %s", error)
+        else:
+            chosen = graph.strongest_among(nodes, effects, _LINKS_FOR_EACH_NODE)
+            drawn |= {graph.edges[index].name: effects[index] for index in chosen if effects[index]}
+            caption += ", and the edges between them that have the largest exact effects"
+    return Circuit(title, caption, drawn)
 
 
 def _edge_effects(
@@ -165,17 +151,3 @@ def _edge_effects(
 
     loaded = workspace.model_of(oracle)
     return loaded.graph, measure_connections(loaded, oracle.splits.explain, nodes)
-
-
-def _links(graph: Graph, indices: Sequence[int], values: Floats | None) -> list[Link]:
-    weights = [0.1] * len(indices) if values is None else relative(values[indices]) if indices else []
-    return [
-        Link(edge.sender, edge.node, edge.port if edge.port in PORT_COLOURS else "other", float(weight))
-        for edge, weight in zip((graph.edges[index] for index in indices), weights, strict=True)
-    ]
-
-
-def _row(name: str) -> int:
-    if site := parse_node(name):
-        return 2 * site.layer + (site.head is None)
-    return -1 if name == INPUT else _LAST_ROW
