@@ -22,7 +22,7 @@ from truepatch.compare.tables.comparison import comparison_table
 from truepatch.compare.tables.families import family_tables
 from truepatch.compare.tables.table import View, summary_table, tables
 from truepatch.compare.tables.trials import trials_table
-from truepatch.records.tracks import NODES
+from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Trials
 
 if TYPE_CHECKING:
@@ -90,11 +90,11 @@ class Paper:
 
     @cached_property
     def _tables(self) -> dict[str, Table]:
-        """The tables by their files' names. Means come first, and nodes before other tracks."""
+        """The tables by their files' names. Means come first, in the order of their tracks."""
         rows, view = [entry.row for entry in self._shown], View("paper", self.sort)
         usual = () if self.comparisons else summaries(self.entries)
         means = [(summary, [*filter(self.shows, summary.rows)]) for summary in usual]
-        means.sort(key=lambda mean: mean[0].tasks[0]["track"] != NODES.name)
+        means.sort(key=lambda mean: [*TRACKS].index(mean[0].tasks[0]["track"]))
         found: list[Table] = [
             *map(comparison_table, self.comparisons),
             *(summary_table(summary, shown, view) for summary, shown in means if shown),

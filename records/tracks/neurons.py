@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from truepatch.records.scores import CIRCUIT_SCORES, FAITHFULNESS, MINIMALITY, SUFFICIENCY
 from truepatch.records.tracks.track import Site, Track
 
 _NEURON = re.compile(r"(?:m|mlp|l)(\d{1,4})\.?n(\d{1,6})")
@@ -36,7 +35,6 @@ class Neurons(Track):
     name, unit, axes = "neurons", "neuron", ("layer", "neuron")
     patcher = "truepatch.oracle.engine.neuron_patcher:NeuronPatcher"
     uses = ("circuits", "options", "screening")
-    scores = (*CIRCUIT_SCORES, FAITHFULNESS, SUFFICIENCY, MINIMALITY)
     is_large, tolerance, oracle_pairs, timed_sites = True, 1e-4, 16, 256
 
     def spell(self, text: str) -> str | None:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from truepatch.records.scores import FAITHFULNESS, MINIMALITY, SUFFICIENCY, SWAP_SCORES
 from truepatch.records.tracks.track import Site, Track
 
 _RESIDUAL = re.compile(r"r(\d{1,4})\.(\S+)", re.IGNORECASE)
@@ -27,7 +26,6 @@ class Residual(Track):
     name, axes = "residual", ("layer", "region")
     patcher = "truepatch.oracle.engine.residual_patcher:ResidualPatcher"
     uses = ("directions",)
-    scores = (*SWAP_SCORES, FAITHFULNESS, SUFFICIENCY, MINIMALITY)
     adds_up = False  # a later layer's patch overwrites an earlier one's
 
     def spell(self, text: str) -> str | None:

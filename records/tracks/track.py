@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from truepatch.base.errors import TruepatchError
-from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, Score
+from truepatch.records.scores import CIRCUIT_SCORES, FAITHFULNESS_HEADS, SITE_SCORES, SWAP_SCORES, Score
 from truepatch.records.tracks.grid import Grid
 
 Use = Literal["circuits", "heads", "lesions", "options", "screening", "directions"]
@@ -69,8 +69,6 @@ class Track(ABC):
     uses: tuple[Use, ...] = ("circuits", "options")
     """Its sites can be run as *circuits*, belong to *heads* and MLPs, and take *lesions*, an oracle's
     *options*, *screening* to a tolerance, and *directions* in a claim, as far as these are listed."""
-    scores: Sequence[Score] = (*CIRCUIT_SCORES, *SITE_SCORES)
-    """The columns of its tables."""
     is_large = False
     """Its sites are too many to list, so a record has their values in its .npz."""
     adds_up = True
@@ -126,3 +124,12 @@ class Track(ABC):
     @property
     def has_circuits(self) -> bool:
         return "circuits" in self.uses
+
+    @property
+    def scores(self) -> list[Score]:
+        """The columns of its tables."""
+        return [
+            *(CIRCUIT_SCORES if self.has_circuits else ()),
+            *(SWAP_SCORES if "directions" in self.uses else ()),
+            *(score for score in SITE_SCORES if "heads" in self.uses or score != FAITHFULNESS_HEADS),
+        ]
