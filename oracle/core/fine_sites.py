@@ -33,24 +33,26 @@ class FineSite(Site):
 
     @property
     def name(self) -> str:
-        stem = f"r{self.layer}" if self.kind in ("block", "feature") else Site(self.layer, self.head).name
-        stem = Mixer(self.layer).name if self.kind == "mixer" else stem
-        stem += f"<{self.kind}>" * (self.kind in PORTS) + f".n{self.neuron}" * (self.kind == "neuron")
-        stem += f".f{self.feature}" * (self.kind == "feature")
+        node = (Mixer(self.layer) if self.kind == "mixer" else Site(self.layer, self.head)).name
+        stem = {
+            "block": f"r{self.layer}",
+            "feature": f"r{self.layer}.f{self.feature}",
+            "neuron": f"{node}.n{self.neuron}",
+        }.get(self.kind, f"{node}<{self.kind}>" if self.kind in PORTS else node)
         return stem if self.region is None else f"{stem}@{self.region}"
 
 
 def parse_fine(spelling: str, has_features: bool) -> FineSite | None:
-    """`a2.h1@5`, `a2.h1<q>@S2`, `m3.n120`, `r4.f7` or `r4@-1`; and any node or residual site."""
+    """Read `a2.h1@5`, `a2.h1<q>@S2`, `m3.n120`, `r4.f7` or `r4@-1`; and any node or residual site."""
     stem, at, place = (part.strip() for part in spelling.partition("@"))
     where = place if at else None
     if has_features and (feature := _FEATURE.fullmatch(stem)):  # without them, f7 may be a region
         return FineSite(int(feature[1]), region=where, kind="feature", feature=int(feature[2]))
     if block := _BLOCK.fullmatch(stem):
         return None if block[2] and at else FineSite(int(block[1]), region=block[2] or where, kind="block")
-    if neuron := parse_neuron(stem.lower()):
+    if neuron := parse_neuron(stem):
         return FineSite(neuron.layer, region=where, kind="neuron", neuron=neuron.neuron)
-    if node := parse_node(stem.lower()):
+    if node := parse_node(stem):
         kind = "mixer" if isinstance(node, Mixer) else "mlp" if node.head is None else "z"
         return FineSite(node.layer, node.head, where, kind=kind)
     port = _PORT.fullmatch(stem.lower())
@@ -60,7 +62,7 @@ def parse_fine(spelling: str, has_features: bool) -> FineSite | None:
 
 
 def fine_sites(names: Sequence[object], has_features: bool) -> list[FineSite] | None:
-    """None unless one of them is finer than a head, an MLP or a residual site."""
+    """Return the named sites, or None unless one of them is finer than a head, an MLP or a residual site."""
     spelled = [name.name if isinstance(name, Site) else str(name) for name in names]
     sites = [parse_fine(name, has_features) for name in spelled]
     if not any(
@@ -78,7 +80,7 @@ def fine_sites(names: Sequence[object], has_features: bool) -> list[FineSite] | 
 
 
 def without_place(edges: Sequence[str]) -> tuple[list[str], str]:
-    """Edges written with @, and the place that they share."""
+    """Return the names of edges that are written with @, and the place that they share."""
     stems, _, places = zip(*(str(edge).partition("@") for edge in edges), strict=True)
     if len(set(places)) > 1:
         raise TruepatchError("Edges are patched together only at one place. Give all of them the same @.")

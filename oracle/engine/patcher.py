@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -67,7 +67,30 @@ class Shifted:
 
 
 class SitePatcher(ABC):
-    """What the engine does for a kind of site. The kind's `Track` names its subclass."""
+    """Runs interventions on one kind of site, on fixed pairs. The kind's `Track` names its subclass."""
+
+    def __init__(
+        self,
+        model: Model,
+        pairs: Sequence[TokenizedPair],
+        base: Run = "corrupt",
+        *,
+        sites: Sequence[Site] = (),
+        budget_bytes: int | None = None,
+        kept_batches: int = 0,
+        traces: Traces | None = None,
+        metric: str | Metric = "logit-difference",
+    ) -> None:
+        """Patch the `base` run: corrupt is denoising, and clean is noising.
+
+        `sites` are needed where the model alone does not say them. Unpatched runs are kept between calls:
+        as `kept_batches` batches of about a budget each, or prompt by prompt in `traces`.
+        """
+        self._model, self._pairs, self._base, self._sites = model, pairs, base, sites
+        self._budget, self._metric = Budget(model, budget_bytes), as_metric(metric)
+        self._kept_batches, self._traces = kept_batches, traces or Traces(model)
+        self._kept: dict[int, Any] = {}
+        self._dtype = torch.promote_types(model.dtype, torch.float32)  # of results
 
     @classmethod
     def list_sites(cls, model: Model, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
@@ -78,20 +101,6 @@ class SitePatcher(ABC):
     def describe_sites(cls, model: Model) -> str | None:
         """Say what the sites mean, on a model where they could mean something else."""
         return None
-
-    @classmethod
-    @abstractmethod
-    def create(
-        cls,
-        model: Model,
-        pairs: Sequence[TokenizedPair],
-        sites: Sequence[Site],
-        base: Run,
-        kept_batches: int,
-        traces: Traces | None,
-        metric: str | Metric,
-    ) -> Self:
-        """Make one that keeps its unpatched runs as `kept_batches` batches, or else in `traces`."""
 
     @classmethod
     def limit(cls, pair: TokenizedPair, matches: Sequence[tuple[int, int]]) -> TokenizedPair:
@@ -137,39 +146,10 @@ class SitePatcher(ABC):
 
 
 class BatchedPatcher(SitePatcher, Generic[B]):
-    """Runs interventions on fixed pairs. With `base` corrupt that is denoising; with clean, noising."""
+    """Runs gates on batches of pairs. A subclass gives the `Batch` that applies them."""
 
     _rests_on: Property = "nodes"
-
-    def __init__(
-        self,
-        model: Model,
-        pairs: Sequence[TokenizedPair],
-        base: Run = "corrupt",
-        *,
-        budget_bytes: int | None = None,
-        kept_batches: int = 0,
-        metric: str | Metric = "logit-difference",
-    ) -> None:
-        """The unpatched runs of `kept_batches` batches, about a budget each, are kept between calls."""
-        self._model, self._pairs, self._base = model, pairs, base
-        self._budget = Budget(model, budget_bytes)
-        self._kept_batches, self._metric = kept_batches, as_metric(metric)
-        self._kept: dict[int, B] = {}
-        self._dtype = torch.promote_types(model.dtype, torch.float32)  # of results
-
-    @classmethod
-    def create(
-        cls,
-        model: Model,
-        pairs: Sequence[TokenizedPair],
-        sites: Sequence[Site],
-        base: Run,
-        kept_batches: int,
-        traces: Traces | None,
-        metric: str | Metric,
-    ) -> Self:
-        return cls(model, pairs, base, kept_batches=kept_batches, metric=metric)
+    _kept: dict[int, B]
 
     def measure(
         self,

@@ -2,21 +2,19 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from truepatch.oracle.engine.budget import Budget, within_memory
+from truepatch.oracle.engine.budget import within_memory
 from truepatch.oracle.engine.fast.residual import FastResidual
 from truepatch.oracle.engine.hooks.residual import HookedResidual
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement, Shifted, SitePatcher
 from truepatch.oracle.engine.shared.interventions import Edit, EditableRun, Trace
-from truepatch.oracle.engine.shared.metrics import Metric, as_metric
 from truepatch.oracle.engine.shared.prediction import Prediction
-from truepatch.oracle.engine.traces import Traces
 from truepatch.records.tracks.residual import residual_sites
 from truepatch.records.tracks.track import Site
 from truepatch.tasks.alignment import last_tokens, regions_of
@@ -37,16 +35,10 @@ class ResidualPatcher(SitePatcher):
         pairs: Sequence[TokenizedPair],
         sites: Sequence[Site],
         base: Run = "corrupt",
-        *,
-        traces: Traces | None = None,
-        budget_bytes: int | None = None,
-        metric: str | Metric = "logit-difference",
+        **options: Any,
     ) -> None:
-        self._model, self._pairs, self._base = model, pairs, base
-        self._traces, self._metric = traces or Traces(model), as_metric(metric)
-        self._budget = Budget(model, budget_bytes)
-        self._dtype = torch.promote_types(model.dtype, torch.float32)  # of results
-        regions = [str(site.region) for site in sites if site.layer == 0]
+        super().__init__(model, pairs, base, sites=sites, **options)
+        regions = [str(site.region) for site in self._sites if site.layer == 0]
         self._shape = (len(sites) // len(regions), len(regions))
         self._tokens: dict[Run, Int[Tensor, "pair region"]] = {}
         for run in (base, other_run(base)):
@@ -64,19 +56,6 @@ class ResidualPatcher(SitePatcher):
     def list_sites(cls, model: Model, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
         """Return the sites, with the regions in the order in which the first pair has them."""
         return residual_sites(model.shape.n_layers, [region.name for region in regions_of(explain[0])])
-
-    @classmethod
-    def create(
-        cls,
-        model: Model,
-        pairs: Sequence[TokenizedPair],
-        sites: Sequence[Site],
-        base: Run,
-        kept_batches: int,
-        traces: Traces | None,
-        metric: str | Metric,
-    ) -> Self:
-        return cls(model, pairs, sites, base, traces=traces, metric=metric)
 
     @classmethod
     def limit(cls, pair: TokenizedPair, matches: Sequence[tuple[int, int]]) -> TokenizedPair:

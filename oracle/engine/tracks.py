@@ -30,7 +30,9 @@ def patcher_for(
     traces: Traces | None = None,
     metric: str | Metric = "logit-difference",
 ) -> SitePatcher:
-    return patcher_class(track).create(model, pairs, sites, base, kept_batches, traces, metric)
+    return patcher_class(track)(
+        model, pairs, base=base, sites=sites, kept_batches=kept_batches, traces=traces, metric=metric
+    )
 
 
 def circuit_patcher_for(
@@ -39,5 +41,5 @@ def circuit_patcher_for(
     """Return a patcher for gates of 0 and 1 on the clean run."""
     name = track.patcher if model.weights is None else track.circuit_patcher or track.patcher
     sites = track_sites(model, track, pairs)
-    patcher = resolve_name(name).create(model, pairs, sites, "clean", kept_batches, None, "logit-difference")
+    patcher = resolve_name(name)(model, pairs, base="clean", sites=sites, kept_batches=kept_batches)
     return cast(BatchedPatcher[Any], patcher)

@@ -139,7 +139,7 @@ class Graph:
     def strongest_among(
         self, nodes: Collection[str], values: NDArray[np.float64], for_each_node: int
     ) -> list[int]:
-        """The largest of `values` [edge] that join `nodes`, the input and the logits.
+        """Return the edges with the largest `values` that join `nodes`, the input and the logits.
 
         Each node's largest way in and way out are added, so that none is left loose.
         """

@@ -114,9 +114,12 @@ def questions_in(text):
     kinds = "|".join(TRACKS)
     classes = {type(track).__name__ for track in TRACKS.values()}
     classes |= {track.patcher.partition(":")[2] for track in TRACKS.values()}
+    lines, mention = text.split("\n"), re.compile(f"{kinds}|graph|patcher", re.IGNORECASE)
     for node in ast.walk(ast.parse(text)):
         if not isinstance(node, ast.Compare | ast.Call | ast.Subscript):
             continue
+        if not mention.search("".join(lines[node.lineno - 1 : node.end_lineno])):
+            continue  # unparsing everything would take seconds
         code = ast.unparse(node)
         if isinstance(node, ast.Compare):
             asks = re.search(rf"\b({kinds.upper()})\b(?!\.(?!name))|track.*'({kinds})'", code)
