@@ -76,8 +76,9 @@ def _committed_among(records: Sequence[Record], committed: Sequence[Record]) -> 
     def result(record: Record) -> dict[str, object]:
         return {key: value for key, value in record.items() if key not in _OF_THE_FILE}
 
-    originals = {run_key(record).digest: result(record) for record in committed}
-    return {one["fingerprint"] for one in records if originals.get(run_key(one).digest) == result(one)}
+    found, times = {record["fingerprint"] for record in committed}, {record["time"] for record in committed}
+    copies = [record for record in records if record["fingerprint"] not in found and record["time"] in times]
+    return found | {copy["fingerprint"] for copy in copies if result(copy) in map(result, committed)}
 
 
 def _current(committed: Sequence[Record], users: Sequence[Record]) -> list[Record]:

@@ -56,13 +56,10 @@ class BestKnown:
         return unpack_arrays(self.document["arrays"], self.path)
 
 
-def read_best_known(folder: Path) -> BestKnown:
-    return BestKnown(BEST_KNOWN.read(folder / FILE_NAME), folder / FILE_NAME)
-
-
 def find_best_known(oracle: Oracle, folders: Iterable[Path]) -> BestKnown | None:
     """Return the oracle's best-known circuits from the first of `folders` that has them."""
-    found = (read_best_known(folder) for folder in folders if (folder / FILE_NAME).exists())
+    paths = filter(Path.exists, (folder / FILE_NAME for folder in folders))
+    found = (BestKnown(BEST_KNOWN.read(path), path) for path in paths)
     return next((best for best in found if best.document["oracle"] == oracle.sha256), None)
 
 

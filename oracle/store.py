@@ -1,7 +1,6 @@
 """An oracle, and its folder: manifest.json, which holds the SHA-256 of pairs.json.gz and of values.npz."""
 
 import gzip
-import io
 import json
 import shutil
 from dataclasses import dataclass
@@ -10,10 +9,8 @@ from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
-from truepatch.base.array_files import read_array_file, stored_limit
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import (
-    fingerprint,
     json_bytes,
     json_hash,
     scratch_path,
@@ -21,16 +18,14 @@ from truepatch.base.storage import (
     sign,
     write_atomically,
 )
-from truepatch.base.user_files import read_json
 from truepatch.oracle.core.effects import Flags, Patches
+from truepatch.records.documents import Format, pack_arrays, read_document, read_hashed, read_npz
 from truepatch.records.tracks import Track, find_track
 from truepatch.records.types import FULL_PRECISION, GraphInfo, ModelInfo, Precision, Screen
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import SPLITS, Splits
 
-FORMAT_VERSION = 2
-"""Version 1 had neither options nor lists of answers. An oracle's hash does not cover its version."""
 COMMITTED = Path(__file__).parent / "data"
 MANIFEST = "manifest.json"
 
@@ -79,6 +74,10 @@ class Manifest(PlannedManifest, Results):
     format_version: NotRequired[int]
     files: NotRequired[dict[str, str]]
     fingerprint: NotRequired[str]
+
+
+# Version 1 had neither options nor lists of answers. An oracle's hash does not cover its version.
+_MANIFESTS = Format("format_version", 2, Manifest, noun="an oracle's manifest", remedy=_REMEDY)
 
 
 @dataclass(frozen=True)
@@ -130,11 +129,9 @@ def save_oracle(oracle: Oracle, folder: Path) -> None:
     arrays: dict[str, Any] = {"bank": oracle.bank, "joint_patched": oracle.joint.patched.astype(np.float32)}
     for name, patches in (("explain", oracle.explain), ("heldout", oracle.heldout)):
         arrays |= {f"{name}_{key}": values.astype(np.float32) for key, values in vars(patches).items()}
-    packed = io.BytesIO()
-    np.savez_compressed(packed, **arrays)
-    files = {_PAIRS: gzip.compress(json.dumps(pairs).encode(), mtime=0), _VALUES: packed.getvalue()}
+    files = {_PAIRS: gzip.compress(json.dumps(pairs).encode(), mtime=0), _VALUES: pack_arrays(arrays)[1]}
     hashes = {name: sha256(content) for name, content in files.items()}
-    manifest: Manifest = {"format_version": FORMAT_VERSION, **oracle.manifest, "files": hashes}
+    manifest: Manifest = {"format_version": _MANIFESTS.version, **oracle.manifest, "files": hashes}
     files[MANIFEST] = json_bytes(sign(manifest))
 
     fresh, replaced = scratch_path(folder.parent), scratch_path(folder.parent)
@@ -157,10 +154,9 @@ def oracle_folders(path: Path) -> list[Path]:
 def load_oracle(folder: Path) -> Oracle:
     manifest = _read_manifest(folder / MANIFEST)
     experiment = Experiment(**manifest["conventions"].get("experiment", {}))
-    pairs = json.loads(gzip.decompress(_verified(folder / _PAIRS, manifest)))
+    pairs = json.loads(gzip.decompress(read_hashed(folder / _PAIRS, manifest["files"][_PAIRS], _REMEDY)))
     explain, heldout, train = (tuple(map(TokenizedPair.from_json, pairs[name])) for name in SPLITS)
-    content = _verified(folder / _VALUES, manifest)
-    arrays = read_array_file(content, folder / _VALUES, stored_limit(content), _REMEDY)
+    arrays = read_npz(folder / _VALUES, manifest["files"][_VALUES], _REMEDY)
 
     def patches(split: str, patched: str) -> Patches:
         keys = (f"{split}_clean", f"{split}_corrupt", f"{patched}_patched")
@@ -181,27 +177,8 @@ def _read_manifest(path: Path) -> Manifest:
     if not path.exists():
         raise TruepatchError(f"{path.parent}: the oracle has lost its {MANIFEST}. {_REMEDY}")
     try:
-        manifest = read_json(path)
+        manifest = read_document(path)
     except TruepatchError as error:
         raise TruepatchError(f"{path}: is damaged, or cannot be read. {_REMEDY}") from error
-    version = manifest.get("format_version") if isinstance(manifest, dict) else None
-    if not isinstance(version, int):
-        raise TruepatchError(f"{path}: not an oracle's manifest. {_REMEDY}")
-    if version > FORMAT_VERSION:
-        raise TruepatchError(
-            f"{path}: has format_version {version}, and this truepatch reads up to {FORMAT_VERSION}. "
-            "Upgrade truepatch."
-        )
-    if manifest.get("fingerprint") != fingerprint(manifest):
-        raise TruepatchError(f"{path}: edited or damaged, since its fingerprint does not match. {_REMEDY}")
+    _MANIFESTS.require_intact(manifest, path)
     return cast(Manifest, manifest)
-
-
-def _verified(path: Path, manifest: Manifest) -> bytes:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise TruepatchError(f"{path}: cannot be read ({error.strerror}). {_REMEDY}") from error
-    if sha256(content) != manifest["files"][path.name]:
-        raise TruepatchError(f"{path}: edited or damaged, since its SHA-256 does not match. {_REMEDY}")
-    return content

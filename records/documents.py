@@ -33,6 +33,8 @@ class Format(Generic[Document]):
     keys: type[Document]
     prefix: str = ""
     """With which its files' names begin."""
+    noun: str = "a record"
+    remedy: str = REMEDY
 
     def matches(self, document: Any) -> bool:
         return isinstance(document, dict) and self.version_key in document
@@ -40,7 +42,9 @@ class Format(Generic[Document]):
     def require_intact(self, document: Any, path: Path) -> None:
         """Refuse a document that is of another kind or a later version, or that has been edited."""
         if not self.matches(document):
-            raise TruepatchError(f"{path}: not a record, since it has no {self.version_key}. Check the path.")
+            raise TruepatchError(
+                f"{path}: not {self.noun}, since it has no {self.version_key}. Check the path."
+            )
         if isinstance(version := document[self.version_key], int) and version > self.version:
             raise NewerFormatError(
                 f"{path}: has {self.version_key} {version}, and this truepatch reads up to {self.version}. "
@@ -49,9 +53,11 @@ class Format(Generic[Document]):
         try:
             matches = is_intact(document)
         except ValueError:
-            raise TruepatchError(f"{path}: it holds NaN or an infinity. {REMEDY}") from None
+            raise TruepatchError(f"{path}: it holds NaN or an infinity. {self.remedy}") from None
         if not matches:
-            raise TruepatchError(f"{path}: edited or damaged, since its fingerprint does not match. {REMEDY}")
+            raise TruepatchError(
+                f"{path}: edited or damaged, since its fingerprint does not match. {self.remedy}"
+            )
 
     def checked(self, document: Any, path: Path) -> Document:
         self.require_intact(document, path)
@@ -117,16 +123,26 @@ def pack_arrays(arrays: Arrays) -> tuple[ArraysInfo, bytes]:
     return {"sha256": sha256(packed.getvalue()), "shapes": shapes}, packed.getvalue()
 
 
-def unpack_arrays(entry: ArraysInfo, path: Path) -> Arrays:
-    """Read the .npz of `path`'s name, which must be what `entry` says."""
-    path = path.with_suffix(".npz")
+def read_hashed(path: Path, expected: str, remedy: str) -> bytes:
+    """Read a file whose SHA-256 a document gives."""
     try:
         content = path.read_bytes()
     except OSError as error:
-        raise TruepatchError(f"{path}: cannot be read ({error.strerror}). {_KEEP_ARRAYS}") from error
-    if sha256(content) != entry["sha256"]:
-        raise TruepatchError(f"{path}: edited or damaged, since its SHA-256 does not match. {_KEEP_ARRAYS}")
-    arrays = read_array_file(content, path, stored_limit(content), _KEEP_ARRAYS)
+        raise TruepatchError(f"{path}: cannot be read ({error.strerror}). {remedy}") from error
+    if sha256(content) != expected:
+        raise TruepatchError(f"{path}: edited or damaged, since its SHA-256 does not match. {remedy}")
+    return content
+
+
+def read_npz(path: Path, expected: str, remedy: str) -> Arrays:
+    """Read an .npz whose SHA-256 a document gives."""
+    content = read_hashed(path, expected, remedy)
+    return read_array_file(content, path, stored_limit(content), remedy)
+
+
+def unpack_arrays(entry: ArraysInfo, path: Path) -> Arrays:
+    """Read the .npz of `path`'s name, which must be what `entry` says."""
+    arrays = read_npz(path := path.with_suffix(".npz"), entry["sha256"], _KEEP_ARRAYS)
     for key, shape in entry["shapes"].items():
         if key not in arrays or arrays[key].dtype.kind not in "biuf" or [*arrays[key].shape] != shape:
             raise TruepatchError(

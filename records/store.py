@@ -125,12 +125,9 @@ def read_arrays(record: Record) -> Arrays:
     own = unpack_arrays(record["arrays"], record["path"]) if record["arrays"] else {}
     if not (shared := record["shared_arrays"]):
         return own
-    path = record["path"].with_name(shared_name(shared))
-    # A copy of a committed record finds them in the package.
-    return {
-        **unpack_arrays(shared, path if path.exists() else COMMITTED / table_of_record(record) / path.name),
-        **own,
-    }
+    if not (path := record["path"].with_name(shared_name(shared))).exists():  # it was copied out of its table
+        path = COMMITTED / table_of_record(record) / path.name
+    return {**unpack_arrays(shared, path), **own}
 
 
 def shared_name(entry: ArraysInfo) -> str:
@@ -148,11 +145,8 @@ def intact_record(path: Path) -> Record | None:
         raise
     except TruepatchError as error:
         damaged = error.path if isinstance(error, SideFileError) else path
-        log.warning(
-            "%s is damaged, so it is set aside as *%s, and made again.",
-            damaged,
-            _set_aside("damaged", damaged),
-        )
+        ending = _set_aside("damaged", damaged)
+        log.warning("%s is damaged, so it is set aside as *%s, and made again.", damaged, ending)
         return intact_record(path)
     return record
 
@@ -161,11 +155,10 @@ def reusable_record(path: Path) -> Record | None:
     """Return the intact record at `path`, unless a later hand-in has taken its place on the board."""
     if not (record := intact_record(path)) or record["origin"] != "handed-in":
         return record
-    for other in path.parent.glob(f"{file_name(record['method']['name'])}-{'?' * 10}.json"):
+    for other in {*path.parent.glob(f"{file_name(record['method']['name'])}-*.json")} - {path}:
         with suppress(TruepatchError):  # a damaged one is on no board
             if (
-                other != path
-                and place_key(rival := read_record(other)) == place_key(record)
+                place_key(rival := read_record(other)) == place_key(record)
                 and rival["time"] >= record["time"]
             ):
                 return None
@@ -209,16 +202,12 @@ def write_record(fields: RecordFields, folder: Path, arrays: Arrays) -> Record:
             if not record["claims"]:
                 path = failure
             elif _has_claim(earlier, record, arrays):
-                record["verifications"], record["upgraded_from"] = (
-                    earlier["verifications"],
-                    earlier["upgraded_from"],
-                )
+                record["verifications"] = earlier["verifications"]
+                record["upgraded_from"] = earlier["upgraded_from"]
                 _keep_if_old(earlier)
             else:
-                log.info(
-                    "Its claim has changed, so the earlier record is set aside as *%s.",
-                    _set_aside("replaced", path),
-                )
+                ending = _set_aside("replaced", path)
+                log.info("Its claim has changed, so the earlier record is set aside as *%s.", ending)
         written = _write(record, path, arrays)
     if record["claims"]:
         failure.unlink(missing_ok=True)
@@ -248,9 +237,7 @@ def update_record(
         # Another process may have written it while the model ran.
         latest = read_record(path) if path.exists() else record
         if path == record["path"] and not has_same_claim(latest, record):
-            raise TruepatchError(
-                f"{path}: has been given another claim meanwhile. Run the same command again."
-            )
+            raise TruepatchError(f"{path}: has got another claim meanwhile. Run the command again.")
         updated = latest.copy()
         updated["updated"] = provenance.stamp()
         if measurement and updated["scores"]:
@@ -276,13 +263,8 @@ def write_without_oracle(fields: FieldsWithoutOracle, path: Path) -> Json:
 
 def has_same_claim(first: Record, second: Record) -> bool:
     """Say whether two records are of one run and claim, though one may have been updated since."""
-    return all(
-        (
-            run_key(first) == run_key(second),
-            first["claims"] == second["claims"],
-            first["arrays"] == second["arrays"],
-        )
-    )
+    is_one_run = run_key(first) == run_key(second)
+    return is_one_run and first["claims"] == second["claims"] and first["arrays"] == second["arrays"]
 
 
 def pack_record(record: Record, arrays: Arrays) -> dict[str, bytes]:

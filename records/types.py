@@ -399,9 +399,17 @@ class LayerRates(TypedDict):
     full_on_all: Rate | None
 
 
+class LensInfo(TypedDict):
+    """Where the lens came from, the hash of its matrices, and whether its dictionary was centred."""
+
+    lens: str
+    lens_sha256: str
+    dictionary: str
+
+
 class TrialsSetting(TypedDict):
     model: ModelInfo
-    lens: dict[str, str]
+    lens: LensInfo
     settings: dict[str, float]
     prompts: list[dict[str, str | None]]
 

@@ -19,6 +19,7 @@ from truepatch.records.measurement import (
     VERIFICATION_RESULTS,
     Measurement,
     latest_verifications,
+    measurement_of,
     with_circuit,
 )
 from truepatch.records.scores import RECORD_PARTS
@@ -27,7 +28,6 @@ from truepatch.records.types import (
     ADAPTED,
     ORIGINAL,
     PUBLISHED,
-    SCHEMA_VERSION,
     CircuitErrors,
     CircuitScores,
     Record,
@@ -90,12 +90,12 @@ def upgrade(record: Record) -> None:
         if part and (missing := [score.name for score in table if score.name not in part]):
             reasons = part["reasons"] | dict.fromkeys(missing, PREDATES)
             record[key] = part | dict.fromkeys(missing) | {"reasons": reasons}
-    if record["schema_version"] == SCHEMA_VERSION:
+    if record["schema_version"] > 3:
         return
     record["upgraded_from"] = cast(Any, record).pop("stored_fingerprint", record["fingerprint"])
     record["oracle"].setdefault("noise_ceiling", None)
     _identify_method(record)
-    if (scores := record["scores"]) and "circuit" not in scores.keys():  # noqa: SIM118
+    if (scores := cast(Any, record["scores"])) and "circuit" not in scores:
         reason = UNMEASURED if TRACKS[record["track"]].has_circuits else NO_CIRCUITS
         record["scores"] = with_circuit(scores, Measurement(reason=reason))
     for path in side_files(record):
@@ -161,6 +161,6 @@ def _add_verification(record: Record, result: VerificationResult) -> None:
     verification = cast(Verification, kept | {"record": result["record"]["fingerprint"]})
     record["verifications"] = latest_verifications([verification, *record["verifications"]])
     # It may hold the only measurement of the record's circuits.
-    if (scores := record["scores"]) and (measured := result.get("circuit")):  # noqa: SIM102
-        if not scores["circuit"] or scores["circuit"]["source"] == "predicted":
-            record["scores"] = with_circuit(scores, Measurement(measured))
+    own, measured = measurement_of(record).scores, result.get("circuit")
+    if record["scores"] and measured and (not own or own["source"] == "predicted"):
+        record["scores"] = with_circuit(record["scores"], Measurement(measured))

@@ -143,15 +143,15 @@ def _misfits(record: Record) -> Iterator[str]:
     files = filter(None, (record["arrays"], record["shared_arrays"]))
     shapes = {name: shape for entry in files for name, shape in entry["shapes"].items()}
     track = TRACKS[record["track"]]
-    if not track.count(oracle):
+    if not (count := track.count(oracle)):
         yield f"it does not say which sites of the {track.name} track it has"
     elif track.is_large:
-        if not all(isinstance(key, str) and shapes.get(key) == shapes.get("effects", 0) for key in given):
-            yield "its scores or effects are not arrays of one length in its .npz"
+        if not all(isinstance(key, str) and shapes.get(key) == [count] for key in given):
+            yield "its scores or effects are not arrays in its .npz with a value for each site"
         if shapes.keys() - {key for key in given if isinstance(key, str)}:
             yield "its .npz has arrays that it does not use"
     elif any(isinstance(values, str) for values in given) or any(
-        values is not None and len(values) != len(oracle["sites"]) for values in per_site
+        values is not None and len(values) != count for values in per_site
     ):
         yield "its scores or effects are not one for each site"
     else:
@@ -159,7 +159,7 @@ def _misfits(record: Record) -> Iterator[str]:
             fits = len(shape) == 3 if name.endswith("directions") else shape[1:] == [oracle["heldout_pairs"]]
             if (
                 name.removeprefix("control_") not in ("directions", "log_odds")
-                or shape[:1] != [len(oracle["sites"])]
+                or shape[:1] != [count]
                 or not fits
             ):
                 yield f"its array {quote(name)} has the shape {shape}, which does not fit its sites and pairs"

@@ -101,19 +101,20 @@ def require_claim(record: Record) -> None:
 
 def read_recorded(record: Record) -> Recorded:
     oracle, track = record["oracle"], TRACKS[record["track"]]
-    count = track.count(oracle) if track.is_large else 0
-    arrays = read_arrays(record) if count else {}
-    if count and arrays["effects"].shape != (count,):
-        raise TruepatchError(
-            f"{record['path']}: its arrays are not of its graph. Make it again with --force."
-        )
+    arrays = read_arrays(record) if track.is_large else {}
     sites = [*track.expand(oracle)]
 
     def numbers(entry: Any) -> Any:
-        return None if entry is None else np.asarray(arrays[entry] if count else entry, dtype=np.float64)
+        return (
+            None
+            if entry is None
+            else np.asarray(arrays[entry] if track.is_large else entry, dtype=np.float64)
+        )
 
     def members(entry: Any) -> Any:
-        return None if entry is None else arrays[entry].astype(bool) if count else np.isin(sites, entry)
+        return (
+            None if entry is None else arrays[entry].astype(bool) if track.is_large else np.isin(sites, entry)
+        )
 
     return Recorded(
         track,

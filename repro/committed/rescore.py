@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from truepatch.api.inventory import validate
 from truepatch.base.errors import TruepatchError, quote
-from truepatch.base.storage import Json
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.claims.recorded import read_recorded
@@ -23,7 +22,7 @@ from truepatch.records import store as record_store
 from truepatch.records.documents import TRIALS, json_files, read_document
 from truepatch.records.rates import clamped_rates, success_rates
 from truepatch.records.store import read_arrays
-from truepatch.records.types import Record, Resampled, Scores, SiteScores
+from truepatch.records.types import Record
 from truepatch.records.upgrade import PREDATES
 from truepatch.records.validation import other_format
 from truepatch.repro.committed import hashes
@@ -33,7 +32,7 @@ _TOLERANCE = 2e-4
 
 
 def check_committed(seed: int | None, device: str, models: Sequence[str] | None) -> list[dict[str, Any]]:
-    """A report for each file. Given a seed, the oracles that are whole are also sampled on their models."""
+    """Return a report for each file. Given a seed, the whole oracles are also sampled on their models."""
     committed = sorted({path.parent.name for path in oracle_store.COMMITTED.glob("*/*")})
     for model in models or ():
         if pinned_name(model) not in committed:
@@ -42,7 +41,7 @@ def check_committed(seed: int | None, device: str, models: Sequence[str] | None)
             )
     oracles, problems = validate(oracle_store.COMMITTED), list(hashes.differences())
     table = {"path": str(hashes.TABLE), "valid": not problems, "error": "\nerror: ".join(problems) or None}
-    reports = [table, *oracles, *_rescored()]
+    reports = [table, *oracles, *_rescore_committed()]
     if seed is None:
         return reports
     from truepatch.repro.committed.recompute import recompute
@@ -53,7 +52,7 @@ def check_committed(seed: int | None, device: str, models: Sequence[str] | None)
     return reports + recompute([folder for folder in folders if folder.parts[-3] in chosen], seed, device)
 
 
-def _rescored() -> list[dict[str, Any]]:
+def _rescore_committed() -> list[dict[str, Any]]:
     reports = []
     load_once = cache(oracle_store.load_oracle)
     for path in json_files(record_store.COMMITTED):
@@ -73,37 +72,40 @@ def _rescored() -> list[dict[str, Any]]:
 
 
 def rescore(path: Path, oracle: oracle_store.Oracle) -> Record:
-    """Its site scores and swaps."""
+    """Return the record, whose claim must give its site scores and swaps, as far as it has them."""
     record = record_store.read_record(path)
     if record["oracle"]["sha256"] != oracle.sha256:
         raise TruepatchError(f"{path}: was scored against another oracle. Run `truepatch repro suite`.")
     values, diagnostics = read_recorded(record), record["diagnostics"]
     swaps = Swaps.stored(record["swaps"], read_arrays(record)) if record["swaps"] else None
     checks = [name for name in CHECKS if PREFIX + name in diagnostics]
-    site_scores = record["scores"] and _without_circuit(record["scores"])
+    parts = [record["scores"], record["swaps"]]
+    later = {name for part in parts if part for name, why in part["reasons"].items() if why == PREDATES}
     again = [
-        _as_of(site_scores, score_claims(values.claims, oracle, swaps) if values.claims else None),
-        _as_of(record["swaps"], score_swaps(swaps, oracle) if swaps else None),
-        diagnostics | run_checks(checks, values.named[0], oracle.explain.effects())
-        if checks
-        else diagnostics,
+        _without(score_claims(values.claims, oracle, swaps) if values.claims else None, later),
+        _without(score_swaps(swaps, oracle) if swaps else None, later),
+        diagnostics | (run_checks(checks, values.named[0], oracle.explain.effects()) if checks else {}),
         record["oracle"]["noise_ceiling"] and noise_ceiling(oracle),
     ]
-    stored = [site_scores, record["swaps"], diagnostics, record["oracle"]["noise_ceiling"]]
+    stored = [
+        *(_without(part, {"circuit", *later}) for part in parts),
+        diagnostics,
+        record["oracle"]["noise_ceiling"],
+    ]
     if not _close(again, stored):
         raise TruepatchError(f"{path}: its claim now gets other scores. Run `truepatch repro suite`.")
     return record
 
 
-def _without_circuit(scores: Scores) -> SiteScores:
-    reasons = {name: why for name, why in scores["reasons"].items() if name != "circuit"}
-    return cast(
-        SiteScores, {key: value for key, value in scores.items() if key != "circuit"} | {"reasons": reasons}
-    )
+def _without(part: Any, scores: set[str]) -> Any:
+    """Return a part of a record with no trace of these scores."""
+    if not isinstance(part, dict):
+        return part
+    return {key: _without(value, scores) for key, value in part.items() if key not in scores}
 
 
 def rescore_circuits(record: Record, oracle: oracle_store.Oracle) -> None:
-    """They must be measured, of its own claim, and what any stored errors give."""
+    """Require that its circuit scores are measured, of its own claim, and what any stored errors give."""
     scorer = CircuitScorer(Workspace(record["model"]["name"], None, oracle_store.COMMITTED), oracle)
     if record["scores"] is None or scorer.why_not() or scorer.why_not(claims := read_recorded(record).claims):
         return
@@ -133,15 +135,6 @@ def recount(path: Path) -> None:
         stored.append(clamped["rates"])
     if not _close(again, stored):
         raise TruepatchError(f"{path}: its trials now give other rates. Run `truepatch repro suite`.")
-
-
-def _as_of(stored: Resampled | None, fresh: Resampled | None) -> Json | None:
-    """`fresh`, without the scores that did not exist when `stored` was made."""
-    if stored is None or fresh is None:
-        return None if fresh is None else dict(fresh)
-    later = {name: why for name, why in stored["reasons"].items() if why == PREDATES}
-    replicates = {name: values for name, values in fresh["replicates"].items() if name not in later}
-    return {**fresh, **dict.fromkeys(later), "reasons": fresh["reasons"] | later, "replicates": replicates}
 
 
 def _close(first: Any, second: Any) -> bool:

@@ -1,7 +1,7 @@
 """The Jacobian lens's benchmark: from a lens to trials, their success rates, and their record."""
 
 import logging
-from typing import Any
+from typing import Any, cast
 
 from truepatch.api.arguments import verb
 from truepatch.base import provenance
@@ -10,7 +10,7 @@ from truepatch.base.user_files import PathOrName
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.documents import TRIALS, trials_name
-from truepatch.records.types import Trials, TrialsFields, TrialsSetting
+from truepatch.records.types import LensInfo, Trials, TrialsFields, TrialsSetting
 from truepatch.tasks.builtin import countries
 from truepatch.tasks.experiment import require_seed
 
@@ -68,7 +68,7 @@ def run_coordinate_benchmark(workspace: Workspace, lens_path: str, seed: int, fo
     band = {"first_clamped": layers[0], "last_clamped": layers[-1]}
     setting: TrialsSetting = {
         "model": model.identity,
-        "lens": description,
+        "lens": cast(LensInfo, description),
         "settings": {"k": K, "alpha": ALPHA, "norm_tolerance": NORM_TOLERANCE, "seed": seed, **band},
         "prompts": prompts,
     }

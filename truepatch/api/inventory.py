@@ -10,7 +10,6 @@ from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.methods.harness.discovery import built_ins
 from truepatch.oracle.circuit_store import FORMATS
-from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.core.models import PINNED
 from truepatch.oracle.store import COMMITTED, MANIFEST, load_oracle, oracle_folders
 from truepatch.records.documents import json_files, read_document, unpack_arrays
@@ -123,8 +122,7 @@ def _report(file: Path, named: bool) -> dict[str, Any] | None:
         elif has_no_oracle(document):
             as_record_without_oracle(document, file)
         elif named or looks_like_record(document):
-            record = as_record(document, file)
-            (read_recorded if TRACKS[record["track"]].is_large and record["claims"] else read_arrays)(record)
+            read_arrays(as_record(document, file))
         else:
             return None
     except TruepatchError as error:
