@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+import msgspec
+
 Run = Literal["clean", "corrupt"]
 
 Spelling = Literal["spaced", "verbatim", "alone", "one-token"]
@@ -140,10 +142,7 @@ class TokenizedPair(Pair):
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        fields = {key: _tuples(value) for key, value in stored.items()}
-        for key in _REGIONS:
-            fields[key] = tuple(Region(**{k: _tuples(v) for k, v in item.items()}) for item in stored[key])
-        return cls(**fields)
+        return msgspec.convert(stored, cls)
 
 
 def prompt_group(clean: str, corrupt: str) -> str:
@@ -153,9 +152,3 @@ def prompt_group(clean: str, corrupt: str) -> str:
 
 def other_run(run: Run) -> Run:
     return "corrupt" if run == "clean" else "clean"
-
-
-def _tuples(value: Any) -> Any:
-    if not isinstance(value, list):
-        return value
-    return tuple([_tuples(item) if isinstance(item, list) else item for item in value])

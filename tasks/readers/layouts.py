@@ -51,13 +51,13 @@ def is_header(columns: Mapping[str, str], names: Collection[str]) -> bool:
 
 def require_column(row: Row, key: str) -> Any:
     """Return the cell under any spelling of one of our four columns."""
-    if not row.has(*SPELLINGS[key]):
+    if (cell := row.get(*SPELLINGS[key])) is None and not row.has(*SPELLINGS[key]):
         for_all = " If the rows have only a class, give each class's words with --answers."
         raise TruepatchError(
             f'{row.origin}: "{key}" is missing; the keys are {name_some(row.names)}. A pair needs '
             f"clean, corrupt, answer and distractor. {NAME_COLUMNS}{for_all if key == 'answer' else ''}"
         )
-    return row.get(*SPELLINGS[key])
+    return cell
 
 
 def to_our_layout(given: Iterable[Row], columns: Mapping[str, str], has_answers: bool) -> list[Row]:
@@ -98,7 +98,8 @@ def _rename(row: Row, columns: Mapping[str, str]) -> Row:
 
 def _keep_what_is_read(row: Row) -> Row:
     """Drop the other columns, and refuse a row with no prompts before the rest of its file is read."""
-    row = row.changed({name for name in row.cells.keys() - _READ if not name.endswith(_COUNTERFACTUAL)})
+    if unread := {name for name in row.cells.keys() - _READ if not name.endswith(_COUNTERFACTUAL)}:
+        row = row.changed(unread)
     has_prompts = row.has(*SPELLINGS["clean"]) and row.has(*SPELLINGS["corrupt"])
     if not has_prompts and row.cells.keys() <= _READ:  # so it has no counterfactual either
         require_column(row, "clean")

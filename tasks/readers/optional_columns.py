@@ -45,7 +45,7 @@ def with_optional_columns(pairs: Sequence[Pair], rows: Sequence[Row]) -> tuple[t
         "positions": ("regions", _regions),
     }
     for column, (field, read) in readers.items():
-        if all(row.get(column) is None for row in rows):
+        if all(row.get(column) is None for row in rows if column in row.cells):
             continue
         try:
             values = read(pairs, rows)

@@ -56,8 +56,8 @@ class Row:
     def of(cls, origin: str, header: Iterable[Any], values: Iterable[Any]) -> "Row":
         """Put each value under its name. A row that ends early has blank cells."""
         names, repeated = _read_header(tuple(header))
-        cells = dict(zip(names, chain(values, repeat("")), strict=False)) | repeated
-        return cls(origin, cells, [*cells] if repeated else names)
+        cells = dict(zip(names, chain(values, repeat("")), strict=False))
+        return cls(origin, cells | repeated, [*cells]) if repeated else cls(origin, cells, names)
 
     def has(self, *names: str) -> bool:
         return not self.cells.keys().isdisjoint(names)

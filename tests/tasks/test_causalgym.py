@@ -133,7 +133,8 @@ def test_built_in_word_lists_are_marked_in_records_and_tables(cli):
         ({"templates": ["{opener}{head} {linked.left}"]}, "gives only .* of the 64 distinct pairs"),
     ],
 )
-def test_a_bad_template_is_named_with_its_cause(changes, message):
+def test_a_bad_template_is_named_with_its_cause(changes, message, monkeypatch):
+    monkeypatch.setattr("truepatch.tasks.builtin.construction._MAX_TRIES", 2000)
     with pytest.raises(TruepatchError, match=f"templates.json, task mine: .*{message}"):
         own_task(**changes).draw(TOKENIZER, None)
 

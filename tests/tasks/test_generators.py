@@ -1,6 +1,7 @@
 import re
 import zlib
 from collections import Counter
+from functools import cache
 from itertools import combinations
 
 import pytest
@@ -21,6 +22,7 @@ def fails(pair, percent):
     return zlib.crc32(pair.clean.encode()) % 100 < percent
 
 
+@cache
 def draw(name, failing_percent=0, corrupt=-1.0):
     def metrics(pairs):
         return [-1.0 if fails(pair, failing_percent) else 1.0 for pair in pairs], [corrupt] * len(pairs)
@@ -36,7 +38,7 @@ def region_text(pair, name, run):
 @pytest.mark.parametrize("name", CORE)
 def test_splits_are_seeded_full_filtered_and_share_no_prompt(name):
     splits = draw(name, failing_percent=15)
-    assert splits.sha256 == draw(name, failing_percent=15).sha256 != draw(name).sha256
+    assert splits.sha256 == draw.__wrapped__(name, failing_percent=15).sha256 != draw(name).sha256
     parts = (splits.explain, splits.heldout, splits.train)
     assert [len(set(part)) for part in parts] == [64, 64, 256]
     assert not any(fails(pair, 15) for part in parts for pair in part)

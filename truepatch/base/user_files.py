@@ -4,12 +4,9 @@ import json
 import os
 import re
 from collections import Counter
-from contextlib import suppress
 from math import inf
 from pathlib import Path
 from typing import Any
-
-import jiter
 
 from truepatch.base.errors import TruepatchError, name_some
 
@@ -22,12 +19,12 @@ _OTHER_ENCODINGS = ["utf_32", "utf_16", "cp1252"]
 
 
 def user_path(text: str | os.PathLike[str]) -> Path:
-    """With `~` expanded. Path.expanduser would raise for an unknown user; this leaves a missing path."""
+    """Return the path with `~` expanded. Path.expanduser would raise for an unknown user."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
 
 
 def is_unicode(text: str) -> bool:
-    """False if JSON's escapes left half of a surrogate pair, which no tokenizer accepts."""
+    """Return False if JSON's escapes left half of a surrogate pair, which no tokenizer accepts."""
     return text.isascii() or not _SURROGATE.search(text)
 
 
@@ -47,7 +44,8 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     content = read_bytes(path, limit)
     try:
         text: str | None = content.decode()
-    except UnicodeDecodeError:  # asked first, it would take short UTF-8 with a few symbols for Windows-1252
+    except UnicodeDecodeError:
+        # It is not asked first, since it takes short UTF-8 with a few symbols for Windows-1252.
         from charset_normalizer import from_bytes
 
         best = from_bytes(
@@ -59,21 +57,26 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
+class _RepeatedKeys(Exception):
+    """Its arguments are the keys."""
+
+
+def _refuse_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(items)) < len(items):
+        raise _RepeatedKeys(*(key for key, count in Counter(key for key, _ in items).items() if count > 1))
+    return mapping
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_refuse_repeats)
+
+
 def parse_json(text: str, path: Path, line: int | None = None) -> Any:
     """Parse all of `path`, or its one `line`. A repeated key is refused: JSON would keep the last."""
-    with suppress(ValueError):  # five times as fast on records; json explains whatever it refuses
-        return jiter.from_json(text.encode(), catch_duplicate_keys=True)
     where = f"{path}, line {line}" if line else str(path)
-
-    def without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
-        mapping = dict(items)
-        if len(mapping) < len(items):
-            repeated = [key for key, count in Counter(key for key, _ in items).items() if count > 1]
-            raise TruepatchError(f"{where}: {name_some(repeated)} given twice. Keep one of each.")
-        return mapping
-
     try:
-        return json.loads(text, object_pairs_hook=without_repeats)
+        return _DECODER.decode(text)
+    except _RepeatedKeys as error:
+        raise TruepatchError(f"{where}: {name_some(error.args)} given twice. Keep one of each.") from None
     except json.JSONDecodeError as error:
         raise TruepatchError(
             f"{path}, line {line or error.lineno}: not valid JSON ({error.msg}, column {error.colno}). "
