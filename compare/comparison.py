@@ -1,25 +1,27 @@
-"""Chosen methods on chosen tasks: one score on each, its mean over exactly those, and each row's distance
-from a chosen one."""
+"""Chosen methods on chosen tasks: one score on each, its mean, and one method's lead over the rest."""
 
-from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
-from truepatch.base.errors import printable
-from truepatch.compare.board import (
-    LEADING,
+from truepatch.base.errors import TruepatchError, name_some, printable, quote
+from truepatch.base.storage import Json
+from truepatch.compare.means import mean_entries
+from truepatch.compare.naming import distinct_titles, entries_named, heading_of
+from truepatch.compare.ranking import LEADING, Sort, in_order
+from truepatch.compare.rows import (
     Entry,
+    MeanRow,
     Row,
     TaskEntry,
     Variant,
-    distinct_titles,
+    grouped,
     measured_score,
     variant_of,
+    why_missing,
 )
-from truepatch.compare.means import MeanRow, mean_entries
-from truepatch.compare.ordering import by_score, sections
-from truepatch.compare.uncertainty import holm
+from truepatch.compare.uncertainty import holm, mean_of
 from truepatch.records.scores import CIRCUIT_F, VERIFIED_SCORES, Score
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Estimate
@@ -58,107 +60,159 @@ class Comparison:
     """Best first."""
 
     @property
-    def chosen(self) -> ComparedRow | None:
-        return next((row for row in self.rows if row["is_chosen"]), None)
+    def headings(self) -> list[str]:
+        """Each task's name, with no more than tells it from the others."""
+        has_models = len({task["model"] for task in self.tasks}) > 1
+        short = [printable(f"{t['model']} {t['task']}" if has_models else t["task"]) for t in self.tasks]
+        return short if len(set(short)) == len(short) else [*distinct_titles(self.tasks).values()]
 
     @property
-    def headings(self) -> list[str]:
-        """Each task's, with no more than tells it from the others."""
-        has_models = len({task["model"] for task in self.tasks}) > 1
-        short = [printable(f"{task['model']} " * has_models + task["task"]) for task in self.tasks]
-        return short if len(set(short)) == len(short) else [*distinct_titles(self.tasks).values()]
+    def models(self) -> str:
+        return ", ".join(dict.fromkeys(task["model"] for task in self.tasks))
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.headings, "mean"] if len(self.tasks) > 1 else self.headings
+
+    def cells(self, row: ComparedRow) -> list[Cell | None]:
+        """Return a row's cell in each of the columns."""
+        return [*row["by_task"], row["mean"]] if len(self.tasks) > 1 else row["by_task"]
+
+    def why_missing(self, row: ComparedRow) -> str:
+        return row["reason"] or why_missing(self.score, row) or "it lacks that score"
 
 
 def is_significant(p_holm: float | None) -> bool:
     return p_holm is not None and p_holm < SIGNIFICANT
 
 
-def shared_oracles(named: Sequence[Sequence[TaskEntry]], of_each_task: bool, one_track: bool) -> set[str]:
-    """Those on which the most of the `named` methods have results: for each task, or among all.
+def on_shared_oracles(
+    names: Sequence[str], entries: Sequence[TaskEntry], of_each_task: bool, one_track: bool
+) -> tuple[list[TaskEntry], list[str]]:
+    """Return the tables where the most of the named methods have results, and any tasks that this loses.
 
     A task's name alone does not say on which model or track the user ran it.
     """
-    rows = {entry.row["oracle"]: entry.row for entries in named for entry in entries}
+    named = [[entry.row for entry in entries_named(name, entries)] for name in dict.fromkeys(names)]
     counts = Counter(
-        oracle
-        for entries in named
-        for oracle in {entry.row["oracle"] for entry in entries if entry.row["status"] == "ok"}
+        oracle for rows in named for oracle in {r["oracle"] for r in rows if r["status"] == "ok"}
     )
 
-    def fullest(oracles: Collection[str]) -> dict[str, list[str]]:
-        groups = defaultdict(list)
-        for oracle in oracles:
-            groups[rows[oracle]["task"] * of_each_task].append(oracle)
-        most = {key: max(counts[oracle] for oracle in group) for key, group in groups.items()}
-        return {key: [one for one in group if counts[one] == most[key]] for key, group in groups.items()}
+    def fullest(tracks: Collection[str]) -> tuple[int, set[str]]:
+        total, kept = 0, set()
+        candidates = [row for rows in named for row in rows if row["track"] in tracks]
+        for rivals in grouped(candidates, lambda row: row["task"] if of_each_task else None).values():
+            most = max(counts[row["oracle"]] for row in rivals)
+            total += most
+            kept |= {row["oracle"] for row in rivals if counts[row["oracle"]] == most}
+        return total, kept
 
-    choices = [fullest([one for one in rows if rows[one]["track"] == track]) for track in TRACKS]
-    kept = max(choices, key=lambda groups: sum(counts[group[0]] for group in groups.values()))
-    return {oracle for group in (kept if one_track else fullest(rows)).values() for oracle in group}
+    choices = [fullest([track]) for track in TRACKS] if one_track else [fullest(TRACKS)]
+    _, oracles = max(choices, key=lambda choice: choice[0])
+    shared = [entry for entry in entries if entry.row["oracle"] in oracles]
+    lost = {entry.row["task"] for entry in entries} - {entry.row["task"] for entry in shared}
+    return shared, sorted(lost) if of_each_task else []
 
 
 def comparison(
-    tasks: Sequence[Row], entries: Sequence[TaskEntry], score: Score | None, chosen: Variant | None
+    tasks: Sequence[Row], entries: Sequence[TaskEntry], sort: Sort | None, chosen: Variant | None
 ) -> Comparison:
-    """`entries` are on `tasks`, which have one track. With no `score`, it is the one that ranks them."""
-    score = score or next((one for one in LEADING if any(one.of(e.row) for e in entries)), CIRCUIT_F)
-    by_variant = defaultdict[Variant, dict[str, list[TaskEntry]]](lambda: defaultdict(list))
-    for entry in entries:
-        by_variant[variant_of(entry.row)][entry.row["oracle"]].append(entry)
-    means = mean_entries(entries, len(tasks))
-
-    def on(task: Row, variant: Variant) -> TaskEntry | None:
-        found = [entry for entry in by_variant[variant][task["oracle"]] if entry.row["status"] == "ok"]
-        return found[0] if len(found) == 1 else None
-
-    variants = [variant_of(mean.row) for mean in means]
+    """Compare entries on `tasks` of one track, in the score that they are sorted by, or else ranked by."""
+    leading = next((one for one in LEADING if any(one.of(entry.row) for entry in entries)), CIRCUIT_F)
+    score = sort if isinstance(sort, Score) else leading
+    done = grouped((e for e in entries if e.row["status"] == "ok"), lambda entry: entry.row["oracle"])
+    by_task = [_only_entries(done.get(task["oracle"], [])) for task in tasks]
+    means = {variant_of(mean.row): mean for mean in mean_entries(entries, len(tasks))}
+    columns, overall = [_cells(column, score, chosen) for column in by_task], _cells(means, score, chosen)
     # A setting is named even if the method's other settings are not among those chosen.
     in_full = {variant_of(e.row): e.row["label"] for e in sorted(entries, key=lambda e: len(e.row["label"]))}
-    place = variants.index(chosen) if chosen in variants else None
-    by_task = [[on(task, variant) for variant in variants] for task in tasks]
-    columns, overall = [_cells(column, score, place) for column in by_task], _cells(means, score, place)
     rows: list[ComparedRow] = [
         {
             **mean.row,
-            "label": max(mean.row["label"], in_full[variants[index]], key=len),
-            "by_task": [column[index] for column in columns],
-            "mean": overall[index],
-            "seeds": [len(one.records) if (one := column[index]) else 0 for column in by_task],
-            "is_chosen": index == place,
+            "label": max(mean.row["label"], in_full[variant], key=len),
+            "by_task": [column.get(variant) for column in columns],
+            "mean": overall.get(variant),
+            "seeds": [len(column[variant].records) if variant in column else 0 for column in by_task],
+            "is_chosen": variant == chosen,
         }
-        for index, mean in enumerate(means)
+        for variant, mean in means.items()
     ]
-    return Comparison(score, tasks, [row for part in sections(rows, by_score(score)) for row in part])
+    return Comparison(score, tasks, in_order(in_order(rows, score), sort or score))
 
 
-def _cells(entries: Sequence[Entry[Any] | None], score: Score, chosen: int | None) -> list[Cell | None]:
-    scored = {index: entry for index, entry in enumerate(entries) if entry and score.of(entry.row)}
-    measured = {index for index, entry in scored.items() if measured_score(score, entry.row)}
-    leads: dict[int, Lead] = {}
-    if chosen in scored:
-        ours = scored[chosen].mean(score)
-        differences = {
-            index: ours - entry.mean(score)
-            for index, entry in scored.items()
-            if index != chosen and _on_same_pairs(entry, scored[chosen], score)
-        }
-        p_values = {index: one.p_value for index, one in differences.items() if {index, chosen} <= measured}
-        adjusted = dict(zip(p_values, holm([*p_values.values()]), strict=True))
-        for index, difference in differences.items():
-            leads[index] = {**difference.estimate(), "p": p_values.get(index), "p_holm": adjusted.get(index)}
+def differences(entries: Sequence[TaskEntry], variants: Sequence[Variant], score: Score | None) -> list[Json]:
+    """Return the first variant's lead over each of the others, on the entries' tasks, for `versus`."""
+    tasks = [*{entry.row["oracle"]: entry.row for entry in entries}.values()]
+    found = comparison(tasks, [e for e in entries if variant_of(e.row) in variants], score, variants[0])
+    ours, *others = rows = sorted(found.rows, key=lambda row: variants.index(variant_of(row)))
+    for row in rows:
+        if lacking := [name for name, cell in zip(found.headings, row["by_task"], strict=True) if not cell]:
+            raise TruepatchError(
+                f"{quote(row['label'])} has no {found.score.heading} on {name_some(lacking)}: "
+                f"{found.why_missing(row)}. Change --task or --score."
+            )
     return [
         {
-            **cast(Estimate, score.of(scored[index].row)),
-            "predicted": index not in measured,
-            "lead": leads.get(index),
+            "method": ours["label"],
+            "baseline": row["label"],
+            "score": found.score.key,
+            "track": row["track"],
+            "tasks": [
+                heading_of(t) | _difference(cell) for t, cell in zip(tasks, row["by_task"], strict=True)
+            ],
+            "mean": _difference(row["mean"]),
         }
-        if index in scored
-        else None
-        for index in range(len(entries))
+        for row in others
     ]
 
 
-def _on_same_pairs(first: Entry[Any], second: Entry[Any], score: Score) -> bool:
-    """Only a verification takes some of the pairs."""
-    sizes = [{one["pairs"] for one in entry.verifications} for entry in (first, second)]
-    return score not in VERIFIED_SCORES or sizes[0] == sizes[1]
+def _difference(cell: Cell | None) -> Json:
+    if not (cell and (lead := cell["lead"])):
+        raise TruepatchError("The records were verified on different pairs. Verify them with one --pairs.")
+    difference = {"value": lead["value"], "ci": lead["ci"]}
+    return {
+        "difference": difference,
+        "p": lead["p"],
+        "p_holm": lead["p_holm"],
+        "predicted": lead["p"] is None,
+    }
+
+
+def _only_entries(entries: Sequence[TaskEntry]) -> dict[Variant, TaskEntry]:
+    """Return one oracle's entries by their variants, but for a variant that has several."""
+    by_variant = grouped(entries, lambda entry: variant_of(entry.row))
+    return {variant: found[0] for variant, found in by_variant.items() if len(found) == 1}
+
+
+def _cells(
+    entries: Mapping[Variant, Entry[Any]], score: Score, chosen: Variant | None
+) -> dict[Variant, Cell]:
+    """Return a cell for each entry that has the score, with the chosen one's lead over it."""
+    cells: dict[Variant, Cell] = {
+        variant: {**found, "predicted": not measured_score(score, entry.row), "lead": None}
+        for variant, entry in entries.items()
+        if (found := score.of(entry.row))
+    }
+    if chosen not in cells:
+        return cells
+    ours, pairs = mean_of(score, entries[chosen].records), _verified_pairs(entries[chosen], score)
+    leads = {
+        variant: ours - mean_of(score, entries[variant].records)
+        for variant in cells
+        if variant != chosen and _verified_pairs(entries[variant], score) == pairs
+    }
+    tested = [variant for variant in leads if not (cells[variant]["predicted"] or cells[chosen]["predicted"])]
+    p_values = {variant: leads[variant].p_value for variant in tested}
+    adjusted = dict(zip(tested, holm([*p_values.values()]), strict=True))
+    for variant, lead in leads.items():
+        cells[variant]["lead"] = {
+            **lead.estimate(),
+            "p": p_values.get(variant),
+            "p_holm": adjusted.get(variant),
+        }
+    return cells
+
+
+def _verified_pairs(entry: Entry[Any], score: Score) -> set[int]:
+    """Return on how many pairs a verified score was measured. Other scores take all of them."""
+    return {r["verifications"][-1]["pairs"] for r in entry.records} if score in VERIFIED_SCORES else set()

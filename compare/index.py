@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
-from truepatch.compare.board import TaskEntry, entries_of
+from truepatch.compare.means import entries_of
+from truepatch.compare.rows import TaskEntry
 from truepatch.records.documents import TRIALS, json_files, trials_name
 from truepatch.records.store import COMMITTED, find_records, place_key, run_key
 from truepatch.records.tracks import TRACKS

@@ -2,28 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import groupby
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from truepatch.compare.board import MethodRow, TaskEntry, distinct_titles, table_of
-from truepatch.compare.comparison import Comparison
+from truepatch.base.errors import TruepatchError
+from truepatch.compare.board import Board
+from truepatch.compare.consistency import problems
 from truepatch.compare.means import summaries
-from truepatch.compare.ordering import Sort, sorted_rows
 from truepatch.compare.page import render
 from truepatch.compare.page.content import Source, leaderboard_content
-from truepatch.compare.studies import Study
+from truepatch.compare.rows import variant_of
+from truepatch.compare.studies import studies_of
 from truepatch.compare.tables import formats, latex
-from truepatch.compare.tables.bibliography import bibtex
 from truepatch.compare.tables.cells import Table
-from truepatch.compare.tables.comparison import comparison_table
-from truepatch.compare.tables.families import family_tables
-from truepatch.compare.tables.table import View, summary_table, tables
+from truepatch.compare.tables.scores import View, oracle_tables, summary_table
+from truepatch.compare.tables.tasks import comparison_table, family_tables
 from truepatch.compare.tables.trials import trials_table
 from truepatch.records.tracks import TRACKS
-from truepatch.records.types import Trials
 
 if TYPE_CHECKING:
     from truepatch.compare.figures.gallery import Drawn
@@ -31,95 +26,70 @@ if TYPE_CHECKING:
 _FIGURE_FORMATS = ("pdf", "svg", "png")
 
 
-@dataclass
 class Paper:
-    entries: Sequence[TaskEntry]
-    """Whole tables: ranks, and which tasks are averaged, do not depend on which methods are shown."""
-    shows: Callable[[MethodRow], bool]
-    trials: Sequence[Trials]
-    sources: Mapping[str, Source]
-    sort: Sort | None = None
-    comparisons: Sequence[Comparison] = ()
-    """Tables of methods × tasks, which take the place of the usual means."""
+    def __init__(self, board: Board, sources: Mapping[str, Source]) -> None:
+        """Refuse a board that fails the self-check. `sources` are the built-in methods, by their hashes."""
+        if found := problems(board.entries):
+            raise TruepatchError("\nerror: ".join(found))
+        self._board, self._sources = board.published(), sources
+        self._studies, self._tables = studies_of(self._board.shown), _named_tables(self._board)
 
     def files(self) -> dict[str, bytes]:
         """Return each file's contents by its path. Paths hold only letters, digits and harmless marks."""
         figures = self._figures(_FIGURE_FORMATS)
-        rows = sorted_rows([entry.row for entry in self._shown], self.sort)
         texts = {
             "index.html": self._page(figures),
             "leaderboard.md": "\n".join(formats.as_markdown([table]) for table in self._tables.values()),
-            "leaderboard.csv": formats.as_csv(rows),
-            "leaderboard.json": formats.as_json(rows),
+            "leaderboard.csv": formats.as_csv(self._board.rows),
+            "leaderboard.json": formats.as_json(self._board.rows),
             "leaderboard.tex": latex.document(f"tables/{name}" for name in self._tables),
-            "references.bib": bibtex(entry.records[0] for entry in self._shown),
+            "references.bib": latex.bibtex(entry.records[0] for entry in self._board.shown),
             "figures/captions.md": "\n".join(
                 f"## {drawn.name}\n\n![]({drawn.name}.png)\n\n{formats.escaped(drawn.caption)}\n"
                 for drawn in figures
             ),
         }
         for name, table in self._tables.items():
-            texts[f"tables/{name}.tex"] = _latex(name, table)
+            texts[f"tables/{name}.tex"] = latex.latex_table(table, name)
             texts[f"tables/{name}.md"] = formats.as_markdown([table])
             texts[f"tables/{name}.csv"] = formats.csv_table(table)
             texts[f"tables/{name}.json"] = formats.json_table(table)
-        drawn = {
-            f"figures/{drawn.name}.{suffix}": drawn.files[suffix]
-            for drawn in figures
-            for suffix in drawn.files
-        }
-        return {name: text.encode(errors="backslashreplace") for name, text in texts.items()} | drawn
+        files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+        for drawn in figures:
+            files |= {f"figures/{drawn.name}.{suffix}": content for suffix, content in drawn.files.items()}
+        return files
 
     def latex(self) -> str:
-        shown = [*self._tables.items()][: len(self.comparisons) or None]
-        return "\n".join(_latex(name, table) for name, table in shown)
+        """Return the comparisons if there are any, and otherwise every table."""
+        shown = [*self._tables.items()][: len(self._board.comparisons) or None]
+        return "\n".join(latex.latex_table(table, name) for name, table in shown)
 
     def html(self) -> str:
         return self._page(self._figures(["png"]))
 
-    @cached_property
-    def _shown(self) -> list[TaskEntry]:
-        return [entry for entry in self.entries if self.shows(entry.row)]
-
-    @cached_property
-    def _studies(self) -> list[Study]:
-        by_table = groupby(self._shown, key=lambda entry: table_of(entry.row))
-        titles = distinct_titles([entry.row for entry in self._shown])
-        groups = (list(entries) for _, entries in by_table)
-        return [Study(entries, titles[entries[0].row["oracle"]]) for entries in groups]
-
-    @cached_property
-    def _tables(self) -> dict[str, Table]:
-        """The tables by their files' names. Means come first, in the order of their tracks."""
-        rows, view = [entry.row for entry in self._shown], View("paper", self.sort)
-        usual = () if self.comparisons else summaries(self.entries)
-        means = [(summary, [*filter(self.shows, summary.rows)]) for summary in usual]
-        means.sort(key=lambda mean: [*TRACKS].index(mean[0].tasks[0]["track"]))
-        found: list[Table] = [
-            *map(comparison_table, self.comparisons),
-            *(summary_table(summary, shown, view) for summary, shown in means if shown),
-            *family_tables(rows, marked=True),
-            *map(trials_table, self.trials),
-            *tables(rows, view),
-        ]
-        named, uses = {}, Counter[str]()
-        for table in found:
-            name = "/".join(map(_slug, table.name))
-            uses[name] += 1
-            named[f"{name}--{uses[name]}" if uses[name] > 1 else name] = table
-        return named
-
     def _figures(self, file_formats: Sequence[str]) -> list["Drawn"]:
         from truepatch.compare.figures.gallery import gallery  # matplotlib is slow to import
 
-        return gallery(self._studies, self.comparisons, self.trials, file_formats)
+        return gallery(self._board, self._studies, file_formats)
 
     def _page(self, figures: Sequence["Drawn"]) -> str:
-        return render(leaderboard_content(self._tables, self._studies, figures, self.sources))
+        return render(leaderboard_content(self._tables, self._studies, figures, self._sources))
 
 
-def _latex(name: str, table: Table) -> str:
-    return latex.latex_table(table, name.rpartition("/")[2])
+def _named_tables(board: Board) -> dict[str, Table]:
+    """Return the tables by their files' names. Means come first, in the order of their tracks."""
+    view, tables = View("document", board.sort), [*map(comparison_table, board.comparisons)]
+    usual = [] if board.compares else summaries(board.entries)
+    for summary in sorted(usual, key=lambda summary: [*TRACKS].index(summary.tasks[0]["track"])):
+        if shown := [row for row in summary.rows if variant_of(row) in board.variants]:
+            tables.append(summary_table(summary, shown, view))
+    tables += [*family_tables(board.rows), *map(trials_table, board.trials), *oracle_tables(board.rows, view)]
+    named, uses = {}, Counter[str]()
+    for table in tables:
+        name = "/".join(map(_slug, table.name))
+        uses[name] += 1
+        named[f"{name}--{uses[name]}" if uses[name] > 1 else name] = table
+    return named
 
 
 def _slug(text: str) -> str:

@@ -1,6 +1,6 @@
 """One oracle's exact effects beside each method's claim, site by site."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from truepatch.compare.board import Row, TaskEntry, value_of
+from truepatch.compare.naming import distinct_titles
+from truepatch.compare.rows import Row, TaskEntry, by_table, value_of
 from truepatch.records.scores import FAITHFULNESS
 from truepatch.records.store import read_arrays
 from truepatch.records.tracks import TRACKS
@@ -20,7 +21,7 @@ Values = NDArray[np.float64]
 SAME_SCALE = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MethodClaim:
     entry: TaskEntry
     draws: Values
@@ -38,73 +39,74 @@ class MethodClaim:
 
 
 class Study:
+    """One table's entries, whose values are read from their records when they are first needed."""
+
     def __init__(self, entries: Sequence[TaskEntry], title: str) -> None:
-        self.entries, self.row = entries, entries[0].row
-        self._oracle = entries[0].records[0]["oracle"]
-        self.title = title
+        self.entries, self.row, self.title = entries, entries[0].row, title
         self.track = TRACKS[self.row["track"]]
 
     @cached_property
+    def claiming(self) -> list[TaskEntry]:
+        """The entries that have claims to show. A record that was copied without its .npz has none."""
+
+        def has_claims(record: Record) -> bool:
+            return bool(record["claims"]) and (
+                not self.track.is_large or record["path"].with_suffix(".npz").exists()
+            )
+
+        return [entry for entry in self.entries if all(map(has_claims, entry.records))]
+
+    @cached_property
     def claims(self) -> list[MethodClaim]:
-        """Those with scores."""
+        """Those of the claims that have scores."""
         found = []
-        for entry in self.entries:
-            if self.can_show(entry) and all(
-                c["scores"] for record in entry.records for c in record["claims"]
-            ):
-                by_seed = [self._draws(record) for record in entry.records]
-                found.append(
-                    MethodClaim(entry, np.vstack(by_seed), np.mean([draws[0] for draws in by_seed], axis=0))
-                )
+        for entry in self.claiming:
+            if all(claim["scores"] for record in entry.records for claim in record["claims"]):
+                seeds = [self._read(r, [claim["scores"] for claim in r["claims"]]) for r in entry.records]
+                found.append(MethodClaim(entry, np.vstack(seeds), np.mean([d[0] for d in seeds], axis=0)))
         return found
 
     @cached_property
     def exact(self) -> Values:
-        """[site]. There must be an entry that can be shown."""
-        record = next(filter(self.can_show, self.entries)).records[0]
-        return np.asarray(
-            self._arrays(record)["effects"] if self.track.is_large else self._oracle["effects"], float
-        )
+        """[site]. Some entry must have claims."""
+        record = self.claiming[0].records[0]
+        return np.asarray(self._read(record, [record["oracle"]["effects"]])[0])
 
     @cached_property
     def sites(self) -> Sequence[str]:
-        return self.track.expand(self._oracle)
-
-    def can_show(self, entry: TaskEntry) -> bool:
-        """An edge record that was copied without its .npz has nothing to show."""
-        return all(
-            record["claims"] and (not self.track.is_large or record["path"].with_suffix(".npz").exists())
-            for record in entry.records
-        )
-
-    def named(self, entry: TaskEntry) -> NDArray[np.bool_]:
-        """[site], of its first seed and draw."""
-        record = entry.records[0]
-        named: Any = record["claims"][0]["named"]
-        return np.asarray(
-            self._arrays(record)[named] if self.track.is_large else np.isin(self.sites, named), bool
-        )
+        return self.track.expand(self.entries[0].records[0]["oracle"])
 
     @cached_property
     def grid(self) -> Grid | None:
         return self.track.map(self.sites)
 
-    def _draws(self, record: Record) -> Values:
-        arrays = self._arrays(record)
-        return np.array(
-            [arrays[c["scores"]] if self.track.is_large else c["scores"] for c in record["claims"]], float
+    def named(self, entry: TaskEntry) -> NDArray[np.bool_]:
+        """Return which sites the entry's first seed and draw names."""
+        record = entry.records[0]
+        named = record["claims"][0]["named"]
+        return np.asarray(
+            self._read(record, [named])[0] if self.track.is_large else np.isin(self.sites, named), bool
         )
 
-    def _arrays(self, record: Record) -> Mapping[str, Any]:
-        return read_arrays(record) if self.track.is_large else {}
+    def _read(self, record: Record, fields: Sequence[Any]) -> Values:
+        """Return [field, site]. On a large track, a record's fields name arrays of its .npz."""
+        if self.track.is_large:
+            arrays = read_arrays(record)
+            fields = [arrays[name] for name in fields]
+        return np.array(fields, float)
+
+
+def studies_of(entries: Sequence[TaskEntry]) -> list[Study]:
+    titles = distinct_titles(entry.row for entry in entries)
+    return [Study(table, titles[table[0].row["oracle"]]) for table in by_table(entries)]
 
 
 def is_an_estimate(scores: Values, exact: Values) -> bool:
-    """Whether the scores are on the scale of the effects."""
+    """Say whether the scores are on the scale of the effects."""
     total, wanted = np.abs(scores).clip(max=1e9).sum(), np.abs(exact).sum()
     return bool(wanted / SAME_SCALE < total < wanted * SAME_SCALE)
 
 
 def relative(values: Values) -> Values:
-    """From −1 to 1, as a share of the largest. It also keeps sums of huge scores finite."""
+    """Return the values as shares of the largest, from −1 to 1, which keeps sums of huge scores finite."""
     return np.asarray(values / (np.abs(values).max() or 1))

@@ -7,7 +7,6 @@ group's part in the mean. The interval takes Student's t, with Welch and Sattert
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, variance
@@ -16,8 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from truepatch.records.scores import UNBOUNDED, Z_95, Score, clipped
-from truepatch.records.types import Estimate
+from truepatch.compare.rows import grouped
+from truepatch.records.scores import SWAP_SCORES, UNBOUNDED, Z_95, Score, clipped
+from truepatch.records.types import Estimate, Record
 
 ROUNDING = 1e-4
 """Replicates have four decimals, so a smaller difference is none."""
@@ -28,7 +28,7 @@ class Run(NamedTuple):
 
     task: str
     seed: int
-    estimate: Estimate | None
+    estimate: Estimate
     replicates: Any
 
 
@@ -42,26 +42,21 @@ class Mean:
 
     @classmethod
     def of(cls, runs: Iterable[Run]) -> "Mean":
-        """Each task counts equally, however many seeds it has. Every run must have an estimate."""
-        values, replicates = defaultdict(list), defaultdict(list)
-        for run in sorted(runs, key=lambda run: run.seed):
-            assert run.estimate is not None
-            values[run.task].append((run.seed, run.estimate["value"]))
-            replicates[run.task].append(run.replicates)
+        """Return the mean in which each task counts equally, however many seeds it has."""
+        tasks = grouped(sorted(runs, key=lambda run: run.seed), lambda run: run.task).values()
         # A seed that is lucky on one task may be so on the next, so tasks do not count as more seeds.
-        by_seeds = defaultdict(list)
-        for of_task in values.values():
-            seeds, found = zip(*of_task, strict=True)
-            by_seeds[seeds].append(found)
-        parts = [[sum(one) / len(values) for one in zip(*tasks, strict=True)] for tasks in by_seeds.values()]
+        parts = [
+            [sum(run.estimate["value"] for run in seed) / len(tasks) for seed in zip(*group, strict=True)]
+            for group in grouped(tasks, lambda task: tuple(run.seed for run in task)).values()
+        ]
         return cls(
-            fmean(fmean(value for _, value in of_task) for of_task in values.values()),
-            np.mean([np.mean(seeds, axis=0) for seeds in replicates.values()], axis=0),
+            fmean(fmean(run.estimate["value"] for run in task) for task in tasks),
+            np.mean([np.mean([run.replicates for run in task], axis=0) for task in tasks], axis=0),
             [(variance(part) / len(part), len(part) - 1) for part in parts if len(set(part)) > 1],
         )
 
     def __sub__(self, other: "Mean") -> "Mean":
-        """Two methods' seeds are independent, whatever their numbers."""
+        """Return the paired difference. Two methods' seeds are independent, whatever their numbers."""
         spreads = [*self.between_seeds, *other.between_seeds]
         return Mean(self.value - other.value, self.replicates - other.replicates, spreads)
 
@@ -76,7 +71,7 @@ class Mean:
 
     @property
     def p_value(self) -> float:
-        """Two-sided, against a true value of 0."""
+        """The two-sided p, against a true value of 0."""
         from scipy.special import stdtr
 
         if abs(self.value) <= ROUNDING:
@@ -96,17 +91,39 @@ class Mean:
         return self._error**4 / weight if weight else math.inf
 
 
-def mean_estimate(score: Score, runs: Sequence[Run]) -> Estimate | None:
-    """None if any run lacks the score."""
-    if not runs or not all(run.estimate for run in runs):
+def mean_of(score: Score, records: Sequence[Record]) -> Mean:
+    """Return the mean of a score that all the records have."""
+    return Mean.of(_runs(score, records))
+
+
+def mean_estimate(score: Score, records: Sequence[Record]) -> Estimate | None:
+    """Return the score's mean and interval, or None if any of the records lacks it."""
+    runs = _runs(score, records)
+    if not runs or len(runs) < len(records):
         return None
-    if len(runs) == 1 and (only := runs[0].estimate):
-        return {"value": only["value"], "ci": [*only["ci"]]}
+    if len(runs) == 1:
+        return {"value": runs[0].estimate["value"], "ci": [*runs[0].estimate["ci"]]}
     return Mean.of(runs).estimate(score.bounds)
 
 
+def _runs(score: Score, records: Sequence[Record]) -> list[Run]:
+    """Return a run for each record that has the score."""
+    runs, key = [], "swaps" if score in SWAP_SCORES else "scores"
+    for record in records:
+        part: Any = record.get(key)
+        if score.within == "verified":
+            part = {**record["verifications"][-1], **record["verifications"][-1]["results"]}
+        elif score.within and part:
+            part = part[score.within]
+        if part and (found := part[score.name]):
+            runs.append(
+                Run(record["oracle"]["sha256"], record["seed"], found, part["replicates"][score.name])
+            )
+    return runs
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's adjustment: those under α can all be rejected, with a chance under α of any false rejection."""
+    """Return Holm's adjusted p: rejecting all under α has a chance under α of any false rejection."""
     adjusted, least = [0.0] * len(p_values), 0.0
     for place, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         least = adjusted[index] = min(1.0, max(least, (len(p_values) - place) * p_values[index]))

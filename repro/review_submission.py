@@ -7,13 +7,15 @@ from typing import Any
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json
-from truepatch.compare.audit.consistency import problems
-from truepatch.compare.board import LEADING, is_own, record_title, role, rows_of, variant_of
 from truepatch.compare.comparison import Comparison, comparison
+from truepatch.compare.consistency import problems
 from truepatch.compare.index import RecordIndex
-from truepatch.compare.tables.comparison import comparison_table
+from truepatch.compare.means import rows_of
+from truepatch.compare.naming import record_title
+from truepatch.compare.ranking import LEADING, leaders_by_cost
+from truepatch.compare.rows import is_own, role, variant_of
 from truepatch.compare.tables.formats import as_markdown
-from truepatch.compare.tables.table import leaders_by_cost
+from truepatch.compare.tables.tasks import comparison_table
 from truepatch.compare.tables.terminal import as_terminal
 from truepatch.methods.harness.discovery import load_method
 from truepatch.pipeline.stages import run_method

@@ -5,43 +5,41 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from truepatch.compare.board import MethodRow, is_own, measured_score, role, shown_score, value_of
+from truepatch.compare.rows import MethodRow, grouped, is_own, measured_score, role, shown_score, value_of
 from truepatch.compare.studies import MethodClaim, Study, Values, relative
 from truepatch.records.scores import FAITHFULNESS, Score
-from truepatch.records.tracks import TRACKS, Track
+from truepatch.records.tracks import TRACKS
 
 _UNFAITHFUL, _FAITHFUL = 0.5, 0.9
 CONTRAST_RULE = (
     f"The first is the most plausible method with a site F under {_UNFAITHFUL}, and the second the cheapest "
     f"with one of {_FAITHFUL} or more. Controls are left out."
 )
-
-
 PLAUSIBILITY_RULE = (
     "Plausibility is a proxy, computed from the claim alone: the mean of its sparsity (the Gini coefficient "
     "of its scores) and its stability (how often a site of its top tenth is over twice one of the rest)."
 )
 
 
-def featured(studies: Sequence[Study]) -> dict[Track, Study]:
-    """For each track, the task with most of the user's rows; then with most results; then the first."""
+def featured(studies: Sequence[Study]) -> dict[str, Study]:
+    """Return each track's task with most of the user's rows; then with most results; then the first."""
 
     def size(study: Study) -> tuple[int, int]:
         rows = [entry.row for entry in study.entries if entry.row["status"] == "ok"]
         return sum(map(is_own, rows)), len(rows)
 
-    tracks = [track for track in TRACKS.values() if any(study.track == track for study in studies)]
-    return {track: max((s for s in studies if s.track == track), key=size) for track in tracks}
+    by_track = grouped(studies, lambda study: study.row["track"])
+    return {track: max(by_track[track], key=size) for track in TRACKS if track in by_track}
 
 
 def scored(study: Study) -> list[MethodClaim]:
-    """Those that have an F, best first."""
+    """Return the claims that have a site F, best first."""
     claims = [claim for claim in study.claims if shown_score(FAITHFULNESS, claim.row)]
     return sorted(claims, key=lambda claim: -claim.faithfulness)
 
 
 def contrast(study: Study) -> tuple[MethodClaim, MethodClaim] | None:
-    """A method that looks convincing and is not, and a faithful one."""
+    """Return a claim that looks convincing and is not, and a faithful one."""
     methods = [claim for claim in scored(study) if not role(claim.row)]
     unfaithful = [claim for claim in methods if claim.faithfulness < _UNFAITHFUL]
     faithful = [claim for claim in methods if claim.faithfulness >= _FAITHFUL and claim.row["cost"]]
@@ -54,7 +52,7 @@ def contrast(study: Study) -> tuple[MethodClaim, MethodClaim] | None:
 
 
 def spread(claims: Sequence[MethodClaim], count: int) -> list[MethodClaim]:
-    """The user's, up to half of `count`; and of the rest, some at even steps from the first to the last."""
+    """Return `count` claims: the user's, up to half of them, and others at even steps from first to last."""
     users = [index for index, claim in enumerate(claims) if is_own(claim.row)][: count // 2]
     rest = [index for index in range(len(claims)) if index not in users]
     steps = np.linspace(0, len(rest) - 1, min(len(rest), count - len(users))).round().astype(int)
@@ -72,13 +70,13 @@ def pareto_front(rows: Sequence[MethodRow], score: Score = FAITHFULNESS) -> list
 
 
 def flops_of(row: MethodRow) -> float:
-    """Per pair. The row must have a cost."""
+    """Return the FLOPs per pair of a row that is known to have a cost."""
     assert row["cost"] is not None
     return row["cost"]["flops_per_pair"]
 
 
 def plausibility(draws: Values) -> float:
-    """A proxy for how convincing a claim looks, as the mean over `draws` [draw, site]. No reader was asked.
+    """Return a proxy for how convincing a claim looks, over `draws` [draw, site]. No reader was asked.
 
         plausibility = (sparsity + stability) / 2
 
@@ -97,7 +95,7 @@ def _sparsity(rising: Values) -> float:
 
 
 def _stability(rising: Values) -> float:
-    """A site with no score is never in the top."""
+    # A site with no score is never in the top.
     top = min(math.ceil(len(rising) / 10), int(np.count_nonzero(rising)))
     rest = rising[:-top]
     return float(np.searchsorted(rest, rising[-top:] / 2).mean() / max(1, len(rest)))

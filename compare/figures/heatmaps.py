@@ -10,17 +10,10 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from truepatch.compare.board import (
-    ACCURATE,
-    NIL,
-    Row,
-    entries_of,
-    present_and_unused,
-    record_title,
-    shown_score,
-)
-from truepatch.compare.figures.fonts import choose_fonts
-from truepatch.compare.figures.style import figure_bytes, plain
+from truepatch.compare.figures.style import choose_fonts, figure_bytes, plain
+from truepatch.compare.means import ACCURATE, NIL, entries_of, present_and_unused
+from truepatch.compare.naming import record_title
+from truepatch.compare.rows import Row, shown_score
 from truepatch.records.scores import FAITHFULNESS
 from truepatch.records.tracks import TRACKS
 from truepatch.records.tracks.grid import Grid
@@ -43,7 +36,7 @@ def panels(records: Sequence[Record]) -> list[Panel]:
     """Return the oracle's panel, then each claim's by rank. Seeds and draws are averaged."""
     result = [Panel("oracle", "exact effect", np.array(records[0]["oracle"]["effects"]))]
     scored = [r for r in records if r["claims"] and all(claim["scores"] for claim in r["claims"])]
-    for entry in entries_of(scored, set()):
+    for entry in entries_of(scored):
         row, seeds = entry.row, entry.records
         scores = np.mean([claim["scores"] for record in seeds for claim in record["claims"]], axis=0)
         # Effects stay on the oracle's scale. Scores in other units are brought into it.

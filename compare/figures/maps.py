@@ -10,7 +10,6 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from truepatch.compare.board import is_own
 from truepatch.compare.figures.choices import (
     CONTRAST_RULE,
     PLAUSIBILITY_RULE,
@@ -20,6 +19,7 @@ from truepatch.compare.figures.choices import (
     spread,
 )
 from truepatch.compare.figures.style import DIVERGING, PAGE, SMALL, Picture, name_of, panel, plain
+from truepatch.compare.rows import is_own
 from truepatch.compare.studies import Study, Values, relative
 from truepatch.records.tracks.grid import Grid
 

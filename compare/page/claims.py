@@ -7,11 +7,13 @@ from numpy.typing import NDArray
 
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
-from truepatch.compare.board import Row, TaskEntry, circuit_of, is_own, is_predicted, role, shown_score
+from truepatch.compare.means import circuit_of
+from truepatch.compare.rows import Row, TaskEntry, is_own, is_predicted, measured_score, role, shown_score
 from truepatch.compare.studies import MethodClaim, Study, Values, is_an_estimate
-from truepatch.compare.tables.legends import PREDICTED, PREDICTIONS, marks
-from truepatch.compare.tables.table import with_margin
-from truepatch.records.scores import CIRCUIT_SCORES, FAITHFULNESS_HEADS
+from truepatch.compare.tables.cells import PREDICTED, with_margin
+from truepatch.compare.tables.legends import PREDICTIONS, marks
+from truepatch.compare.tables.scores import gflop_cell
+from truepatch.records.scores import FAITHFULNESS_HEADS
 from truepatch.records.tracks.grid import Grid
 from truepatch.records.types import REFERENCE
 
@@ -29,7 +31,7 @@ def explorer_content(
     exact: Iterable[float],
     claims: Sequence[Json] = (),
 ) -> Json:
-    """One map of exact effects, and any claims about them."""
+    """Return one map of exact effects, with any claims about them."""
     return {
         "key": "effects",
         "title": printable(title),
@@ -45,7 +47,7 @@ def explorer_content(
 
 
 def claim_content(label: str, scores: Iterable[float] | None, named: Iterable[int]) -> Json:
-    """`named` are indices of sites."""
+    """Return a claim's scores and the indices of the sites that it names."""
     return {
         "key": printable(label),
         "label": printable(label),
@@ -56,50 +58,45 @@ def claim_content(label: str, scores: Iterable[float] | None, named: Iterable[in
     }
 
 
-def study_content(study: Study, about: Callable[[Row], Json]) -> Json | None:
-    """`about` gives the keys by which the page knows a row."""
-    scores = {id(claim.entry): _stated(study, claim) for claim in study.claims}
-    entries = [entry for entry in study.entries if study.can_show(entry)]
-    if not entries:
-        return None
-    exact, named = study.exact, {id(entry): study.named(entry) for entry in entries}
-    lists = {
-        id(entry): _lists(exact, scores.get(id(entry)), named[id(entry)], _gives_a_set(entry))
-        for entry in entries
-    }
+def study_content(study: Study, about: Callable[[Row], Json]) -> Json:
+    """Return a study that has claims. `about` gives the keys by which the page knows a row."""
+    exact, scores = study.exact, {claim.entry: _stated(study, claim) for claim in study.claims}
+    named = {entry: study.named(entry) for entry in study.claiming}
+    lists = {entry: _lists(exact, scores.get(entry), named[entry], _gives_a_set(entry)) for entry in named}
     shown = np.arange(len(exact))
     if study.track.is_large:
         listed = [index for found in lists.values() for indices in found.values() for index in indices]
         shown = np.union1d(listed, _largest(exact, TOP)).astype(int)
 
     def claim(entry: TaskEntry) -> Json:
-        row, claimed, members = entry.row, scores.get(id(entry)), named[id(entry)]
+        row, claimed, members = entry.row, scores.get(entry), named[entry]
         label = f"{row['label']} {marks(row)}{PREDICTED if is_predicted(row) else ''}".rstrip()
-        return (
-            claim_content(label, None if claimed is None else claimed[shown], np.flatnonzero(members[shown]))
-            | about(row)
-            | {key: np.searchsorted(shown, found).tolist() for key, found in lists[id(entry)].items()}
-            | {
-                "size": int(members.sum()),
-                "isSet": _gives_a_set(entry),
-                "set": _set(entry),
-                "legend": PREDICTIONS if is_predicted(row) else "",
-                "isEstimate": claimed is not None and is_an_estimate(np.nan_to_num(claimed), exact),
-                "seeds": len(entry.records),
-                "own": is_own(row),
-                "isReference": role(row) == REFERENCE,
-                "facts": _facts(study, row),
-                "curve": _curve(row),
-            }
-        )
+        circuit = row["circuit"]
+        return {
+            **claim_content(
+                label, None if claimed is None else claimed[shown], np.flatnonzero(members[shown])
+            ),
+            **about(row),
+            **{key: np.searchsorted(shown, found).tolist() for key, found in lists[entry].items()},
+            "size": int(members.sum()),
+            "isSet": _gives_a_set(entry),
+            "set": _set(entry),
+            "legend": PREDICTIONS if is_predicted(row) else "",
+            "isEstimate": claimed is not None and is_an_estimate(np.nan_to_num(claimed), exact),
+            "seeds": len(entry.records),
+            "own": is_own(row),
+            "isReference": role(row) == REFERENCE,
+            "facts": _facts(study, row),
+            "curve": [*zip(circuit["sizes"], circuit["recovery"], strict=True)] if circuit else [],
+        }
 
-    content = {"title": study.title, "nSites": len(exact), "claims": [*map(claim, entries)]}
+    content = {"title": study.title, "nSites": len(exact), "claims": [*map(claim, study.claiming)]}
     if not study.track.is_large and study.grid:
         return explorer_content(study.title, "", study.grid, exact) | content
     ranks = np.argsort(_largest(exact, len(exact))) + 1
     return content | {
         "unit": study.track.unit,
-        "note": "These effects are screened." * bool(study.row["tolerance"]),
+        "note": "These effects are screened." if study.row["tolerance"] else "",
         "sites": [study.sites[index] for index in shown.tolist()],
         "exact": rounded(exact[shown]),
         "ranks": ranks[shown].tolist(),
@@ -107,7 +104,7 @@ def study_content(study: Study, about: Callable[[Row], Json]) -> Json | None:
 
 
 def _stated(study: Study, claim: MethodClaim) -> Values:
-    """NaN at the MLPs of a claim about heads alone."""
+    """Return a claim's scores, with NaN at the MLPs if it is about heads alone."""
     if not claim.row["heads_only"]:
         return claim.scores
     return np.where([site.startswith("a") for site in study.sites], claim.scores, np.nan)
@@ -135,24 +132,19 @@ def _lists(
 
 
 def _largest(values: Values, count: int) -> Indices:
-    """Indices, by falling magnitude. NaN stands for no value."""
+    """Return the indices of the largest magnitudes, in falling order. NaN stands for no value."""
     order = np.argsort(-np.abs(values), kind="stable")[:count]
     return np.asarray(order[~np.isnan(values[order])])
 
 
 def _facts(study: Study, row: Row) -> dict[str, str]:
     facts = {
-        score.label: PREDICTED * (score in CIRCUIT_SCORES and is_predicted(row)) + with_margin(found)
+        score.label: with_margin(found, not measured_score(score, row))
         for score in study.track.scores
         if score.label and (found := shown_score(score, row))
         if score != FAITHFULNESS_HEADS or row["heads_only"]
     }
-    return facts | ({"GFLOP": f"{row['cost']['flops_per_pair'] / 1e9:.1f}"} if row["cost"] else {})
-
-
-def _curve(row: Row) -> list[tuple[float, float]]:
-    circuit = row["circuit"]
-    return [*zip(circuit["sizes"], circuit["recovery"], strict=True)] if circuit else []
+    return facts | ({"GFLOP": gflop_cell(row)} if row["cost"] else {})
 
 
 def _set(entry: TaskEntry) -> Json | None:
@@ -160,9 +152,8 @@ def _set(entry: TaskEntry) -> Json | None:
     circuit = circuit_of(entry.records[0])
     if not (circuit and circuit["set"] and (recovery := circuit["set"]["sufficiency"])):
         return None
-    mark = PREDICTED if circuit["source"] == "predicted" else ""
-    size = round(circuit["set"]["size"], 1)
-    return {"size": size, "recovery": recovery["value"], "text": mark + with_margin(recovery)}
+    text = with_margin(recovery, circuit["source"] == "predicted")
+    return {"size": round(circuit["set"]["size"], 1), "recovery": recovery["value"], "text": text}
 
 
 def rounded(values: Iterable[float]) -> list[float | None]:

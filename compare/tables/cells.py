@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from truepatch.base.errors import printable
-from truepatch.compare.board import MethodRow
+from truepatch.compare.rows import MethodRow
+from truepatch.records.types import Estimate
+
+PREDICTED = "~"
 
 
 @dataclass
@@ -72,3 +75,11 @@ def plain_table(entries: Sequence[Mapping[str, Any]], text: Callable[[Any], str]
 
 def joint_legend(tables: Iterable[Table]) -> str:
     return " ".join(dict.fromkeys(sentence for table in tables for sentence in table.legend))
+
+
+def with_margin(score: Estimate | None, is_predicted: bool = False, mark: str = "") -> str:
+    """Return a score's cell, as in 0.81 ±0.02. A `mark` follows the value."""
+    if score is None:
+        return "n/a"
+    value, (low, high) = score["value"], score["ci"]
+    return f"{PREDICTED if is_predicted else ''}{value:z.2f}{mark} ±{max(value - low, high - value):.2f}"

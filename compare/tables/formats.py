@@ -1,5 +1,7 @@
 """Writing tables and rows as Markdown, a notebook's HTML, CSV and JSON."""
 
+import csv
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,21 +10,22 @@ from typing import Any
 
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
-from truepatch.compare.board import Row, RowCost, is_own
+from truepatch.compare.rows import Row, RowCost, is_own
 from truepatch.compare.tables.cells import Line, Table, joint_legend
-from truepatch.compare.tables.families import family_tables
-from truepatch.compare.tables.table import View, tables
-from truepatch.compare.tables.trials import trials_table
 from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES, VERIFIED_SCORES
-from truepatch.records.types import Estimate, Trials
 
-_ESTIMATES = {*(score.name for score in (*SITE_SCORES, *SWAP_SCORES)), "noise_ceiling"}
+_ESTIMATES = {
+    *(score.key for score in (*CIRCUIT_SCORES, *SITE_SCORES, *SWAP_SCORES, *VERIFIED_SCORES)),
+    "noise_ceiling",
+}
+_PARTS = {
+    "circuit": {f"circuit_{key}": key for key in (*(s.name for s in CIRCUIT_SCORES), "source", "rank")},
+    "verified": {f"verified_{key}": key for key in (*(s.name for s in VERIFIED_SCORES), "pairs")},
+    "cost": {key: key for key in RowCost.__annotations__},
+}
+"""The parts of a row that CSV spreads over columns, and the key that each column takes."""
 # An underscore inside a word is not emphasis.
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|^[-+=]|(?<=\d)[.)](?= )")
-
-
-def board_tables(rows: Sequence[Row], trials: Sequence[Trials], view: View) -> list[Table]:
-    return [*tables(rows, view), *family_tables(rows), *map(trials_table, trials)]
 
 
 def as_markdown(shown: Sequence[Table]) -> str:
@@ -70,9 +73,11 @@ def html_text(text: str) -> str:
 
 
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    import pandas as pd  # slow to import, and `truepatch score` prints a table too
-
-    return str(pd.DataFrame([*map(_flat, rows)]).to_csv(index=False, lineterminator="\n"))
+    lines, text = [*map(_flat, rows)], io.StringIO()
+    writer = csv.DictWriter(text, lines[0], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(lines)
+    return text.getvalue()
 
 
 def csv_table(table: Table) -> str:
@@ -102,29 +107,20 @@ def as_json(rows: Sequence[Row]) -> str:
     return json.dumps(rows, indent=2) + "\n"
 
 
-def _flat(row: Mapping[str, Any]) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _flat(row: Mapping[str, Any]) -> Json:
+    """Return a row's values by their columns. An estimate has three, and a list or a dict is JSON."""
+    flat: Json = {}
     for key, value in row.items():
-        if key in _ESTIMATES:
-            flat |= _flat_score(key, value)
-        elif key == "verified":
-            for score in VERIFIED_SCORES:
-                flat |= _flat_score(score.key, score.of(row))
-            flat["verified_pairs"] = value and value["pairs"]
-        elif key == "circuit":
-            for score in CIRCUIT_SCORES:
-                flat |= _flat_score(score.key, score.of(row))
-            flat |= {f"circuit_{name}": value and value[name] for name in ("source", "rank")}
-        elif key == "cost":
-            flat |= {name: value.get(name) if value else None for name in RowCost.__annotations__}
+        if key in _PARTS:
+            flat |= _flat({column: value and value[name] for column, name in _PARTS[key].items()})
+        elif key in _ESTIMATES:
+            numbers = [value["value"], *value["ci"]] if value else [None] * 3
+            flat |= zip((key, f"{key}_low", f"{key}_high"), numbers, strict=True)
+        elif isinstance(value, dict | list):
+            flat[key] = json.dumps(value)
         else:
-            flat[key] = json.dumps(value) if isinstance(value, dict | list) else value
-    return {_inert(key): _inert(value) if isinstance(value, str) else value for key, value in flat.items()}
-
-
-def _flat_score(key: str, score: Estimate | None) -> dict[str, Any]:
-    numbers: Sequence[float | None] = [score["value"], *score["ci"]] if score else [None] * 3
-    return dict(zip((key, f"{key}_low", f"{key}_high"), numbers, strict=True))
+            flat[_inert(key)] = _inert(value) if isinstance(value, str) else value
+    return flat
 
 
 def _inert(text: str) -> str:

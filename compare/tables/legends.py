@@ -1,13 +1,16 @@
-"""What a table's columns and marks mean. A table gives the parts that apply to its rows."""
+"""The words around a table's numbers: its marks, its notes, and the parts of the legend that apply to it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Literal
 
-from truepatch.compare.board import MethodRow, is_of_one_task, is_own, is_predicted, leading_score, role
+from truepatch.compare.means import ACCURATE, NIL
+from truepatch.compare.ranking import leading_score
+from truepatch.compare.rows import MethodRow, Row, grouped, is_of_one_task, is_own, is_predicted, role
+from truepatch.compare.tables.cells import PREDICTED
 from truepatch.records.scores import CIRCUIT_M, CIRCUIT_SCORES, SITE_SCORES, VERIFIED_SCORES, Score
 from truepatch.records.types import REFERENCE
 
-SELF_REPORTED, HANDED_IN = "†", "‡"
-PREDICTED, NEW_BEST = "~", "*"
+SELF_REPORTED, HANDED_IN, NEW_BEST = "†", "‡", "*"
 
 SWAPS = (
     "Directions are swapped on held-out pairs and ranked among themselves by log odds-ratio. Selectivity is "
@@ -50,26 +53,10 @@ _MARKS = {
     SELF_REPORTED: "Self-reported: run by its own authors.",
     HANDED_IN: "Handed in: the harness did not run the method, so its cost is n/a.",
 }
-MEANINGS = {
-    "circuit F": "output that its top sites recover, over all sizes",
-    "circuit S": "the same at the best-known size",
-    "circuit M": "best-known size ÷ its own",
-    "site F": "agreement with single patches",
-    "log odds": "how far its swap moves the answer",
-    "selectivity": "that less a control task's",
-    "swap F": "how near the whole vector's swap",
-    "IIA gain": "share of answers that it flips",
-    "GFLOP": "cost of one pair; lower is better",
-    "rank": "",
-    "method": "",
-}
-"""The columns that the page shows first, each with a few words for its heading."""
 
 
-def legend(
-    rows: Sequence[MethodRow], marked: bool, scores: Sequence[Score], is_ranked: bool = True
-) -> list[str]:
-    """Its sentences, for a table that shows `scores`."""
+def legend(rows: Sequence[MethodRow], scores: Sequence[Score], is_ranked: bool = True) -> list[str]:
+    """Return the sentences that explain a table of these rows and scores."""
     ranked_by = dict.fromkeys(score.heading for row in rows if row["rank"] and (score := leading_score(row)))
     applies = {
         _CIRCUITS: any(score in CIRCUIT_SCORES for score in scores),
@@ -80,16 +67,26 @@ def legend(
         _RANKS.format(" and, apart, by ".join(ranked_by)): is_ranked and ranked_by and len(rows) > 1,
         SWAPS: any(row["log_odds"] for row in rows),
         _VERIFIED: any(score in VERIFIED_SCORES for score in scores),
-        _FORMS: any(form(row) for row in rows if not role(row)),
+        _FORMS: any(row["fidelity"] for row in rows if not role(row)),
         _REFERENCE: any(role(row) == REFERENCE for row in rows),
         PREDICTIONS: any(map(is_predicted, rows)),
         _NEW_BEST: is_ranked and any(map(is_new_best, rows)),
     }
-    return [*(text for text in applies if applies[text]), *(marks_legend(rows) if marked else ())]
+    return [text for text in applies if applies[text]]
+
+
+def marks(row: MethodRow) -> str:
+    own = SELF_REPORTED if is_own(row) else ""
+    return own + HANDED_IN if row["handed_in"] and role(row) != REFERENCE else own
 
 
 def marks_legend(rows: Sequence[MethodRow]) -> list[str]:
     return [f"{mark} {text}" for mark, text in _MARKS.items() if any(mark in marks(row) for row in rows)]
+
+
+def name_with_marks(row: MethodRow) -> str:
+    kind = role(row) or row["fidelity"]
+    return " ".join(filter(None, [row["label"], kind and f"[{kind}]", marks(row)]))
 
 
 def is_new_best(row: MethodRow) -> bool:
@@ -97,15 +94,37 @@ def is_new_best(row: MethodRow) -> bool:
     return found is not None and found["value"] >= 1.005 and not is_predicted(row) and role(row) != REFERENCE
 
 
-def form(row: MethodRow) -> str:
-    """Published, adapted or original; empty if its record does not say."""
-    return row["fidelity"] or ""
+def shared_notes(notes: Iterable[tuple[str, str]]) -> list[str]:
+    """Return each note once, after the labels that it is about. `notes` are pairs of a label and a note."""
+    by_note = grouped(notes, lambda pair: pair[1])
+    return [f"{', '.join(label for label, _ in pairs)}: {note}" for note, pairs in by_note.items()]
 
 
-def name_with_marks(row: MethodRow) -> str:
-    kind = role(row) or form(row)
-    return " ".join(filter(None, [row["label"], kind and f"[{kind}]", marks(row)]))
+def presence_note(rows: Sequence[Row]) -> str:
+    """Return what one method's probes found, summed over its rows."""
+    present, unused = (
+        sum(row["presence"][key] for row in rows if row["presence"]) for key in ("present", "unused")
+    )
+    return (
+        f"{rows[0]['label']}: present but not used: of {present:g} sites with an accuracy of {ACCURATE} or "
+        f"more, {unused:g} have an exact effect under {NIL}."
+    )
 
 
-def marks(row: MethodRow) -> str:
-    return SELF_REPORTED * is_own(row) + HANDED_IN * int(row["handed_in"] and role(row) != REFERENCE)
+def pair_counts(rows: Sequence[Row]) -> str:
+    def span(key: Literal["explain_pairs", "heldout_pairs"]) -> str:
+        counts = [row[key] for row in rows]
+        return " to ".join(map(str, sorted({min(counts), max(counts)})))
+
+    return f"{span('explain_pairs')} explain and {span('heldout_pairs')} held-out pairs"
+
+
+def setting_of(tasks: Sequence[Row]) -> str:
+    return f"{pair_counts(tasks)} a task, benchmark version {tasks[0]['benchmark_version']}"
+
+
+def screening(rows: Sequence[Row]) -> str:
+    """Return what a subtitle adds if any of these rows' oracles is screened."""
+    if not (tolerance := max(row["tolerance"] or 0 for row in rows)):
+        return ""
+    return f". Site scores are screened, to {tolerance:g}, which favours methods near attribution patching"

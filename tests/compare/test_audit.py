@@ -7,8 +7,7 @@ import pytest
 from scipy.stats import spearmanr
 
 import truepatch
-from truepatch.compare.audit.gradients import Estimates
-from truepatch.compare.audit.validity import correlations
+from truepatch.compare.audit import Estimates, correlations
 from truepatch.oracle.scoring.agreement import CHECKS, run_checks
 from truepatch.oracle.store import COMMITTED
 

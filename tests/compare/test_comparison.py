@@ -11,8 +11,8 @@ from matplotlib.text import Text
 from scipy import stats
 
 import truepatch
-from truepatch.api.board import Board
-from truepatch.compare.figures import fonts, scatters, style
+from truepatch.api.selection import find_board
+from truepatch.compare.figures import scatters, style
 from truepatch.records.store import COMMITTED, read_record
 
 TASKS = ("ioi", "capital")
@@ -82,7 +82,7 @@ def test_an_authors_rows_have_a_mean_over_exactly_the_named_tasks(mine, cli):
     flags = {"task": "ioi, capital", "method": "acdc,random,deeplift", "versus": "acdc"}
     assert cli("leaderboard", format="md", **flags).out.count("###") == 1
     names = ["mine, new", "acdc", "random"]
-    board = Board([Path("results")], TASKS, None, None, None, "site F", method=names, versus="acdc")
+    board = find_board([Path("results")], TASKS, sort="site F", method=names, versus="acdc")
     (found,) = board.comparisons
     by_label = {row["label"]: row for row in found.rows}
     assert by_label.keys() == {"mine, new (noise=0.001)", "mine, new (noise=0.1)", "acdc", "random"}
@@ -134,7 +134,7 @@ def test_parameters_are_one_setting_however_they_are_typed(cli):
 
 
 def cost_figure(methods):
-    (found,) = Board([], TASKS, None, None, None, method=methods).comparisons
+    (found,) = find_board([], TASKS, method=methods).comparisons
     with style.paper_style():
         figure = scatters.mean_cost(found).figure
         figure.savefig(io.BytesIO())
@@ -166,5 +166,5 @@ def test_a_letter_is_drawn_in_a_font_that_has_it_or_else_by_its_code_point():
     text = figure.text(0, 0, style.plain("Жの\U0003134a", 20))
     style.figure_bytes(figure, "png")
     assert text.get_text().startswith("Жの")
-    assert fonts.drawable("\U000e0fff") == "(U+E0FFF)"
+    assert style.plain("\U000e01ef", 20) == "(U+E01EF)"
     assert len(text.get_fontfamily()) > 1

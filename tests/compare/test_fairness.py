@@ -11,10 +11,10 @@ import stored
 
 import truepatch
 from truepatch import TruepatchError
-from truepatch.compare.board import rows_of
 from truepatch.compare.index import RecordIndex
-from truepatch.compare.means import summaries
-from truepatch.compare.tables.table import View, leaders_by_cost, tables
+from truepatch.compare.means import rows_of, summaries
+from truepatch.compare.ranking import leaders_by_cost
+from truepatch.compare.tables.scores import View, oracle_tables
 from truepatch.methods.harness.discovery import built_in_methods
 from truepatch.oracle import store
 from truepatch.oracle.claims.directions import Swaps
@@ -42,9 +42,9 @@ def test_only_the_setting_that_departs_from_its_paper_is_adapted(study):
     assert [record["method"]["fidelity"] for record in records] == ["published", "adapted"]
 
 
-@pytest.mark.parametrize("medium", ["terminal", "document", "paper"])
+@pytest.mark.parametrize("medium", ["terminal", "document"])
 def test_every_kind_of_table_shows_each_rows_form(medium):
-    (table,) = tables(truepatch.leaderboard(task="ioi", track="edges"), View(medium))
+    (table,) = oracle_tables(truepatch.leaderboard(task="ioi", track="edges"), View(medium))
     lines = {line.of["method"]: " ".join(line.cells) for line in table.lines}
     assert "published" in lines["eap"]
     assert "adapted" in lines["edge-attribution-patching"]
@@ -85,7 +85,7 @@ def test_each_class_of_cost_has_the_best_method_that_is_no_dearer():
         "whole": "activation-patching",
         "any": "acdc",
     }
-    assert "FLOPs: attribution-patching, 0.20" in next(tables(rows, View())).notes[0]
+    assert "FLOPs: attribution-patching, 0.20" in next(oracle_tables(rows, View())).notes[0]
     assert leaders_by_cost([row for row in rows if row["cost_class"] != "twentieth"])["twentieth"] is None
     assert not leaders_by_cost(rows_of(priced(shares)))
 
@@ -109,10 +109,10 @@ def test_swap_f_is_the_share_of_the_whole_vectors_effect_and_overshooting_costs(
     assert scores["accuracy_gain"]["value"] == pytest.approx(gain, abs=1e-6)
 
 
-@pytest.mark.parametrize("medium", ["terminal", "document", "paper"])
+@pytest.mark.parametrize("medium", ["terminal", "document"])
 def test_a_random_direction_is_near_0_in_whatever_a_table_shows(medium):
     shown = []
-    for table in tables(truepatch.leaderboard(track="residual"), View(medium)):
+    for table in oracle_tables(truepatch.leaderboard(track="residual"), View(medium)):
         for line in table.lines:
             if line.of["method"] == "random-direction":
                 shown += [float(cell.split()[0]) for cell in line.cells if "±" in cell]

@@ -25,7 +25,9 @@ def test_every_format_shows_the_records_numbers(cli):
         name: cli("leaderboard", task="capital", format=name) for name in ("table", "md", "csv", "json")
     }
     for name in ("table", "md"):
-        (line,) = [line for line in printed[name].out.splitlines() if " mine " in line]
+        (line,) = [
+            line for line in printed[name].out.splitlines() if " mine  " in line or "**mine †‡**" in line
+        ]
         assert f"{value:.2f} ±{high - value:.2f}" in line
     (flat,) = [row for row in csv.DictReader(io.StringIO(printed["csv"].out)) if row["method"] == "mine"]
     assert [float(flat[f"faithfulness{end}"]) for end in ("", "_low", "_high")] == pytest.approx(
@@ -38,10 +40,11 @@ def test_every_format_shows_the_records_numbers(cli):
 def test_a_name_stays_text_in_every_format(cli):
     truepatch.score(range(156), "ioi", name=HOSTILE, measure=False)
     assert HOSTILE[:20] in cli("leaderboard", task="ioi").out  # the rest is on the next line
-    tokens = MarkdownIt("commonmark").enable("table").parse(cli("leaderboard", format="md").out)
-    assert [("text", HOSTILE)] in [[(c.type, c.content) for c in token.children or ()] for token in tokens]
+    tokens = MarkdownIt("commonmark").enable("table").parse(cli("leaderboard", task="ioi", format="md").out)
+    texts = [[(c.type, c.content) for c in token.children or () if c.content] for token in tokens]
+    assert [("text", f"{HOSTILE} †‡")] in texts
     assert "'" + HOSTILE in [
-        row["method"] for row in csv.DictReader(io.StringIO(cli("leaderboard", format="csv").out))
+        row["method"] for row in csv.DictReader(io.StringIO(cli("leaderboard", task="ioi", format="csv").out))
     ]
 
 
@@ -74,9 +77,9 @@ def test_another_benchmark_version_is_scored_afresh_and_ranked_apart(cli, monkey
 
 def test_other_folders_are_read_once_and_a_broken_record_is_named(cli):
     truepatch.score(range(156), "ioi", name="mine", out="elsewhere", measure=False)
-    assert "mine" not in cli("leaderboard").out
+    assert "mine" not in cli("leaderboard", task="ioi").out
     Path("log.json").write_text("{}\n{}\n")
-    assert cli("leaderboard", "elsewhere", "elsewhere", ".").out.count(" mine  ") == 1
+    assert cli("leaderboard", "elsewhere", "elsewhere", ".", task="ioi").out.count(" mine  ") == 1
     (path,) = Path("elsewhere").rglob("*.json")
     path.write_text(path.read_text().replace('"seed": 0', '"seed": 1'))
     finished = cli("leaderboard", "elsewhere")

@@ -12,7 +12,8 @@ import tiny
 from playwright.sync_api import expect, sync_playwright
 
 import truepatch
-from truepatch.api.board import Board
+from truepatch.api.leaderboard import paper_of
+from truepatch.api.selection import find_board
 from truepatch.oracle import store
 from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.records.store import COMMITTED, read_record
@@ -57,9 +58,7 @@ def index(tmp_path_factory, ioi_oracle):
 
 
 def page_of(folder, **filters):
-    (folder / "index.html").write_text(
-        Board([folder], **({"model": None, "family": None} | filters)).paper().html()
-    )
+    (folder / "index.html").write_text(paper_of(find_board([folder], **filters)).html())
     return folder / "index.html"
 
 

@@ -1,6 +1,7 @@
 """`truepatch leaderboard --out paper`."""
 
 import csv
+import errno
 import json
 import os
 import re
@@ -19,14 +20,16 @@ from truepatch.base.generated import write_generated
 from truepatch.base.storage import fingerprint, json_bytes
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.tables import latex
-from truepatch.compare.tables.bibliography import bibtex
+from truepatch.compare.tables.latex import bibtex
 from truepatch.records.store import COMMITTED, read_record
 
 HOSTILE = r"[x] \input{a} 5% $^_&#~ ../é α 漢"
 
 
 def contents(folder):
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.*")}
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
 
 
 @pytest.fixture(scope="module")
@@ -121,7 +124,7 @@ def test_a_family_keeps_its_ranks_and_an_unknown_one_is_named(cli):
     every = truepatch.leaderboard(task="ioi")
     controls = truepatch.leaderboard(task="ioi", family="Control")
     assert controls == [row for row in every if row["family"] == "control"] != []
-    assert "Choose from: " in cli("leaderboard", family="nonsense").err
+    assert "Choose from: " in cli("leaderboard", task="ioi", family="nonsense").err
 
 
 def copied(method, change, sign=True):
@@ -190,6 +193,20 @@ def test_a_paper_that_cannot_be_written_is_a_failure_in_a_folder_of_results_too(
     finished = cli("leaderboard", task="capital", method="acdc", out="results")
     assert (finished.code, Path(obstacle).read_text()) == (1, "my notes")
     assert finished.err.splitlines()[-1].startswith("error: results")
+    assert {*contents(Path("results"))} - {".lock"} == {f"records/{source.name}", obstacle.partition("/")[2]}
+
+
+def test_a_full_disk_leaves_an_earlier_paper_as_it_was(monkeypatch):
+    def fsync(descriptor):
+        if os.fstat(descriptor).st_size > 1000:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_generated(Path("paper"), {"a.md": b"1"}, False)
+    before = contents(Path("paper"))
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(truepatch.TruepatchError, match="No space left"):
+        write_generated(Path("paper"), {"a.md": b"2", "figures/b.png": bytes(2000)}, False)
+    assert contents(Path("paper")) == before
 
 
 @pytest.mark.slow

@@ -5,14 +5,16 @@ import io
 import itertools
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from stored import store_as
 
 import truepatch
-from truepatch.api.board import Board
-from truepatch.compare.figures import across, recovery, scatters, style
+from truepatch.api.leaderboard import paper_of
+from truepatch.api.selection import find_board
+from truepatch.compare.figures import across, curves, scatters, style
 from truepatch.compare.studies import Study
 from truepatch.records.tracks import NODES
 
@@ -31,7 +33,7 @@ def printed(markdown):
 
 
 def standings(rows):
-    return [(row["label"], int(float(row["rank"] or 0)) or None) for row in rows]
+    return [(row["label"], int(row["rank"] or 0) or None) for row in rows]
 
 
 @pytest.fixture
@@ -86,9 +88,8 @@ def test_a_table_with_no_measured_circuit_is_ranked_by_site_f(cli):
 
 @pytest.mark.parametrize("sort", [None, "cost"])
 def test_a_papers_files_agree_on_each_table(mine, no_figures, sort):
-    board = Board([Path("results")], "core", None, None, None, sort)
-    board._compares = False  # so that it has the usual means
-    files = board.paper().files()
+    board = find_board([Path("results")], "core", sort=sort)
+    files = paper_of(replace(board, compares=False)).files()  # so that it has the usual means
     tables = [name.removesuffix(".md") for name in files if re.fullmatch(r"tables/.*\.md", name)]
     assert "tables/gpt2-nodes" in tables
     for name in tables:
@@ -135,11 +136,11 @@ def test_a_prediction_gets_no_p_value_and_costs_the_others_no_correction(cli):
 def test_figures_mark_a_prediction_and_keep_it_off_the_front():
     cost = store_as("other", circuit=None)["cost"] | {"flops": 10**6}
     store_as("mine", BEST, circuit="predicted", cost=cost)
-    board = Board([Path("results")], "capital", None, None, None, method=f"mine,{BASELINES}")
+    board = find_board([Path("results")], "capital", method=f"mine,{BASELINES}")
     (found,), value = board.comparisons, board.rows[-1]["circuit"]["faithfulness"]["value"]
     with style.paper_style():
         lines = {line.get_label(): line for line in scatters.mean_cost(found).figure.axes[0].lines}
-        pictures = [across.across_tasks(found), recovery.circuits(Study(board._entries, ""))]
+        pictures = [across.across_tasks(found), curves.circuits(Study(board.entries, ""))]
     assert [*lines["~ predicted"].get_ydata()] == [value]
     assert max(lines["Pareto front"].get_ydata()) < value
     for picture in pictures:

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import truepatch
-from truepatch.compare.board import rows_of
 from truepatch.compare.figures.heatmaps import panels, residual_maps
 from truepatch.compare.index import RecordIndex
-from truepatch.compare.tables.families import family_tables
-from truepatch.compare.tables.formats import as_markdown, board_tables
-from truepatch.compare.tables.table import View
+from truepatch.compare.means import rows_of
+from truepatch.compare.tables.formats import as_markdown
+from truepatch.compare.tables.scores import View
+from truepatch.compare.tables.tasks import family_tables, row_tables
 from truepatch.compare.tables.terminal import as_terminal
 
 AGREEMENT = ("agr_gender", "agr_sv_num_obj-relc", "agr_sv_num_pp", "agr_sv_num_subj-relc")
@@ -37,7 +37,8 @@ def one(records, task, method):
 
 
 def cells(table):
-    rows = [dict(zip(table.headings, line.cells, strict=True)) for line in table.lines]
+    headings = [heading.removesuffix(" †") for heading in table.headings]
+    rows = [dict(zip(headings, line.cells, strict=True)) for line in table.lines]
     return {row["task"]: row for row in rows}
 
 
@@ -91,9 +92,7 @@ def test_the_gap_counts_accurate_sites_with_no_effect(records):
     record["oracle"]["effects"] = [0.0, -0.01, -0.5, 0.0, 0.0] + [0.0] * 13
     (row,) = rows_of([record])
     assert row["presence"] == {"present": 3, "unused": 2}
-    assert "of 3 sites with an accuracy of 0.9 or more, 2 have" in as_markdown(
-        board_tables([row], [], View())
-    )
+    assert "of 3 sites with an accuracy of 0.9 or more, 2 have" in as_markdown(row_tables([row], View()))
     assert np.flatnonzero(panels([record])[-1].outlined).tolist() == [0, 1]
 
 
@@ -102,8 +101,8 @@ def test_a_methods_name_stays_text_in_headings_and_figures(records):
         if record["method"]["name"] == "das":
             record["method"]["name"] = r"[/red] a|b $\nonsense{$"
     rows = rows_of(records)
-    assert re.search(r"task +\[/red\] a\|b", as_terminal(board_tables(rows, [], View("terminal"))))
-    assert r"| task | \[/red\] a\|b \$" in as_markdown(board_tables(rows, [], View()))
+    assert re.search(r"task +\[/red\] a\|b", as_terminal(row_tables(rows, View("terminal"))))
+    assert r"| task | \[/red\] a\|b \$" in as_markdown(row_tables(rows, View()))
     assert residual_maps([one(records, "agr_gender", rows[0]["method"])], "png").startswith(b"\x89PNG")
 
 

@@ -30,15 +30,16 @@ values = estimates._values
 estimates._values = lambda *given: values(*given) | {size: np.full(201, given[1].sum())}
 
 import truepatch
-from truepatch.compare.tables.formats import as_csv, as_markdown, board_tables
-from truepatch.compare.tables.table import View
+from truepatch.compare.tables.formats import as_csv, as_markdown
+from truepatch.compare.tables.tasks import row_tables
+from truepatch.compare.tables.scores import View
 from truepatch.oracle.store import load_oracle
 from truepatch.repro.committed.rescore import rescore
 results = pathlib.Path("results")
 rescore(*results.glob("records/*.json"), load_oracle(results / "oracles/gpt2/capital/nodes"))
 truepatch.score(truepatch.Claim(circuit=["m0", "m1"]), "capital", name="newer", measure=False)
 rows = truepatch.leaderboard(task="capital")
-assert "size_low" in as_csv(rows) and "no size, because" in as_markdown(board_tables(rows, [], View()))
+assert "size_low" in as_csv(rows) and "no size, because" in as_markdown(row_tables(rows, View()))
 print(json.dumps(rows))
 """
 

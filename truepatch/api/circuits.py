@@ -9,8 +9,8 @@ from truepatch.api.selection import record_folders
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import Json, require_free, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.compare.board import heading_of
 from truepatch.compare.index import RecordIndex
+from truepatch.compare.naming import heading_of
 from truepatch.oracle.claims.recorded import Recorded, read_recorded, require_claim
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.oracle.scoring.heads import Heads, alignment, overlap_with

@@ -9,13 +9,14 @@ from typing import Any
 import yaml
 
 from truepatch.base.errors import printable
-from truepatch.compare.board import record_title, rows_of, title_of
-from truepatch.compare.comparison import is_significant
-from truepatch.compare.ordering import Sort
-from truepatch.compare.tables.cells import Table, plain_table
-from truepatch.compare.tables.formats import as_html, board_tables, html_text
-from truepatch.compare.tables.legends import PREDICTED, PREDICTIONS
-from truepatch.compare.tables.table import View, with_margin
+from truepatch.compare.means import rows_of
+from truepatch.compare.naming import record_title, title_of
+from truepatch.compare.ranking import Sort
+from truepatch.compare.tables.cells import Table, plain_table, with_margin
+from truepatch.compare.tables.formats import as_html, html_text
+from truepatch.compare.tables.legends import PREDICTIONS
+from truepatch.compare.tables.scores import View
+from truepatch.compare.tables.tasks import row_tables, versus_lines
 from truepatch.records.scores import CIRCUIT_SCORES, VERIFIED_SCORES
 from truepatch.records.validation import as_record
 
@@ -105,7 +106,7 @@ class Leaderboard(Results):
         return f"<leaderboard of {len(self):,} rows on {len({row['oracle'] for row in self})} oracles>"
 
     def _repr_html_(self) -> str:
-        tables = board_tables(self, [], View("terminal", self._sort, every_row=False))
+        tables = row_tables(self, View("terminal", self._sort, every_row=False))
         hidden = len(tables) - MOST_ROWS
         more = f"<p>and {hidden} more tables; choose a task</p>" if hidden > 0 else ""
         return "".join(_board(tables[:MOST_ROWS])) + more
@@ -119,7 +120,7 @@ class RunResult(Result):
 
     def _parts(self) -> Iterator[str]:
         if self["oracle"]:
-            yield from _board(board_tables(rows_of([as_record(self, Path())]), [], View("terminal")))
+            yield from _board(row_tables(rows_of([as_record(self, Path())]), View("terminal")))
         scores = self["claims"][0]["scores"] if self["claims"] else None
         if isinstance(scores, list):
             scores = dict(zip(self["oracle"]["sites"], scores, strict=True))
@@ -131,10 +132,10 @@ def run_summary(result: Mapping[str, Any]) -> str:
     heading = f"{printable(result['method']['name'])} on {record_title(result)}"
     if not (scores := result["scores"]):
         return f"{heading}: {result['status']}, {printable(result['reason'])}"
-    circuit = scores.get("circuit")
-    found = [(score.label, score.of(circuit)) for score in CIRCUIT_SCORES if circuit]
-    mark = PREDICTED if circuit and circuit["source"] == "predicted" else ""
-    shown = [f"{label} {mark}{with_margin(value)}" for label, value in found if value]
+    if not (circuit := scores.get("circuit")):
+        return f"{heading}: no circuit scores"
+    found, is_predicted = {s.label: s.of(circuit) for s in CIRCUIT_SCORES}, circuit["source"] == "predicted"
+    shown = [f"{label} {with_margin(value, is_predicted)}" for label, value in found.items() if value]
     return f"{heading}: {', '.join(shown) or 'no circuit scores'}"
 
 
@@ -160,32 +161,6 @@ class VersusResult(Result):
 
     def _parts(self) -> Iterator[str]:
         yield html_table(versus_lines(self), 100)
-
-
-def versus_lines(result: Mapping[str, Any]) -> list[dict[str, str]]:
-    def line(task: str, found: Mapping[str, Any]) -> dict[str, str]:
-        value, high = found["difference"]["value"], found["difference"]["ci"][1]
-        difference, verdict = f"{value:+z.3f} ±{high - value:.3f}", "not shown to differ"
-        if found["predicted"]:
-            difference, verdict = f"{PREDICTED}{value:+z.3f}", "not tested"
-        elif is_significant(found["p_holm"]):
-            verdict = "ahead" if value > 0 else "behind"
-        return {
-            "baseline": result["baseline"],
-            "task": task,
-            "difference": difference,
-            "p": _p_value(found["p"]),
-            "p (Holm)": _p_value(found["p_holm"]),
-            "verdict": verdict,
-        }
-
-    lines = [line(f"{one['model']} / {one['task']}", one) for one in result["tasks"]]
-    return [*lines, line(f"mean of {len(lines)}", result["mean"])] if len(lines) > 1 else lines
-
-
-def _p_value(p: float | None) -> str:
-    """Return p as text, down to 0.001: 200 resamples cannot vouch for a smaller one."""
-    return "n/a" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
 class CheckResult(Result):

@@ -13,8 +13,8 @@ from truepatch.api.record_file import RecordOrPath, names_of, open_record, works
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.compare.board import record_title
 from truepatch.compare.figures.graphviz import Circuit, as_dot
+from truepatch.compare.naming import record_title
 from truepatch.oracle.claims.graph_file import graph_document
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.core.effects import Floats

@@ -1,30 +1,30 @@
 """The verbs that read records: as rows, as the files of a paper, as heat maps, and as an audit."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
-from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from truepatch.api.arguments import FILTERS, verb
-from truepatch.api.board import Board
-from truepatch.api.differences import differences
 from truepatch.api.display import FileResult, Leaderboard, VersusResult
-from truepatch.api.selection import record_folders, selected
-from truepatch.base.errors import TruepatchError, quote
+from truepatch.api.selection import find_board, record_folders, selected
+from truepatch.base.errors import TruepatchError, name_some, quote
+from truepatch.base.generated import write_generated
 from truepatch.base.storage import Json, file_name, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.compare.audit.gradients import ESTIMATORS, Estimates
-from truepatch.compare.audit.validity import correlations, site_against_circuit
-from truepatch.compare.board import TaskEntry, heading_of, is_own
+from truepatch.compare.audit import correlations, gradient_estimates, site_against_circuit
+from truepatch.compare.board import Board, published_entries
+from truepatch.compare.comparison import differences, on_shared_oracles
 from truepatch.compare.index import RecordIndex
-from truepatch.compare.published import published_entries
-from truepatch.oracle.claims.recorded import read_recorded
+from truepatch.compare.naming import method_names, one_variant
+from truepatch.compare.ranking import find_sort
+from truepatch.compare.rows import grouped
 from truepatch.oracle.core.models import ModelOrName
-from truepatch.records.tracks import RESIDUAL
-from truepatch.records.types import Record
+from truepatch.records.tracks import RESIDUAL, find_track
 from truepatch.tasks.reading import Columns, Reading
+
+if TYPE_CHECKING:
+    from truepatch.compare.paper import Paper
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,6 @@ BOARD_FILTERS = FILTERS | {
     "sort": "Order each table by this score, such as circuit_minimality or 'site F', or by cost.",
 }
 
-_USUAL_OUT = "results"
 _FORMATS = ("png", "pdf")
 _DRAWING = FILTERS | {"format": "Of the figures: png or pdf."}
 
@@ -65,7 +64,7 @@ def leaderboard(
         frame = pandas.json_normalize(truepatch.leaderboard(task="core", model="gpt2"))
     """
     reading = Reading.checked(columns, answers)
-    board = Board(record_folders(folders, out), task, model, track, family, sort, reading, method)
+    board = find_board(record_folders(folders, out), task, model, track, family, sort, reading, method)
     return Leaderboard(map(dict, board.rows), board.sort)
 
 
@@ -96,7 +95,7 @@ def paper(
         truepatch.paper(task="ioi", out="paper")
     """
     filters = (task, model, track, family, sort, Reading.checked(columns, answers), method, versus)
-    return Board(folders_for_paper(folders, out), *filters).write(user_path(out), force)
+    return write_paper(find_board(folders_for_paper(folders, out), *filters), out, force)
 
 
 @verb(BOARD_FILTERS, shows=VersusResult)
@@ -129,14 +128,43 @@ def versus(
         (found,) = truepatch.versus("integrated-gradients", "attribution-patching", task="core")
         print(found["mean"]["difference"], found["mean"]["p"])
     """
-    filters = (task, model, track, Reading.checked(columns, answers))
-    return differences(record_folders([], out), method, baselines, score, *filters)
+    if not baselines:
+        raise TruepatchError("There is nothing to compare with. Name one or more baselines after the method.")
+    if isinstance(chosen := None if score is None else find_sort(score), str):
+        raise TruepatchError(f"{quote(str(score))} is a cost, which has no interval. Choose a score.")
+    index, on_track = RecordIndex(record_folders([], out)), find_track(track).name if track else "all"
+    every = published_entries(selected(index, task, model, on_track, Reading.checked(columns, answers)))
+    names = [method, *(name for given in baselines for name in method_names(given, every))]
+    entries, lost = on_shared_oracles(names, every, task is not None, one_track=True)
+    if lost:
+        raise TruepatchError(f"The methods have no records on {name_some(lost)}. Change --task.")
+    variants = [one_variant(name, entries) for name in names]
+    if len(set(variants)) < len(variants):
+        raise TruepatchError("One row is named twice. Name each once.")
+    return differences(entries, variants, chosen)
+
+
+def paper_of(board: Board) -> "Paper":
+    from truepatch.compare.page.content import Source
+    from truepatch.compare.paper import Paper
+    from truepatch.methods.harness.discovery import built_ins
+
+    sources = {m.identity: Source(f"methods/{m.path.name}", m.docstring, m.text) for m in built_ins()}
+    return Paper(board, sources)
+
+
+def write_paper(board: Board, out: PathOrName, force: bool) -> list[str]:
+    folder, files = user_path(out), paper_of(board).files()
+    if kept := write_generated(folder, files, force):
+        log.info("%d files of earlier runs are kept as they were: %s.", len(kept), name_some(kept, 3))
+    log.info("Wrote the tables and figures to %s. Open %s to explore them.", folder, folder / "index.html")
+    return [str(folder / name) for name in sorted(files)]
 
 
 def folders_for_paper(folders: Sequence[PathOrName], out: PathOrName) -> list[Path]:
     if given := record_folders(folders, out):
         return given
-    if usual := record_folders([], _USUAL_OUT):
+    if usual := record_folders([], "results"):
         log.info("Your records in %s are included.", usual[0])
     return usual
 
@@ -168,21 +196,13 @@ def heatmap(
     from truepatch.compare.figures.heatmaps import residual_maps
 
     _require_format(format)
-    by_oracle = defaultdict(list)
     index = RecordIndex(record_folders(folders, out))
-    for entry in published_entries(selected(index, task, model, RESIDUAL.name)):
-        by_oracle[entry.row["oracle"]].append(entry)
-    if not by_oracle:
+    if not (entries := published_entries(selected(index, task, model, RESIDUAL.name))):
         raise TruepatchError("No record on the residual track matches. Check --task, --model and --out.")
     figures = []
-    for oracle, entries in by_oracle.items():
-        row, records = entries[0].row, [record for entry in entries for record in entry.records]
-        path = (
-            user_path(out)
-            / "figures"
-            / file_name(row["model"])
-            / f"{file_name(row['task'])}-{oracle[:8]}.{format}"
-        )
+    for oracle, table in grouped(entries, lambda entry: entry.row["oracle"]).items():
+        row, records = table[0].row, [record for entry in table for record in entry.records]
+        path = _figure_path(out, row["model"], f"{file_name(row['task'])}-{oracle[:8]}.{format}")
         write_unless_different(path, residual_maps(records, format), force)
         figures.append({"model": row["model"], "task": row["task"], "path": str(path)})
     return figures
@@ -205,61 +225,28 @@ def audit(
         errors = [check["first_order"]["error"] for check in truepatch.audit(task="ioi")["gradients"]]
     """
     _require_format(format)
-    from truepatch.compare.figures.gradients import scatter
+    from truepatch.compare.figures.estimates import of_gradients
 
     entries = published_entries(selected(RecordIndex(record_folders(folders, out)), task, model, "all"))
-    gradients, panels = gradient_checks(entries)
-    verified = correlations([entry.row for entry in entries])
+    rows, gradients = [entry.row for entry in entries], [*gradient_estimates(entries)]
+    verified = correlations(rows)
     if not gradients and not verified:
         raise TruepatchError(
             "No record of attribution patching or integrated gradients matches. Run one, or check --task, "
             "--model and --out."
         )
-    figures = []
-    for (name, track), estimates in panels.items():
-        subset = "" if task is None else f"-{file_name(Path(task).stem)}"
-        path = user_path(out) / "figures" / file_name(name) / f"gradients-{track}{subset}.{format}"
-        write_unless_different(path, scatter(f"{name} / {track}", estimates, format), force)
+    figures, subset = [], "" if task is None else f"-{file_name(Path(task).stem)}"
+    for (name, track), oracles in grouped(gradients, lambda e: (e.row["model"], e.row["track"])).items():
+        path = _figure_path(out, name, f"gradients-{track}{subset}.{format}")
+        write_unless_different(path, of_gradients(f"{name} / {track}", oracles, format), force)
         figures.append(str(path))
     return {
-        "gradients": gradients,
+        "gradients": [estimates.check() for estimates in gradients],
         "verified": verified,
         "figures": figures,
-        "circuits": site_against_circuit([entry.row for entry in entries]),
+        "circuits": [*site_against_circuit(rows)],
     }
 
 
-def gradient_checks(
-    entries: Sequence[TaskEntry],
-) -> tuple[list[dict[str, Any]], dict[tuple[str, str], list[Estimates]]]:
-    """Return a check for each oracle that has an estimate, and the estimates by model and track."""
-    found = defaultdict[str, dict[str, Record]](dict)
-    committed = [record for entry in entries if not is_own(entry.row) for record in entry.records]
-    own = [record for entry in entries if is_own(entry.row) for record in entry.records]
-    time = itemgetter("time")
-    for record in [*sorted(committed, key=time), *sorted(own, key=time, reverse=True)]:
-        for estimator, names in ESTIMATORS.items():
-            if (
-                record["method"]["name"] in names
-                and record["status"] == "ok"
-                and record["claims"][0]["scores"]
-            ):
-                found[record["oracle"]["sha256"]].setdefault(estimator, record)
-
-    checks, panels = [], defaultdict(list)
-    for oracle, row in {
-        entry.row["oracle"]: entry.row for entry in entries if entry.row["oracle"] in found
-    }.items():
-        records = {key: found[oracle][key] for key in ESTIMATORS if key in found[oracle]}
-        values = {key: read_recorded(record) for key, record in records.items()}
-        scores = {
-            key: recorded.claims[0].scores
-            for key, recorded in values.items()
-            if recorded.claims[0].scores is not None
-        }
-        first = next(iter(values.values()))
-        estimates = Estimates(row["task"], first.sites, first.effects, scores)
-        panels[row["model"], row["track"]].append(estimates)
-        heading = heading_of(row)
-        checks.append(heading | {key: estimates.summary(key) for key in ESTIMATORS})
-    return checks, panels
+def _figure_path(out: PathOrName, model: str, name: str) -> Path:
+    return user_path(out) / "figures" / file_name(model) / name

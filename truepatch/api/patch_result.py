@@ -11,7 +11,7 @@ from truepatch.api.display import MOST_ROWS, Result, html_image, html_table, lar
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import require_free, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.compare.board import title_of
+from truepatch.compare.naming import title_of
 from truepatch.records.tracks import TRACKS
 from truepatch.records.tracks.grid import Grid
 from truepatch.tasks.readers.spec_file import Spec

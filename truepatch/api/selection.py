@@ -6,17 +6,21 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from truepatch.base.errors import TruepatchError, quote
+from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.compare.board import Row, TaskEntry
+from truepatch.compare.board import Board
+from truepatch.compare.comparison import on_shared_oracles
 from truepatch.compare.index import RecordIndex
+from truepatch.compare.naming import entries_named, families_named, method_names, one_variant
+from truepatch.compare.ranking import find_sort
+from truepatch.compare.rows import Row, TaskEntry, grouped, is_own, variant_of
 from truepatch.oracle.core.models import ModelOrName, ModelRef, pinned_name
 from truepatch.pipeline.workspace import model_ref
+from truepatch.records.publishing import without_paths
 from truepatch.records.tracks import NODES, RESIDUAL
 from truepatch.records.types import ModelInfo, Record, Trials
 from truepatch.tasks.catalog import Catalog
@@ -26,6 +30,7 @@ from truepatch.tasks.task import NO_BOS, Task
 log = logging.getLogger(__name__)
 
 _LARGER_MODELS = ("gpt2-medium", "pythia-410m", "smollm2-360m-instruct")
+"""They lack most methods, so a task's tables leave them out unless they are asked for."""
 _CONTENT = re.compile(rf"-[0-9a-f]{{8}}(?:-[0-9a-f]{{8}}|{NO_BOS})*\Z")
 
 
@@ -34,8 +39,43 @@ def record_folders(folders: Iterable[PathOrName], out: PathOrName) -> list[Path]
     return [*([users] if users.is_dir() else []), *map(user_path, folders)]
 
 
-def task_list(index: RecordIndex, given: Any) -> list[Any]:
-    """Text is split at its commas, unless it is one task's name or a file's."""
+def find_board(
+    folders: Sequence[Path],
+    task: Any = None,
+    model: ModelOrName | None = None,
+    track: str | None = None,
+    family: str | None = None,
+    sort: str | None = None,
+    reading: Reading | None = None,
+    method: str | Sequence[str] | None = None,
+    versus: str | None = None,
+) -> Board:
+    """Return the board of the committed records and those in `folders`, under a leaderboard's filters."""
+    order = None if sort is None else find_sort(sort)
+    index, is_named = RecordIndex(folders), method is not None or versus is not None
+    entries = selected(index, task, model, track or ("all" if is_named else None), reading)
+    if not entries:
+        raise TruepatchError("No record matches. Check --task, --model, --track and --out.")
+    names = [] if method is None else method_names(method, entries)
+    names += [] if versus is None else [versus]
+    if is_named:
+        entries, lost = on_shared_oracles(names, entries, task is not None, task is not None and not track)
+        if lost:
+            log.warning("Left out, since none of the methods has a record there: %s.", name_some(lost))
+    shown = entries if method is None else [entry for name in names for entry in entries_named(name, entries)]
+    chosen = None if versus is None else one_variant(versus, entries)
+    if family is not None:
+        families = families_named(family, entries)
+        if not (shown := [entry for entry in shown if entry.row["family"] in families]):
+            raise TruepatchError("None of those methods is of that family. Leave out --family.")
+    # The coordinate-swap benchmark is on the residual track, and belongs to no task, family or method.
+    has_trials = task is None and not (family or is_named) and track in (None, "all", RESIDUAL.name)
+    compares, variants = is_named or len(_task_list(index, task)) > 1, {variant_of(e.row) for e in shown}
+    return Board(entries, variants, order, compares, chosen, _trials(index, model) if has_trials else [])
+
+
+def _task_list(index: RecordIndex, given: Any) -> list[Any]:
+    """Return the tasks in a list, or in text that is split at commas unless it names one task or file."""
     if isinstance(given, str) and given not in index.tasks and not os.path.isfile(user_path(given)):  # noqa: PTH113
         given = [name.strip() for name in given.split(",") if name.strip()] or [given]
     is_list = isinstance(given, list | tuple) and all(isinstance(one, str | PathLike) for one in given)
@@ -49,17 +89,15 @@ def selected(
     track: str | None,
     reading: Reading | None = None,
 ) -> list[TaskEntry]:
-    """The entries that pass the filters, with the tasks in the order given."""
-    tasks, by_oracle = task_list(index, task), dict[str, list[TaskEntry]]()
-    ref = _only_model(model)
+    """Return the entries that pass the filters, with the tasks in the order given."""
+    tasks, ref, by_oracle = _task_list(index, task), _only_model(model), dict[str, list[TaskEntry]]()
     for one in tasks:
-        found = _of_one(index, one, ref, track, reading)
+        found = _of_one(index, one, ref, track, reading or Reading())
         if one is not None and model is None:
-            found = _on_usual_models(found)
+            found = _usual_tables(found, "model", lambda row: row["model"] not in _LARGER_MODELS)
         if not found and len(tasks) > 1:
             raise TruepatchError(f"No record of {quote(str(one))} matches. Check --model, --track and --out.")
-        for oracle, entries in groupby(found, key=lambda entry: entry.row["oracle"]):
-            by_oracle.setdefault(oracle, [*entries])
+        by_oracle |= grouped(found, lambda entry: entry.row["oracle"])
     return [entry for entries in by_oracle.values() for entry in entries]
 
 
@@ -76,13 +114,9 @@ def _is_model(ref: ModelRef, model: ModelInfo) -> bool:
 
 
 def _of_one(
-    index: RecordIndex,
-    task: PathOrName | None,
-    ref: ModelRef | None,
-    track: str | None,
-    reading: Reading | None = None,
+    index: RecordIndex, task: PathOrName | None, ref: ModelRef | None, track: str | None, reading: Reading
 ) -> list[TaskEntry]:
-    """A table is kept or left out whole.
+    """Return the whole tables of one task, group or file, or of all.
 
     A file of pairs and a model's folder select by their content, and anything else by its name.
     """
@@ -90,11 +124,7 @@ def _of_one(
     if ref:
         users = [record for record in users if _is_model(ref, record["model"])]
     if task is not None:
-        tasks = (
-            []
-            if isinstance(task, str) and task in index.tasks
-            else _every_reading(task, reading or Reading())
-        )
+        tasks = [] if isinstance(task, str) and task in index.tasks else _every_reading(task, reading)
         if tasks and tasks[0].pairs:
             names, users = [], _of_content(users, tasks)
         else:
@@ -149,7 +179,7 @@ def _on_usual_track(entries: Sequence[TaskEntry]) -> list[TaskEntry]:
     on_nodes = {
         (row["model"], row["task"])
         for row in rows
-        if row["track"] == NODES.name and (row["origin"] != "committed" or not row["task_family"])
+        if row["track"] == NODES.name and (is_own(row) or not row["task_family"])
     }
     with_residual = {row["task"] for row in rows if row["track"] == RESIDUAL.name}
 
@@ -160,27 +190,21 @@ def _on_usual_track(entries: Sequence[TaskEntry]) -> list[TaskEntry]:
     return _usual_tables(entries, "track", lambda row: row["track"] == usual(row))
 
 
-def _on_usual_models(entries: Sequence[TaskEntry]) -> list[TaskEntry]:
-    """Leave out the larger models, which lack most methods."""
-    return _usual_tables(entries, "model", lambda row: row["model"] not in _LARGER_MODELS)
-
-
 def _usual_tables(
     entries: Sequence[TaskEntry], flag: Literal["track", "model"], is_usual: Callable[[Row], bool]
 ) -> list[TaskEntry]:
-    """And all with the user's rows. A notice says which values of `flag` show the rest."""
+    """Keep the usual tables and those with the user's rows. Say which values of `flag` show the rest."""
     rows = [entry.row for entry in entries]
-    shown = {row["oracle"] for row in rows if row["origin"] != "committed" or is_usual(row)}
+    shown = {row["oracle"] for row in rows if is_own(row) or is_usual(row)}
     for value in sorted({row[flag] for row in rows if row["oracle"] not in shown}):
         log.info("--%s %s shows more records.", flag, value)
     return [entry for entry in entries if entry.row["oracle"] in shown]
 
 
-def selected_trials(
-    index: RecordIndex, task: PathOrName | None, model: ModelOrName | None, track: str | None
-) -> list[Trials]:
-    """The coordinate-swap benchmark is on the residual track, and belongs to no task."""
-    if task is not None or track not in (None, "all", RESIDUAL.name):
-        return []
+def _trials(index: RecordIndex, model: ModelOrName | None) -> list[Trials]:
     ref = _only_model(model)
-    return [trials for trials in index.trials if ref is None or _is_model(ref, trials["model"])]
+    return [
+        {**trials, "model": without_paths(trials["model"]), "lens": without_paths(trials["lens"])}
+        for trials in index.trials
+        if ref is None or _is_model(ref, trials["model"])
+    ]

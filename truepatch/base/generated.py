@@ -3,11 +3,20 @@
 It lists their hashes as `sha256sum` does. A file is replaced only if it still has its own.
 """
 
+import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from truepatch.base.errors import TruepatchError
-from truepatch.base.storage import file_sha256, locked, require_writable, sha256, write_atomically
+from truepatch.base.storage import (
+    file_sha256,
+    locked,
+    require_writable,
+    scratch_path,
+    sha256,
+    write_atomically,
+)
 
 LISTING = "leaderboard.sha256"
 
@@ -29,12 +38,31 @@ def write_generated(folder: Path, files: Mapping[str, bytes], force: bool) -> li
                 + f" (nor are {len(others) - 1} more)" * (len(others) > 1)
                 + ". Move it, or replace it with --force."
             )
-        _list(folder, wanted | earlier)  # so that an interrupted run's files are known to the next
-        for name, _ in sorted(wanted - present):
-            write_atomically(folder / name, files[name])
+        changed = sorted(name for name, _ in wanted - present)
+        for name in changed:
+            _require_room(folder / name)
+        staging = scratch_path(folder)  # so that a full disk leaves the folder as it was
+        try:
+            for name in changed:
+                write_atomically(staging / name, files[name])
+            _list(folder, wanted | earlier)  # so that a killed run's files are known to the next
+            for name in changed:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(staging / name, folder / name)  # the user may have linked a folder elsewhere
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
         kept = {(name, digest) for name, digest in present & earlier if name not in files}
         _list(folder, wanted | kept)
     return sorted(name for name, _ in kept)
+
+
+def _require_room(path: Path) -> None:
+    """Refuse a path that could not be written, before any other is."""
+    nearest = next(parent for parent in path.parents if os.path.lexists(parent))
+    if path.is_dir():
+        raise TruepatchError(f"{path}: is a folder, where a file is to go. Move it, or choose another --out.")
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise TruepatchError(f"{nearest}: is not a writable folder. Move it, or choose another --out.")
 
 
 def _listed(folder: Path) -> set[tuple[str, str]]:

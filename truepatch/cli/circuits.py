@@ -8,8 +8,8 @@ from truepatch.api.verify import verify
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.cli.command import command, listing, paths
-from truepatch.compare.board import title_of
-from truepatch.compare.tables.table import with_margin
+from truepatch.compare.naming import title_of
+from truepatch.compare.tables.cells import with_margin
 from truepatch.records.scores import CIRCUIT_SCORES
 
 _RESULTS = {

@@ -5,23 +5,30 @@ from collections.abc import Sequence
 from typing import Literal
 
 from truepatch.api.arguments import verb
-from truepatch.api.board import Board
-from truepatch.api.display import versus_lines
-from truepatch.api.leaderboard import BOARD_FILTERS, audit, folders_for_paper, heatmap, versus
-from truepatch.api.selection import record_folders
+from truepatch.api.leaderboard import (
+    BOARD_FILTERS,
+    audit,
+    folders_for_paper,
+    heatmap,
+    paper_of,
+    versus,
+    write_paper,
+)
+from truepatch.api.selection import find_board, record_folders
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
-from truepatch.base.user_files import PathOrName, user_path
+from truepatch.base.user_files import PathOrName
 from truepatch.cli.command import add_command, call, command, listing, paths
-from truepatch.compare.audit.gradients import ESTIMATORS, LEAST_ERROR
-from truepatch.compare.audit.validity import PAIRS
-from truepatch.compare.board import title_of
+from truepatch.compare.audit import ESTIMATORS, LEAST_ERROR, PAIRS
+from truepatch.compare.board import Board
+from truepatch.compare.naming import title_of
 from truepatch.compare.tables.cells import Table
-from truepatch.compare.tables.comparison import comparison_table
-from truepatch.compare.tables.formats import as_csv, as_json, as_markdown, board_tables
+from truepatch.compare.tables.formats import as_csv, as_json, as_markdown
 from truepatch.compare.tables.legends import PREDICTIONS
-from truepatch.compare.tables.table import View
+from truepatch.compare.tables.scores import View
+from truepatch.compare.tables.tasks import comparison_table, row_tables, versus_lines
 from truepatch.compare.tables.terminal import as_terminal, wrapped
+from truepatch.compare.tables.trials import trials_table
 from truepatch.tasks.reading import Reading
 
 _GRADIENTS = (
@@ -39,7 +46,6 @@ _VERSUS = (
     "is for the number of baselines. The mean is of these tasks, and says nothing of others.\n"
     "Where a method has one seed, the interval leaves out what another would give."
 )
-_CORRELATIONS = {"spearman": "all", "spearman_better_half": "half"}
 
 
 @verb(BOARD_FILTERS)
@@ -72,26 +78,27 @@ def leaderboard(
     gc.set_threshold(100_000)  # the records all stay in memory, so collecting often only costs time
     filters = (task, model, track, family, sort, Reading.checked(columns, answers), method, versus)
     if format or out is None:
-        board = Board(record_folders(folders, "results" if out is None else out), *filters)
+        board = find_board(record_folders(folders, "results" if out is None else out), *filters)
         print(_format_board(board, format or "table", all), end="")
-        return
-
-    board = Board(folders_for_paper(folders, out), *filters)
-    print(_format_board(board, "table", all), end="", flush=True)
-    board.write(user_path(out), force)
+    else:
+        board = find_board(folders_for_paper(folders, out), *filters)
+        print(_format_board(board, "table", all), end="", flush=True)
+        write_paper(board, out, force)
 
 
 def _format_board(board: Board, format: str, every_row: bool) -> str:
     def tables(shown: Board, view: View) -> list[Table]:
-        return [*map(comparison_table, shown.comparisons)] or board_tables(shown.rows, shown.trials, view)
+        if shown.compares:
+            return [*map(comparison_table, shown.comparisons)]
+        return [*row_tables(shown.rows, view), *map(trials_table, shown.trials)]
 
     return {
         "table": lambda: as_terminal(tables(board, View("terminal", board.sort, every_row))),
         "md": lambda: as_markdown(tables(board.published(), View("document", board.sort))),
         "csv": lambda: as_csv(board.published().rows),
         "json": lambda: as_json(board.published().rows),
-        "latex": lambda: board.paper().latex(),
-        "html": lambda: board.paper().html(),
+        "latex": lambda: paper_of(board).latex(),
+        "html": lambda: paper_of(board).html(),
     }[format]()
 
 
@@ -117,43 +124,43 @@ def leads(results: Sequence[Json]) -> str:
 @command(audit)
 def report(results: Sequence[Json]) -> str:
     (result,) = results
-    gradients = [{"oracle": _name(check)} | _estimates(check) for check in result["gradients"]]
-    verified = [
-        _correlations(entry, key) for key in ("every_size", "equal_size") for entry in result["verified"]
-    ]
-    circuits = [_figures(entry) for entry in result["circuits"]]
-    parts = ((_GRADIENTS, gradients), (_VERIFIED, verified), (_CIRCUITS, circuits))
-    tables = [f"{text}\n\n{listing(rows)}" for text, rows in parts if rows]
+    parts = {
+        _GRADIENTS: [*map(_gradient_line, result["gradients"])],
+        _VERIFIED: [
+            _verified_line(e, key) for key in ("every_size", "equal_size") for e in result["verified"]
+        ],
+        _CIRCUITS: [*map(_circuits_line, result["circuits"])],
+    }
+    tables = [f"{text}\n\n{listing(lines)}" for text, lines in parts.items() if lines]
     return "\n\n".join([*tables, "\n".join(result["figures"])]).rstrip()
 
 
-def _name(entry: Json) -> str:
-    return title_of(entry) if entry["oracle"] else "all"
-
-
-def _figures(entry: Json) -> dict[str, str]:
-    return {"oracle": _name(entry), "n": str(entry["rankings"])} | {
-        heading: "n/a" if entry[key] is None else f"{entry[key]:z.3f}"
-        for key, heading in _CORRELATIONS.items()
-    }
-
-
-def _estimates(check: Json) -> dict[str, str]:
-    cells = {}
+def _gradient_line(check: Json) -> dict[str, str]:
+    cells = {"oracle": title_of(check)}
     for estimator in ESTIMATORS:
-        summary, name = check[estimator], estimator.replace("_", " ")
-        off = summary["disagreements"] if summary else []
-        cells[f"{name}: error"] = f"{summary['error']:.2f}" if summary else "n/a"
-        cells[f"{name}: off"] = f"{len(off)}" if summary else "n/a"
-        if off:
-            cells[f"{name}: off"] += " ({site} {exact:z.2f} → {estimate:z.2f})".format(**off[0])
+        name, error, off = estimator.replace("_", " "), "n/a", "n/a"
+        if summary := check[estimator]:
+            error, off = f"{summary['error']:.2f}", str(len(summary["disagreements"]))
+            for worst in summary["disagreements"][:1]:
+                off += " ({site} {exact:z.2f} → {estimate:z.2f})".format(**worst)
+        cells |= {f"{name}: error": error, f"{name}: off": off}
     return cells
 
 
-def _correlations(entry: Json, key: str) -> dict[str, str]:
-    correlation = entry[key]
-    size = "any" if key == "every_size" else f"{entry['size']:g}" if entry["oracle"] else "equal"
-    return {"oracle": _name(entry), "size": size, "circuits": str(correlation["circuits"])} | {
-        " ~ ".join(columns): "n/a" if correlation[name] is None else f"{correlation[name]:+.2f}"
-        for name, columns in PAIRS.items()
+def _verified_line(entry: Json, key: str) -> dict[str, str]:
+    oracle, size = (title_of(entry), f"{entry['size']:g}") if entry["oracle"] else ("all", "equal")
+    cells = {
+        "oracle": oracle,
+        "size": "any" if key == "every_size" else size,
+        "circuits": entry[key]["circuits"],
     }
+    return cells | {" ~ ".join(pair): _number(entry[key][name], "+.2f") for name, pair in PAIRS.items()}
+
+
+def _circuits_line(entry: Json) -> dict[str, str]:
+    every, half = (_number(entry[key], "z.3f") for key in ("spearman", "spearman_better_half"))
+    return {"oracle": title_of(entry), "n": entry["rankings"], "all": every, "half": half}
+
+
+def _number(value: float | None, form: str) -> str:
+    return "n/a" if value is None else format(value, form)

@@ -7,7 +7,7 @@ from truepatch.api.patch import check, oracle, patch, path_patch
 from truepatch.base.errors import name_some, printable
 from truepatch.base.storage import Json
 from truepatch.cli.command import command, listing
-from truepatch.compare.board import record_title, title_of
+from truepatch.compare.naming import record_title, title_of
 
 
 @command(check, "task")

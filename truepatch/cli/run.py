@@ -10,10 +10,13 @@ from truepatch.api.submit import submit
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.cli.command import command, paths
-from truepatch.compare.board import record_title, rows_of
-from truepatch.compare.tables.formats import board_tables
-from truepatch.compare.tables.table import View, with_margin
+from truepatch.compare.means import rows_of
+from truepatch.compare.naming import record_title
+from truepatch.compare.tables.cells import with_margin
+from truepatch.compare.tables.scores import View
+from truepatch.compare.tables.tasks import row_tables
 from truepatch.compare.tables.terminal import as_terminal
+from truepatch.compare.tables.trials import trials_table
 from truepatch.records.scores import SITE_SCORES
 from truepatch.records.types import Trials
 from truepatch.records.validation import as_record
@@ -56,7 +59,7 @@ def records(results: Sequence[Json]) -> str:
     ]
     return "\n".join(
         [
-            as_terminal(board_tables(rows, [], View("terminal"))).rstrip(),
+            as_terminal(row_tables(rows, View("terminal"))).rstrip(),
             *site_scores,
             *map(printable, diagnostics),
         ]
@@ -68,4 +71,4 @@ command(submit, "method")(paths)
 
 @command(coordinate_swaps)
 def trials(results: Sequence[Trials]) -> str:
-    return as_terminal(board_tables([], results, View())).rstrip()
+    return as_terminal([*map(trials_table, results)]).rstrip()

@@ -22,7 +22,8 @@ from truepatch.base.storage import (
 )
 from truepatch.base.user_files import read_text
 from truepatch.base.version import BENCHMARK_VERSION
-from truepatch.compare.board import circuit_of, record_title
+from truepatch.compare.means import circuit_of
+from truepatch.compare.naming import record_title
 from truepatch.methods.harness.discovery import Source, built_ins, source_hash
 from truepatch.methods.harness.imports import Neighbours, imported_names
 from truepatch.oracle import store as oracle_store

@@ -7,8 +7,7 @@ from tempfile import TemporaryDirectory
 
 from truepatch.api.circuits import align, overlap
 from truepatch.base.storage import Json
-from truepatch.compare.board import Row, role
-from truepatch.compare.tables.legends import form
+from truepatch.compare.rows import Row, grouped, role
 from truepatch.records.scores import CIRCUIT_F, CIRCUIT_SCORES, MINIMALITY, SUFFICIENCY
 from truepatch.records.types import REFERENCE
 from truepatch.repro.maintenance.result_tables.rows import (
@@ -19,7 +18,7 @@ from truepatch.repro.maintenance.result_tables.rows import (
     by_method,
     committed_entries,
     flops,
-    grouped,
+    form,
     mean_score,
     rows_of,
     scores_cell,

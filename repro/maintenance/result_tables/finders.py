@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from truepatch.compare.board import labels, role, value_of, variant_of
-from truepatch.compare.tables.legends import form
-from truepatch.compare.tables.table import leaders_by_cost
+from truepatch.compare.naming import labels
+from truepatch.compare.ranking import leaders_by_cost
+from truepatch.compare.rows import role, value_of, variant_of
 from truepatch.pipeline.stages import BEST_KNOWN_NAME
 from truepatch.records.scores import CIRCUIT_F
 from truepatch.records.types import REFERENCE
@@ -16,6 +16,7 @@ from truepatch.repro.maintenance.result_tables.rows import (
     circuit_f,
     committed_entries,
     flops,
+    form,
     lead_cell,
     oracle_name,
     rows_of,

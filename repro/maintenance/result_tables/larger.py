@@ -6,8 +6,7 @@ from itertools import combinations
 from statistics import fmean
 
 from truepatch.base.correlation import spearman
-from truepatch.compare.board import TaskEntry, role, value_of
-from truepatch.compare.tables.legends import form
+from truepatch.compare.rows import TaskEntry, role, value_of
 from truepatch.oracle import store as oracle_store
 from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS
 from truepatch.records.types import REFERENCE
@@ -17,6 +16,7 @@ from truepatch.repro.maintenance.result_tables.rows import (
     circuit_f,
     committed_entries,
     flops,
+    form,
     lead_cell,
     number,
     oracle_name,

@@ -6,11 +6,9 @@ from statistics import fmean
 
 import numpy as np
 
-from truepatch.api.leaderboard import gradient_checks
 from truepatch.base.storage import Json
-from truepatch.compare.audit.gradients import ESTIMATORS
-from truepatch.compare.board import Row, value_of
-from truepatch.compare.tables.legends import form
+from truepatch.compare.audit import ESTIMATORS, gradient_estimates
+from truepatch.compare.rows import Row, grouped, value_of
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.scoring.site_scores import faithfulness
 from truepatch.records.scores import CIRCUIT_F, CIRCUIT_SCORES, FAITHFULNESS
@@ -23,7 +21,7 @@ from truepatch.repro.maintenance.result_tables.rows import (
     by_method,
     committed_entries,
     flops,
-    grouped,
+    form,
     mean_score,
     rows_of,
     scores_cell,
@@ -123,7 +121,9 @@ def _exact_on_fewer_pairs(model: str, task: str, share: float) -> tuple[float, f
 def gradients() -> Iterator[Cells]:
     """GPT-2's oracles one by one, and the other models' by track. Screened edges have only one estimate."""
     groups = defaultdict(list)
-    for check in (check for check in gradient_checks(committed_entries())[0] if check["integrated"]):
+    for check in (
+        one.check() for one in gradient_estimates(committed_entries()) if "integrated" in one.by_estimator
+    ):
         task = check["task"] if check["model"] == "gpt2" else ""
         groups[check["model"], task, check["track"]].append(check)
 

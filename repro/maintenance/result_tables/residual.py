@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from truepatch.compare.board import Row
 from truepatch.compare.index import RecordIndex
-from truepatch.compare.tables.legends import form
+from truepatch.compare.rows import Row, grouped
 from truepatch.records.scores import ACCURACY_GAIN, LOG_ODDS, SELECTIVITY, SWAP_F, Score
 from truepatch.records.types import Rate
 from truepatch.repro.maintenance.result_tables.rows import (
     FSM,
     Cells,
     by_method,
-    grouped,
+    form,
     rows_of,
     scores_cell,
     table,

@@ -1,15 +1,14 @@
 """What the tables share: their register, the committed rows, and the text of a cell."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from statistics import fmean
 from typing import Any
 
-from truepatch.compare.board import Row, TaskEntry, runs_of, value_of
 from truepatch.compare.index import RecordIndex
-from truepatch.compare.ordering import sections
-from truepatch.compare.uncertainty import Mean
+from truepatch.compare.ranking import in_order
+from truepatch.compare.rows import Row, TaskEntry, grouped, value_of
+from truepatch.compare.uncertainty import Mean, mean_of
 from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS, MINIMALITY, SUFFICIENCY, Score
 from truepatch.records.types import Estimate
 
@@ -56,14 +55,7 @@ def rows_of(model: str, track: str, tasks: Sequence[str] | None = None) -> list[
         if (row["model"], row["track"], row["status"]) == (model, track, "ok")
     ]
     names = dict.fromkeys(row["task"] for row in rows) if tasks is None else tasks
-    return [row for task in names for part in sections(r for r in rows if r["task"] == task) for row in part]
-
-
-def grouped(rows: Iterable[Row], key: Callable[[Row], str]) -> dict[str, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return dict(groups)
+    return [row for task in names for row in in_order(r for r in rows if r["task"] == task)]
 
 
 def by_method(rows: Iterable[Row]) -> dict[str, list[Row]]:
@@ -81,6 +73,10 @@ def by_method(rows: Iterable[Row]) -> dict[str, list[Row]]:
 def mean_score(score: Score, rows: Sequence[Row]) -> float | None:
     """None if any row lacks the score."""
     return fmean(value_of(score, row) for row in rows) if all(map(score.of, rows)) else None
+
+
+def form(row: Row) -> str:
+    return row["fidelity"] or ""
 
 
 def number(value: float | None) -> str:
@@ -101,7 +97,7 @@ def flops(row: Row) -> float:
 
 
 def circuit_f(*entries: TaskEntry) -> Mean:
-    return Mean.of(runs_of(CIRCUIT_F, [record for entry in entries for record in entry.records]))
+    return mean_of(CIRCUIT_F, [record for entry in entries for record in entry.records])
 
 
 def lead_cell(difference: Mean) -> str:

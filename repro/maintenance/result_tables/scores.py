@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from statistics import median
 
 from truepatch.base.storage import Json
-from truepatch.compare.audit.validity import PAIRS, correlations, site_against_circuit
-from truepatch.compare.board import circuit_of, role
-from truepatch.compare.cost_classes import EXACT
+from truepatch.compare.audit import PAIRS, correlations, site_against_circuit
+from truepatch.compare.means import EXACT, circuit_of
+from truepatch.compare.rows import role
 from truepatch.records.scores import CIRCUIT_F
 from truepatch.records.types import REFERENCE
 from truepatch.repro.maintenance.result_tables.rows import (

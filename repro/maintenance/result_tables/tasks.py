@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from truepatch.compare.board import role
+from truepatch.compare.rows import role
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import REFERENCE
 from truepatch.repro.maintenance.result_tables.rows import Cells, committed_entries, table

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from truepatch.base.errors import printable
-from truepatch.compare.board import TaskEntry, is_own, title
+from truepatch.compare.means import EXACT
+from truepatch.compare.naming import record_title
+from truepatch.compare.rows import TaskEntry, is_own
 from truepatch.records.types import Record
 
-_EXACT = ("activation-patching", "exact-edge-patching", "full-swap")
+_EXACT = (*EXACT, "full-swap")
 _LEAST_EXACT_F = 0.99
 _CHANCE = 0.1
 _STANDARD_ERRORS = 5 / 1.96
@@ -18,7 +20,7 @@ _ENOUGH_DRAWS = 10
 
 
 def problems(entries: Sequence[TaskEntry]) -> list[str]:
-    """One message for each, which names a record's file."""
+    """Return a message for each fault, which names a record's file."""
     found = [*_mixed_oracles(entries), *filter(None, map(_misplaced_control, entries))]
     return [printable(f"{record['path']}: {problem}") for record, problem in found]
 
@@ -37,12 +39,13 @@ def _mixed_oracles(entries: Sequence[TaskEntry]) -> Iterator[tuple[Record, str]]
                     f"oracles are mixed: it names oracle {row['oracle'][:8]}, but not with the model, task "
                     "and effects that other records give. Make it again with --force.",
                 )
-    for (model, name, kind, track, _), found in by_task.items():
+    for found in by_task.values():
         if len(found) > 1:
             oracles = " and ".join(f"{oracle[:8]} (version {version})" for oracle, version in found)
+            *_, last = found.values()
             yield (
-                list(found.values())[-1],
-                f"oracles are mixed: {title(model, name, kind, track)} has records of {oracles}. Move the "
+                last,
+                f"oracles are mixed: {record_title(last)} has records of {oracles}. Move the "
                 "records of all but one away, or leave the task out with --task.",
             )
 

@@ -1,0 +1,193 @@
+"""The tables of methods × scores: one for each oracle, and one for each mean over tasks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from truepatch.compare.means import Summary
+from truepatch.compare.naming import distinct_titles
+from truepatch.compare.ranking import Sort, in_order, leaders_by_cost, standing
+from truepatch.compare.rows import (
+    MethodRow,
+    Row,
+    grouped,
+    is_of_one_task,
+    is_own,
+    is_predicted,
+    role,
+    shown_score,
+    table_of,
+    why_missing,
+)
+from truepatch.compare.tables import legends
+from truepatch.compare.tables.cells import Column, Line, Table, with_margin
+from truepatch.records.scores import (
+    ACCURACY_GAIN,
+    CIRCUIT_F,
+    CIRCUIT_M,
+    CIRCUIT_SCORES,
+    FAITHFULNESS,
+    SWAP_SCORES,
+    VERIFIED_SCORES,
+    Score,
+)
+from truepatch.records.tracks import TRACKS
+from truepatch.records.types import ADAPTED, PUBLISHED
+
+TOP = 10
+"""How many methods a shortened table has, besides the user's own, the controls and the references."""
+_IN_A_TERMINAL = 4
+"""How many scores fit there."""
+_EVERY_CIRCUIT_SCORE = " or ".join(score.heading for score in CIRCUIT_SCORES)
+
+
+@dataclass(frozen=True)
+class View:
+    """How methods' rows are shown."""
+
+    medium: Literal["terminal", "document"] = "document"
+    sort: Sort | None = None
+    every_row: bool = True
+
+
+def oracle_tables(rows: Sequence[Row], view: View) -> Iterator[Table]:
+    """Yield a table for each oracle. Records of different oracles are never ranked together."""
+    titles = distinct_titles(rows)
+    for members in grouped(rows, table_of).values():
+        first = members[0]
+        oracle, version = first["oracle"], first["benchmark_version"]
+        subtitle = f"{legends.pair_counts([first])}, oracle {oracle[:8]}, benchmark version {version}"
+        if ceiling := first["noise_ceiling"]:
+            subtitle += f", noise ceiling of site F {with_margin(ceiling)}"
+        yield replace(
+            _table(members, view),
+            title=titles[oracle],
+            subtitle=subtitle + legends.screening([first]),
+            name=("tasks", f"{first['model']}-{first['task']}-{first['track']}"),
+            oracles=[oracle],
+        )
+
+
+def summary_table(summary: Summary, rows: Sequence[MethodRow], view: View) -> Table:
+    """Return the table of a mean over tasks. `rows` are those of the summary's that are to be shown."""
+    tasks, scope, track = summary.tasks, summary.model or "overall", rows[0]["track"]
+    by_model = grouped(tasks, lambda task: task["model"]).items()
+    listed = "; ".join(f"{model}: {', '.join(task['task'] for task in its)}" for model, its in by_model)
+    whose, suffix = ("your ", "-own") if summary.of_user else ("", "")
+    return replace(
+        _table(rows, view),
+        title=f"{scope} / mean of {whose}{len(tasks)} tasks / {track}",
+        subtitle=f"{legends.setting_of(tasks)}. The tasks are {listed}{legends.screening(tasks)}",
+        name=(f"{scope}-{track}{suffix}",),
+        oracles=[task["oracle"] for task in tasks],
+    )
+
+
+def _score_cell(score: Score, row: MethodRow) -> str:
+    mark = legends.NEW_BEST if score == CIRCUIT_M and legends.is_new_best(row) else ""
+    return with_margin(score.of(row), is_predicted(row) and score in CIRCUIT_SCORES, mark)
+
+
+def gflop_cell(row: MethodRow) -> str:
+    return f"{row['cost']['flops_per_pair'] / 1e9:.1f}" if row["cost"] else "n/a"
+
+
+def cost_notes(rows: Sequence[MethodRow]) -> list[str]:
+    """Return the note that names the best method in each class of cost, if there is one."""
+    if not (leaders := leaders_by_cost(rows).values()):
+        return []
+    cheap, whole, dear = (f"{r['label']}, {_score_cell(CIRCUIT_F, r)}" if r else "none" for r in leaders)
+    return [
+        f"Best circuit F within a twentieth of exact patching's FLOPs: {cheap}. Within the whole of "
+        f"them: {whole}. At any cost: {dear}."
+    ]
+
+
+def _table(rows: Sequence[MethodRow], view: View) -> Table:
+    """Return the cells, notes and legend of these rows, as a table with no title."""
+    shown, scores = in_order(rows, view.sort), _scores_shown(rows, view)
+    if not view.every_row:
+        best = {*map(id, [row for row in shown if not role(row)][:TOP])}
+        shown = [row for row in shown if id(row) in best or role(row) or is_own(row)]
+
+    notes = [f"--all shows {len(rows) - len(shown)} more."] if len(shown) < len(rows) else []
+    notes += cost_notes(rows)
+    notes += legends.shared_notes((row["label"], note) for row in shown for note in _notes(row, scores, view))
+    notes += [legends.presence_note([row]) for row in shown if is_of_one_task(row) and row["presence"]]
+    if len({row["circuit"]["best_known"] for row in shown if row["circuit"]} - {None}) > 1:
+        notes.append("Circuit S and M rest on more than one set of best-known circuits, so compare only F.")
+
+    # A method that is shown alone is first of nothing.
+    is_ranked = sum(row["rank"] or 0 for row in rows) > 1
+    headings = [*_cells(rows[0], scores, view, is_ranked)]
+
+    def line(row: MethodRow) -> Line:
+        bold = [headings.index("method")] if is_own(row) else []
+        return Line([*_cells(row, scores, view, is_ranked).values()], bold, row)
+
+    marks = legends.marks_legend(shown) if view.medium == "document" else []
+    return Table(
+        [Column(heading, numeric=heading not in ("method", "")) for heading in headings],
+        [[*map(line, part)] for part in grouped(shown, lambda row: standing(row, view.sort)[0]).values()],
+        notes=notes,
+        legend=[*legends.legend(shown, scores), *marks],
+    )
+
+
+def _scores_shown(rows: Sequence[MethodRow], view: View) -> list[Score]:
+    """Return the scores that get a column: no empty one that the model gives, and few in a terminal."""
+    scores = [
+        score
+        for score in (*TRACKS[rows[0]["track"]].scores, *VERIFIED_SCORES)
+        if score.label and (score.within is None or any(row.get(score.within) for row in rows))
+    ]
+    if all(row["log_odds"] for row in rows):
+        scores = [score for score in scores if score in SWAP_SCORES]
+    most = len(scores) + 1
+    if view.medium == "terminal":
+        scores = [score for score in scores if score not in SWAP_SCORES or any(map(score.of, rows))]
+        scores = [score for score in scores if score != ACCURACY_GAIN or FAITHFULNESS not in scores]
+        most = _IN_A_TERMINAL
+    if isinstance(view.sort, Score) and view.sort not in scores[:most]:
+        return [*scores[: most - 1], view.sort]
+    return scores[:most]
+
+
+def _cells(row: MethodRow, scores: Sequence[Score], view: View, is_ranked: bool) -> dict[str, str]:
+    """Return a row's cells by their headings."""
+    cells = {"rank": str(row["rank"] or "")} if is_ranked else {}
+    cells["method"] = row["label"] if view.medium == "terminal" else legends.name_with_marks(row)
+    for score in scores:
+        is_shown = shown_score(score, row) or score == view.sort
+        cells[score.heading] = _score_cell(score, row) if is_shown else "n/a"
+    if view.medium == "terminal":
+        kind = row["origin"] if is_own(row) else row["fidelity"]
+        return cells | {"GFLOP": gflop_cell(row), "": role(row) or kind or ""}
+    cost = row["cost"]
+    passes = "{forward_passes_per_pair:.0f}+{backward_passes_per_pair:.0f}".format(**cost) if cost else "n/a"
+    return cells | {"passes": passes, "GFLOP": gflop_cell(row)}
+
+
+def _notes(row: MethodRow, scores: Sequence[Score], view: View) -> Iterator[str]:
+    if row["status"] != "ok":
+        yield f"{row['status']}: {row['reason']}."
+    if is_of_one_task(row) and len(row["seeds"]) > 1:
+        yield f"the mean of {len(row['seeds'])} seeds."
+    if view.medium == "terminal" and is_own(row) and row["fidelity"] in (PUBLISHED, ADAPTED):
+        yield "as published." if row["fidelity"] == PUBLISHED else "adapted from its paper."
+    expected = dict.fromkeys([*CIRCUIT_SCORES, *scores] if TRACKS[row["track"]].has_circuits else scores)
+    for reason, missing in grouped(expected, lambda score: why_missing(score, row)).items():
+        if reason:
+            named = " or ".join(score.heading for score in missing)
+            yield f"no {named.replace(_EVERY_CIRCUIT_SCORE, 'circuit scores')}, because {reason}."
+    apart = row["circuit"]["set"] if row["circuit"] and row["circuit"]["faithfulness"] else None
+    if apart and (view.medium == "document" or is_own(row)):
+        s, m = (with_margin(one, is_predicted(row)) for one in (apart["sufficiency"], apart["minimality"]))
+        yield f"its set of {apart['size']:,.0f} has a circuit S of {s} and an M of {m}."
+    if row["wrong_signs"]:
+        yield "most of its signs are wrong. The scores rank magnitudes, and do not show that."
+    if is_of_one_task(row) and (beyond := row["beyond_full_swap"]):
+        yield (
+            f"moves the output more than the whole vector does at {len(beyond)} of the sites, so the model "
+            "may never use those directions."
+        )
