@@ -48,14 +48,14 @@ class Method:
         return next((self.fidelity[key] for key in keys if key in self.fidelity), None)
 
     def track(self, name: str | None) -> Track:
-        """The one of that name, or with none its first."""
+        """Return the track of that name, or with no name the method's first."""
         track = find_track(name or self.tracks[0])
         if track.name not in self.tracks:
             raise TruepatchError(f"{self.name} has no {name} track. Choose from: {', '.join(self.tracks)}.")
         return track
 
     def parameters(self, given: Mapping[str, Any]) -> dict[str, Parameter]:
-        """The defaults, overridden by `given`. Text is converted to each default's type."""
+        """Return the defaults, overridden by `given`. Text is converted to each default's type."""
         chosen = dict(self.defaults)
         for spelling, value in given.items():
             key = spelling.replace("-", "_")
@@ -123,10 +123,9 @@ def method(
     """
 
     def define(function: Function) -> Method:
-        method_name = name or default_name(function.__name__)
-        track_names, check_names = (
-            (given,) if isinstance(given, str) else tuple(given) for given in (tracks, checks)
-        )
+        title = checked_name(name or default_name(function.__name__))
+        track_names = (tracks,) if isinstance(tracks, str) else tuple(tracks)
+        check_names = (checks,) if isinstance(checks, str) else tuple(checks)
         if unknown := [check for check in check_names if check not in CHECKS]:
             raise TruepatchError(
                 f"there is no check {quote(str(unknown[0]))}. Choose from: {', '.join(CHECKS)}"
@@ -140,15 +139,7 @@ def method(
                 "or one for each track"
             )
         return Method(
-            function,
-            checked_name(method_name),
-            str(family),
-            str(citation),
-            track_names,
-            defaults,
-            check_names,
-            version,
-            stated,
+            function, title, str(family), str(citation), track_names, defaults, check_names, version, stated
         )
 
     return define if function is None else define(function)
@@ -165,7 +156,7 @@ def checked_name(name: str) -> str:
 
 
 def stated_parameters(given: Mapping[str, Any]) -> dict[str, Parameter]:
-    """Those of a method that ran elsewhere. With no default to give a value's type, its text does."""
+    """Check the parameters of a method that ran elsewhere. With no default, a value's text gives its type."""
     if not isinstance(given, Mapping):
         raise TruepatchError("The parameters are not a dict. Give them as in {'steps': 8}.")
     for key, value in given.items():
@@ -180,13 +171,12 @@ def stated_parameters(given: Mapping[str, Any]) -> dict[str, Parameter]:
 
 
 def as_parameter(text: str) -> Parameter:
-    """8 and 8.0 are one setting."""
+    """Read text as a number or a bool if it is one. 8 and 8.0 are one setting."""
     for kind in (int, float, bool):
         with suppress(KeyError, ValueError):
             value = _convert(text, kind)
-            return (
-                int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value
-            )
+            is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+            return int(value) if is_whole else value
     return text.strip()
 
 

@@ -33,9 +33,9 @@ class MethodFile:
     source_sha256: str
     """For a built-in method it stands for the version. For a user's it covers the file, and every module that
     it imports from its own folder."""
-    version: int | None
+    version: int | None = None
     """None for a user's method."""
-    script: Script | None
+    script: Script | None = None
     """None for a built-in method or a function, which share the caller's modules."""
 
     @property
@@ -66,11 +66,11 @@ class BuiltIn:
     path: Path
     text: str
     docstring: str
-    name: str
-    version: int
-    family: str
-    tracks: tuple[str, ...]
     defaults: Mapping[str, Parameter]
+    name: str
+    family: str
+    version: int = 1
+    tracks: tuple[str, ...] = ("nodes",)
 
     @property
     def identity(self) -> str:
@@ -79,15 +79,15 @@ class BuiltIn:
 
 @cache
 def built_ins() -> tuple[BuiltIn, ...]:
-    return tuple(map(_declared, sorted(_FOLDER.glob("[!_]*.py"))))
+    return tuple(map(_read_built_in, sorted(_FOLDER.glob("[!_]*.py"))))
 
 
 def built_in_methods(track: Track | None = None) -> list[MethodFile]:
-    """All of them, or those that have `track`."""
+    """Load every built-in method, or those that have `track`."""
     return [load_method(entry.path) for entry in built_ins() if track is None or track.name in entry.tracks]
 
 
-def _declared(path: Path) -> BuiltIn:
+def _read_built_in(path: Path) -> BuiltIn:
     module = ast.parse(text := read_text(path))
     ((function, decorator),) = (
         (node, call)
@@ -96,27 +96,18 @@ def _declared(path: Path) -> BuiltIn:
         for call in node.decorator_list
         if isinstance(call, ast.Call) and ast.unparse(call.func) == "method"
     )
-    given = {keyword.arg: keyword.value for keyword in decorator.keywords}
-
-    def literal(key: str, default: Any) -> Any:
-        return ast.literal_eval(given[key]) if key in given else default
-
+    declared: dict[str, Any] = {"name": default_name(function.name)}
+    for keyword in decorator.keywords:
+        if keyword.arg in BuiltIn.__annotations__:
+            declared[keyword.arg] = ast.literal_eval(keyword.value)
     parameters = (parameter.arg for parameter in function.args.args[1:])
-    return BuiltIn(
-        path=path,
-        text=text,
-        docstring=ast.get_docstring(module) or "",
-        name=literal("name", default_name(function.name)),
-        version=literal("version", 1),
-        family=literal("family", "custom"),
-        tracks=literal("tracks", ("nodes",)),
-        defaults=dict(zip(parameters, map(ast.literal_eval, function.args.defaults), strict=True)),
-    )
+    defaults = dict(zip(parameters, map(ast.literal_eval, function.args.defaults), strict=True))
+    return BuiltIn(path, text, ast.get_docstring(module) or "", defaults, **declared)
 
 
 def find_method(method: PathOrName | Method) -> MethodFile:
     if isinstance(method, Method):
-        return _of_function(method)
+        return _wrap_function(method)
     if not isinstance(method, str | PathLike):
         raise TruepatchError(
             f"Cannot run a {type(method).__name__}. Give a method's name or file, or a function that is "
@@ -136,20 +127,19 @@ def find_method(method: PathOrName | Method) -> MethodFile:
     )
 
 
-def _of_function(method: Method) -> MethodFile:
-    path = Path(inspect.getfile(inspect.unwrap(method.function)))
+def _wrap_function(method: Method) -> MethodFile:
+    function = inspect.unwrap(method.function)
+    path = Path(inspect.getfile(function))
     if path.is_file() and path.resolve().parent == _FOLDER:
         return load_method(path)
     summary = (method.function.__doc__ or "").strip().partition("\n")[0]
-    return MethodFile(
-        method, path, summary, json_hash(_described(inspect.unwrap(method.function).__code__)), None, None
-    )
+    return MethodFile(method, path, summary, json_hash(_describe_code(function.__code__)))
 
 
-def _described(constant: object) -> object:
+def _describe_code(constant: object) -> object:
     """Describe code by what it does, so that its cell and its line numbers do not matter."""
     if isinstance(constant, CodeType):
-        return [constant.co_code.hex(), constant.co_names, [*map(_described, constant.co_consts)]]
+        return [constant.co_code.hex(), constant.co_names, [*map(_describe_code, constant.co_consts)]]
     return sorted(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)
 
 
@@ -180,8 +170,8 @@ def load_method(path: Path) -> MethodFile:
     is_a_copy = not neighbours and any(entry.text == source for entry in built_ins())
     if is_a_copy or path.parent == _FOLDER:
         identity = method_identity(found[0].name, found[0].version)
-        return MethodFile(found[0], path, summary, identity, found[0].version, None)
-    return MethodFile(found[0], path, summary, source_hash(source, neighbours), None, script)
+        return MethodFile(found[0], path, summary, identity, found[0].version)
+    return MethodFile(found[0], path, summary, source_hash(source, neighbours), script=script)
 
 
 def read_source(path: Path) -> Source:
@@ -201,7 +191,7 @@ def source_hash(source: str, neighbours: Neighbours) -> str:
 
 
 def describe_failure(error: BaseException, path: Path) -> str:
-    """The file's name, its last line on the stack, and the error."""
+    """Return the file's name, its last line on the stack, and the error."""
     lines = [
         frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
     ]

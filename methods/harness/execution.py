@@ -17,15 +17,14 @@ from truepatch.methods.harness.definition import Skip
 from truepatch.methods.harness.discovery import MethodFile, describe_failure
 from truepatch.methods.harness.imports import running_apart
 from truepatch.methods.harness.outcome import Outcome
-from truepatch.methods.harness.subject import Subject, model_of
+from truepatch.methods.harness.subject import Subject, model_of, track_of
 from truepatch.oracle.claims.claim import Claim, check_claim, check_site_diagnostics
 from truepatch.oracle.claims.directions import Directions, check_directions
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.shared.cost import FlopCounter
 from truepatch.oracle.measure.interchange import Control, ControlTask, run_swaps, swap_shifts
-from truepatch.records.tracks import NODES, Track
+from truepatch.records.tracks import Track
 from truepatch.records.types import Cost, Parameter
-from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import Splits
 
 MAX_DRAWS = 100
@@ -39,38 +38,31 @@ def execute_and_swap(
     seed: int,
     track: Track,
 ) -> Outcome:
-    """All of a run that needs a model. `model` must load it again if a user's method has altered it."""
+    """Do all of a run that needs a model. `model` must load it again if a user's method has altered it."""
     with nullcontext() if file.is_built_in else model().lent():
-        outcome = execute(file, parameters, model(), splits.explain, splits.train, seed, track)
-    if outcome.directions is None or outcome.control is None:
-        return outcome
-    swaps = run_swaps(model(), splits, outcome.directions, outcome.control)
-    return replace(
-        outcome, control=None, control_directions=getattr(outcome.control, "directions", None), swaps=swaps
-    )
+        subject = Subject(model(), splits.explain, splits.train, np.random.default_rng(seed), track.name)
+        outcome = _execute(file, parameters, subject, seed)
+        if outcome.directions is None:
+            return outcome
+        control = _run_control_task(file, parameters, subject, seed)
+    del subject  # so that its cached runs make room for those of the swaps
+    swaps = run_swaps(model(), splits, outcome.directions, control)
+    return replace(outcome, control_directions=getattr(control, "directions", None), swaps=swaps)
 
 
-def execute(
-    file: MethodFile,
-    parameters: Mapping[str, Parameter],
-    model: Model,
-    explain: Sequence[TokenizedPair],
-    train: Sequence[TokenizedPair],
-    seed: int,
-    track: Track = NODES,
-) -> Outcome:
-    subject = Subject(model, explain, train, np.random.default_rng(seed), track.name)
+def _execute(file: MethodFile, parameters: Mapping[str, Parameter], subject: Subject, seed: int) -> Outcome:
+    model, flops = model_of(subject), FlopCounter()
     sites = [site.name for site in subject.sites]
     model.passes.forward = model.passes.backward = 0
-    flops = FlopCounter()
     try:
-        with _counting_aloud(model, file.method.name), flops:
+        with _counting_aloud(model, file.method.name), _isolated(file, seed), flops:
             started = time.perf_counter() - model.setup_seconds
-            claims, directions = _call(file, parameters, subject, seed)
+            claims, directions = _call(file, parameters, subject)
             if directions is not None and claims[0].scores is None:
-                claims = [replace(claims[0], scores=_swap_effects(subject, directions))]
+                log_odds = subject.log_odds(swap_shifts(directions, subject.pairs, subject.values))
+                claims = [replace(claims[0], scores=log_odds.mean(1) / subject.gap)]
             seconds = time.perf_counter() - model.setup_seconds - started
-        checked = [check_claim(claim, sites, track) for claim in claims]
+        checked = [check_claim(claim, sites, track_of(subject)) for claim in claims]
         diagnostics = {str(key): _plain(key, value) for key, value in claims[0].diagnostics.items()}
         site_diagnostics = check_site_diagnostics(claims[0], sites)
     except (Skip, UnsupportedModelError) as skip:
@@ -79,56 +71,49 @@ def execute(
         return Outcome("error", describe_failure(error, file.path))
     cost: Cost = {
         "flops": flops.flops,
-        "forward_passes_per_pair": model.passes.forward / len(explain),
-        "backward_passes_per_pair": model.passes.backward / len(explain),
+        "forward_passes_per_pair": model.passes.forward / len(subject.pairs),
+        "backward_passes_per_pair": model.passes.backward / len(subject.pairs),
         "seconds": round(seconds, 3),
         "hardware": model.hardware,
         "path": model.path,
     }
-    control = None if directions is None else _on_control_task(file, parameters, subject, seed)
-    return Outcome("ok", None, checked, diagnostics, cost, site_diagnostics, directions, control)
+    return Outcome("ok", None, checked, diagnostics, cost, site_diagnostics, directions)
 
 
-def _on_control_task(
+def _run_control_task(
     file: MethodFile, parameters: Mapping[str, Parameter], subject: Subject, seed: int
 ) -> Control | str:
-    """The method run again, with the same seed and at no charge; or why that cannot be done."""
+    """Run the method again, with the same seed and at no charge, or say why that cannot be done."""
     try:
-        task = ControlTask(subject._model, [*subject.pairs, *subject._train])
+        task = ControlTask(model_of(subject), [*subject.pairs, *subject._train])
     except TruepatchError as error:
         return str(error)
     relabelled = subject._on(
         task.relabel(subject.pairs), task.relabel(subject._train), np.random.default_rng(seed)
     )
     try:
-        _, directions = _call(file, parameters, relabelled, seed)
+        with _isolated(file, seed):
+            _, directions = _call(file, parameters, relabelled)
     except (Exception, SystemExit) as error:
         return f"the method stopped on the control task ({describe_failure(error, file.path)})"
-    return (
-        "the method gave no directions on the control task"
-        if directions is None
-        else Control(task, directions)
-    )
+    if directions is None:
+        return "the method gave no directions on the control task"
+    return Control(task, directions)
 
 
 def _call(
-    file: MethodFile, parameters: Mapping[str, Parameter], subject: Subject, seed: int
+    file: MethodFile, parameters: Mapping[str, Parameter], subject: Subject
 ) -> tuple[Sequence[Claim], Directions | None]:
     try:
-        with _seeded(seed), running_apart(file.script):
-            claims = _as_claims(file.method(subject, **parameters))
+        claims = _as_claims(file.method(subject, **parameters))
     finally:
         model_of(subject).reset_hooks()
     if all(claim.directions is None for claim in claims):
         return claims, None
-    subject._track.require("directions")
+    track_of(subject).require("directions")
     if len(claims) > 1:
         raise TruepatchError("only a single claim may have directions. Run each draw with its own --seed")
     return claims, check_directions(claims[0].directions, len(subject.sites), model_of(subject).shape.d_model)
-
-
-def _swap_effects(subject: Subject, directions: Directions) -> torch.Tensor:
-    return subject.log_odds(swap_shifts(directions, subject.pairs, subject.values)).mean(1) / subject.gap
 
 
 @contextmanager
@@ -143,11 +128,11 @@ def _counting_aloud(model: Model, name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators, which users' methods reach for, and give them back afterwards."""
+def _isolated(file: MethodFile, seed: int) -> Iterator[None]:
+    """Run the block apart from the caller, with the global generators seeded, and give those back."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
-        with torch.random.fork_rng(devices=[]):
+        with running_apart(file.script):  # it gives back torch's
             random.seed(seed)
             np.random.seed(seed)  # noqa: NPY002
             torch.manual_seed(seed)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -112,7 +112,7 @@ class Subject:
             gates: [..., site]. Leading axes are separate interventions.
             base: The run that is patched: "corrupt" is denoising, and "clean" is noising.
         """
-        return self._metric(gates, base)[0]
+        return self._measure(gates, base)[0]
 
     def effect(self, gates: Float[Tensor, "*batch site"], base: Run = "corrupt") -> Float[Tensor, "*batch"]:
         """How far `gates` move the mean metric from the `base` run (0) to the other (1).
@@ -121,8 +121,7 @@ class Subject:
             gates: [..., site]. Leading axes are separate interventions.
             base: The run that is patched: "corrupt" is denoising, and "clean" is noising.
         """
-        metric, measured = self._metric(gates, base)
-        return _as_effects(metric, measured, base)
+        return _as_effects(*self._measure(gates, base), base)
 
     def effects_alone(
         self, indices: Iterable[int] | None = None, base: Run = "corrupt"
@@ -148,7 +147,7 @@ class Subject:
             gates: [..., site]. Leading axes are separate interventions.
             base: The run that is patched: "corrupt" is denoising, and "clean" is noising.
         """
-        return self._measured(gates, partial(self._patcher(base).measure, divergence=True))[0]
+        return self._measure(gates, base, divergence=True)[0]
 
     def gradient(
         self, at: Float[Tensor, "*batch site"], base: Run = "corrupt"
@@ -220,14 +219,10 @@ class Subject:
     def _on(
         self, pairs: Sequence[TokenizedPair], train: Sequence[TokenizedPair], rng: np.random.Generator
     ) -> "Subject":
-        """The same sites on other pairs. A prompt that either has run is not run again."""
+        """Return the same sites on other pairs. A prompt that either has run is not run again."""
         other = Subject(self._model, pairs, train, rng)
-        other._track, other.sites, other._traces, other._values = (
-            self._track,
-            self.sites,
-            self._traces,
-            self._values,
-        )
+        other._track, other.sites = self._track, self.sites
+        other._traces, other._values = self._traces, self._values
         return other
 
     def _shifted(self, shifts: Vectors, readout: Readout) -> tuple[Tensor, Tensor]:
@@ -247,14 +242,11 @@ class Subject:
             )
         return self._patchers[base]
 
-    def _metric(self, gates: Tensor, base: Run) -> tuple[Tensor, Measurement]:
-        return self._measured(gates, self._patcher(base).measure)
-
-    def _measured(self, gates: Tensor, measure: Callable[..., Measurement]) -> tuple[Tensor, Measurement]:
-        gates = _as_floats(gates)
-        flat = self._flat(gates)
+    def _measure(self, gates: Tensor, base: Run, divergence: bool = False) -> tuple[Tensor, Measurement]:
+        flat = self._flat(gates := _as_floats(gates))
+        patcher, gradient = self._patcher(base), flat.requires_grad and torch.is_grad_enabled()
         with self._progress(len(flat)) as advance:
-            measured = measure(flat, gradient=flat.requires_grad and torch.is_grad_enabled(), advance=advance)
+            measured = patcher.measure(flat, gradient=gradient, advance=advance, divergence=divergence)
         result = measured.patched
         if measured.gradient is not None:
             result = _WithGradient.apply(flat, measured)  # type: ignore[no-untyped-call]
@@ -276,7 +268,7 @@ class Subject:
 
 
 def model_of(subject: Subject) -> Model:
-    """For built-in methods that need more of the engine than is public."""
+    """Return the engine's model, for built-in methods that need more of it than is public."""
     return subject._model
 
 
@@ -285,7 +277,7 @@ def track_of(subject: Subject) -> Track:
 
 
 def patcher_of(subject: Subject, base: Run) -> BatchedPatcher[Any]:
-    """The same, on nodes and edges."""
+    """Return the subject's own patcher of the `base` run, on nodes and edges."""
     patcher = subject._patcher(base)
     assert isinstance(patcher, BatchedPatcher)
     return patcher

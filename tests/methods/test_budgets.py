@@ -9,19 +9,22 @@ from numpy.testing import assert_allclose
 
 from truepatch import Subject
 from truepatch.methods.harness.discovery import find_method
-from truepatch.methods.harness.execution import execute
+from truepatch.methods.harness.execution import execute_and_swap
+from truepatch.records.tracks import NODES
+from truepatch.tasks.splits import Splits
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", ["gpt2", "neox", "qwen2-hooks"])
 def test_budgeted_patching_keeps_to_its_budget_and_ends_at_exact_patching(tiny_model, family):
     model = tiny_model(family)
-    pairs = tiny.pairs_with_a_gap(model, 32)
-    exact = execute(find_method("activation-patching"), {}, model, pairs, (), 0)
-    small, large, ample = (
-        execute(find_method("budgeted-patching"), {"budget": budget}, model, pairs, (), 0)
-        for budget in (0.2, 0.5, 9)
-    )
+    splits = Splits(tiny.pairs_with_a_gap(model, 32), ())
+
+    def run(name, **parameters):
+        return execute_and_swap(find_method(name), parameters, lambda: model, splits, 0, NODES)
+
+    exact = run("activation-patching")
+    small, large, ample = (run("budgeted-patching", budget=budget) for budget in (0.2, 0.5, 9))
     for outcome, budget in ((small, 0.2), (large, 0.5)):
         assert 0.5 * budget < outcome.cost["flops"] / exact.cost["flops"] <= budget
     assert_allclose(ample.claims[0].scores, exact.claims[0].scores, atol=1e-4)

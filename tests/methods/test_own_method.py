@@ -12,7 +12,9 @@ import pytest
 
 import truepatch
 from truepatch import TruepatchError
+from truepatch.methods.harness import execution
 from truepatch.methods.harness.discovery import read_source
+from truepatch.methods.harness.imports import Script
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.pipeline import stages
 
@@ -289,6 +291,19 @@ def test_prints_do_not_spoil_json_and_global_generators_are_seeded(study, cli):
     first, again, other = (cli("run", path, "--json", "--force", seed=seed, **study) for seed in (1, 1, 2))
     assert first.json["claims"] == again.json["claims"] != other.json["claims"]
     assert "hello" in first.err
+
+
+def test_setting_a_files_modules_apart_is_not_in_its_seconds(study, monkeypatch):
+    clock, take_out = SimpleNamespace(now=0.0), Script._take_out
+
+    def slowly(script):
+        clock.now += 1000
+        return take_out(script)
+
+    monkeypatch.setattr(Script, "_take_out", slowly)
+    monkeypatch.setattr(execution, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    assert truepatch.run(write_method("return Claim(circuit=[])"), **study)["cost"]["seconds"] == 0
+    assert clock.now
 
 
 def test_direct_use_of_the_bridge_is_charged(study):

@@ -41,6 +41,7 @@ from truepatch.records.types import (
 )
 from truepatch.records.upgrade import method_identity
 from truepatch.records.validation import as_stored
+from truepatch.tasks.splits import Splits
 from truepatch.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -220,12 +221,13 @@ def score_oracle(
 
 def _estimated_flops(workspace: Workspace, file: "MethodFile", oracle: Oracle) -> float | None:
     """A pair's mean, from one pair: work goes with the number of tokens from the first difference on."""
-    from truepatch.methods.harness.execution import execute
+    from truepatch.methods.harness.execution import execute_and_swap
 
     pairs, model = oracle.splits.explain, workspace.model_of(oracle)
     tokens = np.array([len(pair.corrupt_ids) - pair.shared for pair in pairs])
     usual = np.abs(tokens - tokens.mean()).argmin()
-    cost = execute(file, file.method.defaults, model, [pairs[usual]], (), 0, oracle.track).cost
+    one = Splits((pairs[usual],), ())
+    cost = execute_and_swap(file, file.method.defaults, lambda: model, one, 0, oracle.track).cost
     return float(cost["flops"] * tokens.mean() / tokens[usual]) if cost else None
 
 
