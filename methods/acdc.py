@@ -18,7 +18,6 @@ from truepatch.methods.parts.acdc_walk import pruned
     citation="Conmy et al. 2023, arXiv 2304.14997",
     tracks=("edges", "nodes"),
     fidelity={"edges": "published", "nodes": "adapted"},
-    version=1,
 )
 def acdc(subject: Subject, threshold: float = 0.01, metric: str = "kl") -> Claim:
     return pruned(subject, threshold, metric)

@@ -17,7 +17,6 @@ from truepatch.methods.parts.training import best_of_sweep, on_fewer_pairs
     citation="Conmy et al. 2023, arXiv 2304.14997",
     tracks=("edges", "nodes"),
     fidelity="adapted",
-    version=1,
 )
 def acdc_sweep(
     subject: Subject, thresholds: str = "0.03,0.01,0.003,0.001", pairs: int = 32, tests: int = 6000

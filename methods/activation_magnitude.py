@@ -15,12 +15,7 @@ from truepatch.methods.parts.saliency import Prompts, aligned_changes, mean_over
 from truepatch.records.tracks import NEURONS
 
 
-@method(
-    family="activation",
-    tracks=("nodes", "neurons"),
-    fidelity="original",
-    version=1,
-)
+@method(family="activation", tracks=("nodes", "neurons"), fidelity="original")
 def activation_magnitude(subject: Subject) -> Claim:
     if track_of(subject) is NEURONS:
         return Claim(scores=mean_over_pairs(subject, _of_neurons, "corrupt"))

@@ -15,7 +15,6 @@ from truepatch import Claim, Subject, method, run_as_script
     citation="Vig et al. 2020, arXiv 2004.12265; Meng et al. 2022, arXiv 2202.05262",
     tracks=("nodes", "residual"),
     fidelity="published",
-    version=1,
 )
 def activation_patching(subject: Subject) -> Claim:
     return Claim(scores=subject.effect(torch.eye(len(subject.sites))))

@@ -16,12 +16,7 @@ from truepatch.methods.parts.activity import JONAS_AND_KORDING, recording
 from truepatch.methods.parts.requirements import require_positive
 
 
-@method(
-    family="neuroscience",
-    citation=f"Lee and Seung 1999; {JONAS_AND_KORDING}",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="neuroscience", citation=f"Lee and Seung 1999; {JONAS_AND_KORDING}", fidelity="adapted")
 def activity_nmf(subject: Subject, components: int = 6) -> Claim:
     require_positive(components=components)
     activity = recording(subject).of_sites

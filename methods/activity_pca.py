@@ -12,12 +12,7 @@ from truepatch.methods.parts.activity import recording
 from truepatch.methods.parts.requirements import require_positive
 
 
-@method(
-    family="neuroscience",
-    citation="Cunningham and Yu 2014, doi 10.1038/nn.3776",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="neuroscience", citation="Cunningham and Yu 2014, doi 10.1038/nn.3776", fidelity="adapted")
 def activity_pca(subject: Subject, components: int = 6) -> Claim:
     require_positive(components=components)
     activity = recording(subject).of_sites

@@ -16,12 +16,7 @@ from truepatch.methods.parts.requirements import require_fast_path
 from truepatch.methods.parts.saturation import corrected_estimates
 
 
-@method(
-    family="gradient",
-    citation="Kramár et al. 2024, arXiv 2403.00745",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="gradient", citation="Kramár et al. 2024, arXiv 2403.00745", fidelity="adapted")
 def atp_star(subject: Subject, qk_fix: bool = True, grad_drop: bool = True) -> Claim:
     require_fast_path(subject)
     estimates = corrected_estimates(model_of(subject), subject.pairs, qk_fix, grad_drop)

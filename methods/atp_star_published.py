@@ -16,12 +16,7 @@ from truepatch.methods.parts.requirements import require_fast_path
 from truepatch.methods.parts.saturation import estimates_by_node
 
 
-@method(
-    family="gradient",
-    citation="Kramár et al. 2024, arXiv 2403.00745",
-    fidelity="published",
-    version=1,
-)
+@method(family="gradient", citation="Kramár et al. 2024, arXiv 2403.00745", fidelity="published")
 def atp_star_published(subject: Subject) -> Claim:
     require_fast_path(subject)
     estimates = estimates_by_node(model_of(subject), subject.pairs)

@@ -16,12 +16,7 @@ from truepatch.methods.parts.requirements import require_grid
 from truepatch.methods.parts.saliency import Prompts, mean_over_pairs
 
 
-@method(
-    family="saliency",
-    citation="Abnar and Zuidema 2020, arXiv 2005.00928",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="saliency", citation="Abnar and Zuidema 2020, arXiv 2005.00928", fidelity="adapted")
 def attention_rollout(subject: Subject) -> Claim:
     require_grid(subject)
     names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(model_of(subject).shape.n_layers)]
@@ -29,12 +24,8 @@ def attention_rollout(subject: Subject) -> Claim:
     def explain(prompts: Prompts) -> Tensor:
         seen = prompts.record(names)
         patterns = torch.stack([seen[name] for name in names], dim=1)
-        return torch.stack(
-            [
-                _rollout(pattern[..., : len(ids), : len(ids)])
-                for pattern, ids in zip(patterns, prompts.ids, strict=True)
-            ]
-        )
+        lengths = map(len, prompts.ids)
+        return torch.stack([_rollout(one[..., :n, :n]) for one, n in zip(patterns, lengths, strict=True)])
 
     means = mean_over_pairs(subject, explain)
     return Claim(scores=means[:-1], diagnostics={"on_bos": float(means[-1])})

@@ -13,7 +13,6 @@ from truepatch import Claim, Subject, method, run_as_script
     citation="Nanda 2023, Attribution Patching; Syed et al. 2023, arXiv 2310.10348",
     tracks=("nodes", "residual", "neurons"),
     fidelity="published",
-    version=1,
 )
 def attribution_patching(subject: Subject) -> Claim:
     return Claim(scores=subject.gradient(at=subject.gates(0.0)))

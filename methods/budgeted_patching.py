@@ -40,10 +40,9 @@ class _Evidence:
 
     def differentiate(self, pair: Subject) -> float:
         """Returns the pair's corrupt metric."""
-        with torch.enable_grad():
-            gates = pair.gates(0.0).requires_grad_()
-            corrupt = pair.metric(gates)[0]
-            self.estimates.append(torch.autograd.grad(corrupt, gates)[0].double().numpy())
+        gates = pair.gates(0.0).requires_grad_()
+        corrupt = pair.metric(gates)[0]
+        self.estimates.append(torch.autograd.grad(corrupt, gates)[0].double().numpy())
         self.gaps.append(pair.gap)
         return corrupt.item()
 
@@ -63,21 +62,13 @@ class _Evidence:
         return np.asarray((np.mean(self.estimates, axis=0) + corrections) / (np.mean(self.gaps) or 1))
 
 
-@method(
-    family="hybrid",
-    fidelity="original",
-    version=1,
-)
+@method(family="hybrid", fidelity="original")
 def budgeted_patching(subject: Subject, budget: float = 0.2) -> Claim:
     require_positive(budget=budget)
     # Work is about proportional to the tokens from the first difference on, and to the layers above a site.
     tokens = np.array([len(pair.corrupt_ids) - pair.shared for pair in subject.pairs])
-    depths = np.array(
-        [
-            model_of(subject).shape.n_layers - s.layer - (0.95 if s.head is None else 0.3)
-            for s in subject.sites
-        ]
-    )
+    n_layers = model_of(subject).shape.n_layers
+    depths = np.array([n_layers - s.layer - (0.95 if s.head is None else 0.3) for s in subject.sites])
     order = subject.rng.permutation(len(tokens)).tolist()
     first = order.pop(int(np.abs(tokens[order] - np.median(tokens)).argmin()))
     evidence = _Evidence()

@@ -11,18 +11,18 @@ length and region boundaries. The claim is the hypothesis's sites; `recovered` i
 """
 
 from collections import defaultdict
-from contextlib import suppress
 
 import numpy as np
 import torch
 
-from truepatch import Claim, Skip, Subject, method, run_as_script
-from truepatch.base.progress import progress_bar
+from truepatch import Claim, Subject, method, run_as_script
+from truepatch.base.progress import with_progress
 from truepatch.base.user_files import user_path
 from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.hypothesis_file import IOI, as_hypothesis, read_document
 from truepatch.methods.parts.requirements import require_model, require_positive, require_regions
 from truepatch.methods.parts.scrubbing import LaidOutPrompt, Resampler, Scrubber
+from truepatch.methods.parts.training import train_pairs
 from truepatch.oracle.core.effects import checked_gap
 from truepatch.oracle.engine.shared.prediction import Prediction
 
@@ -45,32 +45,24 @@ def causal_scrubbing(subject: Subject, hypothesis: str = "", samples: int = 1) -
     claimed = as_hypothesis(document, subject.sites, path)
     require_regions(subject, [region for node in claimed.nodes.values() for region in node.same])
 
-    pool = subject.pairs
-    with suppress(Skip):
-        pool += subject.train.pairs
+    pool = [*subject.pairs, *train_pairs(subject)]
     scrubber = Scrubber(model_of(subject), claimed, Resampler(pool, subject.rng))
     by_length = defaultdict(list)
     for index, pair in [*enumerate(subject.pairs)] * samples:
         by_length[len(pair.clean_ids)].append(index)
+    batches = [same[at : at + _BATCH] for same in by_length.values() for at in range(0, len(same), _BATCH)]
     totals = np.zeros((2, len(subject.pairs)))
-    with progress_bar("Scrubbing", samples * len(subject.pairs), unit="prompts") as bar:
-        for batch in (
-            indices[at : at + _BATCH]
-            for indices in by_length.values()
-            for at in range(0, len(indices), _BATCH)
-        ):
-            pairs = [subject.pairs[index] for index in batch]
-            logits = torch.stack(scrubber.logits([LaidOutPrompt.clean(pair) for pair in pairs])).cpu()
-            np.add.at(totals.T, batch, Prediction(logits, None).contrast(pairs).numpy().T)
-            bar.update(len(batch))
+    for batch in with_progress(batches, "Scrubbing", "batches"):
+        pairs = [subject.pairs[index] for index in batch]
+        logits = torch.stack(scrubber.logits([LaidOutPrompt.clean(pair) for pair in pairs])).cpu()
+        np.add.at(totals.T, batch, Prediction(logits, None).contrast(pairs).numpy().T)
 
     scrubbed, unrelated = totals / samples
     clean = subject.metric(subject.gates(0.0), base="clean").numpy()
     gap = checked_gap(clean.mean(), unrelated.mean())
     recovered = (scrubbed - unrelated).mean() / gap
-    residuals = (
-        scrubbed - unrelated - recovered * (clean - unrelated)
-    )  # the delta method, for a ratio of means
+    # The delta method, for a ratio of means.
+    residuals = scrubbed - unrelated - recovered * (clean - unrelated)
     return Claim(
         circuit=[site for node in claimed.nodes.values() for site in node.sites],
         diagnostics={

@@ -26,12 +26,7 @@ from truepatch.methods.parts.training import on_fewer_pairs
 from truepatch.tasks.pair import TokenizedPair
 
 
-@method(
-    family="intervention",
-    citation="Gong et al. 2026, arXiv 2607.01940",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="intervention", citation="Gong et al. 2026, arXiv 2607.01940", fidelity="adapted")
 def conditional_co_ablation(
     subject: Subject, primaries: int = 3, tokens: int = 192, pairs: int = 32
 ) -> Claim:

@@ -29,7 +29,6 @@ from truepatch.records.tracks.edges import Graph
     tracks=("nodes", "edges"),
     checks=("precision", "recall"),
     fidelity="adapted",
-    version=1,
 )
 def connectomics(subject: Subject) -> Claim:
     model = model_of(subject)

@@ -29,7 +29,6 @@ from truepatch.tasks.alignment import last_difference
     citation="Gurnee et al. 2026, Verbalizable Representations Form a Global Workspace in Language Models",
     tracks=("residual",),
     fidelity="adapted",
-    version=1,
 )
 def coordinate_swap(subject: Subject, lens: str = "", k: int = 25, alpha: float = 1.0) -> Claim:
     # Importing TransformerLens takes seconds, and a suite loads this file before it checks the rest.

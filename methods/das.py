@@ -10,7 +10,7 @@ Every site has its own A and its own loss, so training them in one batch changes
 import torch
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.base.progress import progress_bar
+from truepatch.base.progress import with_progress
 from truepatch.methods.harness.subject import model_of
 from truepatch.tasks.splits import shuffled_epochs
 
@@ -20,7 +20,6 @@ from truepatch.tasks.splits import shuffled_epochs
     citation="Geiger et al. 2024, arXiv 2303.02536; Arora, Jurafsky and Potts 2024, arXiv 2402.12560",
     tracks=("residual",),
     fidelity="published",
-    version=1,
 )
 def das(
     subject: Subject, rank: int = 1, steps: int = 100, batch: int = 4, learning_rate: float = 5e-3
@@ -38,16 +37,13 @@ def das(
         optimiser, lambda step: min(step / warm_up, (steps - step) / (steps - warm_up))
     )
     batches = shuffled_epochs(len(train.pairs), steps * batch, subject.rng).reshape(steps, batch)
-    with progress_bar("Training DAS", batches.size * len(subject.sites)) as bar:
-        bar.leave = False
-        for members in batches:
-            basis = torch.linalg.qr(weights).Q
-            shifts = torch.einsum("psr,sdr->psd", torch.einsum("psd,sdr->psr", change[members], basis), basis)
-            optimiser.zero_grad()
-            (-train.subset(members).log_likelihood(shifts).mean(1).sum()).backward()
-            optimiser.step()
-            schedule.step()
-            bar.update(batch * len(subject.sites))
+    for members in with_progress(batches, "Training DAS", "steps"):
+        basis = torch.linalg.qr(weights).Q
+        shifts = torch.einsum("psr,sdr->psd", torch.einsum("psd,sdr->psr", change[members], basis), basis)
+        optimiser.zero_grad()
+        (-train.subset(members).log_likelihood(shifts).mean(1).sum()).backward()
+        optimiser.step()
+        schedule.step()
     is_live = change.any(dim=(0, 2))
     return Claim(directions=torch.linalg.qr(weights).Q.mT * is_live[:, None, None])
 

@@ -45,10 +45,7 @@ Runs = Mapping[str, tuple[Tensor, Tensor]]
 
 
 @method(
-    family="saliency",
-    citation="Shrikumar, Greenside and Kundaje 2017, arXiv 1704.02685",
-    fidelity="adapted",
-    version=1,
+    family="saliency", citation="Shrikumar, Greenside and Kundaje 2017, arXiv 1704.02685", fidelity="adapted"
 )
 def deeplift(subject: Subject) -> Claim:
     model = model_of(subject)

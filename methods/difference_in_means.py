@@ -12,7 +12,6 @@ from truepatch.methods.parts.classes import supervised
     citation="Marks and Tegmark 2023, arXiv 2310.06824",
     tracks=("residual",),
     fidelity="published",
-    version=1,
 )
 def difference_in_means(subject: Subject) -> Claim:
     return Claim(directions=supervised(subject, lambda x, classes: x[classes].mean(0) - x[~classes].mean(0)))

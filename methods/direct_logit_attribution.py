@@ -19,7 +19,6 @@ from truepatch.oracle.engine.shared.precision import float32_arithmetic
     family="decomposition",
     citation="Elhage et al. 2021, A Mathematical Framework for Transformer Circuits",
     fidelity="published",
-    version=1,
 )
 def direct_logit_attribution(subject: Subject) -> Claim:
     model, runs = model_of(subject), []
@@ -36,27 +35,22 @@ def direct_logit_attribution(subject: Subject) -> Claim:
 
 def _terms(architecture: Architecture, run: Activations) -> tuple[list[float], float]:
     """Each site's term, and that of everything which is not a site."""
-    pair, final, norm, unembedding = (
-        run.pair,
-        run.stream[-1, -1],
-        architecture.final_norm,
-        architecture.unembedding,
-    )
+    pair, final = run.pair, run.stream[-1, -1]
+    norm, unembedding = architecture.final_norm, architecture.unembedding
     tokens = [*pair.answer_ids, *pair.distractor_ids]
-    rows, bias = unembedding.linear.weight[tokens], unembedding.linear.bias
-    products = rows @ normed(norm, final) + (0 if bias is None else bias[tokens])
+    rows, all_biases = unembedding.linear.weight[tokens], unembedding.linear.bias
+    bias = 0 if all_biases is None else all_biases[tokens]
+    products = rows @ normed(norm, final) + bias
     signs = [sign / len(ids) for sign, ids in ((1, pair.answer_ids), (-1, pair.distractor_ids)) for _ in ids]
-    weights = final.new_tensor(signs) * (unembedding.finished(products) / products).nan_to_num(
-        unembedding.scale
-    )
+    ratios = (unembedding.finished(products) / products).nan_to_num(unembedding.scale)
+    weights = final.new_tensor(signs) * ratios
     outputs = run.outputs[:, -1]
     terms = (outputs if norm is None else norm.shares(outputs, final)) @ (weights @ rows)
     # What the sites have not written is the embedding and the blocks' biases.
-    unwritten = final - outputs.sum(0)
-    rest = (
-        unwritten if norm is None else norm.shares(unwritten, final) + (0 if norm.bias is None else norm.bias)
-    )
-    return terms.tolist(), (weights @ (rows @ rest + (0 if bias is None else bias[tokens]))).item()
+    rest = final - outputs.sum(0)
+    if norm is not None:
+        rest = norm.shares(rest, final) + (0 if norm.bias is None else norm.bias)
+    return terms.tolist(), (weights @ (rows @ rest + bias)).item()
 
 
 if __name__ == "__main__":

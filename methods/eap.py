@@ -14,7 +14,6 @@ from truepatch import Claim, Subject, method, run_as_script
     citation="Syed, Rager and Conmy 2023, arXiv 2310.10348",
     tracks=("edges",),
     fidelity="published",
-    version=1,
 )
 def eap(subject: Subject) -> Claim:
     return Claim(scores=subject.attribution(at=subject.gates(0.0), base="clean"))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.base.progress import progress_bar
+from truepatch.base.progress import with_progress
 from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.requirements import require_positive
 from truepatch.methods.parts.saliency import EMBEDDING, Embedded, Prompts
@@ -25,27 +25,21 @@ _BATCH = 2
 
 
 @method(
-    family="gradient",
-    citation="Zhang et al. 2025, arXiv 2502.06852",
-    tracks=("edges",),
-    fidelity="adapted",
-    version=1,
+    family="gradient", citation="Zhang et al. 2025, arXiv 2502.06852", tracks=("edges",), fidelity="adapted"
 )
 def eap_gp(subject: Subject, steps: int = 5) -> Claim:
     require_positive(steps=steps)
     model, total, gap = model_of(subject), subject.gates(0.0), 0.0
     bridge, unpatched = model.hooked("edges"), total.to(model.device, model.dtype, copy=True)[None, None]
-    with torch.enable_grad(), progress_bar("EAP-GP", len(subject.pairs), unit="pairs") as bar:
-        for start in range(0, len(subject.pairs), _BATCH):
-            pairs = subject.pairs[start : start + _BATCH]
-            runs = HookedEdges(bridge, model.architecture, pairs, "clean", model.graph)
-            gap += (runs.base.contrast(pairs) - runs.other.contrast(pairs)).sum().item()
-            for point in path(Prompts(bridge, pairs), runs.other.logits(), steps):
-                probes = torch.zeros_like(unpatched, requires_grad=True)
-                with bridge.hooks(fwd_hooks=[_embedded_as(point)]):
-                    metric = runs.run(unpatched, probes).contrast(pairs)
-                total += torch.autograd.grad(metric.sum(), probes)[0][0, 0].cpu()
-            bar.update(len(pairs))
+    for start in with_progress(range(0, len(subject.pairs), _BATCH), "EAP-GP", "batches"):
+        pairs = subject.pairs[start : start + _BATCH]
+        runs = HookedEdges(bridge, model.architecture, pairs, "clean", model.graph)
+        gap += (runs.base.contrast(pairs) - runs.other.contrast(pairs)).sum().item()
+        for point in path(Prompts(bridge, pairs), runs.other.logits(), steps):
+            probes = torch.zeros_like(unpatched, requires_grad=True)
+            with bridge.hooks(fwd_hooks=[_embedded_as(point)]):
+                metric = runs.run(unpatched, probes).contrast(pairs)
+            total += torch.autograd.grad(metric.sum(), probes)[0][0, 0].cpu()
     return Claim(scores=-total / len(subject.pairs) / steps / checked_gap(gap / len(subject.pairs), 0))
 
 

@@ -18,7 +18,6 @@ from truepatch.methods.parts.requirements import require_positive
     citation="Hanna, Pezzelle and Belinkov 2024, arXiv 2403.17806; Marks et al. 2024, arXiv 2403.19647",
     tracks=("edges",),
     fidelity="adapted",
-    version=1,
 )
 def eap_ig_activations(subject: Subject, steps: int = 5) -> Claim:
     require_positive(steps=steps)

@@ -18,7 +18,6 @@ from truepatch.methods.parts.requirements import require_positive
     citation="Hanna, Pezzelle and Belinkov 2024, arXiv 2403.17806",
     tracks=("edges",),
     fidelity="published",
-    version=1,
 )
 def eap_ig_inputs(subject: Subject, steps: int = 5) -> Claim:
     require_positive(steps=steps)

@@ -15,7 +15,6 @@ from truepatch.methods.parts.requirements import as_run
     citation="Syed, Rager and Conmy 2023, arXiv 2310.10348",
     tracks=("edges",),
     fidelity="adapted",
-    version=1,
 )
 def edge_attribution_patching(subject: Subject, base: str = "corrupt") -> Claim:
     return Claim(scores=subject.attribution(at=subject.gates(0.0), base=as_run(base)))

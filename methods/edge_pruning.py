@@ -49,7 +49,6 @@ def edge_pruning(
     n_senders = 1 + len(model_of(subject).sites)
     sender_of = torch.from_numpy(senders(graph_of(subject))) if on_edges(subject) else None
 
-    @torch.enable_grad()
     def trained(exponent: float) -> Claim:
         size = n_sites**exponent
         rate = _CLIMB * size * penalty_for(subject, batches, exponent) / steps

@@ -14,7 +14,6 @@ from truepatch import Claim, Subject, method, run_as_script
     citation="Mueller et al. 2025, arXiv 2504.13151",
     tracks=("edges",),
     fidelity="adapted",
-    version=1,
 )
 def exact_edge_patching(subject: Subject) -> Claim:
     return Claim(scores=subject.effects_alone())

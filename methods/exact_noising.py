@@ -21,7 +21,6 @@ from truepatch.oracle.measure.screening import screened
     citation="Mueller et al. 2025, arXiv 2504.13151",
     tracks=("nodes", "edges"),
     fidelity={"nodes": "published", "edges": "adapted"},
-    version=1,
 )
 def exact_noising(subject: Subject, tolerance: float = 1e-4) -> Claim:
     if tolerance < 0:

@@ -14,12 +14,7 @@ from truepatch.methods.parts.requirements import require_positive
 from truepatch.methods.parts.saliency import Prompts, mean_over_pairs, trapezoid
 
 
-@method(
-    family="saliency",
-    citation="Erion et al. 2021, arXiv 1906.10670",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="saliency", citation="Erion et al. 2021, arXiv 1906.10670", fidelity="adapted")
 def expected_gradients(subject: Subject, samples: int = 12) -> Claim:
     require_positive(samples=samples)
     background = [ids for pair in subject.pairs for ids in (pair.clean_ids, pair.corrupt_ids)]

@@ -14,12 +14,7 @@ from truepatch.methods.parts.activity import JONAS_AND_KORDING, rates, variance_
 from truepatch.oracle.core.effects import Floats
 
 
-@method(
-    family="neuroscience",
-    citation=JONAS_AND_KORDING,
-    fidelity="adapted",
-    version=1,
-)
+@method(family="neuroscience", citation=JONAS_AND_KORDING, fidelity="adapted")
 def field_potentials(subject: Subject) -> Claim:
     layers = [site.layer for site in subject.sites]
 

@@ -11,7 +11,6 @@ from truepatch import Claim, Subject, method, run_as_script
     citation="Geiger et al. 2021, arXiv 2106.02997",
     tracks=("residual",),
     fidelity="published",
-    version=1,
 )
 def full_swap(subject: Subject) -> Claim:
     return Claim(directions="full")

@@ -29,7 +29,6 @@ from truepatch.oracle.engine.shared.architecture import Norm
     citation="Edin et al. 2025, arXiv 2505.17630",
     tracks=("nodes", "edges"),
     fidelity="published",
-    version=1,
 )
 def gim(subject: Subject, temperature: float = 2.0) -> Claim:
     require_positive(temperature=temperature)

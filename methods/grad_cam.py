@@ -19,7 +19,6 @@ from truepatch.tasks.alignment import last_tokens
     citation="Selvaraju et al. 2017, arXiv 1610.02391",
     tracks=("nodes", "residual"),
     fidelity="adapted",
-    version=1,
 )
 def grad_cam(subject: Subject) -> Claim:
     return Claim(

@@ -11,12 +11,7 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.saliency import Prompts, dot, mean_over_pairs
 
 
-@method(
-    family="saliency",
-    citation="Shrikumar et al. 2016, arXiv 1605.01713",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="saliency", citation="Shrikumar et al. 2016, arXiv 1605.01713", fidelity="adapted")
 def gradient_x_input(subject: Subject) -> Claim:
     def explain(prompts: Prompts) -> Tensor:
         trace = prompts.trace()

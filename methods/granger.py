@@ -28,7 +28,6 @@ _FITTED = 3
     tracks=("nodes", "edges"),
     checks=("false", "missed"),
     fidelity="adapted",
-    version=1,
 )
 def granger(subject: Subject, level: float = 0.05) -> Claim:
     if not 0 < level < 1:

@@ -23,12 +23,7 @@ from truepatch.methods.parts.backward_rules import activations
 from truepatch.methods.parts.saliency import brightness, mean_over_pairs
 
 
-@method(
-    family="saliency",
-    citation="Springenberg et al. 2015, arXiv 1412.6806",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="saliency", citation="Springenberg et al. 2015, arXiv 1412.6806", fidelity="adapted")
 def guided_backprop(subject: Subject) -> Claim:
     blocks = list(subject.bridge.blocks)
     rules = [(step.inputs[0], _guide) for step in activations(model_of(subject).architecture)]

@@ -32,7 +32,6 @@ from truepatch.tasks.pair import TokenizedPair
     citation="Zhang and Wang 2026, arXiv 2606.09899",
     tracks=("nodes", "edges"),
     fidelity="adapted",
-    version=1,
 )
 def hvp_attribution(subject: Subject, segments: int = 1, edges: int = 64, pairs: int = 8) -> Claim:
     require_positive(segments=segments, edges=edges, pairs=pairs)

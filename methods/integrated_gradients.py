@@ -19,7 +19,6 @@ from truepatch import Claim, Subject, method, run_as_script
     citation="Sundararajan, Taly and Yan 2017, arXiv 1703.01365",
     tracks=("nodes", "residual", "neurons"),
     fidelity="adapted",
-    version=1,
 )
 def integrated_gradients(subject: Subject, steps: int = 16) -> Claim:
     if steps < 1:

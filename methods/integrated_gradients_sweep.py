@@ -21,12 +21,7 @@ from truepatch.methods.parts.saliency import Embedded, Prompts, mean_over_pairs,
 _BASELINES = ("zero", "padding", "blur")
 
 
-@method(
-    family="saliency",
-    citation="Sundararajan, Taly and Yan 2017, arXiv 1703.01365",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="saliency", citation="Sundararajan, Taly and Yan 2017, arXiv 1703.01365", fidelity="adapted")
 def integrated_gradients_sweep(
     subject: Subject, baselines: str = "zero,padding,blur", steps: int = 16
 ) -> Claim:

@@ -15,7 +15,6 @@ from truepatch.methods.parts.classes import unsupervised
     citation="Arora, Jurafsky and Potts 2024, arXiv 2402.12560",
     tracks=("residual",),
     fidelity="published",
-    version=1,
 )
 def k_means(subject: Subject) -> Claim:
     return Claim(

@@ -22,12 +22,7 @@ from truepatch.oracle.core.effects import Flags, Floats
 _PARTS = 8
 
 
-@method(
-    family="perturbation",
-    citation="Lundberg and Lee 2017, arXiv 1705.07874",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="perturbation", citation="Lundberg and Lee 2017, arXiv 1705.07874", fidelity="adapted")
 def kernel_shap(subject: Subject, samples: int = 6144) -> Claim:
     require_positive(samples=samples)
     each = 2 * _PARTS * math.ceil(samples / (2 * _PARTS * len(subject.pairs)))

@@ -13,12 +13,7 @@ from scipy.stats import rankdata
 from truepatch import Claim, Subject, method, run_as_script
 
 
-@method(
-    family="control",
-    tracks=("nodes", "edges", "residual", "neurons"),
-    fidelity="original",
-    version=1,
-)
+@method(family="control", tracks=("nodes", "edges", "residual", "neurons"), fidelity="original")
 def layer_prior(subject: Subject) -> Claim:
     last = subject.sites[-1].region
     keys = [

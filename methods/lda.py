@@ -17,7 +17,6 @@ from truepatch.methods.parts.classes import Classes, Examples, supervised
     citation="Arora, Jurafsky and Potts 2024, arXiv 2402.12560",
     tracks=("residual",),
     fidelity="published",
-    version=1,
 )
 def lda(subject: Subject) -> Claim:
     return Claim(directions=supervised(subject, _discriminant))

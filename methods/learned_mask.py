@@ -10,16 +10,15 @@ Adapted: their loss is KL, and they sweep the penalty and train far longer, as `
 The default penalty here is too weak, so this row understates their method.
 """
 
-import math
-from itertools import cycle, islice
+from itertools import compress
 
-import numpy as np
 import torch
 
 from truepatch import Claim, Subject, method, run_as_script
-from truepatch.base.progress import progress_bar
+from truepatch.base.progress import with_progress
 from truepatch.methods.parts.hard_concrete import MOSTLY_OPEN, p_open, sample
 from truepatch.methods.parts.requirements import require_positive
+from truepatch.methods.parts.training import split_by_length
 
 
 @method(
@@ -27,29 +26,25 @@ from truepatch.methods.parts.requirements import require_positive
     citation="Cao, Sanh and Rush 2021, arXiv 2104.03514; Conmy et al. 2023, arXiv 2304.14997",
     tracks=("nodes", "edges"),
     fidelity="adapted",
-    version=1,
 )
 def learned_mask(
     subject: Subject, steps: int = 96, sparsity: float = 0.2, learning_rate: float = 0.3, batch_size: int = 8
 ) -> Claim:
     require_positive(steps=steps, learning_rate=learning_rate, batch_size=batch_size)
-    # Pairs of one length run as one batch.
-    order = np.argsort([len(pair.clean_ids) - pair.shared for pair in subject.pairs], kind="stable")
-    parts = [subject.subset(part) for part in np.array_split(order, math.ceil(len(order) / batch_size))]
-    batches = [(part, part.metric(part.gates(0.0), base="clean")) for part in parts]
+    parts = split_by_length(subject, batch_size)
+    targets = [part.metric(part.gates(0.0), base="clean") for part in parts]
     log_alpha = subject.gates(MOSTLY_OPEN).requires_grad_()
     optimiser = torch.optim.Adam([log_alpha], lr=learning_rate)
-    with torch.enable_grad(), progress_bar("Learning a mask", steps, unit="steps") as bar:
-        for batch, target in islice(cycle(batches), steps):
-            error = (batch.metric(1 - sample(log_alpha), base="clean") - target) / subject.gap
-            optimiser.zero_grad()
-            (error.square().mean() + sparsity * p_open(log_alpha).mean()).backward()
-            optimiser.step()
-            bar.update()
+    for step in with_progress(range(steps), "Learning a mask", "steps"):
+        batch, target = parts[step % len(parts)], targets[step % len(parts)]
+        error = (batch.metric(1 - sample(log_alpha), base="clean") - target) / subject.gap
+        optimiser.zero_grad()
+        (error.square().mean() + sparsity * p_open(log_alpha).mean()).backward()
+        optimiser.step()
     kept = log_alpha.detach() > 0
     return Claim(
         scores=p_open(log_alpha),
-        circuit=[site for site, is_kept in zip(subject.sites, kept, strict=True) if is_kept],
+        circuit=[*compress(subject.sites, kept)],
         diagnostics={"lost_on_explain": subject.effect(~kept, base="clean").item()},
     )
 

@@ -18,7 +18,6 @@ from truepatch.oracle.engine.lesions import LesionPatcher
     family="neuroscience",
     citation="Jonas and Kording 2017, doi 10.1371/journal.pcbi.1005268",
     fidelity="adapted",
-    version=1,
 )
 def lesion(subject: Subject, ablation: str = "zero") -> Claim:
     if ablation not in ("zero", "mean"):

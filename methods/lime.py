@@ -25,10 +25,7 @@ _TOP = 10
 
 
 @method(
-    family="perturbation",
-    citation="Ribeiro, Singh and Guestrin 2016, arXiv 1602.04938",
-    fidelity="adapted",
-    version=1,
+    family="perturbation", citation="Ribeiro, Singh and Guestrin 2016, arXiv 1602.04938", fidelity="adapted"
 )
 def lime(subject: Subject, samples: int = 2048, repeats: int = 3, width: float = 0.25) -> Claim:
     require_positive(samples=samples, width=width)

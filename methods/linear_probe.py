@@ -28,7 +28,6 @@ from truepatch.tasks.alignment import last_tokens
     citation="Alain and Bengio 2016, arXiv 1610.01644; Hewitt and Liang 2019, arXiv 1909.03368",
     tracks=("residual",),
     fidelity="adapted",
-    version=1,
 )
 def linear_probe(subject: Subject, penalty: float = 1000.0) -> Claim:
     if penalty <= 0:

@@ -14,7 +14,6 @@ from truepatch.methods.parts.lenses import lens_claim
     citation="nostalgebraist 2020, Interpreting GPT: the logit lens",
     tracks=("residual",),
     fidelity="adapted",
-    version=1,
 )
 def logit_lens(subject: Subject) -> Claim:
     return lens_claim(subject, lambda layers: layers)

@@ -34,7 +34,6 @@ _CLOSEST = {"sizes": ["log"], "loss": ["cmd"]}
     citation="Arora et al. 2026, arXiv 2609.25518",
     tracks=("nodes", "edges", "neurons"),
     fidelity={"nodes": "published", "edges": "adapted", "neurons": "adapted", "loss=cmd": "adapted"},
-    version=1,
 )
 def matryoshka_attribution(
     subject: Subject,
@@ -49,16 +48,15 @@ def matryoshka_attribution(
     require_positive(steps=steps or usual_steps, learning_rate=learning_rate)
     scores, n_sites = subject.gates(0.0).requires_grad_(), len(subject.sites)
     optimiser = torch.optim.Adam([scores], lr=learning_rate * batch_size**0.5)
-    with torch.enable_grad():
-        for batch in Minibatches(subject, batch_size).draw(steps or usual_steps):
-            places = torch.rand(len(batch.pairs), 1)
-            k = n_sites**places if sizes == "log" else 1 + (n_sites - 1) * places
-            shortfalls = batch.masked(sigmoid_top_k(scores, k))
-            if loss == "cmd":
-                shortfalls = shortfalls.abs() / torch.from_numpy(batch.gaps).abs().clamp(min=_LEAST_GAP)
-            optimiser.zero_grad()
-            shortfalls.mean().backward()
-            optimiser.step()
+    for batch in Minibatches(subject, batch_size).draw(steps or usual_steps):
+        places = torch.rand(len(batch.pairs), 1)
+        k = n_sites**places if sizes == "log" else 1 + (n_sites - 1) * places
+        shortfalls = batch.masked(sigmoid_top_k(scores, k))
+        if loss == "cmd":
+            shortfalls = shortfalls.abs() / torch.from_numpy(batch.gaps).abs().clamp(min=_LEAST_GAP)
+        optimiser.zero_grad()
+        shortfalls.mean().backward()
+        optimiser.step()
     return Claim(scores=as_scores(scores))
 
 

@@ -18,27 +18,18 @@ from jaxtyping import Bool
 from torch import Tensor
 
 from truepatch import Claim, Skip, Subject, method, run_as_script
-from truepatch.base.progress import progress_bar
+from truepatch.base.progress import with_progress
 from truepatch.methods.parts.requirements import require_positive
 
 
-@method(
-    family="perturbation",
-    citation="Goyal et al. 2019, arXiv 1904.07451",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="perturbation", citation="Goyal et al. 2019, arXiv 1904.07451", fidelity="adapted")
 def minimal_counterfactual(subject: Subject, shortlist: int = 8, most: int = 16) -> Claim:
     require_positive(shortlist=shortlist, most=most)
     right = (subject.metric(subject.gates(0.0), base="clean") > 0).nonzero()[:, 0].tolist()
     if not right:
         raise Skip("the model prefers the distractor on every clean prompt")
-    found = []
-    with progress_bar("Searching", len(right), unit="pairs") as bar:
-        for index in right:
-            if (edits := _search(subject.subset([index]), shortlist, most)) is not None:
-                found.append(edits)
-            bar.update()
+    pairs = (subject.subset([index]) for index in with_progress(right, "Searching", "pairs"))
+    found = [edits for pair in pairs if (edits := _search(pair, shortlist, most)) is not None]
     counts = sum(found, subject.gates(0.0))
     size = counts.sum().item() / len(found) if found else math.nan
     return Claim(scores=counts / len(right), diagnostics={"validity": len(found) / len(right), "size": size})

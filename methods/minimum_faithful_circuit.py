@@ -10,10 +10,7 @@ from truepatch.methods.parts.faithful_circuit import find_circuit
 
 
 @method(
-    family="search",
-    citation="Glassbox 2.0, github.com/designer-coderajay/glassbox-mech",
-    fidelity="adapted",
-    version=1,
+    family="search", citation="Glassbox 2.0, github.com/designer-coderajay/glassbox-mech", fidelity="adapted"
 )
 def minimum_faithful_circuit(
     subject: Subject, sufficiency: float = 0.85, comprehensiveness: float = 0.15

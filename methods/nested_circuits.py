@@ -44,12 +44,7 @@ _LARGE_ERROR, _FORGETTING = 0.4, 0.3
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-@method(
-    family="search",
-    tracks=("nodes", "edges", "neurons"),
-    fidelity="original",
-    version=1,
-)
+@method(family="search", tracks=("nodes", "edges", "neurons"), fidelity="original")
 def nested_circuits(subject: Subject, effort: float = 1.0) -> Claim:
     require_positive(effort=effort)
     steps, batch_size, pairs = _ON_EDGES if track_of(subject).is_large else _ON_NODES
@@ -89,7 +84,6 @@ def _first_ranking(batches: Minibatches, n_sites: int) -> Float[Tensor, "site"]:
     return by_pair.mean(0).abs() + _SPREAD * by_pair.std(0, correction=0)
 
 
-@torch.enable_grad()
 def _shortfalls_and_slopes(
     batch: CircuitRunner, mask: Float[Tensor, "*pair site"]
 ) -> tuple[Float[Tensor, "pair 1"], Float[Tensor, "pair site"]]:

@@ -19,11 +19,7 @@ from truepatch.oracle.engine.shared.dictionary import Dictionary, Values
 
 
 @method(
-    family="dictionary",
-    citation="Lee and Seung 1999, Nature 401",
-    tracks=("residual",),
-    fidelity="adapted",
-    version=1,
+    family="dictionary", citation="Lee and Seung 1999, Nature 401", tracks=("residual",), fidelity="adapted"
 )
 def nmf_dictionary(subject: Subject, features: int = 32, candidates: int = 3) -> Claim:
     with warnings.catch_warnings():

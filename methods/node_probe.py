@@ -22,12 +22,7 @@ from truepatch.oracle.engine.hooks.runs import node_hooks
 _PENALTIES = np.logspace(-1, 4, 6)
 
 
-@method(
-    family="probe",
-    citation="Alain and Bengio 2016, arXiv 1610.01644",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="probe", citation="Alain and Bengio 2016, arXiv 1610.01644", fidelity="adapted")
 def node_probe(subject: Subject) -> Claim:
     (inputs, targets, _), (tests, answers, distractors) = _examples(subject.train), _examples(subject)
     # Predictions lie in the span of the targets, so fitting in a basis of it loses nothing.

@@ -14,12 +14,7 @@ from truepatch.methods.harness.subject import model_of
 from truepatch.methods.parts.requirements import require_grid, require_positive
 
 
-@method(
-    family="perturbation",
-    citation="Zeiler and Fergus 2014, arXiv 1311.2901",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="perturbation", citation="Zeiler and Fergus 2014, arXiv 1311.2901", fidelity="adapted")
 def occlusion(subject: Subject, size: int = 2) -> Claim:
     require_positive(size=size)
     require_grid(subject)

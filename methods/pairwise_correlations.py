@@ -9,12 +9,7 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.activity import JONAS_AND_KORDING, recording
 
 
-@method(
-    family="neuroscience",
-    citation=JONAS_AND_KORDING,
-    fidelity="adapted",
-    version=1,
-)
+@method(family="neuroscience", citation=JONAS_AND_KORDING, fidelity="adapted")
 def pairwise_correlations(subject: Subject) -> Claim:
     activity = recording(subject).of_sites
     correlations = np.abs(activity.T @ activity) / len(activity)

@@ -14,13 +14,7 @@ from truepatch.methods.parts.requirements import require_positive
 from truepatch.methods.parts.wiring import receivers
 
 
-@method(
-    family="search",
-    citation="Wang et al. 2022, arXiv 2211.00593",
-    tracks=("edges",),
-    fidelity="adapted",
-    version=1,
-)
+@method(family="search", citation="Wang et al. 2022, arXiv 2211.00593", tracks=("edges",), fidelity="adapted")
 def path_patching(subject: Subject, threshold: float = 0.02) -> Claim:
     require_positive(threshold=threshold)
     scores, found, untested, rounds = subject.gates(0.0), {"logits"}, receivers(subject), 0

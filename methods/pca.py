@@ -14,7 +14,6 @@ from truepatch.methods.parts.classes import unsupervised
     citation="Arora, Jurafsky and Potts 2024, arXiv 2402.12560",
     tracks=("residual",),
     fidelity="published",
-    version=1,
 )
 def pca(subject: Subject) -> Claim:
     return Claim(

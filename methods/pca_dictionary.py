@@ -18,7 +18,6 @@ from truepatch.oracle.engine.shared.dictionary import Dictionary, Values
     citation="Cunningham et al. 2023, arXiv 2309.08600",
     tracks=("residual",),
     fidelity="adapted",
-    version=1,
 )
 def pca_dictionary(subject: Subject, features: int = 32, candidates: int = 3) -> Claim:
     dictionaries = {index: _fit(values, features) for index, values in training_values(subject).items()}

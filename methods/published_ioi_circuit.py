@@ -8,12 +8,7 @@ from truepatch.methods.parts.requirements import require_model, require_regions
 from truepatch.tasks.builtin.ioi import CIRCUIT_MODEL, ROLES
 
 
-@method(
-    family="hypothesis",
-    citation="Wang et al. 2022, arXiv 2211.00593",
-    fidelity="published",
-    version=1,
-)
+@method(family="hypothesis", citation="Wang et al. 2022, arXiv 2211.00593", fidelity="published")
 def published_ioi_circuit(subject: Subject, mlps: bool = False) -> Claim:
     require_model(subject, CIRCUIT_MODEL)
     if subject.pairs[0].regions:  # a file of pairs has none, and is taken to be IOI

@@ -8,11 +8,7 @@ from truepatch import Claim, Subject, method, run_as_script
 
 
 @method(
-    name="random",
-    family="control",
-    tracks=("nodes", "edges", "residual", "neurons"),
-    fidelity="original",
-    version=1,
+    name="random", family="control", tracks=("nodes", "edges", "residual", "neurons"), fidelity="original"
 )
 def random_control(subject: Subject, draws: int = 20) -> list[Claim]:
     noise = subject.rng.random((draws, len(subject.sites)))

@@ -8,16 +8,10 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.harness.subject import model_of
 
 
-@method(
-    family="control",
-    tracks=("residual",),
-    fidelity="original",
-    version=1,
-)
+@method(family="control", tracks=("residual",), fidelity="original")
 def random_direction(subject: Subject) -> Claim:
-    return Claim(
-        directions=subject.rng.standard_normal((len(subject.sites), model_of(subject).shape.d_model))
-    )
+    shape = len(subject.sites), model_of(subject).shape.d_model
+    return Claim(directions=subject.rng.standard_normal(shape))
 
 
 if __name__ == "__main__":

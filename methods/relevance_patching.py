@@ -35,7 +35,6 @@ from truepatch.records.tracks import NEURONS
     citation="Rezaei Jafari et al. 2025, arXiv 2508.21258",
     tracks=("nodes", "neurons"),
     fidelity="published",
-    version=1,
 )
 def relevance_patching(subject: Subject) -> Claim:
     require_grid(subject)

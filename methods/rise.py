@@ -11,12 +11,7 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.masking import masked_runs
 
 
-@method(
-    family="perturbation",
-    citation="Petsiuk, Das and Saenko 2018, arXiv 1806.07421",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="perturbation", citation="Petsiuk, Das and Saenko 2018, arXiv 1806.07421", fidelity="adapted")
 def rise(subject: Subject, masks: int = 500, keep: float = 0.5) -> Claim:
     if masks < 2 or not 0 < keep < 1:
         raise ValueError("masks must be at least 2, and keep between 0 and 1")

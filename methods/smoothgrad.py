@@ -13,12 +13,7 @@ from truepatch.methods.parts.requirements import require_positive
 from truepatch.methods.parts.saliency import Prompts, brightness, mean_over_pairs
 
 
-@method(
-    family="saliency",
-    citation="Smilkov et al. 2017, arXiv 1706.03825",
-    fidelity="adapted",
-    version=1,
-)
+@method(family="saliency", citation="Smilkov et al. 2017, arXiv 1706.03825", fidelity="adapted")
 def smoothgrad(subject: Subject, samples: int = 16, noise: float = 0.1) -> Claim:
     require_positive(samples=samples, noise=noise)
 

@@ -29,7 +29,6 @@ _BATCH = 64
     citation="Cunningham et al. 2023, arXiv 2309.08600",
     tracks=("residual",),
     fidelity="adapted",
-    version=1,
 )
 def sparse_autoencoder(
     subject: Subject,

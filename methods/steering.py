@@ -8,6 +8,7 @@ prompt's class is its answer. A class that `train` lacks is not steered.
 """
 
 import torch
+from torch.nn.functional import normalize
 
 from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.classes import both_runs, indicators
@@ -18,7 +19,6 @@ from truepatch.methods.parts.classes import both_runs, indicators
     citation="Turner et al. 2023, arXiv 2308.10248; Panickssery et al. 2023, arXiv 2312.06681",
     tracks=("residual",),
     fidelity="adapted",
-    version=1,
 )
 def steering(subject: Subject, coefficients: str = "0.5,1,2,4") -> Claim:
     sweep = [float(text) for text in coefficients.split(",")]
@@ -28,9 +28,7 @@ def steering(subject: Subject, coefficients: str = "0.5,1,2,4") -> Claim:
     toward, away = explain.chunk(2)
     is_known = (toward @ counts > 0) & (away @ counts > 0)
     vectors = torch.einsum("pl,lsd->psd", toward - away, means) * is_known[..., None]
-    noise = torch.nn.functional.normalize(torch.randn_like(vectors), dim=-1) * vectors.norm(
-        dim=-1, keepdim=True
-    )
+    noise = normalize(torch.randn_like(vectors), dim=-1) * vectors.norm(dim=-1, keepdim=True)
     real, control = (
         torch.stack([subject.log_odds(c * shifts).mean(1) / subject.gap for c in sweep])
         for shifts in (vectors, noise)

@@ -25,7 +25,6 @@ from truepatch.methods.parts.training import Minibatches, as_scores, best_of_swe
     citation="Cao, Sanh and Rush 2021, arXiv 2104.03514; Conmy et al. 2023, arXiv 2304.14997",
     tracks=("nodes", "edges"),
     fidelity="adapted",
-    version=1,
 )
 def subnetwork_probing(
     subject: Subject,
@@ -37,7 +36,6 @@ def subnetwork_probing(
     require_positive(steps=steps, batch_size=batch_size, learning_rate=learning_rate)
     batches = Minibatches(subject, batch_size)
 
-    @torch.enable_grad()
     def trained(penalty: float) -> Claim:
         log_alpha = subject.gates(MOSTLY_OPEN).requires_grad_()
         optimiser = torch.optim.Adam([log_alpha], lr=learning_rate)

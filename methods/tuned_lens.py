@@ -16,11 +16,7 @@ from truepatch.methods.parts.lenses import Layers, by_region, divergence, lens_c
 
 
 @method(
-    family="lens",
-    citation="Belrose et al. 2023, arXiv 2303.08112",
-    tracks=("residual",),
-    fidelity="adapted",
-    version=1,
+    family="lens", citation="Belrose et al. 2023, arXiv 2303.08112", tracks=("residual",), fidelity="adapted"
 )
 def tuned_lens(subject: Subject, steps: int = 100, batch: int = 32) -> Claim:
     if min(steps, batch) < 1:

@@ -16,13 +16,7 @@ from truepatch import Claim, Skip, Subject, method, run_as_script
 from truepatch.methods.parts.activity import JONAS_AND_KORDING, rates, variance_between
 
 
-@method(
-    family="neuroscience",
-    citation=JONAS_AND_KORDING,
-    checks=("no_effect",),
-    fidelity="adapted",
-    version=1,
-)
+@method(family="neuroscience", citation=JONAS_AND_KORDING, checks=("no_effect",), fidelity="adapted")
 def tuning_curves(subject: Subject, bins: int = 3, level: float = 0.05) -> Claim:
     if bins < 2 or not 0 < level < 1:
         raise ValueError("bins must be at least 2, and level between 0 and 1")

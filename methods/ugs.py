@@ -33,7 +33,6 @@ _START, _LARGEST_GRADIENT, _BETAS, _MOST_FOR_A_HEAD = 1.0, 5.0, (0.9, 0.995), 2e
     citation="Li and Janson 2024, arXiv 2409.09951",
     tracks=("edges", "nodes"),
     fidelity="adapted",
-    version=1,
 )
 def ugs(
     subject: Subject,
@@ -45,7 +44,6 @@ def ugs(
     require_positive(steps=steps, batch_size=batch_size, learning_rate=learning_rate)
     batches, ends = Minibatches(subject, batch_size), _ends(subject)
 
-    @torch.enable_grad()
     def trained(penalty: float) -> Claim:
         logits = subject.gates(_START).requires_grad_()
         optimiser = torch.optim.Adam([logits], learning_rate, _BETAS)

@@ -10,10 +10,7 @@ from truepatch.methods.parts.saliency import brightness, mean_over_pairs
 
 
 @method(
-    family="saliency",
-    citation="Simonyan, Vedaldi and Zisserman 2014, arXiv 1312.6034",
-    fidelity="adapted",
-    version=1,
+    family="saliency", citation="Simonyan, Vedaldi and Zisserman 2014, arXiv 1312.6034", fidelity="adapted"
 )
 def vanilla_gradient(subject: Subject) -> Claim:
     return Claim(scores=mean_over_pairs(subject, lambda prompts: brightness(prompts.trace().gradients)))

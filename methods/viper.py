@@ -4,10 +4,7 @@ from truepatch import Claim, Skip, Subject, method, run_as_script
 
 
 @method(
-    family="surrogate",
-    citation="Bastani, Pu and Solar-Lezama 2018, arXiv 1805.08328",
-    fidelity="published",
-    version=1,
+    family="surrogate", citation="Bastani, Pu and Solar-Lezama 2018, arXiv 1805.08328", fidelity="published"
 )
 def viper(subject: Subject) -> Claim:
     raise Skip("it needs a policy, with Q-values and an environment to act in")

@@ -7,9 +7,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch import Claim, Subject
-from truepatch.base.progress import progress_bar
-from truepatch.methods.parts.wiring import receivers
-from truepatch.records.tracks.edges import Edge
+from truepatch.base.progress import with_progress
+from truepatch.methods.parts.wiring import on_edges, receivers
 
 _LOOKAHEAD = 32
 
@@ -18,20 +17,17 @@ def pruned(subject: Subject, threshold: float, metric: str) -> Claim:
     if metric not in ("kl", "logit-diff"):
         raise ValueError("metric must be kl or logit-diff")
     walk = _Walk(subject, threshold, metric)
-    with progress_bar("ACDC", len(subject.sites), unit="sites") as bar:
-        if isinstance(subject.sites[0], Edge):
-            sending = {"logits"}
-            for receiver in reversed(receivers(subject)):
-                if sending & receiver.nodes:
-                    kept = walk.test(receiver.edges[::-1], _LOOKAHEAD)
-                    sending |= {subject.edges[index].sender for index in kept}
-                else:
-                    walk.remove(receiver.edges)
-                bar.update(len(receiver.edges))
-        else:
-            for index in reversed(range(len(subject.sites))):
-                walk.test([index], 1)
-                bar.update()
+    if on_edges(subject):
+        sending = {"logits"}
+        for receiver in with_progress(receivers(subject)[::-1], "ACDC", "receivers"):
+            if sending & receiver.nodes:
+                kept = walk.test(receiver.edges[::-1], _LOOKAHEAD)
+                sending |= {subject.edges[index].sender for index in kept}
+            else:
+                walk.remove(receiver.edges)
+    else:
+        for index in with_progress(range(len(subject.sites))[::-1], "ACDC", "sites"):
+            walk.test([index], 1)
     return Claim(
         scores=walk.scores,
         circuit=[site for site, gate in zip(subject.sites, walk.gates, strict=True) if not gate],

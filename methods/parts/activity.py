@@ -1,6 +1,5 @@
 """Recording a model as a neuroscientist would: one number for each site and token, the norm of its output."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,12 +37,13 @@ def rates(run: Activations) -> Floats:
 
 
 def recording(subject: Subject) -> Samples:
-    """The tokens after BOS in both prompts of all pairs. A shared beginning counts once."""
-    samples = {
-        ids[: position + 1]: (prompt_rates[position], prompt_rates[position - 1], position)
-        for ids, prompt_rates in _prompts(subject)
-        for position in range(1, len(ids))
-    }
+    """Record the tokens after BOS in both prompts of all pairs. A shared beginning counts once."""
+    samples = {}
+    for run in _RUNS:
+        for activations in subject.activations(run):
+            ids, by_position = activations.pair.ids(run), rates(activations)
+            for at in range(1, len(ids)):
+                samples[ids[: at + 1]] = by_position[at], by_position[at - 1], at
     return Samples(*map(np.array, zip(*samples.values(), strict=True)))
 
 
@@ -59,10 +59,3 @@ def variance_between(values: Floats, groups: NDArray[np.generic]) -> Floats:
     scaled = standardised(values)
     members = [groups == group for group in np.unique(groups)]
     return np.asarray(sum(member.mean() * scaled[member].mean(0) ** 2 for member in members))
-
-
-def _prompts(subject: Subject) -> Iterator[tuple[tuple[int, ...], Floats]]:
-    for run in _RUNS:
-        yield from (
-            (activations.pair.ids(run), rates(activations)) for activations in subject.activations(run)
-        )

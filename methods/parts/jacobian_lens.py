@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import hf_hub_download
 from transformer_lens.tools.analysis.jacobian_lens import JacobianLens
 
 from truepatch.base.errors import TruepatchError, UnsupportedModelError, shorten
-from truepatch.base.progress import progress_bar
+from truepatch.base.progress import with_progress
 from truepatch.base.storage import cache_folder, write_atomically
 from truepatch.base.user_files import user_path
-from truepatch.methods.parts.lens_prompts import PROMPTS
 
 log = logging.getLogger(__name__)
 
+PROMPTS = Path(__file__).with_name("lens_prompts.txt").read_text().splitlines()
+"""Model-written texts of about 32 tokens. None names a country, which the coordinate swaps ask about."""
 _SHARED_ENERGY = 0.5
 """The mean row's share of the unembedding's squared norm is 0.92 in Pythia-70m and 0.27 in GPT-2."""
 
@@ -32,13 +34,13 @@ class _CentredLens(JacobianLens):  # type: ignore[misc]
 
 
 def obtain_lens(bridge: Any, path: str) -> tuple[Any, dict[str, str]]:
-    """The lens, and what a record says of it. An empty `path` means the published lens or else a fit."""
+    """Return the lens, and what a record says of it. With no `path` it is the published one, or a fit."""
     if path:
         file, origin = user_path(path), "file"
-    elif published := _published(bridge):
+    elif published := _download(bridge):
         file, origin = published, "published"
     else:
-        file, origin = _fitted(bridge), f"fitted on the {len(PROMPTS)} built-in prompts"
+        file, origin = _fit(bridge), f"fitted on the {len(PROMPTS)} built-in prompts"
     lens = _load(file, bridge)
     # Pythia's unembedding rows are nearly one vector, and a pursuit cannot tell such atoms apart.
     unembedding = bridge.W_U
@@ -72,9 +74,7 @@ def _load(file: Path, bridge: Any) -> Any:
     return lens
 
 
-def _published(bridge: Any) -> Path | None:
-    from huggingface_hub import hf_hub_download
-
+def _download(bridge: Any) -> Path | None:
     listing = files("transformer_lens.tools.analysis") / "jacobian_lens_registry.json"
     registry = json.loads(listing.read_text())
     for entry in registry.values():
@@ -88,8 +88,8 @@ def _published(bridge: Any) -> Path | None:
     return None
 
 
-def _fitted(bridge: Any) -> Path:
-    """The running mean is saved after each prompt, so an interrupted fit goes on from there."""
+def _fit(bridge: Any) -> Path:
+    """Fit a lens into the cache. The running mean is saved after each prompt, so a fit can be resumed."""
     digest = hashlib.sha256(json.dumps(PROMPTS).encode())
     for parameter in bridge.original_model.parameters():
         digest.update(parameter.detach().cpu().flatten().view(torch.uint8).numpy().data)
@@ -98,19 +98,13 @@ def _fitted(bridge: Any) -> Path:
     if file.is_file():
         cached = _load(file, bridge)
         mean, done = cached.jacobians, cached.n_prompts
-    with progress_bar("Fitting the Jacobian lens", len(PROMPTS) - done) as bar:
-        for count, prompt in enumerate(PROMPTS[done:], done + 1):
-            one = _fitted_on(bridge, prompt)
-            mean = {i: torch.lerp(mean.get(i, new), new, 1 / count) for i, new in one.jacobians.items()}
-            packed = io.BytesIO()
-            JacobianLens(mean, n_prompts=count, d_model=one.d_model).save(packed, dtype=torch.float32)
-            write_atomically(file, packed.getvalue())
-            bar.update()
+    for count, prompt in enumerate(with_progress(PROMPTS[done:], "Fitting the lens", "prompts"), done + 1):
+        try:
+            one = JacobianLens.fit(bridge, [prompt], corpus="truepatch", dim_batch=16, show_progress=False)
+        except ValueError as error:  # how TransformerLens refuses an architecture
+            raise UnsupportedModelError(f"No Jacobian lens can be fitted on this model: {error}") from error
+        mean = {i: torch.lerp(mean.get(i, new), new, 1 / count) for i, new in one.jacobians.items()}
+        packed = io.BytesIO()
+        JacobianLens(mean, n_prompts=count, d_model=one.d_model).save(packed, dtype=torch.float32)
+        write_atomically(file, packed.getvalue())
     return file
-
-
-def _fitted_on(bridge: Any, prompt: str) -> Any:
-    try:
-        return JacobianLens.fit(bridge, [prompt], corpus="truepatch", dim_batch=16, show_progress=False)
-    except ValueError as error:  # how TransformerLens refuses an architecture
-        raise UnsupportedModelError(f"No Jacobian lens can be fitted on this model: {error}") from error

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch import Claim, Skip, Subject
-from truepatch.base.progress import progress_bar
+from truepatch.base.progress import with_progress
 from truepatch.methods.harness.subject import model_of, track_of
 from truepatch.oracle.measure.circuits import CircuitRunner, in_batches
 from truepatch.oracle.measure.search import tops
@@ -24,54 +24,57 @@ def runner_of(subject: Subject, pairs: Sequence[TokenizedPair]) -> CircuitRunner
 
 
 def on_fewer_pairs(subject: Subject, count: int) -> Subject:
-    """About that many, from every template."""
+    """Return the subject on about `count` of its pairs, from every template."""
     return subject.subset(map(subject.pairs.index, subsample(subject.pairs, count)))
 
 
-def _train_pairs(subject: Subject) -> Sequence[TokenizedPair]:
+def split_by_length(subject: Subject, size: int) -> list[Subject]:
+    """Split the pairs into subsets of about `size`, so that pairs of one length run as one batch."""
+    order = np.argsort([len(pair.clean_ids) - pair.shared for pair in subject.pairs], kind="stable")
+    return [subject.subset(part) for part in np.array_split(order, -(-len(order) // size))]
+
+
+def train_pairs(subject: Subject) -> Sequence[TokenizedPair]:
+    """Return the pairs of `train`, or none if the task has no such split."""
     with suppress(Skip):
         return subject.train.pairs
     return ()
 
 
 def choosing_pairs(subject: Subject) -> Sequence[TokenizedPair]:
-    """Some of `train`, on which no mask is trained. A task that has none chooses on `explain`."""
-    return subsample(_train_pairs(subject) or subject.pairs, _CHOOSING_PAIRS)
+    """Return some of `train`, on which no mask is trained. A task that has none chooses on `explain`."""
+    return subsample(train_pairs(subject) or subject.pairs, _CHOOSING_PAIRS)
 
 
 def training_pairs(subject: Subject, count: int = _TRAINING_PAIRS) -> Sequence[TokenizedPair]:
-    """About that many of `explain`. Where it has fewer, as on edges, `train` makes up the number."""
+    """Return about `count` of `explain`. Where it has fewer, as on edges, `train` makes up the number."""
     if len(subject.pairs) >= count:
         return subsample(subject.pairs, count)
     choosing = set(map(id, choosing_pairs(subject)))
-    others = [pair for pair in _train_pairs(subject) if id(pair) not in choosing]
+    others = [pair for pair in train_pairs(subject) if id(pair) not in choosing]
     return (*subject.pairs, *subsample(others, count - len(subject.pairs)))
 
 
 class Minibatches:
-    """Each keeps its unpatched runs, so those are paid for once."""
+    """The training pairs in batches. Each keeps its unpatched runs, so those are paid for once."""
 
     def __init__(self, subject: Subject, size: int, pairs: int = _TRAINING_PAIRS) -> None:
         chosen, self._rng = training_pairs(subject, pairs), subject.rng
         self.all = [runner_of(subject, [chosen[i] for i in batch]) for batch in in_batches(chosen, size)]
 
     def draw(self, steps: int) -> Iterator[CircuitRunner]:
-        """Epoch after epoch, each in a new order."""
+        """Yield a batch for each step: epoch after epoch, each in a new order."""
         order = self._rng.random((-(-steps // len(self.all)), len(self.all))).argsort(axis=1)
-        with progress_bar("Training a mask", steps, unit="steps") as bar:
-            bar.leave = False
-            for index in order.ravel()[:steps]:
-                yield self.all[index]
-                bar.update()
+        return with_progress([self.all[index] for index in order.ravel()[:steps]], "Training a mask", "steps")
 
 
 def as_scores(logits: Float[Tensor, "site"]) -> Float[Tensor, "site"]:
-    """In the same order, and none below 0, since scores are ranked by magnitude."""
+    """Shift the logits so that none is below 0, since scores are ranked by magnitude."""
     return logits.detach() - logits.detach().min()
 
 
 def best_of_sweep(subject: Subject, name: str, claims: Mapping[float, Claim]) -> Claim:
-    """The one rule for every sweep: the claim whose ranking has the best circuit F on the choosing pairs.
+    """Return the claim whose ranking has the best circuit F on the choosing pairs, as every sweep must.
 
     `claims` are by their value of the parameter `name`. Each one's F is added to the diagnostics.
     """
@@ -89,7 +92,7 @@ def best_of_sweep(subject: Subject, name: str, claims: Mapping[float, Claim]) ->
 
 
 def penalty_for(subject: Subject, batches: Minibatches, exponent: float) -> float:
-    """A price in KL for one site, at which about n^exponent of the n are worth keeping.
+    """Return a price in KL for one site, at which about n^exponent of the n are worth keeping.
 
     It supposes that the kth best site removes 1 / 3k of the empty circuit's KL.
     """

@@ -28,12 +28,10 @@ def senders(graph: Graph) -> NDArray[np.int_]:
 
 
 def by_site(subject: Subject, strengths: Floats) -> Floats:
-    """A node's score is the sum over the edges that leave it."""
-    return (
-        strengths
-        if on_edges(subject)
-        else np.bincount(senders(graph_of(subject)), strengths)[1:].astype(float)
-    )
+    """Turn the edges' strengths into the sites' scores. A node's is the sum over the edges that leave it."""
+    if on_edges(subject):
+        return strengths
+    return np.bincount(senders(graph_of(subject)), strengths)[1:].astype(float)
 
 
 @dataclass(frozen=True)

@@ -138,4 +138,4 @@ def test_a_built_in_file_is_known_by_its_version_and_an_edited_copy_by_its_text(
     assert len({original.source_sha256, identity(text + "# one\n"), identity(text + "# two\n")}) == 3
     monkeypatch.setattr("truepatch.methods.harness.discovery._FOLDER", tmp_path.resolve())
     assert identity(text + "# one\n") == original.source_sha256
-    assert identity(text.replace(f"version={version}", f"version={version + 1}")) != original.source_sha256
+    assert identity(text.replace("@method(", f"@method(version={version + 1}, ")) != original.source_sha256

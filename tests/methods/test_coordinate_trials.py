@@ -17,7 +17,7 @@ import truepatch
 from truepatch import TruepatchError
 from truepatch.methods.parts import jacobian_lens
 from truepatch.methods.parts.coordinate_trials import matched_control, standing
-from truepatch.methods.parts.lens_prompts import PROMPTS
+from truepatch.methods.parts.jacobian_lens import PROMPTS
 from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.records.rates import rate
 from truepatch.repro.committed.rescore import recount

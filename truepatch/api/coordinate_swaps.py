@@ -40,22 +40,13 @@ def coordinate_swaps(
         overall = truepatch.coordinate_swaps(model="gpt2")["rates"][-1]
     """
     require_seed(seed)
-
     return dict(
         run_coordinate_benchmark(Workspace(model, revision, out, device), str(lens or ""), int(seed), force)
     )
 
 
 def run_coordinate_benchmark(workspace: Workspace, lens_path: str, seed: int, force: bool) -> Trials:
-    from truepatch.methods.parts.coordinate_trials import (
-        ALPHA,
-        NORM_TOLERANCE,
-        K,
-        clamped_layers,
-        run_clamped,
-        run_trials,
-        screen,
-    )
+    from truepatch.methods.parts import coordinate_trials as benchmark
     from truepatch.methods.parts.jacobian_lens import obtain_lens
     from truepatch.records.rates import clamped_rates, success_rates
 
@@ -63,13 +54,13 @@ def run_coordinate_benchmark(workspace: Workspace, lens_path: str, seed: int, fo
     require_writable(folder)
     model, facts = workspace.model, list(countries.facts())
     lens, description = obtain_lens(model.bridge, lens_path)
-    prompts = screen(model, facts)
-    layers = clamped_layers(lens)
+    prompts = benchmark.screen(model, facts)
+    layers = benchmark.clamped_layers(lens)
     band = {"first_clamped": layers[0], "last_clamped": layers[-1]}
     setting: TrialsSetting = {
         "model": model.identity,
         "lens": cast(LensInfo, description),
-        "settings": {"k": K, "alpha": ALPHA, "norm_tolerance": NORM_TOLERANCE, "seed": seed, **band},
+        "settings": {**benchmark.SETTINGS, "seed": seed, **band},
         "prompts": prompts,
     }
     path = folder / trials_name(setting)
@@ -78,14 +69,11 @@ def run_coordinate_benchmark(workspace: Workspace, lens_path: str, seed: int, fo
         return TRIALS.read(path)
 
     kept = [fact for fact, prompt in zip(facts, prompts, strict=True) if prompt["excluded"] is None]
-    columns, clamped = (
-        {key: [trial[key] for trial in trials] for key in trials[0]}
-        for trials in (run_trials(model, lens, kept, seed), run_clamped(model, lens, kept, seed))
-    )
+    trials, clamped = (run(model, lens, kept, seed) for run in (benchmark.run_trials, benchmark.run_clamped))
     fields: TrialsFields = {
         **setting,
-        "rates": success_rates(columns),
-        "trials": columns,
+        "rates": success_rates(trials),
+        "trials": trials,
         "clamped": {"rates": clamped_rates(clamped), "trials": clamped},
         **provenance.stamp(),
     }

@@ -1,7 +1,10 @@
 """Progress, always on standard error."""
 
 import sys
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
 
 
 def progress_bar(description: str, total: int | None, unit: str = "passes") -> Any:
@@ -22,3 +25,12 @@ def progress_bar(description: str, total: int | None, unit: str = "passes") -> A
         smoothing=0,
         file=sys.stderr,
     )
+
+
+def with_progress(items: Collection[Item], description: str, unit: str) -> Iterator[Item]:
+    """Yield the items under a bar, which goes when they are done."""
+    with progress_bar(description, len(items), unit) as bar:
+        bar.leave = False
+        for item in items:
+            yield item
+            bar.update()
