@@ -12,6 +12,7 @@ from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.compare.rows import Row, RowCost, is_own
 from truepatch.compare.tables.cells import Line, Table, joint_legend
+from truepatch.compare.tables.legends import PREDICTIONS
 from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES, VERIFIED_SCORES
 
 _ESTIMATES = {
@@ -55,13 +56,17 @@ def escaped(text: str) -> str:
 
 
 def as_html(table: Table, most: int) -> str:
-    """Return the headings and the first `most` lines, for a notebook."""
+    """Return the first `most` lines for a notebook, between any title and notes."""
 
     def row(tag: str, cells: Iterable[str]) -> str:
         return "<tr>" + "".join(f"<{tag}>{html_text(cell)}</{tag}>" for cell in cells) + "</tr>"
 
+    title = f"<p>{html_text(table.title)}: {html_text(table.subtitle)}</p>" if table.title else ""
     body = "".join(row("td", line.cells) for line in table.lines[:most])
-    return f"<table><thead>{row('th', table.headings)}</thead><tbody>{body}</tbody></table>"
+    more = [f"and {len(table.lines) - most:,} more"] if len(table.lines) > most else []
+    notes = [*more, *table.notes, *(text for text in table.legend if text == PREDICTIONS)]
+    below = "".join(f"<p><small>{html_text(note)}</small></p>" for note in notes)
+    return f"{title}<table><thead>{row('th', table.headings)}</thead><tbody>{body}</tbody></table>{below}"
 
 
 def html_text(text: str) -> str:

@@ -10,6 +10,7 @@ import truepatch
 from truepatch.compare.audit import Estimates, correlations
 from truepatch.oracle.scoring.agreement import CHECKS, run_checks
 from truepatch.oracle.store import COMMITTED
+from truepatch.repro.maintenance.result_tables.rows import committed_entries
 
 
 def test_a_site_disagrees_if_it_is_off_in_size_and_in_proportion():
@@ -30,7 +31,7 @@ def test_the_audit_finds_the_first_order_miss_of_mlp_0(cli):
 
 
 def test_every_committed_oracle_has_a_noise_ceiling_and_its_gradient_estimates():
-    rows = truepatch.leaderboard()
+    rows = [entry.row for entry in committed_entries()]
     assert len({row["oracle"] for row in rows if row["noise_ceiling"]}) == len(
         [*COMMITTED.glob("*/*/*/manifest.json")]
     )

@@ -23,12 +23,13 @@ from truepatch.records.store import COMMITTED, read_record
 from truepatch.records.tracks import TRACKS
 from truepatch.repro.committed.rescore import rescore
 from truepatch.repro.maintenance.data import add_later_scores, drop_all_but
+from truepatch.repro.maintenance.result_tables.rows import committed_entries
 
 
 def test_every_committed_row_has_the_form_that_its_method_states_for_that_track():
     stated = {file.method.name: file.method for file in built_in_methods()}
     assert all(method.fidelity.keys() >= set(method.tracks) for method in stated.values())
-    for row in truepatch.leaderboard():
+    for row in (entry.row for entry in committed_entries()):
         if row["family"] != "reference":
             form = stated[row["method"]].find_fidelity(TRACKS[row["track"]], row["parameters"])
             assert row["fidelity"] == form, row["label"]
@@ -67,7 +68,8 @@ def test_a_users_method_may_state_its_form_and_a_wrong_one_is_refused(study, cli
 def priced(shares):
     """Records on ioi's nodes, with these shares of exact patching's FLOPs."""
     entries = RecordIndex().entries(["ioi"], "gpt2")
-    records = {e.row["method"]: copy.deepcopy(e.records[0]) for e in entries if e.row["track"] == "nodes"}
+    records = {e.row["method"]: e.records[0] for e in entries if e.row["track"] == "nodes"}
+    records = {name: copy.deepcopy(records[name]) for name in (*shares, "activation-patching", "best-known")}
     exact = records["activation-patching"]["cost"]["flops"]
     for name, share in shares.items():
         records[name]["cost"]["flops"] = int(share * exact)
@@ -90,10 +92,16 @@ def test_each_class_of_cost_has_the_best_method_that_is_no_dearer():
     assert not leaders_by_cost(rows_of(priced(shares)))
 
 
+def test_exact_patching_is_within_the_whole_of_its_own_cost_though_it_was_taken_from_the_oracle():
+    rows = [entry.row for entry in committed_entries() if entry.row["method"] == "exact-edge-patching"]
+    assert any(row["cost"] is None for row in rows)
+    assert {row["cost_class"] for row in rows} == {"whole"}
+
+
 def test_every_circuit_oracle_knows_the_price_of_exact_patching_and_a_mean_has_the_mean_price():
-    entries = RecordIndex().entries()
+    entries = committed_entries()
     assert all(entry.row["exact_flops_per_pair"] for entry in entries if entry.row["method"] == "best-known")
-    summary = next(s for s in summaries(entries) if s.model is None and s.rows[0]["track"] == "nodes")
+    summary = next(s for s in summaries([e for e in entries if e.row["track"] == "nodes"]) if s.model is None)
     exact = next(row for row in summary.rows if row["method"] == "activation-patching")
     assert exact["exact_flops_per_pair"] == pytest.approx(exact["cost"]["flops_per_pair"])
     assert exact["cost_class"] == "whole"
@@ -112,7 +120,9 @@ def test_swap_f_is_the_share_of_the_whole_vectors_effect_and_overshooting_costs(
 @pytest.mark.parametrize("medium", ["terminal", "document"])
 def test_a_random_direction_is_near_0_in_whatever_a_table_shows(medium):
     shown = []
-    for table in oracle_tables(truepatch.leaderboard(track="residual"), View(medium)):
+    for table in oracle_tables(
+        [e.row for e in committed_entries() if e.row["track"] == "residual"], View(medium)
+    ):
         for line in table.lines:
             if line.of["method"] == "random-direction":
                 shown += [float(cell.split()[0]) for cell in line.cells if "±" in cell]

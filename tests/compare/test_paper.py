@@ -18,10 +18,10 @@ from hypothesis import strategies as st
 import truepatch
 from truepatch.base.generated import write_generated
 from truepatch.base.storage import fingerprint, json_bytes
-from truepatch.compare.index import RecordIndex
 from truepatch.compare.tables import latex
 from truepatch.compare.tables.latex import bibtex
 from truepatch.records.store import COMMITTED, read_record
+from truepatch.repro.maintenance.result_tables.rows import committed_entries
 
 HOSTILE = r"[x] \input{a} 5% $^_&#~ ../é α 漢"
 
@@ -97,14 +97,17 @@ def test_the_latex_compiles(paper, tmp_path):
     subprocess.run(["pdflatex", "-halt-on-error", "leaderboard"], check=True, capture_output=True)
 
 
-@given(st.text() | st.text(r"\{}$&%#_^~[]input "))
+LETTERS = (st.integers(0, 0x3FF) | st.integers(0, sys.maxunicode)).map(chr)
+
+
+@given(st.lists(LETTERS).map("".join) | st.lists(st.sampled_from(r"\{}$&%#_^~[]input ")).map("".join))
 def test_text_gives_latex_no_command_of_its_own(text):
     harmless = r"\\[&%$#_{}]|\\text[a-z]+\{\}|\$(\^?\\[a-z]+|-)\$|\{[\[\]*]?\}"
     assert not set(re.sub(harmless, "", latex.escaped(text))) & set(r"\{}$&%#_^~[]")
 
 
 def test_every_committed_citation_is_a_full_entry_and_a_users_is_kept_as_text():
-    assert "@misc{cited-" not in bibtex(entry.records[0] for entry in RecordIndex().entries())
+    assert "@misc{cited-" not in bibtex(entry.records[0] for entry in committed_entries())
     entry = bibtex([{"method": {"name": "mine", "citation": "Me} & you 2026"}}])
     assert r"note = {Me) \& you 2026}," in entry
 

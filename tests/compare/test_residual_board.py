@@ -1,6 +1,7 @@
 """The residual track's tables and heat maps, from the committed records."""
 
 import copy
+import pickle
 import re
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def records():
         for r in entry.records
         if (r["track"], r["seed"]) == ("residual", 0)
     ]
-    return copy.deepcopy(found)
+    return pickle.loads(pickle.dumps(found))  # a deep copy, several times as fast
 
 
 def one(records, task, method):

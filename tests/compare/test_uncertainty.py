@@ -9,6 +9,9 @@ from scipy import stats
 import truepatch
 from truepatch.compare.uncertainty import Mean, Run, holm
 
+WEIGHTS = np.random.default_rng(1).multinomial(32, np.full(32, 1 / 32), size=(3, 200)) / 32
+"""Each task's resamples of its pairs, which all runs share."""
+
 
 def run(task, seed, value, replicates):
     return Run(task, seed, {"value": value, "ci": [value, value]}, replicates)
@@ -16,12 +19,11 @@ def run(task, seed, value, replicates):
 
 def simulated(rng, seeds, tasks, by_seed, by_pair, shared=0.0):
     """Runs whose true mean is 0. `shared` is the part of a seed's luck that it has on every task."""
-    weights = rng.multinomial(32, np.full(32, 1 / 32), size=(tasks, 200)) / 32
     luck = np.sqrt(shared) * rng.normal(size=seeds) + np.sqrt(1 - shared) * rng.normal(size=(tasks, seeds))
     pairs = by_pair * np.sqrt(32) * rng.normal(size=(tasks, 32))
     scores = pairs[:, None] + by_seed * luck[..., None]
     return [
-        run(str(task), seed, scores[task, seed].mean(), weights[task] @ scores[task, seed])
+        run(str(task), seed, scores[task, seed].mean(), WEIGHTS[task] @ scores[task, seed])
         for task in range(tasks)
         for seed in range(seeds)
     ]

@@ -1,4 +1,4 @@
-"""one prompt → its minimum faithful circuit."""
+"""The work of `analyze`: from one prompt to its minimum faithful circuit."""
 
 from typing import Any
 
@@ -59,7 +59,7 @@ class Analysis:
         }
 
     def page(self) -> str:
-        """The circuit explorer. It patches every node, and not only those of the circuit."""
+        """Return the circuit explorer, for which it patches every node and not only the circuit's."""
         names, pair = [site.name for site in self._subject.sites], self._subject.pairs[0]
         content = explorer_content(
             f"{self._model}: {pair.clean}",

@@ -12,9 +12,8 @@ from truepatch.base.errors import printable
 from truepatch.compare.means import rows_of
 from truepatch.compare.naming import record_title, title_of
 from truepatch.compare.ranking import Sort
-from truepatch.compare.tables.cells import Table, plain_table, with_margin
+from truepatch.compare.tables.cells import plain_table, with_margin
 from truepatch.compare.tables.formats import as_html, html_text
-from truepatch.compare.tables.legends import PREDICTIONS
 from truepatch.compare.tables.scores import View
 from truepatch.compare.tables.tasks import row_tables, versus_lines
 from truepatch.records.scores import CIRCUIT_SCORES, VERIFIED_SCORES
@@ -24,31 +23,17 @@ MOST_ROWS = 12
 
 
 def html_table(rows: Sequence[Mapping[str, Any]], most: int = MOST_ROWS) -> str:
-    if not rows:
-        return ""
-    return as_html(plain_table(rows[:most], _short), most) + _more(len(rows) - most)
+    return as_html(plain_table(rows, _short), most) if rows else ""
 
 
 def html_image(png: bytes) -> str:
     return f'<img alt="figure" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
 
 
-def _more(count: int) -> str:
-    return f"<p>and {count:,} more</p>" if count > 0 else ""
-
-
 def _short(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:z.4g}"
     return value if isinstance(value, str) else reprlib.repr(value)
-
-
-def _board(tables: Iterable[Table]) -> Iterator[str]:
-    for table in tables:
-        yield f"<p>{html_text(table.title)}: {html_text(table.subtitle)}</p>"
-        yield as_html(table, 100) + _more(len(table.lines) - 100)
-        notes = [*table.notes, *(text for text in table.legend if text == PREDICTIONS)]
-        yield from (f"<p><small>{html_text(note)}</small></p>" for note in notes)
 
 
 def largest(values: Mapping[str, float]) -> list[tuple[str, float]]:
@@ -109,7 +94,7 @@ class Leaderboard(Results):
         tables = row_tables(self, View("terminal", self._sort, every_row=False))
         hidden = len(tables) - MOST_ROWS
         more = f"<p>and {hidden} more tables; choose a task</p>" if hidden > 0 else ""
-        return "".join(_board(tables[:MOST_ROWS])) + more
+        return "".join(as_html(table, 100) for table in tables[:MOST_ROWS]) + more
 
 
 class RunResult(Result):
@@ -120,7 +105,8 @@ class RunResult(Result):
 
     def _parts(self) -> Iterator[str]:
         if self["oracle"]:
-            yield from _board(row_tables(rows_of([as_record(self, Path())]), View("terminal")))
+            (table,) = row_tables(rows_of([as_record(self, Path())]), View("terminal"))
+            yield as_html(table, MOST_ROWS)
         scores = self["claims"][0]["scores"] if self["claims"] else None
         if isinstance(scores, list):
             scores = dict(zip(self["oracle"]["sites"], scores, strict=True))
@@ -132,9 +118,9 @@ def run_summary(result: Mapping[str, Any]) -> str:
     heading = f"{printable(result['method']['name'])} on {record_title(result)}"
     if not (scores := result["scores"]):
         return f"{heading}: {result['status']}, {printable(result['reason'])}"
-    if not (circuit := scores.get("circuit")):
-        return f"{heading}: no circuit scores"
-    found, is_predicted = {s.label: s.of(circuit) for s in CIRCUIT_SCORES}, circuit["source"] == "predicted"
+    circuit = scores.get("circuit")
+    found = {score.label: score.of(circuit) for score in CIRCUIT_SCORES if circuit}
+    is_predicted = circuit is not None and circuit["source"] == "predicted"
     shown = [f"{label} {with_margin(value, is_predicted)}" for label, value in found.items() if value]
     return f"{heading}: {', '.join(shown) or 'no circuit scores'}"
 

@@ -28,7 +28,7 @@ from truepatch.records.types import Record
 log = logging.getLogger(__name__)
 
 _SUFFIXES = {"mib": ".graph.json", "dot": ".dot", "png": ".png", "pdf": ".pdf"}
-
+_OTHER_NAMES = {"": "mib", "json": "mib", "gv": "dot", "graphviz": "dot"}
 _LINKS_FOR_EACH_NODE = 2
 
 
@@ -56,21 +56,15 @@ def export(
     Example:
         truepatch.export(truepatch.run("eap-ig-inputs", "ioi"), output="circuit.pdf", top=50)
     """
-
     suffix = user_path(output or "").suffix.lower().removeprefix(".")
-    chosen = format or {"": "mib", "json": "mib", "gv": "dot"}.get(suffix, suffix)
-    chosen = {"json": "mib", "graphviz": "dot"}.get(chosen, chosen)
+    chosen = _OTHER_NAMES.get(format or suffix, format or suffix)
     if chosen not in _SUFFIXES:
         raise TruepatchError(
             f"Cannot export {quote(chosen)}. Choose a --format from: {', '.join(_SUFFIXES)}."
         )
     require_count(top, "--top")
     opened = open_record(record, out)
-    path = (
-        user_path(output)
-        if output
-        else user_path(out) / "exports" / (opened["path"].stem + _SUFFIXES[chosen])
-    )
+    path = user_path(output or user_path(out) / "exports" / (opened["path"].stem + _SUFFIXES[chosen]))
     if path.resolve() == opened["path"].resolve():
         raise TruepatchError(f"{path}: is the record itself. Choose another --output.")
     write_unless_different(path, _content(opened, chosen, top, model, out), force)
@@ -78,7 +72,7 @@ def export(
 
 
 def _content(record: Record, file_format: str, top: int, model: ModelOrName | None, out: PathOrName) -> bytes:
-    """Of the record's first claim."""
+    """Return the file of the record's first claim."""
     TRACKS[record["track"]].require("heads")
     require_claim(record)
     if file_format == "mib":
@@ -100,7 +94,7 @@ def _as_graph(record: Record, model: ModelOrName | None) -> bytes:
     from truepatch.oracle.engine.loading import load_shape
 
     shape = load_shape(ref)
-    graph, d_model = shape.graph, shape.d_model
+    graph = shape.graph
     if Graph.of(values.sites) != graph and values.sites != list(graph.senders[1:]):
         raise TruepatchError(f"{record['path']}: its sites are not those of {ref.name}. Check --model.")
     about = names_of(record) | {
@@ -108,15 +102,8 @@ def _as_graph(record: Record, model: ModelOrName | None) -> bytes:
         "track": record["track"],
         "record": record["fingerprint"],
     }
-    document = graph_document(
-        graph,
-        d_model,
-        about,
-        values.sites,
-        values.claims[0].scores,
-        values.named[0],
-    )
-    return json.dumps(document).encode()
+    scores, named = values.claims[0].scores, values.named[0]
+    return json.dumps(graph_document(graph, shape.d_model, about, values.sites, scores, named)).encode()
 
 
 def _circuit(record: Record, top: int, model: ModelOrName | None, out: PathOrName) -> Circuit:
@@ -125,7 +112,8 @@ def _circuit(record: Record, top: int, model: ModelOrName | None, out: PathOrNam
     shown = np.sort(top_named(named, scores, values.effects, top)).tolist()
     title = f"{record['method']['name']}: {record_title(record)}"
     caption = f"{named.sum()} {values.track.unit}s"
-    caption += f", of which the top {top} are drawn" * (top < int(named.sum()))
+    if top < named.sum():
+        caption += f", of which the top {top} are drawn"
     drawn = {values.sites[index]: None if scores is None else scores[index] for index in shown}
     if nodes := [*filter(parse_node, drawn)]:
         try:
@@ -142,7 +130,7 @@ def _circuit(record: Record, top: int, model: ModelOrName | None, out: PathOrNam
 def _edge_effects(
     record: Record, nodes: Sequence[str], model: ModelOrName | None, out: PathOrName
 ) -> tuple[Graph, Floats]:
-    """From the task's edge oracle if there is one, and otherwise from the model."""
+    """Return the edges' effects, from the task's edge oracle if there is one, or else from the model."""
     workspace = workspace_of(record, model, out)
     oracle = workspace.oracle_by_hash(record["oracle"]["sha256"], NODES)
     if (stored := workspace.edge_oracle_of(oracle)) and (graph := Graph.of(stored.sites)):

@@ -1,7 +1,6 @@
 """The verbs that take stock: of what is built in, and of whether stored files are whole."""
 
 import builtins
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +36,10 @@ def list(what: str = "tasks") -> builtins.list[dict[str, Any]]:
     Example:
         on_edges = [entry["name"] for entry in truepatch.list("methods") if "edges" in entry["tracks"]]
     """
-    if what not in LISTINGS:
-        raise TruepatchError(f"Cannot list {quote(what)}. Choose from: {', '.join(LISTINGS)}.")
-    return LISTINGS[what]()
+    listings = {"tasks": _tasks, "methods": _methods, "models": _models}
+    if what not in listings:
+        raise TruepatchError(f"Cannot list {quote(what)}. Choose from: {', '.join(listings)}.")
+    return listings[what]()
 
 
 @verb()
@@ -101,11 +101,8 @@ def _models() -> Listing:
     return [{"name": name, "id": hub_id, "revision": revision} for name, (hub_id, revision) in PINNED.items()]
 
 
-LISTINGS: dict[str, Callable[[], Listing]] = {"tasks": _tasks, "methods": _methods, "models": _models}
-
-
 def _report(file: Path, named: bool) -> dict[str, Any] | None:
-    """None for other JSON that merely lies in a folder."""
+    """Return a file's report, or None for other JSON that merely lies in a folder."""
     try:
         is_manifest = file.name == MANIFEST and file.parent in oracle_folders(file.parent)
         document: Any = None if is_manifest else read_document(file)

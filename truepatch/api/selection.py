@@ -107,7 +107,7 @@ def _only_model(model: ModelOrName | None) -> ModelRef | None:
 
 
 def _is_model(ref: ModelRef, model: ModelInfo) -> bool:
-    """A folder or a loaded model is known by its content, and a pinned one by its name or its hub id."""
+    """Match a folder or a loaded model by its content, and a pinned one by its name or its hub id."""
     if ref.is_local:
         return model["revision"] == ref.revision
     return ref.name in (model["name"], pinned_name(model["id"] or ""))
@@ -137,7 +137,7 @@ def _of_one(
 
 
 def _every_reading(task: PathOrName, reading: Reading) -> list[Task]:
-    """With and without BOS, and for a file verbatim too."""
+    """Return the task or the group's tasks with and without BOS, and a file's verbatim too."""
     tasks = Catalog(None, reading).find(task)
     if tasks[0].experiment.options or tasks[0].reading != reading:  # a spec
         return tasks
@@ -148,7 +148,10 @@ def _every_reading(task: PathOrName, reading: Reading) -> list[Task]:
 
 
 def _of_content(records: Sequence[Record], tasks: Sequence[Task]) -> list[Record]:
-    """An older record has its task's key only as its folder. If it was moved, its name has to do."""
+    """Return the records of a file's pairs.
+
+    An older record has its task's key only as its folder. If it was moved, its name has to do.
+    """
     wanted, names = {_content(one.key) for one in tasks} - {None}, {one.name for one in tasks}
     found, others = [], 0
     for record in (record for record in records if record["task"]["kind"] == "file"):
@@ -166,12 +169,12 @@ def _of_content(records: Sequence[Record], tasks: Sequence[Task]) -> list[Record
 
 
 def _content(key: str) -> str | None:
-    """A file's key without its name."""
+    """Return a file's key without its name."""
     return found[0] if (found := _CONTENT.search(key)) else None
 
 
 def _on_usual_track(entries: Sequence[TaskEntry]) -> list[TaskEntry]:
-    """One track of each task, so that a name picks one row.
+    """Keep one track of each task, so that a name picks one row.
 
     That track is nodes. For CausalGym it is the residual track, unless the user has records on its nodes.
     """

@@ -33,10 +33,10 @@ def write_generated(folder: Path, files: Mapping[str, bytes], force: bool) -> li
             if (path := folder / name).is_file()
         }
         if not force and (others := sorted(name for name, _ in present - wanted - earlier if name in files)):
+            more = f" (nor are {len(others) - 1} more)" if len(others) > 1 else ""
             raise TruepatchError(
-                f"{folder / others[0]}: exists, and is not what truepatch wrote there"
-                + f" (nor are {len(others) - 1} more)" * (len(others) > 1)
-                + ". Move it, or replace it with --force."
+                f"{folder / others[0]}: exists, and is not what truepatch wrote there{more}. Move it, or "
+                "replace it with --force."
             )
         changed = sorted(name for name, _ in wanted - present)
         for name in changed:
