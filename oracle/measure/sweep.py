@@ -9,7 +9,7 @@ import numpy as np
 from truepatch.base.errors import TruepatchError
 from truepatch.base.progress import progress_bar
 from truepatch.oracle.claims.claim import known_names
-from truepatch.oracle.core.effects import Floats, Patches
+from truepatch.oracle.core.effects import Floats, Patches, checked_gap
 from truepatch.oracle.core.fine_sites import fine_sites
 from truepatch.oracle.engine.fine_patcher import FineSites, active_features
 from truepatch.oracle.engine.model import Model
@@ -26,6 +26,8 @@ from truepatch.tasks.pair import TokenizedPair
 
 JOINT = "joint"
 
+_SHORT_SWEEP = 16
+"""With no more patches a pair than this, the gap is checked afterwards, from the sweep's own runs."""
 _PAIRS_AT_ONCE = 8
 _ROWS_AT_ONCE = 2**15
 
@@ -77,18 +79,21 @@ class Sweep:
     def run(self) -> dict[str, Any]:
         """Return the result. It takes a few pairs at a time, so that an interruption leaves whole pairs."""
         runner, n_pairs = self._runner, len(self._runner.pairs)
-        runner.require_gap()
         total = (len(self._indices) + len(self._together)) * len(runner.places) * n_pairs
+        if total > _SHORT_SWEEP * n_pairs or self._experiment.normalise == "prompt":
+            runner.require_gap()
         with progress_bar("Patching", total) as bar:
             for start in range(0, n_pairs, self._step):
                 members = range(n_pairs)[start : start + self._step]
                 by_place = [self._measure(members, place, bar.update) for place in runner.places]
                 self._finished.append(replace(by_place[0], patched=np.vstack([p.patched for p in by_place])))
+        result = self.result()
+        checked_gap(result["clean"], result["corrupt"])
         first = self._finished[0].under(self._experiment)
         sizes = np.abs((first.patched - first.corrupt).mean(1))[: len(self._indices)]
         largest = [self._indices[index] for index in np.argsort(-sizes)]
         precision = rounding_error(self._model, runner, self._experiment, largest)
-        return self.result() | ({"precision": precision} if precision else {})
+        return result | ({"precision": precision} if precision else {})
 
     def _measure(self, members: range, place: str | None, advance: Callable[[int], object]) -> Patches:
         if self._tolerance is None or not self._is_screened:

@@ -18,6 +18,12 @@ from truepatch.pipeline.workspace import Workspace
 SITES = "a0.h1,a1.h2<q>,m1"
 
 
+@pytest.fixture
+def few_pairs():
+    """Enough for `patched`, with no oracle."""
+    tiny.write_pairs(Path("pairs.jsonl"), tiny.random_pairs(2))
+
+
 def bridge_of(model):
     from transformer_lens.model_bridge import TransformerBridge
 
@@ -43,7 +49,7 @@ def state_of(model):
 
 @pytest.mark.parametrize("family", ["gpt2", "neox", "phi3", "gemma3", "granite"])
 @pytest.mark.parametrize("as_bridge", [False, True])
-def test_it_gives_what_its_folder_does_and_is_left_as_it_was(study, family, as_bridge):
+def test_it_gives_what_its_folder_does_and_is_left_as_it_was(few_pairs, family, as_bridge):
     model, calls = tiny.hf_model(family), []
     model.set_attn_implementation("eager" if as_bridge else "sdpa")
     model = bridge_of(model) if as_bridge else model
@@ -104,7 +110,7 @@ EDITS = {
 
 
 @pytest.mark.parametrize("edit", EDITS)
-def test_an_edit_that_changes_its_output_is_refused(study, edit):
+def test_an_edit_that_changes_its_output_is_refused(few_pairs, edit):
     model = tiny.hf_model("llama")
     given = (model, tiny.word_tokenizer())
     with EDITS[edit](model, model.model.layers[1].mlp) or contextlib.nullcontext():
@@ -126,7 +132,7 @@ def test_a_hook_is_tried_on_an_oracles_prompts(study, is_stored):
 
 
 @pytest.mark.parametrize("is_permanent", [False, True])
-def test_a_bridges_hook_that_changes_its_output_is_refused(study, is_permanent):
+def test_a_bridges_hook_that_changes_its_output_is_refused(few_pairs, is_permanent):
     bridge = bridge_of(tiny.hf_model("gpt2"))
     expected = patched(bridge)["effects"]
     bridge.add_hook("blocks.0.hook_out", lambda value, hook: steer(value), is_permanent=is_permanent)
@@ -136,7 +142,7 @@ def test_a_bridges_hook_that_changes_its_output_is_refused(study, is_permanent):
     assert patched(bridge)["effects"] == expected
 
 
-def test_hooks_that_only_read_are_no_obstacle(study):
+def test_hooks_that_only_read_are_no_obstacle(few_pairs):
     model, seen = tiny.hf_model("llama"), []
     given = (model, tiny.word_tokenizer())
     expected = patched(given)["effects"]
@@ -158,7 +164,7 @@ def test_a_global_hook_does_not_reach_a_checkpoints_results(study):
         assert patched("tiny")["effects"]
 
 
-def test_its_weights_are_shared_and_name_it(study):
+def test_its_weights_are_shared_and_name_it(few_pairs):
     model, tokenizer = tiny.hf_model("llama"), tiny.word_tokenizer()
     ours = Workspace((model, tokenizer), None, "").model.network
     assert [p.data_ptr() for p in ours.parameters()] == [p.data_ptr() for p in model.parameters()]
@@ -183,7 +189,7 @@ def test_an_edit_through_a_bridge_is_what_is_run(family):
 @pytest.mark.parametrize(
     ("own", "dtype"), [("bfloat16", "float32"), ("float32", "bfloat16"), ("bfloat16",) * 2]
 )
-def test_its_precision_is_not_changed(study, own, dtype):
+def test_its_precision_is_not_changed(few_pairs, own, dtype):
     model = tiny.hf_model("gpt2").to(getattr(torch, own))
     before, found = state_of(model), patched((model, tiny.word_tokenizer()), dtype=dtype)
     assert state_of(model) == before
@@ -208,7 +214,7 @@ def test_every_verb_takes_it(study):
         patched(given["model"], save_spec="spec.json")
 
 
-def test_what_cannot_be_run_as_it_is_gets_one_message(study):
+def test_what_cannot_be_run_as_it_is_gets_one_message(few_pairs):
     model, tokenizer = tiny.hf_model("llama"), tiny.word_tokenizer()
     shorter, scaled = copy.deepcopy(model), copy.deepcopy(model)
     del shorter.model.layers[2]

@@ -23,7 +23,7 @@ from truepatch.oracle.measure.sweep import Sweep
 from truepatch.records.tracks import TRACKS
 from truepatch.tasks.alignment import align
 from truepatch.tasks.experiment import Experiment
-from truepatch.tasks.pair import Pair
+from truepatch.tasks.pair import Pair, other_run
 
 EYE, NONE = torch.eye(15), torch.zeros(15)
 SOME = [1, 4, 7]
@@ -40,28 +40,29 @@ def swept(model, pairs, track="nodes", sites=("a0.h1", "m0", "a1.h2"), **options
 
 
 def readout(model, pair, metric):
-    clean = brute_force.metric(model, pair, NONE, "clean", lambda logits: logits.log_softmax(0))
-    return {
-        "logit-difference": None,
-        "probability": lambda logits: logits.softmax(0)[pair.answer_ids].sum(),
-        "kl": lambda logits: clean.exp() @ (clean - logits.log_softmax(0)),
-    }[metric]
+    if metric == "kl":
+        clean = brute_force.metric(model, pair, NONE, "clean", lambda logits: logits.log_softmax(0))
+        return lambda logits: clean.exp() @ (clean - logits.log_softmax(0))
+    return lambda logits: logits.softmax(0)[pair.answer_ids].sum()
 
 
 @torch.no_grad()
 def raw(model, pairs, base, metric="logit-difference", patched=None):
     """[pair] twice and [site, pair]: the base run, the other, and SOME sites patched in `patched`."""
-    other = "clean" if base == "corrupt" else "corrupt"
-    rows = [
-        (pairs, NONE, base),
-        (pairs, NONE, other),
-        *((patched or pairs, EYE[site], base) for site in SOME),
-    ]
-    values = [
-        [brute_force.metric(model, p, gates, run, readout(model, p, metric)) for p in own]
-        for own, gates, run in rows
-    ]
-    return np.array(values[0]), np.array(values[1]), np.array(values[2:])
+
+    def metrics(own, gates, run):
+        if metric == "logit-difference":
+            return brute_force.metrics(model, own, gates, run).numpy()
+        reads = [readout(model, pair, metric) for pair in own]
+        return np.array(
+            [
+                [brute_force.metric(model, p, row, run, read) for p, read in zip(own, reads, strict=True)]
+                for row in gates
+            ]
+        )
+
+    start, end = (metrics(pairs, NONE[None], run)[0] for run in (base, other_run(base)))
+    return start, end, metrics(patched or pairs, EYE[SOME], base)
 
 
 def ratio_of_means(start, end, patched):
@@ -98,6 +99,14 @@ def test_normalising_by_each_prompts_gap(models):
     same = replace(pairs[0], corrupt_ids=pairs[0].clean_ids, alignment=((0, 0),), origin="line 4")
     with pytest.raises(TruepatchError, match=r"line 4: its gap is .* --normalise dataset"):
         swept(models[0], [*pairs, same], normalise="prompt")
+
+
+@pytest.mark.parametrize("sites", [["m0"], ["m0@-1"], None])
+def test_pairs_with_no_gap_are_refused_by_a_short_sweep_and_by_a_long_one(tiny_model, sites):
+    (pair,) = tiny.pairs_with_a_gap(model := tiny_model("gpt2"), 1)
+    turned = replace(pair, answer_id=pair.distractor_id, distractor_id=pair.answer_id)
+    with pytest.raises(TruepatchError, match="too small to divide by"):
+        swept(model, [pair, turned], sites=sites, by=None if sites else "position")
 
 
 @pytest.mark.parametrize("base", ["corrupt", "clean"])

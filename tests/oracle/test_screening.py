@@ -25,6 +25,14 @@ from truepatch.tasks.catalog import Catalog
 FAMILIES = ("gpt2", "neox", "llama", "gemma2", "olmo2")
 
 
+@pytest.fixture
+def small_study():
+    """Like `study`, with two layers, as few pairs as an oracle takes, and no oracle yet."""
+    alike = [p for p in tiny.random_pairs(1000) if len(p.clean.split()) == len(p.corrupt.split()) == 4]
+    task = tiny.write_pairs(Path("pairs.jsonl"), alike[:16])
+    return {"task": str(task), "model": tiny.saved("gpt2", "small", num_hidden_layers=2)}
+
+
 def cells_with_second_order_errors(seed):
     rng = np.random.default_rng(seed)
     sizes = 10 ** rng.uniform(-5, -0.5, (400, 1)) * rng.lognormal(0, 0.5, (400, 16))
@@ -178,15 +186,16 @@ def test_a_tolerance_must_be_finite_and_not_negative(study, cli, tolerance):
     assert "tolerance" in cli("patch", **study, tolerance=tolerance).err
 
 
-def test_a_screened_oracle_is_marked_in_its_records_and_is_not_taken_for_an_exact_one(edge_study, cli):
-    cli("oracle", **edge_study, track="edges", tolerance=0.05, out="near")
+def test_a_screened_oracle_is_marked_in_its_records_and_is_not_taken_for_an_exact_one(small_study, cli):
+    cli("oracle", **small_study, track="edges")
+    cli("oracle", **small_study, track="edges", tolerance=0.05, out="near")
     exact, near = (load_oracle(*Path(out, "oracles").glob("*/*/edges")) for out in ("results", "near"))
     assert near.explain.effects() == pytest.approx(exact.explain.effects(), abs=0.05)
     assert near.sha256 != exact.sha256
-    finished = cli("run", "edge-attribution-patching", "--json", **edge_study, out="near")
+    finished = cli("run", "edge-attribution-patching", "--json", **small_study, out="near")
     assert finished.json["oracle"]["screen"] == near.manifest["screen"]
     assert "tolerance" in finished.err
-    assert "--force" in cli("oracle", **edge_study, track="edges", out="near").err
+    assert "--force" in cli("oracle", **small_study, track="edges", out="near").err
 
 
 @given(seed=st.integers(0, 999), gap=st.sampled_from([-3.0, 0.05, 12.0]))
@@ -208,8 +217,8 @@ def test_a_screened_edge_oracle_takes_less_room_than_an_exact_one(edge_study, cl
     assert near.compress_size < 0.9 * exact.compress_size
 
 
-def test_a_committed_screened_oracle_does_not_stand_for_an_exact_one(study, monkeypatch):
-    asked = study | {"track": "edges"}
+def test_a_committed_screened_oracle_does_not_stand_for_an_exact_one(small_study, monkeypatch):
+    asked = small_study | {"track": "edges"}
     near = truepatch.oracle(**asked, tolerance=0.05, out="shipped")
     monkeypatch.setattr("truepatch.pipeline.workspace.COMMITTED", Path("shipped/oracles"))
     assert truepatch.oracle(**asked, tolerance=0.05) == near
@@ -236,8 +245,8 @@ def files_of(out):
 
 
 @pytest.mark.parametrize("track", ["nodes", "edges", "neurons"])
-def test_a_resumed_screened_oracle_has_the_bytes_of_an_uninterrupted_one(study, monkeypatch, track):
-    asked = study | {"track": track, "tolerance": 0.3}
+def test_a_resumed_screened_oracle_has_the_bytes_of_an_uninterrupted_one(small_study, monkeypatch, track):
+    asked = small_study | {"track": track, "tolerance": 0.3}
     assert truepatch.oracle(**asked, out="whole")["screen"]["exact_share"] < 1
     interrupt_after_one_shard(monkeypatch, **asked, out="resumed")
     truepatch.oracle(**asked, out="resumed")
@@ -245,8 +254,8 @@ def test_a_resumed_screened_oracle_has_the_bytes_of_an_uninterrupted_one(study, 
 
 
 @pytest.mark.parametrize("is_same_rule", [True, False])
-def test_a_build_goes_on_only_from_checkpoints_of_its_own_rule(study, monkeypatch, is_same_rule):
-    asked = study | {"tolerance": 0.3, "out": "near"}
+def test_a_build_goes_on_only_from_checkpoints_of_its_own_rule(small_study, monkeypatch, is_same_rule):
+    asked = small_study | {"tolerance": 0.3, "out": "near"}
     with monkeypatch.context() as patch:
         if not is_same_rule:
             patch.setattr("truepatch.oracle.measure.build.RULE", 1)
@@ -256,9 +265,9 @@ def test_a_build_goes_on_only_from_checkpoints_of_its_own_rule(study, monkeypatc
     assert (truepatch.oracle(**asked)["clean"] > 50) == is_same_rule
 
 
-def test_a_suites_worker_screens_a_shard_as_a_single_build_does(study):
+def test_a_suites_worker_screens_a_shard_as_a_single_build_does(small_study):
     model = tiny.model("gpt2")
-    plan = plan_oracle(model, Catalog().find(study["task"])[0], NEURONS, 0.1)
+    plan = plan_oracle(model, Catalog().find(small_study["task"])[0], NEURONS, 0.1)
     shard = plan.shards[-1]
     sent, own = plan.just(shard)
     np.testing.assert_array_equal(

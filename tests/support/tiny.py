@@ -184,6 +184,11 @@ def random_pairs(count, seed=0):
 
 def pairs_with_a_gap(model, count):
     """Tokenised, each turned so that clean beats corrupt: a random model's gaps would cancel."""
+    return [*_pairs_with_a_gap(model, count)]
+
+
+@functools.lru_cache(maxsize=64)
+def _pairs_with_a_gap(model, count):
     pairs = random_pairs(count)
     unpatched = Patcher(model, model.tokenizer.tokenize_all(pairs)).unpatched()
     return model.tokenizer.tokenize_all(

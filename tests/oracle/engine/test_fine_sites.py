@@ -82,7 +82,8 @@ def test_what_by_prints_of_layers_and_edges_can_be_named(study):
     pairs = tiny.pairs_with_a_gap(model, 4)
     printed = swept(model, pairs, None, RESIDUAL, by="position")["effects"]
     assert swept(model, pairs, [*printed], RESIDUAL)["effects"] == pytest.approx(printed, **CLOSE)
-    by_place = swept(model, model.tokenizer.tokenize_all(tiny.random_pairs(24)), ["m0->m2"], EDGES, at=-1)
+    by_place = swept(model, pairs, ["m0->m2"], EDGES, at=-1)
+    tiny.write_pairs(Path("pairs.jsonl"), pairs)
     assert truepatch.patch(**study, track="edges", sites="m0->m2@-1")["joint"] == pytest.approx(
         by_place["joint"]
     )
@@ -224,6 +225,7 @@ def test_a_whole_answer_is_one_run_with_the_answer_after_the_prompt(family, site
 
 @pytest.mark.parametrize("track", ["nodes", "edges", "residual"])
 def test_a_function_of_the_logits_gives_what_the_metric_of_its_formula_does(study, track):
+    tiny.write_pairs(Path("pairs.jsonl"), tiny.pairs_with_a_gap(tiny.model("gpt2"), 4))
     arguments = study | {"track": track, "sites": {"nodes": "m0,a1.h1", "edges": "m0->m1"}.get(track)}
     named = truepatch.patch(**arguments, metric="log-probability")
     own = truepatch.patch(**arguments, metric=lambda logits, pair: logits.log_softmax(-1)[pair.answer_id])
@@ -250,7 +252,8 @@ def test_a_function_that_gives_no_number_is_refused(study, function, message):
     [("kl", ["answer", "distractor"]), ("log-probability", ["distractor"]), ("whole-answer", ["distractor"])],
 )
 def test_a_file_needs_only_the_columns_that_its_metric_reads(study, cli, metric, dropped):
-    rows = [json.loads(line) for line in Path("pairs.jsonl").read_text().splitlines()]
+    rows = [json.loads(line) for line in Path("pairs.jsonl").read_text().splitlines()[:4]]
+    tiny.write_pairs(Path("pairs.jsonl"), tiny.random_pairs(4))
     lines = [
         ",".join(row[key] for key in row if key not in dropped) for row in [{k: k for k in rows[0]}, *rows]
     ]
