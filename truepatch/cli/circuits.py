@@ -29,36 +29,28 @@ command(export, "record")(paths)
 @command(verify, "record")
 def verifications(results: Sequence[Json]) -> str:
     (result,) = results
-    record = result["record"]
-    heading = title_of(record)
-    draw = f" (the first of {record['draws']} draws)" * (record["draws"] > 1)
+    record, scores = result["record"], result["results"]
+    draw = f" (the first of {record['draws']} draws)" if record["draws"] > 1 else ""
     parts = [
-        f"{printable(record['method'])}{draw} on {heading}: {result['named']} sites, "
+        f"{printable(record['method'])}{draw} on {title_of(record)}: {result['named']} sites, "
         f"{result['pairs']} held-out pairs",
-        listing(
-            [
-                {"measure": name, "value": with_margin(result["results"][key])}
-                for key, name in _RESULTS.items()
-            ]
-        ),
+        listing([{"measure": name, "value": with_margin(scores[key])} for key, name in _RESULTS.items()]),
     ]
     if circuit := result.get("circuit"):
-        scores = ", ".join(f"{score.label} {with_margin(score.of(circuit))}" for score in CIRCUIT_SCORES)
-        parts.append(f"On all {circuit['pairs']} held-out pairs: {scores}")
-    if drops := [
-        {"left out": site, "drop in sufficiency": with_margin(drop)} for site, drop in result["drops"].items()
-    ]:
-        parts.append(listing(drops))
+        areas = ", ".join(f"{score.label} {with_margin(score.of(circuit))}" for score in CIRCUIT_SCORES)
+        parts.append(f"On all {circuit['pairs']} held-out pairs: {areas}")
+    if drops := result["drops"].items():
+        parts.append(
+            listing([{"left out": site, "drop in sufficiency": with_margin(by)} for site, by in drops])
+        )
     return "\n\n".join(parts)
 
 
 @command(analyze)
 def analyses(results: Sequence[Json]) -> str:
     (result,) = results
-    metric, made = (
-        result["logit_difference"],
-        " (made from the prompt; --corrupt sets it)" * result["corrupt_was_made"],
-    )
+    metric = result["logit_difference"]
+    made = " (made from the prompt; --corrupt sets it)" if result["corrupt_was_made"] else ""
     lines = [
         f"prompt:  {result['prompt']!r}",
         f"corrupt: {result['corrupt']!r}{made}",
@@ -85,39 +77,28 @@ def alignments(results: Sequence[Json]) -> str:
         for record in result["records"]
     )
     random = result["random"]
-    return "\n".join(
-        [
-            f"A: {first}\nB: {second}",
-            f"Alignment of the top {result['size']} heads: {result['alignment']:.2f}",
-            f"Random circuits of that size: {random['mean']:.2f}, standard deviation "
-            f"{random['standard_deviation']:.2f} (p = {result['p_value']:.3f})",
-            "",
-            listing([{"rank": rank, "A": a, "B": b} for rank, (a, b) in enumerate(result["matches"], 1)]),
-        ]
+    matches = listing([{"rank": rank, "A": a, "B": b} for rank, (a, b) in enumerate(result["matches"], 1)])
+    return (
+        f"A: {first}\nB: {second}\n"
+        f"Alignment of the top {result['size']} heads: {result['alignment']:.2f}\n"
+        f"Random circuits of that size: {random['mean']:.2f}, standard deviation "
+        f"{random['standard_deviation']:.2f} (p = {result['p_value']:.3f})\n\n{matches}"
     )
 
 
 @command(overlap)
 def overlaps(results: Sequence[Json]) -> str:
-    def report(result: Json) -> str:
-        rows = [
-            {"method": printable(method["method"]), "heads": f"{method['heads']:.0f}"}
-            | {
-                key.replace("roc_auc", "ROC AUC"): f"{method[key]:.2f}"
-                for key in ("precision", "recall", "roc_auc")
-            }
-            for method in result["methods"]
-        ]
-        verdicts = {"confirmed": "confirms", "unconfirmed": "does not confirm", "added": "adds"}
-        return "\n".join(
-            [
-                title_of(result) + ", against the 26 heads of Wang et al. 2022\n",
-                listing(rows),
-                *(
-                    f"The oracle {verb} {len(result[key])}: {' '.join(result[key])}"
-                    for key, verb in verdicts.items()
-                ),
-            ]
-        )
+    return "\n\n".join(map(_overlap, results))
 
-    return "\n\n".join(map(report, results))
+
+def _overlap(result: Json) -> str:
+    shares = {"precision": "precision", "recall": "recall", "ROC AUC": "roc_auc"}
+    rows = [
+        {"method": method["method"], "heads": f"{method['heads']:.0f}"}
+        | {heading: f"{method[key]:.2f}" for heading, key in shares.items()}
+        for method in result["methods"]
+    ]
+    lines = [f"{title_of(result)}, against the 26 heads of Wang et al. 2022\n", listing(rows)]
+    for key, verb in (("confirmed", "confirms"), ("unconfirmed", "does not confirm"), ("added", "adds")):
+        lines.append(f"The oracle {verb} {len(result[key])}: {' '.join(result[key])}")
+    return "\n".join(lines)

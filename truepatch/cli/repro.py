@@ -18,11 +18,9 @@ command(repro.suite, "file", failure=failure_of, group=group)(records)
 
 
 def _disagreement_of(result: Json) -> str | None:
-    return (
-        None
-        if result["agrees"]
-        else f"{result['path']}: its directions now give other numbers. Run its method again."
-    )
+    if result["agrees"]:
+        return None
+    return f"{result['path']}: its directions now give other numbers. Run its method again."
 
 
 @command(repro.replay, "record", failure=_disagreement_of, group=group)
@@ -48,10 +46,8 @@ def reviews(results: Sequence[Json]) -> str:
         f"Its {result['records']} records are whole, and their site scores are their claims'.",
     ]
     if result["reruns"] is None:
-        return "\n".join(
-            [*lines, "Its circuit scores and costs are self-reported. --run measures them again."]
-        )
-    for rerun in result["reruns"]:
+        lines.append("Its circuit scores and costs are self-reported. --run measures them again.")
+    for rerun in result["reruns"] or ():
         lines.append(f"{rerun['task']}, seed {rerun['seed']}: {'the same' if rerun['agrees'] else 'differs'}")
         lines += [
             f"  {key}: {value['submitted']:.4g} submitted, {value['again'] or 0:.4g} now"

@@ -41,7 +41,8 @@ def records(results: Sequence[Json]) -> str:
     has_several = len({record["method"]["name"] for record in results}) > 1
 
     def named(record: Json) -> str:
-        return str(record["task"]["name"] + f", {record['method']['name']}" * has_several)
+        task: str = record["task"]["name"]
+        return f"{task}, {record['method']['name']}" if has_several else task
 
     diagnostics = [
         f"{named(record)}: {key} = {f'{value:.4g}' if isinstance(value, float) else value}"
