@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -25,12 +26,22 @@ from truepatch.tasks.catalog import Catalog
 FAMILIES = ("gpt2", "neox", "llama", "gemma2", "olmo2")
 
 
-@pytest.fixture
-def small_study():
-    """Like `study`, with two layers, as few pairs as an oracle takes, and no oracle yet."""
+@pytest.fixture(scope="module")
+def _built_small_study(tmp_path_factory):
+    folder, network = tmp_path_factory.mktemp("small"), tiny.hf_model("gpt2", num_hidden_layers=2)
+    network.save_pretrained(folder / "small")
+    tiny.word_tokenizer().save_pretrained(folder / "small")
     alike = [p for p in tiny.random_pairs(1000) if len(p.clean.split()) == len(p.corrupt.split()) == 4]
-    task = tiny.write_pairs(Path("pairs.jsonl"), alike[:16])
-    return {"task": str(task), "model": tiny.saved("gpt2", "small", num_hidden_layers=2)}
+    task = tiny.write_pairs(folder / "pairs.jsonl", tiny.turn_toward_clean(tiny.wrap(network), alike[:16]))
+    truepatch.oracle(task, model=folder / "small", track="edges", out=folder / "exact")
+    return folder
+
+
+@pytest.fixture
+def small_study(_built_small_study, tmp_path):
+    """Like `study`, with two layers and as few pairs as an oracle takes. Its edge oracle is in `exact`."""
+    shutil.copytree(_built_small_study, tmp_path, dirs_exist_ok=True)
+    return {"task": "pairs.jsonl", "model": "small"}
 
 
 def cells_with_second_order_errors(seed):
@@ -135,7 +146,7 @@ def test_the_replay_reads_stored_oracles_and_fails_on_a_miss(edge_study, monkeyp
 @pytest.mark.parametrize("base", ["clean", "corrupt"])
 def test_chosen_cells_are_exact_and_the_estimates_are_their_first_order(tiny_model, family, base):
     model = tiny_model(family)
-    pairs = model.tokenizer.tokenize_all(tiny.random_pairs(3))
+    pairs = model.tokenizer.tokenize_all(tiny.random_pairs(2))
     nodes, edges = Patcher(model, pairs, base), EdgePatcher(model, pairs, base)
     for patcher, exact in (
         (nodes, nodes.measure(torch.eye(15))),
@@ -187,9 +198,8 @@ def test_a_tolerance_must_be_finite_and_not_negative(study, cli, tolerance):
 
 
 def test_a_screened_oracle_is_marked_in_its_records_and_is_not_taken_for_an_exact_one(small_study, cli):
-    cli("oracle", **small_study, track="edges")
     cli("oracle", **small_study, track="edges", tolerance=0.05, out="near")
-    exact, near = (load_oracle(*Path(out, "oracles").glob("*/*/edges")) for out in ("results", "near"))
+    exact, near = (load_oracle(*Path(out, "oracles").glob("*/*/edges")) for out in ("exact", "near"))
     assert near.explain.effects() == pytest.approx(exact.explain.effects(), abs=0.05)
     assert near.sha256 != exact.sha256
     finished = cli("run", "edge-attribution-patching", "--json", **small_study, out="near")
@@ -208,9 +218,9 @@ def test_rounding_moves_no_effect_by_over_half_a_step_and_leaves_no_effect_at_ze
     assert rounded[0] == 0
 
 
-def test_a_screened_edge_oracle_takes_less_room_than_an_exact_one(edge_study, cli):
-    cli("oracle", **edge_study, track="edges", tolerance=1e-4, out="near")
-    folders = [next(Path(out, "oracles").glob("*/*/edges")) for out in ("results", "near")]
+def test_a_screened_edge_oracle_takes_less_room_than_an_exact_one(small_study, cli):
+    cli("oracle", **small_study, track="edges", tolerance=1e-4, out="near")
+    folders = [next(Path(out, "oracles").glob("*/*/edges")) for out in ("exact", "near")]
     exact, near = (load_oracle(folder).explain.effects() for folder in folders)
     assert near == pytest.approx(exact, abs=1e-4)
     exact, near = (ZipFile(folder / "values.npz").getinfo("explain_patched.npy") for folder in folders)

@@ -1,5 +1,6 @@
 """The gated metric in float64, one prompt at a time, with plain torch hooks on the Hugging Face model."""
 
+from contextlib import suppress
 from functools import cache, lru_cache
 
 import torch
@@ -7,8 +8,10 @@ import torch
 
 def child(module, *paths):
     """The first of these that the module has, or None."""
-    children = dict(module.named_modules())
-    return next((children[path] for path in paths if path in children), None)
+    for path in paths:
+        with suppress(AttributeError):
+            return module.get_submodule(path)
+    return None
 
 
 def blocks(model):

@@ -189,7 +189,10 @@ def pairs_with_a_gap(model, count):
 
 @functools.lru_cache(maxsize=64)
 def _pairs_with_a_gap(model, count):
-    pairs = random_pairs(count)
+    return turn_toward_clean(model, random_pairs(count))
+
+
+def turn_toward_clean(model, pairs):
     unpatched = Patcher(model, model.tokenizer.tokenize_all(pairs)).unpatched()
     return model.tokenizer.tokenize_all(
         pair if is_right else replace(pair, answer=pair.distractor, distractor=pair.answer)

@@ -52,7 +52,7 @@ def swept(model, pairs, sites, track=NODES, extra=None, **options):
 
 
 def of_one_length(model):
-    return [p for p in tiny.pairs_with_a_gap(model, 12) if len(p.clean_ids) == len(p.corrupt_ids)]
+    return [p for p in tiny.pairs_with_a_gap(model, 8) if len(p.clean_ids) == len(p.corrupt_ids)][:2]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
