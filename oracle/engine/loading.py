@@ -198,14 +198,9 @@ def _load_network(checkpoint: _Checkpoint, dtype: torch.dtype | str) -> tuple[An
     """Return the network, and the name of the precision that it is stored in."""
     # Importing transformers' models takes seconds, so it waits until the arguments are known to be good.
     import transformers
-    from transformers.utils.hub import cached_file
 
     ref, options = checkpoint.ref, checkpoint.options
-    optional = {
-        "_raise_exceptions_for_missing_entries": False,
-        "_raise_exceptions_for_connection_errors": False,
-    }
-    if not pinned_name(ref.source) and cached_file(ref.source, ADAPTER, **options, **optional):
+    if not pinned_name(ref.source) and transformers.utils.find_adapter_config_file(ref.source, **options):
         raise adapter_refusal(ref.name)
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # its report of the keys is given below

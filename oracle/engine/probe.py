@@ -42,5 +42,8 @@ class Probe:
             return are_close(last_logits(self.ids), self.logits)
 
 
-def are_close(found: Float[Tensor, "vocab"], expected: Float[Tensor, "vocab"]) -> bool:
-    return bool((found - expected).abs().max() <= _TOLERANCE * expected.std())
+def are_close(found: Tensor, expected: Tensor, tolerance: float = _TOLERANCE) -> bool:
+    """Return whether logits agree to within this share of their standard deviation."""
+    most = tolerance * expected.std().nan_to_num().item()
+    found, expected = found.float(), expected.float()
+    return found.shape == expected.shape and found.allclose(expected, rtol=0, atol=most, equal_nan=True)

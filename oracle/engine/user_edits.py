@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from truepatch.base.errors import TruepatchError, name_some, summarise_error
-from truepatch.oracle.engine.probe import Probe
+from truepatch.oracle.engine.probe import Probe, are_close
 from truepatch.oracle.engine.shared.precision import float32_arithmetic
 
 _HOOK_TOLERANCE, _MODULE_TOLERANCE = 1e-4, 1e-3
@@ -44,7 +44,7 @@ def require_harmless_edits(model: Any, prompts: Iterable[Sequence[int]]) -> None
                 f"The model fails on a trial prompt ({summarise_error(error)}), so it is not known whether "
                 f"its output is changed by {names}. {remedy}"
             ) from error
-        if not _are_within(found, expected, _HOOK_TOLERANCE):
+        if not are_close(found, expected, _HOOK_TOLERANCE):
             raise TruepatchError(
                 f"The model's output is changed by {'one of ' if len(edits) > 1 else ''}{names}, which "
                 f"would not be applied. {remedy}"
@@ -63,7 +63,7 @@ def require_same_logits(model: Any, network: Any, tokenizer: Any) -> None:
             if agrees and not is_bridge(model):  # a bridge rounds otherwise
                 with float32_arithmetic(network.dtype):
                     found, expected = _run_logits(model, prompt), _run_logits(network, prompt)
-                agrees = _are_within(found, expected, _MODULE_TOLERANCE)
+                agrees = are_close(found, expected, _MODULE_TOLERANCE)
         except Exception as error:  # a replaced module is the user's code
             raise TruepatchError(
                 f"The model fails on a trial prompt ({summarise_error(error)}). Give one that takes token "
@@ -78,12 +78,6 @@ def require_same_logits(model: Any, network: Any, tokenizer: Any) -> None:
 
 def is_bridge(model: Any) -> bool:
     return isinstance(model, nn.Module) and hasattr(type(model), "original_model")
-
-
-def _are_within(found: Tensor, expected: Tensor, tolerance: float) -> bool:
-    """Return whether logits agree to within this share of their standard deviation."""
-    most = tolerance * expected.std().nan_to_num().item()
-    return found.shape == expected.shape and found.allclose(expected, rtol=0, atol=most, equal_nan=True)
 
 
 def _run_logits(model: Any, ids: Sequence[int]) -> Float[Tensor, "position vocab"]:

@@ -146,7 +146,7 @@ def test_the_replay_reads_stored_oracles_and_fails_on_a_miss(edge_study, monkeyp
 @pytest.mark.parametrize("base", ["clean", "corrupt"])
 def test_chosen_cells_are_exact_and_the_estimates_are_their_first_order(tiny_model, family, base):
     model = tiny_model(family)
-    pairs = model.tokenizer.tokenize_all(tiny.random_pairs(2))
+    pairs = model.tokenizer.tokenize_all(tiny.random_pairs(3))
     nodes, edges = Patcher(model, pairs, base), EdgePatcher(model, pairs, base)
     for patcher, exact in (
         (nodes, nodes.measure(torch.eye(15))),
@@ -254,9 +254,11 @@ def files_of(out):
     return {path.name: path.read_bytes() for path in Path(out, "oracles").rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("track", ["nodes", "edges", "neurons"])
-def test_a_resumed_screened_oracle_has_the_bytes_of_an_uninterrupted_one(small_study, monkeypatch, track):
-    asked = small_study | {"track": track, "tolerance": 0.3}
+@pytest.mark.parametrize(
+    ("track", "given"), [("nodes", "study"), ("edges", "small_study"), ("neurons", "small_study")]
+)
+def test_a_resumed_screened_oracle_has_the_bytes_of_an_uninterrupted_one(request, monkeypatch, track, given):
+    asked = request.getfixturevalue(given) | {"track": track, "tolerance": 0.3}
     assert truepatch.oracle(**asked, out="whole")["screen"]["exact_share"] < 1
     interrupt_after_one_shard(monkeypatch, **asked, out="resumed")
     truepatch.oracle(**asked, out="resumed")

@@ -1,7 +1,7 @@
 """What `patch` returns: its JSON, which can also be a table, a heat map or a page, and the files of those."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
@@ -23,7 +23,7 @@ _MOST_CELLS = 40
 
 
 def _in_order(row: str) -> tuple[float, bool, list[int]]:
-    """By layer, with a layer's heads before its MLP. The embedding comes first, and the joint effect last."""
+    """Order rows by layer, with heads before the MLP. The embedding is first, and the joint effect last."""
     numbers = [*map(int, re.findall(r"\d+", row))]
     return (numbers[0] if numbers else -1 if row == "input" else inf), row.startswith("m"), numbers
 
@@ -47,36 +47,28 @@ class PatchResult(Result):
         from truepatch.compare.figures.heatmaps import effects_map
 
         cells = self._cells()
-        return effects_map(
-            self._title(), Grid.of(cells, self._axes()), [self["effects"][key] for key in cells]
-        )
+        return effects_map(self._title(), Grid.of(cells, self._axes()), [*map(self["effects"].get, cells)])
 
     def to_html(self) -> str:
         """Return the heat map as a page to explore, which needs no other file."""
         from truepatch.compare.page import render
         from truepatch.compare.page.claims import explorer_content, rounded
 
-        cells = self._cells()
+        cells, left_out = self._cells(), ""
+        if len(cells) < len(self["effects"]):
+            left_out = (
+                f"Only {len(cells):,} of the {len(self['effects']):,} effects are drawn: those in the "
+                f"{_MOST_CELLS} rows and columns with the largest. --csv has them all."
+            )
         effects = [self["effects"][key] for key in cells]
-        content = explorer_content(
-            self._title(), self._left_out(cells), Grid.of(cells, self._axes()), effects
-        )
+        content = explorer_content(self._title(), left_out, Grid.of(cells, self._axes()), effects)
         intervals = [found and rounded(found) for found in map(self["intervals"].get, cells)]
         lead = f"On {self['pairs']} pairs, with 95% intervals."
         if "joint" in self:
             reach = self["intervals"]["joint"]
-            lead += f" All together: {self['joint']:.3g}" + (
-                f" ({reach[0]:.3g} to {reach[1]:.3g})." if reach else "."
-            )
+            span = f" ({reach[0]:.3g} to {reach[1]:.3g})" if reach else ""
+            lead += f" All together: {self['joint']:.3g}{span}."
         return render({"studies": [content | {"intervals": intervals, "lead": lead}]})
-
-    def _left_out(self, cells: Collection[str]) -> str:
-        if len(cells) == len(self["effects"]):
-            return ""
-        return (
-            f"Only {len(cells):,} of the {len(self['effects']):,} effects are drawn: those in the "
-            f"{_MOST_CELLS} rows and columns with the largest. --csv has them all."
-        )
 
     def _summary(self) -> str:
         joint = f", together {self['joint']:+z.3f}" if "joint" in self else ""
@@ -94,13 +86,12 @@ class PatchResult(Result):
             yield html_image(figure_bytes(self.plot(), "png", dpi=90))
 
     def _title(self) -> str:
-        heading = title_of(self)
         marks = {
             "partial": self["partial"],
             "screened": "screen" in self,
             "half precision": "precision" in self,
         }
-        return heading + "".join(f" ({mark})" for mark, applies in marks.items() if applies)
+        return title_of(self) + "".join(f" ({mark})" for mark, applies in marks.items() if applies)
 
     def _axes(self) -> tuple[str, str]:
         if by := self["experiment"]["by"]:
@@ -110,7 +101,7 @@ class PatchResult(Result):
         return ("site", "part or place") if is_finer else track.axes
 
     def _cells(self) -> dict[str, tuple[str, str]]:
-        """The row and column of each effect that is drawn."""
+        """Return the row and column of each effect that is drawn."""
         cells = {key: self._cell(key) for key in self["effects"]}
         by_size = sorted(cells, key=lambda key: -abs(self["effects"][key]))
         rows, columns = (
