@@ -169,11 +169,17 @@ class Graph:
             yield from ((layer, head, port) for head in range(0, self.n_heads, step))
 
 
+@lru_cache(maxsize=4096)  # a graph's edges have few ends between them
 def canonical_receiver(spelling: str) -> str:
     """Return `a8.h6<v>` for `8.6v` or `L8H6.v`."""
     if not (parts := _RECEIVER.fullmatch(spelling.strip().lower())):
         return spelling
     return (NODES.spell(parts[1]) or parts[1]) + (f"<{parts[2]}>" if parts[2] else "")
+
+
+@lru_cache(maxsize=4096)
+def _spell_sender(text: str) -> str | None:
+    return INPUT if text == INPUT else NODES.spell(text)
 
 
 def split_edge(name: str) -> tuple[str, str, str] | None:
@@ -200,7 +206,7 @@ class Edges(Track):
     def spell(self, text: str) -> str | None:
         if len(ends := _ARROW.split(text.strip().lower())) != 2:
             return None
-        sender = INPUT if ends[0] == INPUT else NODES.spell(ends[0])
+        sender = _spell_sender(ends[0])
         return sender and f"{sender}->{canonical_receiver(ends[1])}"
 
     def cell(self, name: str) -> tuple[str, str]:
