@@ -32,17 +32,12 @@ class RecordIndex:
 
     def __init__(self, folders: Iterable[Path] = ()) -> None:
         self._folders = list(folders)
-        self._users = [record for folder in self._folders for record in find_records(folder)]
+        self.users = [record for folder in self._folders for record in find_records(folder)]
 
     @property
     def tasks(self) -> set[str]:
-        return {folder.name for folder in _task_folders()} | {
-            record["task"]["name"] for record in self._users
-        }
-
-    @property
-    def users(self) -> Sequence[Record]:
-        return self._users
+        committed = {folder.name for folder in _task_folders()}
+        return committed | {record["task"]["name"] for record in self.users}
 
     def entries(
         self,
@@ -50,7 +45,7 @@ class RecordIndex:
         model: str | None = None,
         users: Sequence[Record] | None = None,
     ) -> list[TaskEntry]:
-        """Those of one oracle are adjacent, best first. `users` stand for the user's of these names."""
+        """Return the rows of these tasks, by oracle and best first. Any `users` replace the user's own."""
 
         def is_wanted(its_model: str, task: str) -> bool:
             return model in (None, its_model) and (tasks is None or task in tasks)
@@ -58,7 +53,7 @@ class RecordIndex:
         folders = [folder for folder in _task_folders() if is_wanted(folder.parent.name, folder.name)]
         committed = [record for folder in folders for record in _committed_records(folder)]
         if users is None:
-            users = [r for r in self._users if is_wanted(r["model"]["name"], r["task"]["name"])]
+            users = [r for r in self.users if is_wanted(r["model"]["name"], r["task"]["name"])]
         current = _current(_not_superseded(committed, users), users)
         current = with_stray_verifications(current, self._folders)
         return entries_of(current, _committed_among(current, committed))
@@ -104,7 +99,7 @@ def _current(committed: Sequence[Record], users: Sequence[Record]) -> list[Recor
 
 
 def _not_superseded(committed: Sequence[Record], users: Sequence[Record]) -> list[Record]:
-    """A screened oracle's table gives way to that of the user's exact one, unless they have rows in both."""
+    """Leave out a screened oracle's records if the user has rows on an exact one, and none on it."""
 
     def subject(record: Record) -> tuple[str, ...]:
         return record["model"]["revision"], record["task"]["name"], record["task"]["kind"], record["track"]
@@ -121,7 +116,7 @@ def _not_superseded(committed: Sequence[Record], users: Sequence[Record]) -> lis
 
 
 def _task_folders() -> list[Path]:
-    """Committed records lie in model/task/track."""
+    """Return the model/task folders of the committed records."""
     return sorted({track.parent for track in COMMITTED.glob("*/*/*") if track.name in TRACKS})
 
 

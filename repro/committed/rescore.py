@@ -19,12 +19,11 @@ from truepatch.oracle.scoring.swap_scores import score_swaps
 from truepatch.pipeline.circuit_scorer import CircuitScorer
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records import store as record_store
-from truepatch.records.documents import TRIALS, json_files, read_document
+from truepatch.records.documents import TRIALS, json_files
 from truepatch.records.rates import clamped_rates, success_rates
 from truepatch.records.store import read_arrays
 from truepatch.records.types import Record
 from truepatch.records.upgrade import PREDATES
-from truepatch.records.validation import other_format
 from truepatch.repro.committed import hashes
 
 _TOLERANCE = 2e-4
@@ -58,11 +57,8 @@ def _rescore_committed() -> list[dict[str, Any]]:
     for path in json_files(record_store.COMMITTED):
         folder = oracle_store.COMMITTED / path.parent.relative_to(record_store.COMMITTED)
         try:
-            document = read_document(path)
-            if TRIALS.matches(document):
+            if path.name.startswith(TRIALS.prefix):
                 recount(path)
-            elif file_format := other_format(document):
-                file_format.checked(document, path)
             else:
                 rescore_circuits(rescore(path, oracle := load_once(folder)), oracle)
             reports.append({"path": str(path), "valid": True, "error": None})

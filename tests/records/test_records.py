@@ -99,7 +99,7 @@ def test_a_name_stays_text_and_inside_the_output_folder(tmp_path, name):
     assert truepatch.score(range(156), "ioi", name=name, measure=False)["method"]["name"] == name
     (path,) = tmp_path.rglob("*.json")
     assert path.parent == tmp_path / "results/records/gpt2/ioi/nodes"
-    assert name in [row["method"] for row in truepatch.leaderboard()]
+    assert name in [row["method"] for row in truepatch.leaderboard(task="ioi", track="nodes")]
 
 
 def test_the_types_have_every_score_of_the_table():

@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from stored import save_signed
 
 import truepatch
+from truepatch.base.storage import file_sha256
 from truepatch.methods.harness.discovery import find_method
 from truepatch.oracle.store import load_oracle
 from truepatch.records import types
@@ -118,6 +120,24 @@ def test_a_prediction_gives_way_when_its_claim_is_handed_in_again():
     assert (row["circuit"]["source"], kept.read_bytes()) == ("measured", stored)
 
 
+def test_a_submission_of_older_records_still_passes_review_with_or_without_side_files():
+    folder = Path(shutil.copytree(RELEASED / "submission-1", "mine"))
+    reviewed = truepatch.repro.review(folder)
+    assert reviewed["records"] == 3
+
+    (path,) = folder.glob("records/gpt2/ioi/nodes/*.json")
+    record = json.loads(path.read_text())
+    added = {key: record[key] for key in ("commit", "versions", "time")}
+    added |= {"circuit_scores_version": 1, "circuit": record["scores"].pop("circuit"), "errors": None}
+    name = save_signed(record, path)["fingerprint"]
+    save_signed(added | {"record": name}, path.with_name(f"circuit-{name[:16]}.json"))
+    manifest = json.loads((folder / "submission.json").read_text())
+    for file in path.parent.iterdir():
+        manifest["files"][file.relative_to(folder).as_posix()] = file_sha256(file)
+    save_signed(manifest, folder / "submission.json")
+    assert truepatch.repro.review(folder) == reviewed
+
+
 def test_a_users_method_and_handed_in_scores_keep_their_released_hashes():
     """Or their stored records would be made again, as second rows."""
     Path("neighbour.py").write_text("SCALE = 2\n")
@@ -146,7 +166,7 @@ def test_reading_gives_every_key_and_loses_nothing(path):
         assert record[key].keys() == kind.__annotations__.keys()
         assert stored[key].items() <= record[key].items()
     # The first file was made by an earlier text of its method than the released one.
-    is_built_in = path.parts[len(RELEASED.parts)] not in ("format-1", "format-2-options", "emulator-1")
+    is_built_in = path.stem.startswith(("linear", "path")) or "format-3-side-files" in path.parts
     assert record["method"]["version"] == (1 if is_built_in else None)
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jsonschema
 import numpy as np
 import pytest
 import stored
@@ -23,6 +24,7 @@ from truepatch.records.store import (
 from truepatch.repro.maintenance.rewrite import rewrite_records
 
 OLD = Path(__file__).with_name("released") / "format-3-side-files/records"
+SCHEMA = COMMITTED.with_name("schemas") / "record.json"
 NODES = Path("results/records/gpt2/capital/nodes")
 
 
@@ -85,6 +87,7 @@ def test_a_committed_records_copy_is_whole_and_takes_its_place():
     path = writable_path(record, COMMITTED.parent, Path("results/records"))
     copy = update_record(record, verification=verification(60), path=path)
     assert (source.read_bytes(), measurement_of(copy)) == (content, measurement_of(record))
+    jsonschema.validate(json.loads(path.read_text()), json.loads(SCHEMA.read_text()))
     with np.load(path.with_suffix(".npz")) as arrays:
         np.testing.assert_equal(dict(arrays), read_arrays(record))
         assert "effects" in arrays
@@ -93,6 +96,13 @@ def test_a_committed_records_copy_is_whole_and_takes_its_place():
 
     stored.save_signed(stored.stored_json(path) | {"diagnostics": {"edited": 1}}, path)
     assert row_of("eap", track="edges")["origin"] == "local"
+
+
+def test_a_committed_record_that_is_copied_out_of_its_table_finds_its_effects():
+    (source,) = COMMITTED.glob("pythia-70m/gss_subord/edges/eap-??????????.json")
+    shutil.copy(source.with_suffix(".npz"), ".")
+    copied = read_record(Path(shutil.copy(source, ".")))
+    np.testing.assert_equal(read_arrays(copied), read_arrays(read_record(source)))
 
 
 def test_an_update_keeps_what_another_process_added_and_never_lands_on_another_claim(old):

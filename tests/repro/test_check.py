@@ -82,14 +82,26 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("message", CHANGES)
-def test_a_change_is_named(cli, record, message):
+def test_other_line_endings_are_no_change(cli, record):
     record.write_bytes(record.read_bytes().replace(b"\n", b"\r\n"))
     assert cli("repro", "check").code == 0
+
+
+@pytest.mark.parametrize("message", CHANGES)
+def test_a_change_is_named(cli, record, message):
     CHANGES[message](record)
     finished = cli("repro", "check")
     assert finished.code == 1
     assert message in finished.err
+
+
+def test_an_oracle_that_is_saved_again_in_the_current_version_keeps_its_hash(record):
+    before = oracle_store.load_oracle(ORACLES / FOLDER)
+    unsaved = {key: value for key, value in before.manifest.items() if key != "format_version"}
+    rewrite_oracle(lambda _: {"manifest": unsaved})
+    after = oracle_store.load_oracle(oracle_store.COMMITTED / FOLDER)
+    assert (before.manifest["format_version"], after.manifest["format_version"]) == (1, 2)
+    assert after.sha256 == before.sha256
 
 
 def test_a_model_that_would_be_passed_over_is_refused(cli, record):
