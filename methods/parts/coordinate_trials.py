@@ -25,8 +25,7 @@ from transformer_lens.tools.analysis.jacobian_lens_decomposition import get_spar
 from truepatch.base.errors import TruepatchError
 from truepatch.base.progress import with_progress
 from truepatch.methods.parts.pursuit import pursuit
-from truepatch.oracle.engine.hooks.residual import trace_hooked
-from truepatch.oracle.engine.hooks.runs import Hook, block_hook, hooked_logits, recording
+from truepatch.oracle.engine.hooks.runs import Hook, block_hook, hooked_logits, recording, trace_hooked
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.shared.prediction import Prediction

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from truepatch.base.errors import TruepatchError, name_some, shorten
 from truepatch.base.storage import json_hash
 from truepatch.oracle.core.models import ModelRef, adapter_refusal
-from truepatch.oracle.engine.shared.architecture import Linear
-from truepatch.oracle.engine.user_edits import (
+from truepatch.oracle.engine.probe import (
     is_bridge,
     make_prompt,
     require_harmless_edits,
     require_same_logits,
 )
+from truepatch.oracle.engine.shared.architecture import Linear
 
 _NOT_HASHED = (
     *("_name_or_path", "architectures", "dtype", "transformers_version"),

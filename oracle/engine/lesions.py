@@ -10,8 +10,7 @@ from torch import Tensor
 from truepatch.oracle.engine.budget import Budget, within_memory
 from truepatch.oracle.engine.fast.nodes import FastNodes
 from truepatch.oracle.engine.fast.runs import run_whole
-from truepatch.oracle.engine.hooks.gates import HookedNodes
-from truepatch.oracle.engine.hooks.runs import hooked_logits, node_hooks, recording
+from truepatch.oracle.engine.hooks.runs import HookedNodes, hooked_logits, node_hooks, recording
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.shared.interventions import Ablation, Batch, slots

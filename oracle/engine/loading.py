@@ -27,8 +27,8 @@ from truepatch.oracle.core.models import (
 )
 from truepatch.oracle.engine.bridge import boot_bridge, shape_of
 from truepatch.oracle.engine.model import Model, pause_garbage_collection
+from truepatch.oracle.engine.probe import make_prompt, require_harmless_edits
 from truepatch.oracle.engine.shared.architecture import Shape
-from truepatch.oracle.engine.user_edits import make_prompt, require_harmless_edits
 from truepatch.records.types import FULL_PRECISION
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from truepatch.oracle.engine.bridge import Property
 from truepatch.oracle.engine.fast.neurons import FastNeurons, run_neurons_alone, screen_neurons
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.fast.screen import Read, Screened
-from truepatch.oracle.engine.hooks.gates import HookedNeurons
+from truepatch.oracle.engine.hooks.runs import HookedNeurons
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.shared.interventions import Batch

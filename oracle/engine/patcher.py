@@ -18,7 +18,7 @@ from truepatch.oracle.engine.budget import Budget, within_memory
 from truepatch.oracle.engine.fast.nodes import FastNodes
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.fast.screen import Read, Screened, run_nodes_alone, screen_nodes
-from truepatch.oracle.engine.hooks.gates import HookedNodes
+from truepatch.oracle.engine.hooks.runs import HookedNodes
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.shared.interventions import Batch
 from truepatch.oracle.engine.shared.metrics import Metric, as_metric

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from truepatch.oracle.engine.budget import within_memory
 from truepatch.oracle.engine.fast.residual import FastResidual
-from truepatch.oracle.engine.hooks.residual import HookedResidual
+from truepatch.oracle.engine.hooks.runs import HookedResidual
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement, Shifted, SitePatcher
 from truepatch.oracle.engine.shared.interventions import Edit, EditableRun, Trace

@@ -6,7 +6,7 @@ import torch
 
 from truepatch.oracle.engine.budget import Budget
 from truepatch.oracle.engine.fast.residual import trace_fast
-from truepatch.oracle.engine.hooks.residual import trace_hooked
+from truepatch.oracle.engine.hooks.runs import trace_hooked
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.shared.interventions import Trace
 

@@ -1,4 +1,4 @@
-"""The command line. Each module makes commands of one group of verbs, and prints their results for people."""
+"""The command line. Importing a module of reports makes its commands."""
 
 import io
 import logging
@@ -6,10 +6,10 @@ import sys
 from collections.abc import Sequence
 
 from truepatch.base.errors import TruepatchError, printable_lines
-from truepatch.cli import circuits, inventory, leaderboard, patch, repro, run
+from truepatch.cli import leaderboard, reports, repro
 from truepatch.cli.command import app
 
-__all__ = ["app", "circuits", "inventory", "leaderboard", "main", "patch", "repro", "run", "run_as_script"]
+__all__ = ["app", "leaderboard", "main", "reports", "repro", "run_as_script"]
 
 
 class _Printable(logging.Formatter):

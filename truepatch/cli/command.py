@@ -10,10 +10,7 @@ import click
 
 from truepatch.api.arguments import documented_arguments
 from truepatch.base.errors import TruepatchError, printable_lines, shorten
-from truepatch.base.storage import Json
 from truepatch.base.version import __version__
-from truepatch.compare.tables.cells import plain_table
-from truepatch.compare.tables.terminal import as_listing
 
 Report = Callable[[Sequence[Any]], str]
 """From a verb's results to what people are shown."""
@@ -126,16 +123,3 @@ def _read_settings(_context: click.Context, _option: click.Parameter, given: Seq
             raise TruepatchError(f"--param {shorten(setting)}: give each parameter once, as key=value.")
         values[key.strip()] = value
     return values
-
-
-def listing(entries: Sequence[Json]) -> str:
-    def text(value: Any) -> str:
-        if isinstance(value, dict):
-            value = [f"{key}={item}" for key, item in value.items()]
-        return ", ".join(value) if isinstance(value, list) else str(value)
-
-    return as_listing(plain_table(entries, text))
-
-
-def paths(results: Sequence[Json]) -> str:
-    return "\n".join(result["path"] for result in results)

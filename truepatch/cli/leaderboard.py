@@ -18,7 +18,8 @@ from truepatch.api.selection import find_board, record_folders
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.base.user_files import PathOrName
-from truepatch.cli.command import add_command, call, command, listing, paths
+from truepatch.cli.command import add_command, call, command
+from truepatch.cli.reports import listing, paths
 from truepatch.compare.audit import ESTIMATORS, LEAST_ERROR, PAIRS
 from truepatch.compare.board import Board
 from truepatch.compare.naming import title_of

@@ -7,8 +7,7 @@ import click
 from truepatch import repro
 from truepatch.base.storage import Json
 from truepatch.cli.command import app, command
-from truepatch.cli.inventory import invalidity_of, validity
-from truepatch.cli.run import failure_of, records
+from truepatch.cli.reports import failure_of, invalidity_of, records, validity
 
 group = click.Group("repro", help="Check, regenerate or time what the project publishes.")
 app.add_command(group)

@@ -10,11 +10,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.base.errors import UnsupportedModelError
-from truepatch.oracle.engine.hooks.gates import HookedRuns
 from truepatch.oracle.engine.hooks.runs import (
     INPUT_HOOK,
     LOGITS_HOOK,
     Hook,
+    HookedRuns,
     has_spanning_norm,
     head_hook,
     mlp_hook,

@@ -1,14 +1,15 @@
-"""The names of TransformerLens's hooks, and runs under them."""
+"""The names of TransformerLens's hooks, and runs under them: recorded, gated, or with the stream edited."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
+from truepatch.oracle.engine.shared.interventions import Ablation, Cells, Edit, Trace
 from truepatch.oracle.engine.shared.prediction import Prediction, logit_difference
-from truepatch.tasks.pair import Run, TokenizedPair
+from truepatch.tasks.pair import Run, TokenizedPair, other_run
 
 Hook = tuple[str, Callable[..., Tensor | None]]
 
@@ -91,3 +92,104 @@ def recording(names: Sequence[str], into: dict[str, Tensor]) -> list[Hook]:
         return lambda value, hook: into.update({name: value})
 
     return [(name, recorder(name)) for name in names]
+
+
+class HookedRuns:
+    """Two unpatched runs of some pairs. The other run's values at `names` are aligned to the base run."""
+
+    def __init__(self, bridge: Any, pairs: Sequence[TokenizedPair], base: Run, names: Sequence[str]) -> None:
+        self._bridge, self._prompts = bridge, [pair.ids(base) for pair in pairs]
+        other: dict[str, Tensor] = {}
+        other_prompts = [pair.ids(other_run(base)) for pair in pairs]
+        self.base = Prediction(hooked_logits(bridge, self._prompts, []), None)
+        self.other = Prediction(hooked_logits(bridge, other_prompts, recording(names, other)), None)
+
+        partners = torch.full((len(pairs), max(map(len, self._prompts))), -1)
+        for row, pair in enumerate(pairs):
+            for position, partner in pair.partners(base).items():
+                partners[row, position] = partner
+        partners = partners.to(self.base.features.device)
+        rows = torch.arange(len(pairs), device=partners.device)[:, None]
+        self._has_partner = partners >= 0
+        self._other = {name: value[rows, partners] for name, value in other.items()}
+
+    def _predict(self, count: int, hooks: Iterable[Hook]) -> Prediction:
+        logits = hooked_logits(self._bridge, self._prompts * count, list(hooks))
+        return Prediction(logits.unflatten(0, (count, -1)), None)
+
+    def _gate(self, name: str, gates: Float[Tensor, "intervention pair site"]) -> Hook:
+        other, gate = self._other[name], gates[:, :, None] * self._has_partner[..., None]
+        gate = gate[..., None] if other.ndim == 4 else gate  # only heads have an axis of their own
+
+        def apply(live: Tensor, hook: Any) -> Tensor:
+            return torch.lerp(live.unflatten(0, gate.shape[:2]), other, gate).flatten(0, 1)
+
+        return name, apply
+
+
+class HookedNodes(HookedRuns):
+    def __init__(
+        self, bridge: Any, pairs: Sequence[TokenizedPair], base: Run, ablation: Ablation | None = None
+    ) -> None:
+        self._names = node_hooks(bridge)
+        super().__init__(bridge, pairs, base, () if ablation else self._names)
+        if ablation:
+            last = torch.tensor([[len(ids) - 1] for ids in self._prompts], device=self._has_partner.device)
+            positions = torch.arange(self._has_partner.shape[1], device=last.device)
+            self._has_partner = ablation.covers(pairs, positions[:, None]).T
+            self._other = dict(zip(self._names, ablation.at(positions.minimum(last), last), strict=True))
+
+    def run(self, flat: Float[Tensor, "intervention pair site"]) -> Prediction:
+        counts = [self._other[name].shape[2:-1].numel() for name in self._names]
+        return self._predict(len(flat), map(self._gate, self._names, flat.split_with_sizes(counts, -1)))
+
+
+class HookedNeurons(HookedRuns):
+    def __init__(self, bridge: Any, pairs: Sequence[TokenizedPair], base: Run) -> None:
+        self._names = [*map(neuron_hook, range(bridge.cfg.n_layers))]
+        super().__init__(bridge, pairs, base, self._names)
+
+    def run(self, flat: Float[Tensor, "intervention pair site"]) -> Prediction:
+        return self._predict(len(flat), map(self._gate, self._names, flat.chunk(len(self._names), -1)))
+
+
+def trace_hooked(bridge: Any, prompts: Sequence[Sequence[int]]) -> list[Trace]:
+    """`by_prompt` is the last token's logits."""
+    names, seen = [block_hook(layer) for layer in range(bridge.cfg.n_layers)], dict[str, Tensor]()
+    logits = hooked_logits(bridge, prompts, recording(names, seen))
+    streams = (
+        torch.stack([seen[name][row, : len(ids)] for name in names], 1) for row, ids in enumerate(prompts)
+    )
+    return [
+        Trace(stream, torch.empty(0), last_logits.clone())
+        for stream, last_logits in zip(streams, logits, strict=True)
+    ]
+
+
+class HookedResidual:
+    def __init__(
+        self,
+        bridge: Any,
+        prompts: Sequence[Sequence[int]],
+        traces: Sequence[Trace],
+        tokens: Int[Tensor, "pair region"],
+    ) -> None:
+        self._bridge, self._prompts, self._tokens = bridge, list(prompts), tokens
+        self.prediction = Prediction(torch.stack([trace.by_prompt for trace in traces]), None)
+
+    def edited(self, cells: Cells, edit: Edit) -> Prediction:
+        count, n_pairs, n_layers, n_regions = cells.shape
+
+        def editing(layer: int) -> Hook:
+            def apply(stream: Tensor, hook: Any) -> Tensor:
+                for region in cells[:, :, layer].any(dim=(0, 1)).nonzero()[:, 0].tolist():
+                    intervention, pair = cells[:, :, layer, region].nonzero().T
+                    at = (intervention * n_pairs + pair, self._tokens[pair, region])
+                    change = edit(layer * n_regions + region, intervention, pair, stream[at])
+                    stream = stream.index_put(at, change, accumulate=True)
+                return stream
+
+            return block_hook(layer), apply
+
+        logits = hooked_logits(self._bridge, self._prompts * count, [*map(editing, range(n_layers))])
+        return Prediction(logits.view(count, n_pairs, -1), None)
