@@ -13,7 +13,7 @@ from truepatch.compare.rows import Row, TaskEntry, by_table, value_of
 from truepatch.records.scores import FAITHFULNESS
 from truepatch.records.store import read_arrays
 from truepatch.records.tracks import TRACKS
-from truepatch.records.tracks.grid import Grid
+from truepatch.records.tracks.track import Grid
 from truepatch.records.types import Record
 
 Values = NDArray[np.float64]

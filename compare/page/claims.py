@@ -14,7 +14,7 @@ from truepatch.compare.tables.cells import PREDICTED, with_margin
 from truepatch.compare.tables.legends import PREDICTIONS, marks
 from truepatch.compare.tables.scores import gflop_cell
 from truepatch.records.scores import FAITHFULNESS_HEADS
-from truepatch.records.tracks.grid import Grid
+from truepatch.records.tracks.track import Grid
 from truepatch.records.types import REFERENCE
 
 TOP = 40

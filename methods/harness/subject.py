@@ -20,7 +20,7 @@ from truepatch.oracle.engine.patcher import BatchedPatcher, Measurement, SitePat
 from truepatch.oracle.engine.residual_patcher import Readout, Vectors
 from truepatch.oracle.engine.shared.prediction import log_likelihood, logit_difference
 from truepatch.oracle.engine.traces import Traces
-from truepatch.oracle.engine.tracks import patcher_for, track_sites
+from truepatch.oracle.engine.tracks import patcher_class, track_sites
 from truepatch.records.tracks import Track, find_track
 from truepatch.records.tracks.edges import Edge
 from truepatch.records.tracks.track import Site
@@ -237,8 +237,13 @@ class Subject:
 
     def _patcher(self, base: Run) -> SitePatcher:
         if _checked_run(base) not in self._patchers:
-            self._patchers[base] = patcher_for(
-                self._model, self._track, self.pairs, self.sites, base, _KEPT_BATCHES, self._traces
+            self._patchers[base] = patcher_class(self._track)(
+                self._model,
+                self.pairs,
+                base=base,
+                sites=self.sites,
+                kept_batches=_KEPT_BATCHES,
+                traces=self._traces,
             )
         return self._patchers[base]
 

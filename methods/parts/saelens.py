@@ -15,7 +15,7 @@ from torch import Tensor
 from truepatch.base.errors import TruepatchError, quote, shorten
 from truepatch.base.storage import json_hash
 from truepatch.base.user_files import read_json, user_path
-from truepatch.oracle.claims.stated_model import find_models
+from truepatch.oracle.claims.handed_in import find_models
 from truepatch.oracle.core.models import ModelRef
 from truepatch.oracle.engine.shared.dictionary import Dictionary
 

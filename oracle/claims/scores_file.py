@@ -1,6 +1,8 @@
-"""A user's scores or circuit, in a file or in Python, as a claim."""
+"""A user's scores or circuit as a claim: from JSON, numpy's arrays, a spreadsheet's table, or Python."""
 
+import csv
 import logging
+import re
 from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from itertools import compress
@@ -10,16 +12,26 @@ from typing import Any
 import numpy as np
 
 from truepatch.base.array_files import read_array_file
-from truepatch.base.errors import TruepatchError, name_some, quote
+from truepatch.base.errors import TruepatchError, name_some, quote, shorten
 from truepatch.base.user_files import MAX_FILE_BYTES, parse_json, read_bytes, read_text
-from truepatch.oracle.claims.circuit_files import is_dot, is_edge_list, read_dot, read_edge_list
+from truepatch.oracle.claims import graph_file
 from truepatch.oracle.claims.claim import Claim
-from truepatch.oracle.claims.graph_file import looks_like_graph, read_graph
-from truepatch.oracle.claims.handed_in import HandedIn
-from truepatch.oracle.claims.labels import axis_named, is_pandas, is_rows, name_scores, use_labels
+from truepatch.oracle.claims.handed_in import (
+    HandedIn,
+    StatedModel,
+    find_models,
+    find_models_in_rows,
+    is_model_field,
+)
+from truepatch.oracle.claims.labels import (
+    axis_named,
+    find_columns,
+    is_pandas,
+    is_rows,
+    name_scores,
+    use_labels,
+)
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
-from truepatch.oracle.claims.stated_model import StatedModel, find_models, find_models_in_rows, is_model_field
-from truepatch.oracle.claims.table_file import EXPECTED, NUMBER, read_table
 from truepatch.records.tracks import Track, is_site_name
 from truepatch.records.tracks.track import Site
 from truepatch.records.types import Record
@@ -34,6 +46,13 @@ _DOCUMENT_KEYS = {*_SCORE_KEYS, "circuit", "cfg", "nodes", "edges"}
 _TRANSPOSED = dict.fromkeys(("rows", "row", "y"), "head") | dict.fromkeys(("columns", "cols", "x"), "layer")
 _SAVE_NUMBERS = "Save a plain array of numbers with numpy.save, or numpy.savez(path, scores=…)."
 _PICKLES = (".pt", ".pth", ".ckpt", ".bin", ".pkl", ".pickle")
+
+_EXPECTED = 'Give JSON such as {"a9.h9": 0.4, …}, or CSV with the columns site,score.'
+_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+Row = tuple[int, list[str]]
+"""A line number and its cells."""
 
 
 def read_claim(path: Path, track: Track | None = None) -> HandedIn:
@@ -52,7 +71,7 @@ def read_claim(path: Path, track: Track | None = None) -> HandedIn:
     if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
         return _read_document(parse_json(text, path), path, track)
     with _naming(path):
-        return read_dot(text) if is_dot(text) else read_table(text)
+        return graph_file.read_dot(text) if graph_file.is_dot(text) else _read_table(text)
 
 
 def as_claim(given: Any, track: Track | None) -> HandedIn:
@@ -64,7 +83,7 @@ def as_claim(given: Any, track: Track | None) -> HandedIn:
     elif not isinstance(given, Claim):
         items = _as_json(given)
         # Text such as "9.9" is a head. It is a score only among numbers that are not.
-        if is_edge_list(items) or (
+        if graph_file.is_edge_list(items) or (
             _is_names(items) and (all(map(is_site_name, items)) or not all(map(_is_number, items)))
         ):
             return _read_document(items, source, track)
@@ -142,13 +161,17 @@ def _read_document(document: Any, path: Path, track: Track | None) -> HandedIn:
     if looks_like_record(document):
         return record_claim(as_record(document, path))
     with _naming(path):
-        return read_graph(document, track) if looks_like_graph(document) else _read_plain(document)
+        return (
+            graph_file.read_graph(document, track)
+            if graph_file.looks_like_graph(document)
+            else _read_plain(document)
+        )
 
 
 def _read_plain(document: Any) -> HandedIn:
     """Read scores, a circuit, or an object that has them beside other fields."""
-    if is_edge_list(document):
-        return read_edge_list(document)
+    if graph_file.is_edge_list(document):
+        return graph_file.read_edge_list(document)
     fields = (
         {key.strip().lower(): value for key, value in document.items()} if isinstance(document, dict) else {}
     )
@@ -161,9 +184,9 @@ def _read_plain(document: Any) -> HandedIn:
         raise TruepatchError('"circuit" is not a list of names. Write it as ["a9.h9", "m0"].')
     scores = _label_scores(given, fields)
     if not isinstance(scores, dict | list | np.ndarray | None):
-        raise TruepatchError(f"these are not scores. {EXPECTED}")
+        raise TruepatchError(f"these are not scores. {_EXPECTED}")
     if isinstance(scores, dict) and (bad := [key for key, value in scores.items() if not _is_number(value)]):
-        raise TruepatchError(f"the score of {name_some([*map(str, bad)])} is not a number. {EXPECTED}")
+        raise TruepatchError(f"the score of {name_some([*map(str, bad)])} is not a number. {_EXPECTED}")
     # `run --no-oracle` writes "measured", and `patch --json` much beside its effects.
     ignored = [name for name in fields if not is_model_field(name) and name not in ("sites", "measured")]
     if ignored and key != "effects":
@@ -263,5 +286,70 @@ def _is_names(items: Any) -> bool:
 
 def _is_number(value: Any) -> bool:
     if isinstance(value, str):
-        return bool(NUMBER.fullmatch(value.strip())) and "," not in value
+        return bool(_NUMBER.fullmatch(value.strip())) and "," not in value
     return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _read_table(text: str) -> HandedIn:
+    for delimiter in "\t;,|":
+        rows = _split_rows(text, delimiter)
+        if layout := _find_layout(rows):
+            break
+    else:
+        raise TruepatchError(f"found no columns of sites and scores. {_EXPECTED}")
+    start, site_column, score_column, width = layout
+    cells: dict[str, tuple[int, str]] = {}
+    for line, row in rows[start:]:
+        if any(row[width:]):
+            raise TruepatchError(
+                f"line {line}: more cells than the table's {width} columns. If a comma is the "
+                "decimal mark, separate the columns with semicolons."
+            )
+        site, score = ((row[column:] or [""])[0] for column in (site_column, score_column))
+        if site in cells:
+            raise TruepatchError(
+                f"line {line}: {shorten(site)} was already scored on line {cells[site][0]}. Keep one."
+            )
+        # Some spreadsheets write a real minus sign, or keep the apostrophe that marks a cell as text.
+        cells[site] = line, score.replace("−", "-").removeprefix("'")
+    header = rows[start - 1][1] if start else []
+    models = find_models_in_rows(header, (row for _, row in rows[start:]))
+    return HandedIn(_parse_numbers(cells), models=models)
+
+
+def _split_rows(text: str, delimiter: str) -> list[Row]:
+    reader = csv.reader(text.split("\n"), delimiter=delimiter, skipinitialspace=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    except csv.Error as error:
+        raise TruepatchError(f"line {reader.line_num}: {error}. {_EXPECTED}") from error
+    return [(line, row) for line, row in rows if any(row) and not row[0].startswith("#")]
+
+
+def _find_layout(rows: list[Row]) -> tuple[int, int, int, int] | None:
+    """Return (first row of data, site column, score column, width), passing over any titles."""
+    for index, (_, row) in enumerate(rows):
+        site, score = find_columns(row)
+        if site is not None and score is not None:
+            return index + 1, site, score, max(i for i, cell in enumerate(row) if cell) + 1
+        if len(row) >= 2 and is_site_name(row[0]):
+            return (index, 0, 1, 2) if not any(row[2:]) else None
+    return None
+
+
+def _parse_numbers(cells: dict[str, tuple[int, str]]) -> dict[str, float]:
+    """Return the scores by site. A comma is the decimal mark only if the whole column leaves no doubt."""
+    for site, (line, text) in cells.items():
+        if not _NUMBER.fullmatch(text):
+            raise TruepatchError(
+                f"line {line}: the score of {quote(site)} is {quote(text)}, not a number. "
+                "Write it like -0.25 or 1e-3, or remove a row that is not a site's."
+            )
+    with_comma = [(line, text) for line, text in cells.values() if "," in text]
+    has_point = any("." in text for _, text in cells.values())
+    if with_comma and (has_point or all(_COULD_BE_THOUSANDS.fullmatch(text) for _, text in with_comma)):
+        raise TruepatchError(
+            f"line {with_comma[0][0]}: the comma in {with_comma[0][1]!r} may mark decimals or "
+            "thousands. Use a decimal point throughout, and no thousands separator."
+        )
+    return {site: float(text.replace(",", ".")) for site, (_, text) in cells.items()}

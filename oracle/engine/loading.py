@@ -16,11 +16,13 @@ import torch
 from torch import nn
 
 from truepatch.base.errors import ModelUnavailableError, TruepatchError, name_some, quote, shorten
-from truepatch.oracle.core.hub import explain_unavailable, fetch_commit, find_snapshot
 from truepatch.oracle.core.models import (
     ADAPTER,
     ModelRef,
     adapter_refusal,
+    explain_unavailable,
+    fetch_commit,
+    find_snapshot,
     missing_folder_error,
     names_an_adapter,
     pinned_name,

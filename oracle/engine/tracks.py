@@ -6,10 +6,8 @@ from typing import Any, cast
 
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import BatchedPatcher, SitePatcher
-from truepatch.oracle.engine.shared.metrics import Metric
-from truepatch.oracle.engine.traces import Traces
 from truepatch.records.tracks.track import Site, Track
-from truepatch.tasks.pair import Run, TokenizedPair
+from truepatch.tasks.pair import TokenizedPair
 
 
 def patcher_class(track: Track) -> type[SitePatcher]:
@@ -18,21 +16,6 @@ def patcher_class(track: Track) -> type[SitePatcher]:
 
 def track_sites(model: Model, track: Track, explain: Sequence[TokenizedPair]) -> tuple[Site, ...]:
     return patcher_class(track).list_sites(model, explain)
-
-
-def patcher_for(
-    model: Model,
-    track: Track,
-    pairs: Sequence[TokenizedPair],
-    sites: Sequence[Site],
-    base: Run = "corrupt",
-    kept_batches: int = 0,
-    traces: Traces | None = None,
-    metric: str | Metric = "logit-difference",
-) -> SitePatcher:
-    return patcher_class(track)(
-        model, pairs, base=base, sites=sites, kept_batches=kept_batches, traces=traces, metric=metric
-    )
 
 
 def circuit_patcher_for(

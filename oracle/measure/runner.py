@@ -19,7 +19,7 @@ from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement, Patcher, SitePatcher
 from truepatch.oracle.engine.shared.interventions import Ablation
 from truepatch.oracle.engine.shared.metrics import of_function
-from truepatch.oracle.engine.tracks import patcher_class, patcher_for, track_sites
+from truepatch.oracle.engine.tracks import patcher_class, track_sites
 from truepatch.oracle.measure.screening import screened
 from truepatch.records.tracks import Track
 from truepatch.records.tracks.track import Site
@@ -168,7 +168,9 @@ class ExperimentRunner:
         if self._is_lesion:
             ablation = replace(self._ablation, where=lambda pair: find_positions(pair, base, place))
             return LesionPatcher(model, pairs, ablation, metric, kept_batches)
-        return patcher_for(model, self._track, pairs, self.sites, base, kept_batches, metric=metric)
+        return patcher_class(self._track)(
+            model, pairs, base=base, sites=self.sites, kept_batches=kept_batches, metric=metric
+        )
 
     def _as_patches(self, measured: Measurement, members: Sequence[int]) -> Patches:
         patches = _sum_steps(measured.as_patches(), [self.pairs[index] for index in members])

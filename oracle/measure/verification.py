@@ -14,7 +14,7 @@ from truepatch.base.progress import progress_bar
 from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.core.effects import Flags, Floats, Patches, checked_gap
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.tracks import patcher_for
+from truepatch.oracle.engine.tracks import patcher_class
 from truepatch.oracle.scoring.estimates import resamples
 from truepatch.oracle.scoring.site_scores import ranking, top_named
 from truepatch.records.scores import UNBOUNDED, VERIFIED_SCORES, estimate
@@ -36,7 +36,7 @@ def measure_on(
 ) -> Measure:
     def measure(sets: Flags, base: Run) -> Patches:
         with progress_bar(description, len(sets) * len(pairs)) as bar:
-            patcher = patcher_for(model, track, pairs, sites, base)
+            patcher = patcher_class(track)(model, pairs, base=base, sites=sites)
             return patcher.measure(torch.from_numpy(sets), advance=bar.update).as_patches()
 
     return measure

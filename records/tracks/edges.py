@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from truepatch.records.tracks.grid import Grid
 from truepatch.records.tracks.nodes import NODES, node_sites
-from truepatch.records.tracks.track import Effort, Site, Track
+from truepatch.records.tracks.track import Effort, Grid, Site, Track
 
 Flags = NDArray[np.bool_]
 

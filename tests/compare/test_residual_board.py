@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import truepatch
-from truepatch.compare.figures.heatmaps import panels, residual_maps
+from truepatch.compare.figures.maps import panels, residual_maps
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.means import rows_of
 from truepatch.compare.tables.formats import as_markdown

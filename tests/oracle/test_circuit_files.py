@@ -9,7 +9,7 @@ import pytest
 
 import truepatch
 from truepatch import TruepatchError
-from truepatch.oracle.claims.circuit_files import read_edge_list
+from truepatch.oracle.claims.graph_file import read_edge_list
 from truepatch.records.tracks.edges import Graph
 
 EDGES = ["input->a0.h1<v>", "a0.h1->m1", "m1->logits"]

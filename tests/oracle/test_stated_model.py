@@ -11,7 +11,7 @@ import tiny
 
 import truepatch
 from truepatch import TruepatchError
-from truepatch.oracle.claims.stated_model import StatedModel
+from truepatch.oracle.claims.handed_in import StatedModel
 from truepatch.oracle.core.models import PINNED, ModelRef, resolve_model
 
 COMMIT = PINNED["gpt2"][1]

@@ -13,7 +13,7 @@ from truepatch.methods.parts.faithful_circuit import find_circuit
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.measure.verification import harmonic_mean
 from truepatch.records.tracks import NODES
-from truepatch.records.tracks.grid import Grid
+from truepatch.records.tracks.track import Grid
 from truepatch.tasks.pair import TokenizedPair
 
 _SUFFICIENCY, _COMPREHENSIVENESS = 0.85, 0.15

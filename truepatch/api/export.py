@@ -13,7 +13,7 @@ from truepatch.api.record_file import RecordOrPath, names_of, open_record, works
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.storage import write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.compare.figures.graphviz import Circuit, as_dot
+from truepatch.compare.figures.circuit import Circuit, as_dot, circuit_figure
 from truepatch.compare.naming import record_title
 from truepatch.oracle.claims.graph_file import graph_document
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
@@ -79,8 +79,6 @@ def _content(record: Record, file_format: str, top: int, model: ModelOrName | No
         return _as_graph(record, model)
     if file_format == "dot":
         return as_dot(_circuit(record, top, model, out)).encode()
-    from truepatch.compare.figures.circuit import circuit_figure
-
     return circuit_figure(_circuit(record, top, model, out), file_format)
 
 

@@ -193,7 +193,7 @@ def heatmap(
     Example:
         truepatch.heatmap(task="agr_sv_num_pp", model="pythia-70m", format="pdf")
     """
-    from truepatch.compare.figures.heatmaps import residual_maps
+    from truepatch.compare.figures.maps import residual_maps
 
     _require_format(format)
     index = RecordIndex(record_folders(folders, out))

@@ -13,7 +13,7 @@ from truepatch.base.storage import require_free, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.naming import title_of
 from truepatch.records.tracks import TRACKS
-from truepatch.records.tracks.grid import Grid
+from truepatch.records.tracks.track import Grid
 from truepatch.tasks.readers.spec_file import Spec
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class PatchResult(Result):
 
     def plot(self) -> "Figure":
         """Draw a heat map. An axis of more than 40 sites keeps those with the largest effects."""
-        from truepatch.compare.figures.heatmaps import effects_map
+        from truepatch.compare.figures.maps import effects_map
 
         cells = self._cells()
         return effects_map(self._title(), Grid.of(cells, self._axes()), [*map(self["effects"].get, cells)])

@@ -14,8 +14,16 @@ from typing import TYPE_CHECKING
 from truepatch.base.errors import ModelUnavailableError, TruepatchError, shorten
 from truepatch.base.user_files import PathOrName, read_json, user_path
 from truepatch.oracle.circuit_store import SUFFIX
-from truepatch.oracle.core.hub import fetch_commit, find_snapshot, is_fixed
-from truepatch.oracle.core.models import ModelOrName, ModelRef, checked_dtype, pinned_name, resolve_model
+from truepatch.oracle.core.models import (
+    ModelOrName,
+    ModelRef,
+    checked_dtype,
+    fetch_commit,
+    find_snapshot,
+    is_fixed,
+    pinned_name,
+    resolve_model,
+)
 from truepatch.oracle.store import COMMITTED, MANIFEST, Oracle, load_oracle
 from truepatch.records.store import COMMITTED as COMMITTED_RECORDS
 from truepatch.records.tracks import EDGES, NODES, Track

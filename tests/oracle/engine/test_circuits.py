@@ -7,7 +7,7 @@ import pytest
 import tiny
 import torch
 
-from truepatch.oracle.engine.tracks import patcher_for
+from truepatch.oracle.engine.tracks import patcher_class
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.records.tracks import EDGES, NODES
 
@@ -28,7 +28,7 @@ def test_a_circuit_gives_what_hooks_give(tiny_model, family, track):
     pairs.append(replace(longest, alignment=(*longest.alignment[:-2], longest.alignment[-1])))
     runner = CircuitRunner(model, track, pairs)
     circuits = circuits_of_every_density(runner.n_sites)
-    hooked = patcher_for(tiny.on_hooks(model), track, pairs, (), "clean")
+    hooked = patcher_class(track)(tiny.on_hooks(model), pairs, "clean")
     expected = hooked.measure(torch.from_numpy(~circuits))
     np.testing.assert_allclose(runner.shortfalls(circuits), expected.clean - expected.patched, atol=2e-5)
 
@@ -41,6 +41,6 @@ def test_its_slopes_are_those_of_hooks(tiny_model, family, track):
     pairs = [pair for pair in pairs if len(pair.clean_ids) == len(pair.corrupt_ids)]
     runner = CircuitRunner(model, track, pairs)
     circuits = circuits_of_every_density(runner.n_sites)[::2]
-    hooked = patcher_for(tiny.on_hooks(model), track, pairs, (), "clean")
+    hooked = patcher_class(track)(tiny.on_hooks(model), pairs, "clean")
     expected = hooked.measure(torch.from_numpy(~circuits), gradient=True)
     np.testing.assert_allclose(runner.slopes(circuits)[1], -expected.gradient, atol=5e-5)
