@@ -60,7 +60,7 @@ def as_record(document: Any, path: Path) -> Record:
                 "Upgrade truepatch."
             )
         upgrade(record := cast(Record, with_defaults(document) | {"path": path}))
-    except (KeyError, TypeError, AttributeError) as error:  # only an upgraded record can be checked
+    except (KeyError, TypeError, AttributeError, ValueError) as error:  # its types are checked only after
         raise TruepatchError(f"{path}: a key is missing, or of the wrong kind ({error}). {REMEDY}") from error
     require_keys(record, StoredRecord, path)
     if problem := next(_inconsistencies(record), None):
