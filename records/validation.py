@@ -69,7 +69,8 @@ def as_record(document: Any, path: Path) -> Record:
 
 
 def as_record_without_oracle(document: Json, path: Path) -> RecordWithoutOracle:
-    """Check the record of a run that had no oracle."""
+    """Check the record of a run that had no oracle, as it is stored or as `run` returns it, with its path."""
+    document = {key: value for key, value in document.items() if key != "path"}
     _RECORDS.require_intact(document, path)
     return require_keys(with_defaults(document), RecordWithoutOracle, path)
 

@@ -18,7 +18,9 @@ from truepatch.compare.tables.formats import as_markdown
 from truepatch.compare.tables.tasks import comparison_table
 from truepatch.compare.tables.terminal import as_terminal
 from truepatch.methods.harness.discovery import load_method
-from truepatch.pipeline.stages import run_method
+from truepatch.pipeline.cell import Cell
+from truepatch.pipeline.entrants import enter_method
+from truepatch.pipeline.stages import make_record
 from truepatch.pipeline.submission import CORE_MODEL, Submission, committed_oracle, read_submission
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import TRACKS
@@ -92,8 +94,11 @@ def _reruns(submission: Submission, device: str) -> Iterator[Json]:
             workspace = Workspace(
                 record["model"]["name"], None, out, device, record["engine"].get("dtype", FULL_PRECISION)
             )
-            given = (TRACKS[record["track"]], record["method"]["parameters"], record["seed"])
-            again = as_record(run_method(workspace, file, task, *given, force=True), Path())
+            cell = Cell.with_oracle(workspace, task, TRACKS[record["track"]])
+            entrant = enter_method(
+                cell, file, file.method.parameters(record["method"]["parameters"]), record["seed"]
+            )
+            again = as_record(make_record(entrant, force=True), Path())
             yield {
                 "path": str(record["path"]),
                 "task": record_title(record),

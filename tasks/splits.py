@@ -39,6 +39,12 @@ class Splits:
     def sha256(self) -> str:
         return json_hash({name: [pair.to_json() for pair in getattr(self, name)] for name in SPLITS})
 
+    def take(self, count: int | None) -> "Splits":
+        """Return about `count` of the pairs of `explain` and of `heldout`; or with None, all of them."""
+        if count is None:
+            return self
+        return replace(self, explain=subsample(self.explain, count), heldout=subsample(self.heldout, count))
+
     def holds(self, part: "Splits") -> bool:
         """Whether the held-out pairs of `part` are among its own."""
         mine, theirs = ({pair.tokens for pair in splits.heldout} for splits in (self, part))

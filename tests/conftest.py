@@ -13,7 +13,7 @@ from truepatch.cli import main
 from truepatch.oracle.core.models import PINNED
 from truepatch.oracle.engine.loading import forget_model
 from truepatch.oracle.store import COMMITTED, load_oracle
-from truepatch.pipeline.workspace import Workspace
+from truepatch.pipeline.cell import Cell
 from truepatch.records.tracks import EDGES, NODES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -44,14 +44,16 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_download_in_a_quick_test(request, monkeypatch):
     """`score` runs the model by default, so a quick test on a committed oracle gives measure=False."""
-    circuit_runner, hub_ids = Workspace.circuit_runner, {hub_id for hub_id, _ in PINNED.values()}
+    circuit_runner, hub_ids = Cell.circuit_runner, {hub_id for hub_id, _ in PINNED.values()}
 
     def guarded(self, *arguments):
-        assert self.ref.source not in hub_ids, f"a quick test would download {self.ref.name}"
+        assert self.workspace.ref.source not in hub_ids, (
+            f"a quick test would download {self.workspace.ref.name}"
+        )
         return circuit_runner(self, *arguments)
 
     if not request.node.get_closest_marker("slow"):
-        monkeypatch.setattr(Workspace, "circuit_runner", guarded)
+        monkeypatch.setattr(Cell, "circuit_runner", guarded)
 
 
 @pytest.fixture

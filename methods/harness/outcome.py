@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.claims.directions import Directions, Swaps
-from truepatch.records.types import CircuitErrors, Cost, Status
+from truepatch.records.types import Cost, Status
 
 
 @dataclass(frozen=True)
@@ -20,5 +20,3 @@ class Outcome:
     control_directions: Directions | None = None
     """Those that the method finds on the control task."""
     swaps: Swaps | None = None
-    circuit_errors: CircuitErrors | str | None = None
-    """Once its circuits have been run; or why they cannot be."""

@@ -11,8 +11,7 @@ from torch import Tensor
 from truepatch import Claim, Skip, Subject
 from truepatch.base.progress import with_progress
 from truepatch.methods.harness.subject import model_of, track_of
-from truepatch.oracle.measure.circuits import CircuitRunner, in_batches
-from truepatch.oracle.measure.search import tops
+from truepatch.oracle.measure.circuits import CircuitRunner, in_batches, tops
 from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import subsample
 

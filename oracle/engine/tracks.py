@@ -19,10 +19,9 @@ def track_sites(model: Model, track: Track, explain: Sequence[TokenizedPair]) ->
 
 
 def circuit_patcher_for(
-    model: Model, track: Track, pairs: Sequence[TokenizedPair], kept_batches: int
+    model: Model, track: Track, pairs: Sequence[TokenizedPair], sites: Sequence[Site], kept_batches: int
 ) -> BatchedPatcher[Any]:
     """Return a patcher for gates of 0 and 1 on the clean run."""
     name = track.patcher if model.weights is None else track.circuit_patcher or track.patcher
-    sites = track_sites(model, track, pairs)
     patcher = resolve_name(name)(model, pairs, base="clean", sites=sites, kept_batches=kept_batches)
     return cast(BatchedPatcher[Any], patcher)

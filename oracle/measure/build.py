@@ -17,7 +17,7 @@ import numpy as np
 from truepatch.base import provenance
 from truepatch.base.errors import TruepatchError
 from truepatch.base.progress import progress_bar
-from truepatch.base.storage import json_hash, locked, require_writable, write_atomically
+from truepatch.base.storage import json_hash, locked, write_atomically
 from truepatch.base.version import BENCHMARK_VERSION
 from truepatch.oracle.core.effects import Flags, Floats, Patches, draw_bank
 from truepatch.oracle.engine.model import Model
@@ -32,7 +32,7 @@ from truepatch.records.tracks import TRACKS, Track
 from truepatch.records.types import Precision, Screen
 from truepatch.tasks.experiment import WHOLE_ANSWER, Experiment
 from truepatch.tasks.pair import TokenizedPair
-from truepatch.tasks.splits import SEED, SPLITS, Splits, subsample
+from truepatch.tasks.splits import SEED, SPLITS, Splits
 from truepatch.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class Plan:
 
     @property
     def shards(self) -> list[Shard]:
-        """Pairs that recompute equally many tokens batch together."""
+        """The units of work. Pairs that recompute equally many tokens are put together."""
         step = pairs_at_once(len(self.manifest["sites"])) if self.tolerance else self.track.shard_pairs
         found = []
         for split in _MEASURED:
@@ -110,7 +110,7 @@ class Plan:
         return replace(self, splits=Splits(kept, kept)), replace(shard, members=tuple(range(1, len(kept))))
 
     def measure(self, runner: ExperimentRunner, shard: Shard, advance: Callable[[int], object]) -> Floats:
-        """[clean, corrupt, each site, each joint intervention] × the shard's pairs.
+        """Return [clean, corrupt, each site, each joint intervention] × the shard's pairs.
 
         If it is screened, two more rows hold its exact share and its audit's error.
         """
@@ -152,15 +152,27 @@ class Build:
         with locked(self._folder.parent):  # another build may be clearing up
             write_atomically(self._path(shard), packed.getvalue())
 
-    def explain(self) -> Patches:
-        clean, corrupt, patched = np.split(self._whole("explain"), [1, 2])
+    def run(self, model: Model, force: bool) -> Oracle:
+        """Measure what is left in this process, and store the oracle."""
+        plan = self.plan
+        runners = {split: plan.runner(model, split) for split in _MEASURED}
+        with progress_bar(
+            f"Oracle for {plan.manifest['task']['name']}", sum(map(plan.passes, self.left))
+        ) as bar:
+            for shard in self.left:
+                self.keep(shard, plan.measure(runners[shard.split], shard, bar.update))
+        largest = np.argsort(-np.abs(self._explain().under(plan.experiment).effects())).tolist()
+        return self.finish(force, rounding_error(model, runners["explain"], plan.experiment, largest))
+
+    def _explain(self) -> Patches:
+        clean, corrupt, patched = np.split(self._join("explain"), [1, 2])
         return Patches(clean[0], corrupt[0], patched[: len(self.plan.manifest["sites"])])
 
     def finish(self, force: bool, precision: Precision | None = None) -> Oracle:
-        """Of two builds at once the first to finish stands, so that all records name one oracle."""
+        """Store the oracle. Of two builds at once the first stands, so that all records name one oracle."""
         with locked(self._folder.parent):
             if force or not self._folder.exists():
-                save_oracle(self._assembled(precision), self._folder)
+                save_oracle(self._assemble(precision), self._folder)
             shutil.rmtree(self._partial, ignore_errors=True)
             log.info("Wrote %s", self._folder)
             return load_oracle(self._folder)
@@ -168,15 +180,15 @@ class Build:
     def _path(self, shard: Shard) -> Path:
         return self._checkpoints / shard.split / f"{shard.start}.npy"
 
-    def _assembled(self, precision: Precision | None) -> Oracle:
+    def _assemble(self, precision: Precision | None) -> Oracle:
         plan, n_sites = self.plan, len(self.plan.manifest["sites"])
-        first, second = map(self._whole, _MEASURED)
+        first, second = map(self._join, _MEASURED)
         screen: Screen | None = None
         if plan.tolerance:
             shares, errors = np.hstack([first[-2:], second[-2:]])
             screen = {"tolerance": plan.tolerance, "exact_share": shares.mean(), "audit_error": errors.max()}
             second = second[:-2]
-        explain = self.explain()
+        explain = self._explain()
         heldout, joint = (
             Patches(second[0], second[1], patched) for patched in np.split(second[2:], [n_sites])
         )
@@ -201,32 +213,10 @@ class Build:
             cast(Manifest, {**plan.manifest, **results}), plan.splits, explain, heldout, plan.bank, joint
         )
 
-    def _whole(self, split: str) -> Floats:
+    def _join(self, split: str) -> Floats:
         shards = [shard for shard in self.plan.shards if shard.split == split]
         order = np.argsort([index for shard in shards for index in shard.members])
         return np.hstack([self._values[shard] for shard in shards], dtype=np.float64)[:, order]
-
-
-def build_oracle(
-    model: Model,
-    task: Task,
-    track: Track,
-    folder: Path,
-    force: bool,
-    tolerance: float | None = None,
-    before: Callable[[Build], object] = lambda _: None,
-) -> Oracle:
-    """`before` is called once the work is planned."""
-    require_writable(folder.parent)
-    plan = plan_oracle(model, task, track, tolerance)
-    build, runner = Build(plan, folder), {split: plan.runner(model, split) for split in _MEASURED}
-    before(build)
-    with progress_bar(f"Oracle for {task.name}", sum(map(plan.passes, build.left))) as bar:
-        for shard in build.left:
-            build.keep(shard, plan.measure(runner[shard.split], shard, bar.update))
-    effects = np.abs(build.explain().under(task.experiment).effects())
-    largest = np.argsort(-effects).tolist()
-    return build.finish(force, rounding_error(model, runner["explain"], task.experiment, largest))
 
 
 def plan_oracle(model: Model, task: Task, track: Track, tolerance: float | None = None) -> Plan:
@@ -238,7 +228,7 @@ def plan_oracle(model: Model, task: Task, track: Track, tolerance: float | None 
         raise TruepatchError("An oracle reads one token. Use --metric log-probability, or `truepatch patch`.")
     if task.experiment.options:
         track.require("options")
-    splits = track_splits(model, task, track)
+    splits = draw_splits(model, task).take(track.oracle_pairs)
     explain, heldout = (
         ExperimentRunner(model, getattr(splits, split), track, task.experiment) for split in _MEASURED
     )
@@ -261,24 +251,13 @@ def draw_splits(model: Model, task: Task) -> Splits:
     return task.draw(task.tokenizer(model.tokenizer), metrics)
 
 
-def redrawn_splits(model: Model, task: Task, kept: Splits) -> Splits:
-    """The whole splits, of which an oracle has `kept` some pairs."""
+def redraw_splits(model: Model, task: Task, kept: Splits) -> Splits:
+    """Return the whole splits, of which an oracle has `kept` some pairs."""
     if not (whole := draw_splits(model, task)).holds(kept):
         raise TruepatchError(
             f"{task.name} no longer gives its oracle's pairs. Rebuild that with `truepatch oracle --force`."
         )
     return whole
-
-
-def track_splits(model: Model, task: Task, track: Track) -> Splits:
-    return on_track(draw_splits(model, task), track)
-
-
-def on_track(splits: Splits, track: Track) -> Splits:
-    """As few of the pairs as the track's oracle takes."""
-    if (count := track.oracle_pairs) is None:
-        return splits
-    return replace(splits, explain=subsample(splits.explain, count), heldout=subsample(splits.heldout, count))
 
 
 def _require_gap(runner: ExperimentRunner) -> None:

@@ -20,7 +20,7 @@ from truepatch.base.storage import sha256
 from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.core.effects import Flags, Floats
 from truepatch.oracle.scoring.estimates import draw_weights, resample_groups
-from truepatch.oracle.scoring.site_scores import ranking
+from truepatch.oracle.scoring.site_scores import ranking, top_sets
 from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, CIRCUIT_S, CIRCUIT_SCORES, Score
 from truepatch.records.tracks import NODES, Track
 from truepatch.records.types import (
@@ -47,14 +47,15 @@ def circuit_sizes(n_sites: int) -> np.ndarray:
     return np.round(n_sites ** (np.arange(4, 16) / 16)).astype(int)
 
 
-def top_sets(scores: Floats) -> Flags:
-    """[size, shuffle, site]. The shuffles differ only where a size cuts through tied scores."""
-    places = np.array([np.argsort(ranking(scores, shuffle=number)) for number in range(SHUFFLES)])
-    members: Flags = places < circuit_sizes(len(scores))[:, None, None]
-    return members
+def shuffled_tops(scores: Floats) -> Flags:
+    """Return the top sites as [size, shuffle, site]. Shuffles differ only where a size cuts through a tie."""
+    sizes = circuit_sizes(len(scores))
+    return np.stack([top_sets(ranking(scores, shuffle=number), sizes) for number in range(SHUFFLES)], axis=1)
 
 
 def why_no_circuits(claims: Sequence[CheckedClaim]) -> str | None:
+    if not claims:
+        return "there is no claim"
     if any(claim.heads_only for claim in claims):
         return "the claim scores heads alone"
     if all(claim.scores is not None for claim in claims) or all(
@@ -74,7 +75,7 @@ class ClaimedCircuits:
         self._rankings = [] if any(one is None for one in scores) else cast(list[Floats], scores[:DRAWS])
         self._sets = [] if any(one is None for one in sets) else cast(list[Flags], sets[:DRAWS])
         self.members: Flags = np.vstack(
-            [*(top_sets(ranked).reshape(-1, len(ranked)) for ranked in self._rankings), *self._sets]
+            [*(shuffled_tops(ranked).reshape(-1, len(ranked)) for ranked in self._rankings), *self._sets]
         )
         """[circuit, site]."""
 
@@ -83,8 +84,8 @@ class ClaimedCircuits:
         """Equal for two claims that have the same circuits, whatever their scores' scale."""
         return sha256(f"{self._oracle} {len(self._rankings)}".encode() + np.packbits(self.members).tobytes())
 
-    def errors(self, of_members: Floats, of_empty: Floats, groups: Sequence[int]) -> CircuitErrors:
-        """From each circuit's error on each pair, and the empty circuit's."""
+    def pack_errors(self, of_members: Floats, of_empty: Floats, groups: Sequence[int]) -> CircuitErrors:
+        """Return each circuit's error on each pair, and the empty circuit's, as a record stores them."""
         in_units = of_members * _UNITS / of_empty.mean()
         of_rankings, of_sets = np.split(in_units, [len(in_units) - len(self._sets)])
         by_size = of_rankings.reshape(len(self._rankings), N_SIZES, SHUFFLES, len(of_empty)).mean(2)
@@ -108,8 +109,8 @@ class BestCurve:
 
 
 def first_size(curves: Floats, level: Floats | float, n_sites: int) -> Floats:
-    """Where each of `curves` [..., size] first reaches `level`, interpolated in log size, with 1 at n."""
-    x, y = _extended(curves, n_sites)
+    """Return where each of `curves` [..., size] first reaches `level`, interpolated in log size."""
+    x, y = _extend(curves, n_sites)
     level = np.broadcast_to(level, y.shape[:-1])[..., None]
     after = (y >= level).argmax(-1)[..., None]
     before = np.maximum(after - 1, 0)
@@ -119,62 +120,55 @@ def first_size(curves: Floats, level: Floats | float, n_sites: int) -> Floats:
 
 
 def recovery_at(curves: Floats, size: float, n_sites: int) -> Floats:
-    x, y = _extended(curves, n_sites)
+    x, y = _extend(curves, n_sites)
     return np.asarray(y @ [np.interp(np.log(size), x, unit) for unit in np.eye(len(x))])
 
 
-def _extended(curves: Floats, n_sites: int) -> tuple[Floats, Floats]:
+def _extend(curves: Floats, n_sites: int) -> tuple[Floats, Floats]:
+    """Return the log sizes and the curves, each with the whole model as its last point."""
     whole = np.ones((*curves.shape[:-1], 1))
     return np.log([*circuit_sizes(n_sites), n_sites]), np.concatenate([curves, whole], axis=-1)
 
 
-Values = dict[Score, Floats | str]
-"""Each score as [1 + resample, draw], or why there is none."""
-
-
 def score_circuits(errors: CircuitErrors, best: BestCurve | None, track: Track = NODES) -> CircuitScores:
+    """Score a claim's rankings, or its sets if it has none. Any sets are also scored apart."""
     n_sites, weights = errors["sites"], resample_groups(errors["groups"], 1)
     empty = np.maximum(weights @ errors["empty"], 1)
+    best_size = None
+    if best is None:
+        no_best = NO_BEST_KNOWN if track.search else "the track has no best-known circuits"
+    else:
+        no_best = f"no best-known circuit recovers {TARGET}"
+        best_size = (
+            float(first_size(best.recovery, TARGET, n_sites)) if best.recovery.max() >= TARGET else None
+        )
 
-    absent = NO_BEST_KNOWN if track.search else "the track has no best-known circuits"
-    best_size: float | str = absent if best is None else f"no best-known circuit recovers {TARGET}"
-    if best is not None and best.recovery.max() >= TARGET:
-        best_size = float(first_size(best.recovery, TARGET, n_sites))
-
-    of_set: Values = {}
+    # Each score that exists is [1 + resample, draw].
+    values: dict[Score, Floats] = {}
+    reasons = {CIRCUIT_F: "the claim has no scores to rank", CIRCUIT_S: no_best, CIRCUIT_M: no_best}
+    apart: SetScores | None = None
     if errors["sets"]:
-        recovery = 1 - weights @ np.transpose(errors["sets"]) / empty[:, None]
-        of_set = {CIRCUIT_F: "the claim has no scores to rank", CIRCUIT_S: recovery}
-        if best is None or isinstance(best_size, str):
-            of_set[CIRCUIT_M] = str(best_size)
-        elif recovery[0].min() < _LEAST_FOR_M:
-            of_set[CIRCUIT_M] = f"its set recovers under {_LEAST_FOR_M}"
-        else:
+        values[CIRCUIT_S] = recovery = 1 - weights @ np.transpose(errors["sets"]) / empty[:, None]
+        if best and best_size and recovery[0].min() >= _LEAST_FOR_M:
             best_curves = np.broadcast_to(best.recovery, (*recovery.shape, N_SIZES))
             needed = first_size(best_curves, np.minimum(recovery, _MOST_FOR_M), n_sites)
-            of_set[CIRCUIT_M] = needed / np.array(errors["set_sizes"])
+            values[CIRCUIT_M] = needed / np.array(errors["set_sizes"])
+        elif best_size:
+            reasons[CIRCUIT_M] = f"its set recovers under {_LEAST_FOR_M}"
+        estimates = _estimate(values, reasons)[0]
+        size = fmean(errors["set_sizes"])
+        apart = {"size": size, "sufficiency": estimates["sufficiency"], "minimality": estimates["minimality"]}
 
-    of_ranking: Values = {}
     curve: list[float] = []
     if errors["rankings"]:
         curves = 1 - np.einsum("rp,dsp->rds", weights, errors["rankings"]) / empty[:, None, None]
         curve = curves[0].mean(0).round(4).tolist()
-        of_ranking = {CIRCUIT_F: curves.clip(0).mean(-1)}
-        if isinstance(best_size, str):
-            of_ranking |= {CIRCUIT_S: best_size, CIRCUIT_M: best_size}
-        else:
-            of_ranking[CIRCUIT_S] = recovery_at(curves, best_size, n_sites)
-            of_ranking[CIRCUIT_M] = best_size / first_size(curves, TARGET, n_sites)
+        values = {CIRCUIT_F: curves.clip(0).mean(-1)}
+        if best_size:
+            values[CIRCUIT_S] = recovery_at(curves, best_size, n_sites)
+            values[CIRCUIT_M] = best_size / first_size(curves, TARGET, n_sites)
 
-    apart: SetScores | None = None
-    if of_set:
-        estimates = _estimates(of_set)[0]
-        apart = {
-            "size": fmean(errors["set_sizes"]),
-            "sufficiency": estimates["sufficiency"],
-            "minimality": estimates["minimality"],
-        }
-    estimates, resampled = _estimates(of_ranking or of_set)
+    estimates, resampled = _estimate(values, reasons)
     return {
         **estimates,
         "source": "measured",
@@ -182,7 +176,7 @@ def score_circuits(errors: CircuitErrors, best: BestCurve | None, track: Track =
         "recovery": curve,
         "set": apart,
         "pairs": len(errors["empty"]),
-        "best_known_size": None if isinstance(best_size, str) else round(best_size, 3),
+        "best_known_size": best_size and round(best_size, 3),
         "claim": errors["claim"],
         "best_known": best.sha256 if best else None,
         "emulator": None,
@@ -190,14 +184,15 @@ def score_circuits(errors: CircuitErrors, best: BestCurve | None, track: Track =
     }
 
 
-def _estimates(values: Values) -> tuple[CircuitEstimates, Resampled]:
+def _estimate(values: dict[Score, Floats], reasons: dict[Score, str]) -> tuple[CircuitEstimates, Resampled]:
+    """Average each score over the draws. One that has no values gets its reason."""
     estimates: dict[str, Estimate | None] = {}
     resampled: Resampled = {"reasons": {}, "replicates": {}}
     for score in CIRCUIT_SCORES:
-        if isinstance(by_draw := values[score], str):
-            estimates[score.name], resampled["reasons"][score.name] = None, by_draw
+        if score not in values:
+            estimates[score.name], resampled["reasons"][score.name] = None, reasons[score]
             continue
-        value, *replicates = (by_draw * draw_weights(by_draw.shape[1])).sum(1).tolist()
+        value, *replicates = (values[score] * draw_weights(values[score].shape[1])).sum(1).tolist()
         resampled["replicates"][score.name] = np.round(replicates, 4).tolist()
         estimates[score.name] = score.estimate(round(value, 6), resampled["replicates"][score.name])
     return cast(CircuitEstimates, estimates), resampled

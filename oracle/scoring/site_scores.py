@@ -6,6 +6,7 @@ too. A score that does not exist is NaN.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,12 @@ def ranking(scores: Floats, signed: bool = False, shuffle: int = 0) -> np.ndarra
     # RandomState, because numpy guarantees its stream across versions.
     order = np.random.RandomState(shuffle).permutation(len(scores))
     return order[np.argsort(-(scores if signed else np.abs(scores))[order], kind="stable")]
+
+
+def top_sets(order: np.ndarray, sizes: Sequence[int] | np.ndarray) -> Flags:
+    """Return a ranking's first sites at each size, as [size, site]."""
+    members: Flags = np.argsort(order) < np.array(sizes)[:, None]
+    return members
 
 
 def tie_averaged(keys: Floats, values: Floats) -> Floats:

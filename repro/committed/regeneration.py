@@ -2,18 +2,20 @@
 
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from truepatch.api.coordinate_swaps import run_coordinate_benchmark
 from truepatch.api.record_file import open_record
-from truepatch.api.verify import VERIFIED_PAIRS, verify_record
 from truepatch.base.storage import Json
 from truepatch.base.user_files import PathOrName
-from truepatch.pipeline.circuit_pipeline import build_circuit_oracle
-from truepatch.pipeline.circuit_scorer import CircuitScorer
-from truepatch.pipeline.stages import run_method, score_oracle, score_reference
+from truepatch.pipeline.best_known import build_circuit_oracle
+from truepatch.pipeline.cell import Cell
+from truepatch.pipeline.entrants import enter_best_known, enter_method, enter_oracle
+from truepatch.pipeline.stages import make_record
+from truepatch.pipeline.verification import VERIFIED_PAIRS, verify_record
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import NEURONS, Track
 from truepatch.records.types import REFERENCE
@@ -51,12 +53,12 @@ def regenerate(device: str, out: PathOrName, with_trials: bool = True) -> list[J
 
 
 def run_job(job: Job, workspace: Workspace, from_oracle: bool) -> Json:
-    run = (workspace, job.file, job.task, job.track)
+    cell = Cell.with_oracle(workspace, job.task, job.track, job.tolerance)
     if from_oracle:
-        return score_oracle(*run, job.tolerance)
+        return make_record(enter_oracle(cell, job.file))
     # The directions of all of CausalGym would not fit in the wheel.
     keep = job.model.name == "gpt2" or job.task.name in list_tasks("causalgym-families")["pythia-70m"]
-    return run_method(*run, job.parameters, job.seed, False, keep_directions=keep, tolerance=job.tolerance)
+    return make_record(replace(enter_method(cell, job.file, job.parameters, job.seed), keeps_directions=keep))
 
 
 def circuit_oracles(suites: Mapping[str, list[Job]]) -> list[tuple[str, Task, Track]]:
@@ -69,9 +71,7 @@ def _with_circuit_oracle(workspace: Workspace, task: Task, track: Track) -> Json
     """Build the circuit oracle if it is missing, and return its reference record."""
     oracle = workspace.stored_oracle(task, track)
     build_circuit_oracle(workspace, task, oracle, force=False)
-    scorer = CircuitScorer(workspace, oracle, task)
-    assert scorer.best_known is not None
-    return score_reference(workspace, task, oracle, scorer.best_known.arrays["scores"], force=False)
+    return make_record(enter_best_known(Cell(workspace, task, track, oracle)))
 
 
 def is_verified(record: Mapping[str, Any]) -> bool:

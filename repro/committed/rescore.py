@@ -13,13 +13,15 @@ from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.core.models import pinned_name
 from truepatch.oracle.scoring.agreement import CHECKS, PREFIX, run_checks
-from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits
+from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits, why_no_circuits
 from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims
 from truepatch.oracle.scoring.swap_scores import score_swaps
-from truepatch.pipeline.circuit_scorer import CircuitScorer
+from truepatch.pipeline.cell import Cell
+from truepatch.pipeline.circuits import is_current, score_errors
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records import store as record_store
 from truepatch.records.documents import TRIALS, json_files
+from truepatch.records.measurement import measurement_of
 from truepatch.records.rates import clamped_rates, success_rates
 from truepatch.records.store import read_arrays
 from truepatch.records.types import Record
@@ -102,20 +104,16 @@ def _without(part: Any, scores: set[str]) -> Any:
 
 def rescore_circuits(record: Record, oracle: oracle_store.Oracle) -> None:
     """Require that its circuit scores are measured, of its own claim, and what any stored errors give."""
-    scorer = CircuitScorer(Workspace(record["model"]["name"], None, oracle_store.COMMITTED), oracle)
-    if record["scores"] is None or scorer.why_not() or scorer.why_not(claims := read_recorded(record).claims):
+    cell = Cell(Workspace(record["model"]["name"], None, oracle_store.COMMITTED), None, oracle.track, oracle)
+    if not oracle.track.has_circuits or why_no_circuits(claims := read_recorded(record).claims):
         return
-    circuit = record["scores"]["circuit"]
-    expected = (
-        "measured",
-        ClaimedCircuits(claims, oracle.sha256).sha256,
-        scorer.best_known and scorer.best_known.sha256,
-    )
-    errors = record["circuit_errors"]
+    stored = measurement_of(record)
     if (
-        circuit is None
-        or (circuit["source"], circuit["claim"], circuit["best_known"]) != expected
-        or (errors and not _close(scorer.scored(errors).scores, circuit))
+        stored.scores is None
+        or not is_current(cell, stored)
+        or stored.scores["claim"] != ClaimedCircuits(claims, cell.sha256).sha256
+        or stored.scores["best_known"] != (cell.best_known and cell.best_known.sha256)
+        or not _close(score_errors(cell, stored).scores, stored.scores)
     ):
         raise TruepatchError(
             f"{record['path']}: its circuit scores are missing or outdated. Run `make data`."

@@ -12,9 +12,13 @@ from truepatch.base.user_files import PathOrName, user_path
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.measure.build import Build
 from truepatch.oracle.store import Oracle
-from truepatch.pipeline.circuit_scorer import CircuitScorer
-from truepatch.pipeline.stages import MethodRun, named_files
+from truepatch.pipeline.cell import Cell
+from truepatch.pipeline.circuits import is_current, measure_circuits, score_errors
+from truepatch.pipeline.entrants import Entrant, enter_method, named_files
+from truepatch.pipeline.stages import record_path, reuse_record, score_and_write
 from truepatch.pipeline.workspace import Workspace
+from truepatch.records.measurement import Measurement, measurement_of
+from truepatch.records.store import intact_record
 from truepatch.repro.suites import worker
 from truepatch.repro.suites.bundle import FileBundle
 from truepatch.repro.suites.cluster import Dispatch, dispatcher
@@ -73,34 +77,30 @@ class _OneModel:
         ]
         records = {
             index: record
-            for index, (run, *_) in enumerate(runs)
-            if (run.is_repeatable or self._journal.has(run.path)) and (record := run.reused())
+            for index, (entrant, *_) in enumerate(runs)
+            if (entrant.is_repeatable or self._journal.has(record_path(entrant)))
+            and (record := reuse_record(entrant, measure=False))
         }
         # A user's method may cost its worker the model, so those go last.
         left = sorted(
-            set(range(len(runs))) - records.keys(), key=lambda index: (bool(runs[index][1].source), index)
+            set(range(len(runs))) - records.keys(), key=lambda index: (bool(runs[index][1][1].source), index)
         )
-        calls = [
-            (worker.run, call, run.oracle.splits, run.oracle.manifest["model"]["revision"], circuits)
-            for run, call, circuits in map(runs.__getitem__, left)
-        ]
-        with progress_bar(f"Methods on {self._request.ref.name}", len(calls), unit="runs") as bar:
-            for number, result in self._run(self._request, calls):
-                outcome = result if isinstance(result, Outcome) else Outcome("error", str(result).rstrip("."))
-                records[left[number]] = self._written(runs[left[number]][0], outcome)
+        with progress_bar(f"Methods on {self._request.ref.name}", len(left), unit="runs") as bar:
+            for number, result in self._run(self._request, [runs[index][1] for index in left]):
+                is_failure = isinstance(result, Exception)
+                outcome, errors = (Outcome("error", str(result).rstrip(".")), None) if is_failure else result
+                records[left[number]] = self._write(runs[left[number]][0], outcome, errors)
                 bar.update()
         return [records[index] for index in sorted(records)]
 
-    def _written(self, run: MethodRun, outcome: Outcome) -> Json:
-        errors = outcome.circuit_errors
-        if errors is not None:
-            record = run.written(outcome, run.circuits.scored(errors))
-        else:
-            record = run.written(
-                outcome, run.circuits.scores(outcome.claims, False) if outcome.claims else None
-            )
-        if outcome.claims and not run.is_repeatable:
-            self._journal.add(run.path)
+    def _write(self, entrant: Entrant, outcome: Outcome, errors: Measurement | None) -> Json:
+        cell = entrant.cell
+        circuits = (
+            score_errors(cell, errors) if errors else measure_circuits(cell, outcome.claims, measure=False)
+        )
+        record = score_and_write(entrant, outcome, circuits)
+        if outcome.claims and not entrant.is_repeatable:
+            self._journal.add(record_path(entrant))
         return record
 
     def _build(self, wanted: Sequence[Job]) -> None:
@@ -130,18 +130,31 @@ class _OneModel:
                 except TruepatchError as error:
                     self._failed(build.plan.manifest["task"]["name"], error)
 
-    def _runs(
-        self, jobs: Sequence[Job], oracle: Oracle
-    ) -> Iterator[tuple[MethodRun, worker.MethodCall, worker.CircuitRequest | None]]:
-        task, circuits = jobs[0].task, None
-        if not CircuitScorer(self._workspace, oracle).why_not():
-            circuits = worker.CircuitRequest(oracle.sha256, self._workspace.whole_splits(oracle) or task)
+    def _runs(self, jobs: Sequence[Job], oracle: Oracle) -> Iterator[tuple[Entrant, tuple[Any, ...]]]:
+        """Yield each job's entrant, and the call that makes its claim and runs its circuits on a worker."""
+        cell, circuits = Cell(self._workspace, jobs[0].task, oracle.track, oracle), None
+        if not cell.why_no_circuits:
+            circuits = worker.CircuitRequest(
+                cell.sha256, self._workspace.find_whole_splits(oracle) or cell.task
+            )
         for job in jobs:
-            run = MethodRun(self._workspace, job.file, task, oracle, job.parameters, job.seed)
-            yield run, _call(job), circuits and replace(circuits, known=run.measured_claim())
+            entrant = enter_method(cell, job.file, job.parameters, job.seed)
+            request = circuits and replace(circuits, known=_find_measured_claim(entrant))
+            yield (
+                entrant,
+                (worker.run, _call(job), cell.splits, oracle.manifest["model"]["revision"], request),
+            )
 
     def _failed(self, task: str, error: TruepatchError) -> None:
         self.problems.append(f"{self._request.ref.name} on {task}: {error}")
+
+
+def _find_measured_claim(entrant: Entrant) -> str | None:
+    """Return the hash of the circuits that an earlier record of a user's method has current scores for."""
+    if entrant.is_repeatable or not (record := intact_record(record_path(entrant))):
+        return None
+    earlier = measurement_of(record)
+    return earlier.scores["claim"] if earlier.scores and is_current(entrant.cell, earlier) else None
 
 
 def _call(job: Job) -> worker.MethodCall:

@@ -20,10 +20,11 @@ from truepatch.oracle.core.models import ModelRef, resolve_model
 from truepatch.oracle.engine.budget import is_out_of_memory
 from truepatch.oracle.engine.loading import load_model, nth_device
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.measure.build import Plan, Shard, plan_oracle, redrawn_splits
+from truepatch.oracle.measure.build import Plan, Shard, plan_oracle, redraw_splits
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits, why_no_circuits
+from truepatch.records.measurement import Measurement
 from truepatch.records.tracks import Track
 from truepatch.records.types import Parameter
 from truepatch.repro.suites.bundle import FileBundle
@@ -122,23 +123,24 @@ def run(
     splits: Splits,
     revision: str,
     circuits: CircuitRequest | None,
-) -> Outcome:
+) -> tuple[Outcome, Measurement | None]:
+    """Make a claim, and run its circuits if that is asked for and needed."""
     _require_revision(model(), revision)
     outcome = _execute(model, method_call, splits)
-    if circuits is None or not outcome.claims or why_no_circuits(outcome.claims):
-        return outcome
+    if circuits is None or why_no_circuits(outcome.claims):
+        return outcome, None
     if (claimed := ClaimedCircuits(outcome.claims, circuits.oracle)).sha256 == circuits.known:
-        return outcome
+        return outcome, None
     trusted = model()
     if circuits.oracle not in _circuit_runner:
         whole = (
             circuits.whole
             if isinstance(circuits.whole, Splits)
-            else redrawn_splits(trusted, circuits.whole, splits)
+            else redraw_splits(trusted, circuits.whole, splits)
         )
         _circuit_runner.clear()
         _circuit_runner[circuits.oracle] = CircuitRunner(trusted, method_call.track, whole.heldout)
-    return replace(outcome, circuit_errors=_circuit_runner[circuits.oracle].errors(claimed))
+    return outcome, _circuit_runner[circuits.oracle].measure(claimed)
 
 
 def _execute(model: Callable[[], Model], method_call: MethodCall, splits: Splits) -> Outcome:

@@ -41,8 +41,8 @@ def node_oracle():
 
 def count_runs(monkeypatch):
     """Return a list that grows whenever a claim's circuits are run on the model."""
-    runs, errors = [], CircuitRunner.errors
-    monkeypatch.setattr(CircuitRunner, "errors", lambda *given: runs.append(1) or errors(*given))
+    runs, measure = [], CircuitRunner.measure
+    monkeypatch.setattr(CircuitRunner, "measure", lambda *given: runs.append(1) or measure(*given))
     return runs
 
 
@@ -195,7 +195,7 @@ def test_an_interrupted_build_goes_on_whatever_was_damaged_and_searches_on_no_he
     monkeypatch.setattr(CircuitRunner, "slopes", lambda self, c: seen.extend(self.pairs) or slopes(self, c))
     with monkeypatch.context() as stopping:
         stopping.setattr(
-            "truepatch.pipeline.circuit_pipeline.write_best_known", mock.Mock(side_effect=KeyboardInterrupt)
+            "truepatch.pipeline.best_known.write_best_known", mock.Mock(side_effect=KeyboardInterrupt)
         )
         with pytest.raises(KeyboardInterrupt):
             truepatch.oracle(**edge_study, track="edges", circuits=True)
@@ -205,9 +205,9 @@ def test_an_interrupted_build_goes_on_whatever_was_damaged_and_searches_on_no_he
     emptied.write_bytes(b"")
     cut_short.write_bytes(cut_short.read_bytes()[:-30])
     flipped.write_bytes((content := flipped.read_bytes())[:300] + bytes([content[300] ^ 1]) + content[301:])
-    with mock.patch.multiple(search, nested_mask=None, swapped=mock.Mock(wraps=search.swapped)):
+    with mock.patch.multiple(search, train_nested_mask=None, swap_sites=mock.Mock(wraps=search.swap_sites)):
         resumed = truepatch.oracle(**edge_study, track="edges", circuits=True)["circuits"]["best_known"]
-        assert search.swapped.call_count == 3
+        assert search.swap_sites.call_count == 3
     assert resumed["recovery"] == pytest.approx(whole["recovery"], abs=1e-5)
     assert not [*Path("results").rglob("*.partial")]
 

@@ -33,7 +33,7 @@ BELOW = {
     "oracle.measure": ["oracle.engine", "oracle.scoring"],
     "methods.harness": ["oracle.measure"],
     "methods.parts": ["methods.harness", "tasks.builtin"],
-    "pipeline": ["methods.harness"],
+    "pipeline": ["methods.harness", "tasks.catalog"],
     "compare": ["records"],
     "compare.tables": ["compare"],
     "compare.figures": ["compare.tables"],

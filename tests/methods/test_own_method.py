@@ -16,7 +16,8 @@ from truepatch.methods.harness import execution
 from truepatch.methods.harness.discovery import read_source
 from truepatch.methods.harness.imports import Script
 from truepatch.oracle.measure.circuits import CircuitRunner
-from truepatch.pipeline import stages
+from truepatch.pipeline import entrants
+from truepatch.repro.suites import scheduling
 
 HEADER = "import numpy as np\nimport torch\nfrom truepatch import Claim, Skip, method\n\n@method\n"
 
@@ -56,7 +57,7 @@ def test_the_same_claim_keeps_its_measurement_and_verification_and_another_sets_
     first = truepatch.run(path, **study)
     truepatch.verify(first, model="tiny")
     with monkeypatch.context() as patch:
-        patch.setattr(CircuitRunner, "errors", None)
+        patch.setattr(CircuitRunner, "measure", None)
         assert truepatch.run(path, **study)["scores"] == first["scores"]
     assert truepatch.leaderboard(**study)[0]["verified"]
 
@@ -72,8 +73,8 @@ def test_the_same_claim_keeps_its_measurement_and_verification_and_another_sets_
 
 
 def test_a_built_in_method_is_reused_unless_a_parameter_names_something_on_disk(study, monkeypatch):
-    executed = mock.Mock(wraps=stages._executed)
-    monkeypatch.setattr(stages, "_executed", executed)
+    executed = mock.Mock(wraps=entrants._run_method)
+    monkeypatch.setattr(entrants, "_run_method", executed)
     for expected in (1, 1):
         truepatch.run("lesion", **study, params={"ablation": "zero"})
         assert executed.call_count == expected
@@ -188,20 +189,20 @@ def test_only_an_unfinished_suite_reuses_a_users_records(study, monkeypatch):
     Path("suite.toml").write_text(
         'models = "tiny"\ntasks = "pairs.jsonl"\nmethods = "mine.py"\nseeds = [0, 1, 2]'
     )
-    written, left = stages.MethodRun.written, iter([True, True, False])
+    written, left = scheduling.score_and_write, iter([True, True, False])
 
     def stopped(*given):
         if not next(left):
             raise KeyboardInterrupt
         return written(*given)
 
-    with mock.patch.object(stages.MethodRun, "written", stopped), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(scheduling, "score_and_write", stopped), pytest.raises(KeyboardInterrupt):
         truepatch.repro.suite("suite.toml")
     before = runs_so_far()
     resumed = truepatch.repro.suite("suite.toml")
     assert runs_so_far() == before + 1
     assert not [*Path("results").glob("*.unfinished")]
-    monkeypatch.setattr(CircuitRunner, "errors", None)
+    monkeypatch.setattr(CircuitRunner, "measure", None)
     assert [record["scores"] for record in truepatch.repro.suite("suite.toml")] == [
         r["scores"] for r in resumed
     ]

@@ -15,7 +15,7 @@ from truepatch.oracle.scoring.circuit_scores import (
     first_size,
     recovery_at,
     score_circuits,
-    top_sets,
+    shuffled_tops,
     why_no_circuits,
 )
 from truepatch.oracle.scoring.site_scores import ranking
@@ -32,7 +32,7 @@ def scored(recovery_of, *, scores=None, size=None, best=BEST, draws=1):
     claim = CheckedClaim(scores, None if size is None else np.arange(N) < size)
     circuits = ClaimedCircuits([claim] * draws, "oracle")
     errors = np.abs(1 - np.array([*map(recovery_of, circuits.members.sum(1))]))[:, None] * GAPS
-    return score_circuits(circuits.errors(errors, GAPS, range(len(GAPS))), best)
+    return score_circuits(circuits.pack_errors(errors, GAPS, range(len(GAPS))), best)
 
 
 def values(circuit):
@@ -100,7 +100,7 @@ def test_only_the_first_five_draws_count():
 @given(st.lists(st.integers(-3, 3), min_size=3, max_size=60))
 def test_a_top_set_has_the_largest_magnitudes_whatever_the_shuffle(scores):
     scores = np.array(scores, dtype=float)
-    for size, shuffles in zip(circuit_sizes(len(scores)), top_sets(scores), strict=True):
+    for size, shuffles in zip(circuit_sizes(len(scores)), shuffled_tops(scores), strict=True):
         assert set(np.flatnonzero(shuffles[0])) == set(ranking(scores)[:size])
         for members in shuffles:
             assert sorted(abs(scores[members])) == sorted(abs(scores))[-size:]

@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import brute_edges
 import brute_force
@@ -10,7 +11,6 @@ import torch
 
 import truepatch
 from truepatch import Claim
-from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.core.effects import Patches
 from truepatch.oracle.measure.verification import verify_claim
 from truepatch.oracle.store import load_oracle
@@ -29,12 +29,16 @@ def area(heights):
 def verified_on_a_sum(effects, scores, named):
     """A model whose metric is −1 + 2 × the effects of the sites that are clean."""
 
-    def measure(sets, base):
-        clean_sites = sets if base == "corrupt" else ~sets
-        return Patches(np.ones(8), -np.ones(8), np.outer(2 * clean_sites @ effects - 1, np.ones(8)))
+    def metric(clean_sites):
+        return np.outer(2 * clean_sites @ effects - 1, np.ones(8))
 
-    sites = [f"m{index}" for index in range(len(effects))]
-    return verify_claim(CheckedClaim(scores, None), named, effects, sites, PAIRS, measure)
+    runner = SimpleNamespace(
+        pairs=PAIRS,
+        sites=[SimpleNamespace(name=f"m{index}") for index in range(len(effects))],
+        shortfalls=lambda circuits, *_: 1 - metric(circuits),
+        restore=lambda sets, _: Patches(np.ones(8), -np.ones(8), metric(sets)),
+    )
+    return verify_claim(runner, named, scores, effects)
 
 
 def test_an_additive_model_gives_the_closed_forms():

@@ -162,7 +162,7 @@ def test_a_worker_without_the_clients_disk_is_sent_what_it_needs(suite, study):
     assert isinstance(
         worker.call(worker.run, worker.ModelRequest(ref, "cpu"), *arguments)[0], worker.ModelMissing
     )
-    outcome, _ = worker.call(worker.run, worker.ModelRequest(ref, "cpu", files=model), *arguments)
+    (outcome, _), _ = worker.call(worker.run, worker.ModelRequest(ref, "cpu", files=model), *arguments)
     np.testing.assert_allclose(outcome.claims[0].scores, expected, atol=1e-6)
 
 

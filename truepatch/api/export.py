@@ -131,7 +131,7 @@ def _edge_effects(
     """Return the edges' effects, from the task's edge oracle if there is one, or else from the model."""
     workspace = workspace_of(record, model, out)
     oracle = workspace.oracle_by_hash(record["oracle"]["sha256"], NODES)
-    if (stored := workspace.edge_oracle_of(oracle)) and (graph := Graph.of(stored.sites)):
+    if (stored := workspace.find_edge_oracle(oracle)) and (graph := Graph.of(stored.sites)):
         return graph, stored.explain.effects()
     from truepatch.oracle.measure.edges import measure_connections
 

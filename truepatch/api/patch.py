@@ -17,7 +17,7 @@ from truepatch.base.user_files import PathOrName, user_path
 from truepatch.oracle.core.fine_sites import without_place
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.oracle.measure.screening import unscreened
-from truepatch.pipeline.circuit_pipeline import build_circuit_oracle
+from truepatch.pipeline.best_known import build_circuit_oracle
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import EDGES, Track, find_track
 from truepatch.records.types import FULL_PRECISION
@@ -315,7 +315,9 @@ def _obtain_oracle(
         stored = None
     if stored:
         log.info("There is already an oracle for %s.", task.name)
-    manifest = (stored or workspace.build_oracle(task, request.track, force, tolerance)).manifest
+    manifest = (
+        stored or workspace.plan_build(task, request.track, tolerance).run(workspace.model, force)
+    ).manifest
     if request.experiment.options and not is_frame(request.task) and not workspace.ref.loaded:
         path = workspace.folder("specs", task, request.track).with_suffix(".json")
         spec = request.make_spec(task, workspace, manifest["model"]["revision"])

@@ -3,8 +3,8 @@
 import json
 import logging
 from collections.abc import Mapping
-from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from truepatch.api.arguments import checked_tolerance, verb
@@ -15,14 +15,16 @@ from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json, json_bytes, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.methods.harness.definition import Method, stated_parameters
-from truepatch.methods.harness.discovery import MethodFile, built_in_methods, find_method
+from truepatch.methods.harness.discovery import built_in_methods, find_method
 from truepatch.oracle.claims.claim import implied_track
+from truepatch.oracle.claims.handed_in import HandedIn
 from truepatch.oracle.claims.scores_file import as_claim, read_claim, record_claim
 from truepatch.oracle.core.models import ModelOrName
-from truepatch.pipeline.stages import run_method, score_claim
-from truepatch.pipeline.without_oracle import run_without_oracle
+from truepatch.pipeline.cell import Cell
+from truepatch.pipeline.entrants import enter_claim, enter_method
+from truepatch.pipeline.stages import make_record
 from truepatch.pipeline.workspace import Workspace
-from truepatch.records.tracks import NODES, find_track
+from truepatch.records.tracks import NODES, Track, find_track
 from truepatch.records.types import FULL_PRECISION
 from truepatch.records.validation import looks_like_record
 from truepatch.tasks.experiment import require_seed
@@ -103,8 +105,8 @@ def run(
             function that is marked with @method.
         params: The method's parameters, each as key=value. In Python, a dict.
         seed: Seeds the method, not the task.
-        no_oracle: Give only the claim and its measured circuit scores, which need no oracle. That is no
-            record: "oracle" is None, and "path" is a file that `score` takes.
+        no_oracle: Give only the claim and its measured circuit scores, which need no oracle. The record is on
+            no leaderboard: its "oracle" is None, and its "path" is a file that `score` takes.
         tolerance: If the oracle has to be built, screen it to within this, such as 1e-4.
         track: The set of sites; by default the method's first.
 
@@ -122,17 +124,16 @@ def run(
     file = None if method == "all" else find_method(method)
     chosen = file.method.track(track) if file else find_track(track or NODES.name)
     screen = checked_tolerance(tolerance, chosen) or 0
-    workspace = Workspace(model, revision, out, device, dtype)
-
-    def run_one(one_file: MethodFile, one: Task) -> Json:
-        arguments = (workspace, one_file, one, chosen, params or {}, int(seed))
-        return (
-            run_without_oracle(*arguments) if no_oracle else run_method(*arguments, force, tolerance=screen)
-        )
-
     files = [file] if file else built_in_methods(chosen)
-    results = [run_one(one_file, one) for one in tasks.members for one_file in files]
-    return results[0] if file and not tasks.is_group else results
+    settings = [(one, one.method.parameters(params or {})) for one in files]
+    workspace, records = Workspace(model, revision, out, device, dtype), list[Json]()
+    for one in tasks.members:
+        if no_oracle:
+            cell = Cell.without_oracle(workspace, one, chosen)
+        else:
+            cell = Cell.with_oracle(workspace, one, chosen, screen)
+        records += [make_record(enter_method(cell, *setting, int(seed)), force=force) for setting in settings]
+    return records[0] if file and not tasks.is_group else records
 
 
 @verb(shows=RunResult)
@@ -177,18 +178,25 @@ def score(
     require_seed(seed)
     tasks = find_tasks(task, templates, Reading.checked(columns, answers, verbatim, no_bos))
     workspace = Workspace(model, revision, out, device)
-    scored = partial(score_claim, workspace, parameters=stated_parameters(params or {}), seed=int(seed))
-    given = find_track(track) if track else None
-    if isinstance(scores, RunResult) and scores["oracle"] is None and scores["path"]:
-        scores, name = scores["path"], name or scores["method"]["name"]
-    if isinstance(scores, str | PathLike):
-        path = user_path(scores)
-        claim, source, name = read_claim(path, given), str(path), name or path.stem
-    else:
-        source, name = "scores", name or "scores"
-        if looks_like_record(scores) and scores.get("arrays"):  # they are in a file beside it
-            claim = record_claim(open_record(scores, out))
-        else:
-            claim = as_claim(scores, given)
+    parameters, given = stated_parameters(params or {}), find_track(track) if track else None
+    claim, source, own_name = _read_scores(scores, given, out)
     chosen = given or implied_track(claim)
-    return tasks.map(lambda one: scored(claim, source, name, one, chosen, measure, force))
+
+    def score_on(one: Task) -> Json:
+        cell = Cell(workspace, one, chosen, workspace.stored_oracle(one, chosen))
+        return make_record(
+            enter_claim(cell, claim, source, name or own_name, parameters, int(seed)), measure, force
+        )
+
+    return tasks.map(score_on)
+
+
+def _read_scores(scores: Any, track: Track | None, out: PathOrName) -> tuple[HandedIn, str, str]:
+    """Return the claim, what messages call it, and the name that its method has by default."""
+    if isinstance(scores, RunResult) and scores["oracle"] is None and scores["path"]:
+        return read_claim(Path(scores["path"]), track), scores["path"], scores["method"]["name"]
+    if isinstance(scores, str | PathLike):
+        return read_claim(path := user_path(scores), track), str(path), path.stem
+    if looks_like_record(scores) and scores.get("arrays"):  # they are in a file beside it
+        return record_claim(open_record(scores, out)), "scores", "scores"
+    return as_claim(scores, track), "scores", "scores"

@@ -27,7 +27,7 @@ from truepatch.compare.naming import record_title
 from truepatch.methods.harness.discovery import Source, built_ins, source_hash
 from truepatch.methods.harness.imports import Neighbours, imported_names
 from truepatch.oracle import store as oracle_store
-from truepatch.pipeline.stages import BEST_KNOWN_NAME
+from truepatch.pipeline.entrants import BEST_KNOWN_NAME
 from truepatch.records.documents import Format
 from truepatch.records.publishing import published, published_parameters
 from truepatch.records.store import (

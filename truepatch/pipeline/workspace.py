@@ -3,7 +3,7 @@
 import glob
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from truepatch.base.errors import ModelUnavailableError, TruepatchError, shorten
+from truepatch.base.storage import require_writable
 from truepatch.base.user_files import PathOrName, read_json, user_path
 from truepatch.oracle.circuit_store import SUFFIX
 from truepatch.oracle.core.models import (
@@ -56,6 +57,12 @@ def model_ref(model: ModelOrName, revision: str | None = None) -> ModelRef:
     return reference_to(model)
 
 
+def has_same_tokens(task: Task, tokenizer: Tokenizer, splits: Splits) -> bool:
+    """Say whether the task's file still gives the tokens of all these pairs."""
+    given = {pair.tokens for pair in task.tokenizer(tokenizer).tokenize_all(task.pairs, True)}
+    return all(pair.tokens in given for pair in (*splits.explain, *splits.heldout, *splits.train))
+
+
 class Workspace:
     """The model is loaded, and torch imported, only when something needs them."""
 
@@ -84,7 +91,7 @@ class Workspace:
         self._oracle_roots = [self.out / "oracles", *[COMMITTED] * committed]
         self._record_roots = [self.out / "records", *[COMMITTED_RECORDS] * committed]
         self._noticed: set[str] = set()
-        self._circuit_runner: dict[str, CircuitRunner] = {}
+        self._runner: CircuitRunner | None = None
 
     def follow_branch(self) -> ModelRef:
         """Return the model at the commit that its revision is now. The hub is asked once, if it has to be."""
@@ -99,8 +106,7 @@ class Workspace:
         from truepatch.oracle.engine.loading import load_model
 
         if self._model is None or self._model.is_altered:
-            self._model = None
-            self._circuit_runner.clear()
+            self._model = self._runner = None  # so that two models are never in memory
             self._model = load_model(self.follow_branch(), self._device, self.dtype)
         return self._model
 
@@ -115,7 +121,7 @@ class Workspace:
         return engine
 
     def model_of(self, oracle: Oracle) -> "Model":
-        """The model, checked to be the one that `oracle` was built on: a branch can move."""
+        """Return the model, checked to be the one that `oracle` was built on: a branch can move."""
         oracle.splits.require_sound(oracle.manifest["task"]["name"])
         built_on = oracle.manifest["model"]
         if built_on["revision"] != self.model.commit:
@@ -159,7 +165,7 @@ class Workspace:
         return own
 
     def _choose_key(self, task: Task) -> str:
-        """A branch's folder belongs to the first commit that was measured there."""
+        """Name the model's folder. A branch's belongs to the first commit that was measured there."""
         if self.rests_on_templates(task):
             return replace(self.ref, revision=self.ref.chat_revision).key
         stored = () if is_fixed(self.ref) else self._list_oracles(self.ref.key, task)
@@ -184,11 +190,7 @@ class Workspace:
             return True
         if folder.parent.parent.name != self.ref.key:  # it names other templates
             return False
-        splits, now = (
-            load_oracle(folder).splits,
-            task.tokenizer(self._tokenizer).tokenize_all(task.pairs, True),
-        )
-        return {pair.tokens for pair in (*splits.explain, *splits.heldout)} <= {pair.tokens for pair in now}
+        return has_same_tokens(task, self._tokenizer, load_oracle(folder).splits)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
@@ -208,7 +210,7 @@ class Workspace:
         found = [load_oracle(folder) for folder in folders if folder.is_dir()]
         if found:
             found[0].splits.require_sound(task.name)
-            self.try_edits(found[0].splits.explain)
+            self._try_edits(found[0].splits.explain)
         if len({oracle.sha256 for oracle in found}) > 1:
             log.warning(
                 "Using your oracle in %s. It is not the committed one, so its records get their own table.",
@@ -219,7 +221,7 @@ class Workspace:
             log.warning("The oracle of %s was built with %s.", task.name, found[0].approximation)
         return found[0] if found else None
 
-    def try_edits(self, pairs: Sequence[TokenizedPair]) -> None:
+    def _try_edits(self, pairs: Sequence[TokenizedPair]) -> None:
         """Try a loaded model on some of these pairs, since a hook may act only on certain tokens."""
         if self.ref.try_edits:
             some = pairs[:: math.ceil(len(pairs) / _TRIED_PAIRS) or 1]
@@ -241,7 +243,7 @@ class Workspace:
         )
 
     def oracle_by_hash(self, sha256: str, track: Track) -> Oracle:
-        """The one that a record names, whatever its task's file or templates were called."""
+        """Find the oracle that a record names, whatever its task's file or templates were called."""
         damaged = []
         for root in self._oracle_roots:
             for folder in sorted(root.glob(f"*/*/{track.name}")):
@@ -256,86 +258,70 @@ class Workspace:
         )
 
     def circuit_folders(self, oracle: Oracle) -> list[Path]:
-        """Where its circuit oracle may be. The first is under `out`."""
+        """Return where its circuit oracle may be. The first is under `out`."""
         return [(root / oracle.place).with_suffix(SUFFIX) for root in self._oracle_roots]
 
     def record_folders(self, oracle: Oracle) -> list[Path]:
         return [root / oracle.place for root in self._record_roots]
 
-    def whole_splits(self, oracle: Oracle) -> Splits | None:
-        """An edge oracle holds only some of its task's pairs, and the task's node oracle has them all."""
+    def find_whole_splits(self, oracle: Oracle) -> Splits | None:
+        """Find all of the task's pairs. An edge oracle holds only some, and the node oracle has them all."""
         if oracle.track.oracle_pairs is None or len(oracle.splits.heldout) < oracle.track.oracle_pairs:
             return oracle.splits
-        folders = [root / oracle.place.with_name(NODES.name) for root in self._oracle_roots]
-        found = (load_oracle(folder).splits for folder in folders if folder.is_dir())
-        return next((splits for splits in found if splits.holds(oracle.splits) and not splits.flaw), None)
+        found = (nodes.splits for nodes in self._open_siblings(oracle, NODES))
+        return next((splits for splits in found if splits.holds(oracle.splits)), None)
 
-    def edge_oracle_of(self, oracle: Oracle) -> Oracle | None:
-        """The one on some of this node oracle's pairs."""
-        folders = [root / oracle.place.with_name(EDGES.name) for root in self._oracle_roots]
-        found = (load_oracle(folder) for folder in folders if folder.is_dir())
-        return next(
-            (edges for edges in found if oracle.splits.holds(edges.splits) and not edges.splits.flaw), None
-        )
+    def find_edge_oracle(self, oracle: Oracle) -> Oracle | None:
+        """Find the edge oracle that is on some of this node oracle's pairs."""
+        found = self._open_siblings(oracle, EDGES)
+        return next((edges for edges in found if oracle.splits.holds(edges.splits)), None)
 
-    def find_or_draw_splits(self, oracle: Oracle, task: Task | None) -> Splits:
-        from truepatch.oracle.measure.build import redrawn_splits
+    def _open_siblings(self, oracle: Oracle, track: Track) -> Iterator[Oracle]:
+        """Yield the sound oracles of the same model and task on another track."""
+        folders = [root / oracle.place.with_name(track.name) for root in self._oracle_roots]
+        return (found for found in map(load_oracle, filter(Path.is_dir, folders)) if not found.splits.flaw)
 
-        if splits := self.whole_splits(oracle):
-            return splits
-        assert task is not None
-        return redrawn_splits(self.model_of(oracle), task, oracle.splits)
-
-    def circuit_runner(self, oracle: Oracle, task: Task | None) -> "CircuitRunner":
-        """On all held-out pairs. The last one is kept, since their unpatched runs cost as much as a claim."""
+    def circuit_runner(self, model: "Model", track: Track, pairs: Sequence[TokenizedPair]) -> "CircuitRunner":
+        """Return a runner. The last one is kept, since its unpatched runs cost as much as a claim does."""
         from truepatch.oracle.measure.circuits import CircuitRunner
 
-        model = self.model_of(oracle)
-        if oracle.sha256 not in self._circuit_runner:
-            pairs = self.find_or_draw_splits(oracle, task).heldout
-            self._circuit_runner = {oracle.sha256: CircuitRunner(model, oracle.track, pairs)}
-        return self._circuit_runner[oracle.sha256]
+        if self._runner is None or (self._runner.track, self._runner.pairs) != (track, pairs):
+            self._runner = CircuitRunner(model, track, pairs)
+        return self._runner
+
+    def draw_splits(self, task: Task) -> Splits:
+        from truepatch.oracle.measure.build import draw_splits
+
+        splits = draw_splits(self.model, task)
+        self._try_edits(splits.explain)
+        return splits
 
     def pairs_to_patch(self, task: Task, track: Track) -> list[TokenizedPair]:
-        """All pairs of a file, or a built-in task's `explain` pairs."""
-        from truepatch.oracle.measure.build import track_splits
-
+        """Return all pairs of a file, or a built-in task's `explain` pairs."""
         tokenizer, is_whole = task.tokenizer(self.model.tokenizer), task.experiment.metric == WHOLE_ANSWER
-        if task.pairs:
-            pairs = (
-                tokenizer.with_whole_answers(task.pairs) if is_whole else tokenizer.tokenize_all(task.pairs)
-            )
-        else:
+        if not task.pairs:
             stored = self.find_oracle(task, track)
-            explain = (stored.splits if stored else track_splits(self.model, task, track)).explain
-            pairs = tokenizer.with_whole_answers(explain) if is_whole else [*explain]
-        self.try_edits(pairs)
+            explain = (stored.splits if stored else self.draw_splits(task).take(track.oracle_pairs)).explain
+            return tokenizer.with_whole_answers(explain) if is_whole else [*explain]
+        pairs = tokenizer.with_whole_answers(task.pairs) if is_whole else tokenizer.tokenize_all(task.pairs)
+        self._try_edits(pairs)
         return pairs
 
-    def find_or_build_oracle(
-        self,
-        task: Task,
-        track: Track,
-        tolerance: float | None = None,
-        before: Callable[["Build"], object] = lambda _: None,
-    ) -> Oracle:
-        """`tolerance` is for one that has to be built: by default the track's, and 0 for none."""
-        screen = track.tolerance if tolerance is None else tolerance
-        return self.find_oracle(task, track) or self.build_oracle(task, track, False, screen or None, before)
+    def find_or_build_oracle(self, task: Task, track: Track, tolerance: float | None = None) -> Oracle:
+        """Find the oracle, or build it to `tolerance`: by default the track's, and 0 for none."""
+        if oracle := self.find_oracle(task, track):
+            return oracle
+        from truepatch.oracle.measure.preview import announce_long_build
 
-    def build_oracle(
-        self,
-        task: Task,
-        track: Track,
-        force: bool,
-        tolerance: float | None = None,
-        before: Callable[["Build"], object] = lambda _: None,
-    ) -> Oracle:
-        from truepatch.oracle.measure.build import build_oracle
+        build = self.plan_build(task, track, track.tolerance if tolerance is None else tolerance or None)
+        announce_long_build(self.model, build)
+        return build.run(self.model, force=False)
 
-        def begin(build: "Build") -> None:
-            self.try_edits(build.plan.splits.explain)
-            before(build)
+    def plan_build(self, task: Task, track: Track, tolerance: float | None) -> "Build":
+        from truepatch.oracle.measure.build import Build, plan_oracle
 
         model = self.model  # first, since the folder depends on its commit
-        return build_oracle(model, task, track, self.folder("oracles", task, track), force, tolerance, begin)
+        require_writable((folder := self.folder("oracles", task, track)).parent)
+        plan = plan_oracle(model, task, track, tolerance)
+        self._try_edits(plan.splits.explain)
+        return Build(plan, folder)

@@ -7,7 +7,7 @@ from statistics import fmean
 from truepatch.compare.naming import labels
 from truepatch.compare.ranking import leaders_by_cost
 from truepatch.compare.rows import role, value_of, variant_of
-from truepatch.pipeline.stages import BEST_KNOWN_NAME
+from truepatch.pipeline.entrants import BEST_KNOWN_NAME
 from truepatch.records.scores import CIRCUIT_F
 from truepatch.records.types import REFERENCE
 from truepatch.repro.maintenance.result_tables.rows import (

@@ -1,0 +1,86 @@
+"""Verifying a record's circuit, or a list of sites that has no oracle."""
+
+import logging
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from truepatch.base import provenance
+from truepatch.base.errors import TruepatchError
+from truepatch.base.storage import Json, require_writable
+from truepatch.oracle.claims.claim import Claim, check_claim, implied_track
+from truepatch.oracle.claims.recorded import read_recorded, require_claim
+from truepatch.oracle.core.effects import Flags, Floats
+from truepatch.pipeline.cell import Cell
+from truepatch.pipeline.circuits import measure_circuits, update_circuits
+from truepatch.pipeline.workspace import Workspace
+from truepatch.records.measurement import measurement_of, verification_result
+from truepatch.records.store import read_record, update_record, writable_path
+from truepatch.records.types import Record, Verification
+from truepatch.tasks.catalog import Catalog
+from truepatch.tasks.pair import TokenizedPair
+from truepatch.tasks.splits import MIN_PAIRS, Splits, subsample
+from truepatch.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+VERIFIED_PAIRS = 32
+"""The default. Each pair takes about fifty passes."""
+
+
+def verify_record(record: Record, workspace: Workspace, at_least: int, force: bool) -> Json:
+    """Add a verification to the record or to its copy, with any circuit scores that it lacks."""
+    require_claim(record)
+    values, fingerprint = read_recorded(record), record["fingerprint"]
+    oracle = workspace.oracle_by_hash(record["oracle"]["sha256"], values.track)
+    if values.sites != oracle.sites:
+        raise TruepatchError(f"{record['path']}: its sites are not its oracle's. Make it again with --force.")
+    task = Catalog().tasks.get(record["task"]["name"])
+    cell = Cell(
+        workspace, task if task and task.kind == record["task"]["kind"] else None, values.track, oracle
+    )
+    path, pairs = writable_path(record, workspace.out, cell.folder), subsample(cell.splits.heldout, at_least)
+    record = read_record(path) if path.exists() else record
+    done = [one for one in record["verifications"] if one["pairs"] == len(pairs) and record["path"] == path]
+    if done and not force:
+        log.info("This has been done before, so %s is reused. --force makes it again.", path)
+        verification = done[0]
+    else:
+        require_writable(path.parent)
+        measured = _verify(cell, pairs, values.named[0], values.claims[0].scores, values.effects)
+        verification = cast(Verification, {"record": fingerprint, **measured, **provenance.stamp()})
+        record = update_record(record, verification=verification, path=path)
+    record = update_circuits(cell, record, measure=True)
+    if reason := measurement_of(record).reason:
+        log.info("It has no circuit scores, because %s.", reason)
+    return verification_result(record, verification)
+
+
+def verify_sites(claim: Claim, workspace: Workspace, task: Task, at_least: int) -> Json:
+    """Return what a record of this claim would. A file that is too small to be split gives all its pairs."""
+    track, splits = implied_track(claim), None
+    if task.pairs and len(task.pairs) < MIN_PAIRS:
+        every = tuple(workspace.pairs_to_patch(task, track))
+        splits = Splits(every, every)
+    cell = Cell.without_oracle(workspace, task, track, splits)
+    checked = check_claim(claim, cell.site_names, track)
+    assert checked.circuit is not None
+    pairs = subsample(cell.whole_splits.heldout, at_least)
+    about = {"method": "sites", "model": workspace.ref.name, "task": task.name, "task_kind": task.kind}
+    return {
+        "record": {"fingerprint": None, **about, "track": track.name, "draws": 1},
+        **_verify(cell, pairs, checked.circuit, None, np.zeros(len(checked.circuit))),
+        "circuit": measure_circuits(cell, [checked]).scores,
+    }
+
+
+def _verify(
+    cell: Cell, pairs: Sequence[TokenizedPair], named: Flags, scores: Floats | None, effects: Floats
+) -> Json:
+    from truepatch.oracle.measure.circuits import CircuitRunner
+    from truepatch.oracle.measure.verification import verify_claim
+
+    model = cell.load_model()
+    found = verify_claim(CircuitRunner(model, cell.track, pairs, cell.splits.explain), named, scores, effects)
+    return {"pairs": len(pairs), **found, "engine": {"path": model.path, "hardware": model.hardware}}
