@@ -140,7 +140,7 @@ def _find_shared(clean: Sequence[Word], corrupt: Sequence[Word], piece: Stretch)
 
 
 def _is_slide(piece: Stretch, shared: Sequence[Stretch]) -> bool:
-    """Whether words only moved along, as in "1 2 3" against "2 3 4". Their places then count, not they."""
+    """Say whether words only moved along, as in "1 2 3" against "2 3 4". Then their places count."""
     uneven = [difference for difference in piece.around(shared) if not difference.is_even]
     return bool(uneven) and all(0 in difference.lengths for difference in uneven)
 
@@ -179,7 +179,7 @@ def shared_prefix(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 def regions_of(pair: TokenizedPair) -> tuple[Region, ...]:
-    """The task's own. Without any: `changed`, the stretch that differs, and `end`, the last token."""
+    """Return the task's regions; or with none, `changed`, the stretch that differs, and `end`."""
     if pair.token_regions:
         return pair.token_regions
     start, clean, corrupt = pair.shared, len(pair.clean_ids), len(pair.corrupt_ids)
@@ -203,7 +203,7 @@ def find_positions(pair: TokenizedPair, run: Run, place: str | None) -> range:
 
 
 def last_tokens(pair: TokenizedPair, run: Run) -> dict[str, int]:
-    """The position of each region's last token in `run`.
+    """Return the position of each region's last token in `run`.
 
     A region is left out if there is nothing to patch: it is empty in either prompt, or it ends before the
     prompts first differ.
@@ -217,6 +217,6 @@ def last_tokens(pair: TokenizedPair, run: Run) -> dict[str, int]:
 
 
 def last_difference(pair: TokenizedPair) -> tuple[int, int]:
-    """The clean and the corrupt prompt's tokens just before the ending that they share."""
+    """Return the clean and the corrupt prompt's tokens just before the ending that they share."""
     suffix = shared_prefix(pair.clean_ids[:0:-1], pair.corrupt_ids[:0:-1])
     return pair.clean_ids[-1 - suffix], pair.corrupt_ids[-1 - suffix]

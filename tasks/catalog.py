@@ -42,7 +42,7 @@ class Catalog:
             self.groups = causalgym.groups(self.tasks)
 
     def name_of(self, task: Any) -> str | None:
-        """The task or group that it names, in any letter case unless a file has that spelling."""
+        """Return the task or group that `task` names, in any letter case unless a file has that spelling."""
         if not isinstance(task, str):
             return None
         if task in self.tasks or task in self.groups:
@@ -54,7 +54,7 @@ class Catalog:
         return (name := self.name_of(task)) is not None and name not in self.tasks
 
     def find(self, task: Any, only_for: Experiment | None = None) -> list[Task]:
-        """A task, a group, a file of pairs, a spec or a DataFrame. `./ioi` is a file of that name.
+        """Read a task, a group, a file of pairs, a spec or a DataFrame. `./ioi` is a file of that name.
 
         Pairs that are `only_for` one experiment, or for their spec's, may lack what its metric does not read.
         """

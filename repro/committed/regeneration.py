@@ -39,7 +39,7 @@ def regenerate(device: str, out: PathOrName, with_trials: bool = True) -> list[J
     if with_trials:
         run_coordinate_benchmark(workspace("gpt2"), "", 0, False)
     suites = read_suites(SUITES)
-    from_oracle = [job for name, jobs in suites.items() if name.endswith("-oracle") for job in jobs]
+    from_oracle = {job for name, jobs in suites.items() if name.endswith("-oracle") for job in jobs}
     # The jobs of one oracle are made adjacent.
     jobs = sorted(
         merge_suites(suites.values()), key=lambda job: (job.model.name, job.task.name, job.track.name)

@@ -29,7 +29,7 @@ class FileBundle:
         return cls(folder, {path.relative_to(folder).as_posix(): path.read_bytes() for path in files})
 
     def unpacked(self) -> Path:
-        """The client's own folder, if this machine has the same files there; and otherwise a copy."""
+        """Return the client's own folder, if this machine has the same files there; and otherwise a copy."""
         paths = {self.folder / name: content for name, content in self.files.items()}
         if all(path.is_file() and path.read_bytes() == content for path, content in paths.items()):
             return self.folder

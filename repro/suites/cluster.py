@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -24,8 +24,9 @@ _LOOK_SECONDS = 1
 
 Call = tuple[Any, ...]
 """One of `worker`'s functions, and its arguments after the model."""
-Dispatch = Callable[[worker.ModelRequest, Sequence[Call]], Iterator[tuple[int, Any]]]
-"""Gives each call's index and result as it finishes. A call that fails gives its TruepatchError."""
+Calls = Mapping[Any, Call]
+Dispatch = Callable[[worker.ModelRequest, Calls], Iterator[tuple[Any, Any]]]
+"""Gives each call's key and result as it finishes. A call that fails gives its TruepatchError."""
 
 
 @contextmanager
@@ -38,14 +39,12 @@ def dispatcher(workers: int | None, scheduler: Any) -> Iterator[Dispatch]:
         yield _in_process if is_here else partial(_on_cluster, _Watch(_client(stack, workers, scheduler)))
 
 
-def _in_process(request: worker.ModelRequest, calls: Sequence[Call]) -> Iterator[tuple[int, Any]]:
-    for index, (function, *arguments) in enumerate(calls):
+def _in_process(request: worker.ModelRequest, calls: Calls) -> Iterator[tuple[Any, Any]]:
+    for key, (function, *arguments) in calls.items():
         result, _already_logged = worker.call(function, request, *arguments)
-        is_gone = isinstance(result, worker.ModelMissing)
-        yield (
-            index,
-            TruepatchError(f"{request.ref.source}: has changed. Run the suite again.") if is_gone else result,
-        )
+        if isinstance(result, worker.ModelMissing):
+            result = TruepatchError(f"{request.ref.source}: has changed. Run the suite again.")
+        yield key, result
 
 
 def _client(stack: ExitStack, workers: int | None, scheduler: Any) -> Any:
@@ -62,12 +61,7 @@ def _client(stack: ExitStack, workers: int | None, scheduler: Any) -> Any:
         return stack.enter_context(Client(cluster, set_as_default=False))
     try:
         return stack.enter_context(Client(scheduler, set_as_default=False))
-    except (
-        OSError,
-        ValueError,
-        TypeError,
-        RuntimeError,
-    ) as error:  # the last two, if TLS is on one side only
+    except (OSError, ValueError, TypeError, RuntimeError) as error:  # the last two, if one side has TLS
         raise TruepatchError(
             f"No Dask scheduler lets this process in at {quote(str(scheduler))}. Give the address that `dask "
             "scheduler` printed, such as tls://node1:8786, and put its keys in Dask's configuration, under "
@@ -102,37 +96,33 @@ class _Watch:
             raise TruepatchError("All workers are gone. Start some, and run the same command to go on.")
 
 
-def _on_cluster(
-    watch: _Watch, request: worker.ModelRequest, calls: Sequence[Call]
-) -> Iterator[tuple[int, Any]]:
-    """Dask gives the calls of a worker that dies to the others."""
+def _on_cluster(watch: _Watch, request: worker.ModelRequest, calls: Calls) -> Iterator[tuple[Any, Any]]:
+    """Make the calls on Dask, which gives those of a worker that dies to the others."""
     from distributed import KilledWorker, as_completed
 
     client = watch.client
-    waiting, index_of = as_completed(loop=client.loop), dict[str, int]()
+    waiting, key_of = as_completed(loop=client.loop), dict[str, Any]()
 
-    def submit(index: int, sent: worker.ModelRequest) -> None:
-        function, *arguments = calls[index]
+    def submit(key: Any, sent: worker.ModelRequest) -> None:
+        function, *arguments = calls[key]
         future = client.submit(partial(worker.call, function, sent, *arguments), pure=False)
-        index_of[future.key] = index
+        key_of[future.key] = key
         waiting.add(future)
 
-    for index in range(len(calls)):
-        submit(index, request)
-    while index_of:
+    for key in calls:
+        submit(key, request)
+    while key_of:
         try:
             watch.look()
             if not waiting.has_ready():
                 time.sleep(0.02)
                 continue
             future = next(waiting)
-            index = index_of.pop(future.key)
+            key = key_of.pop(future.key)
             result, notices = future.result()
         except KilledWorker:
-            result, notices = (
-                TruepatchError("it stopped every worker that ran it. Give them more memory."),
-                [],
-            )
+            result = TruepatchError("it stopped every worker that ran it. Give them more memory.")
+            notices = []
         except TruepatchError:
             raise
         except Exception as error:  # such as the loss of the scheduler
@@ -144,6 +134,6 @@ def _on_cluster(
             log.warning("%s", notice)
         if isinstance(result, worker.ModelMissing):
             folder = Path(request.ref.source)
-            submit(index, replace(request, files=FileBundle.of(folder, model_files(folder))))
+            submit(key, replace(request, files=FileBundle.of(folder, model_files(folder))))
         else:
-            yield index, result
+            yield key, result

@@ -1,152 +1,164 @@
 """Running a user's suite. This process finds what is missing and writes the results; workers compute them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.progress import progress_bar
-from truepatch.base.storage import Json, require_writable
+from truepatch.base.storage import Json, file_name, json_hash, require_writable, write_atomically
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.measure.build import Build
-from truepatch.oracle.store import Oracle
 from truepatch.pipeline.cell import Cell
 from truepatch.pipeline.circuits import is_current, measure_circuits, score_errors
-from truepatch.pipeline.entrants import Entrant, enter_method, named_files
+from truepatch.pipeline.entrants import Entrant, enter_method
 from truepatch.pipeline.stages import record_path, reuse_record, score_and_write
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.measurement import Measurement, measurement_of
 from truepatch.records.store import intact_record
 from truepatch.repro.suites import worker
-from truepatch.repro.suites.bundle import FileBundle
-from truepatch.repro.suites.cluster import Dispatch, dispatcher
-from truepatch.repro.suites.journal import Journal
+from truepatch.repro.suites.cluster import Call, Dispatch, dispatcher
 from truepatch.repro.suites.suite_file import Job, merge_suites, read_suites
 
 
 def run_suite(path: Path, workers: int | None, scheduler: Any, device: str, out: PathOrName) -> list[Json]:
-    """One model after another, so that no worker loads one twice. A failure stops only what depends on it."""
+    """Take one model after another, so that no worker loads one twice. A failure stops only what needs it."""
     jobs, records, problems = merge_suites(read_suites(path).values()), list[Json](), list[str]()
-    require_writable(user_path(out))
-    journal = Journal(path, user_path(out))
-    with dispatcher(workers, scheduler) as run:
+    require_writable(folder := user_path(out))
+    journal = folder / f"{file_name(path.stem)}-{json_hash(str(path.resolve()))[:8]}.unfinished"
+    with dispatcher(workers, scheduler) as dispatch:
         for ref in dict.fromkeys(job.model for job in jobs):
             workspace = Workspace(ref, None, out, device)
             request = worker.ModelRequest(workspace.follow_branch(), device, shares_a_machine=bool(workers))
-            part = _OneModel([job for job in jobs if job.model == ref], workspace, request, run, journal)
-            records += part.records()
-            problems += part.problems
-    journal.close()
+            part = _OneModel(workspace, request, dispatch, journal)
+            records += part.make_records([job for job in jobs if job.model == ref])
+            problems += [f"{request.ref.name} on {job.task.name}: {why}" for job, why in part.failed.items()]
+    shutil.rmtree(journal, ignore_errors=True)
     if problems:
         raise TruepatchError("\n".join([*dict.fromkeys(problems), "The rest of the suite is done."]))
     return records
 
 
+@dataclass
 class _OneModel:
-    def __init__(
-        self,
-        jobs: Sequence[Job],
-        workspace: Workspace,
-        request: worker.ModelRequest,
-        run: Dispatch,
-        journal: Journal,
-    ) -> None:
-        self._workspace, self._request, self._run = workspace, request, run
-        self._journal = journal
-        self.problems: list[str] = []
-        self._by_oracle: dict[tuple[str, str], list[Job]] = {}
-        for job in jobs:
-            self._by_oracle.setdefault((job.task.key, job.track.name), []).append(job)
+    """A suite's work on one model. The first job of each task and track stands for their cell."""
 
-    def records(self) -> list[Json]:
-        wanted, missing = [], []
-        for jobs in self._by_oracle.values():
-            try:
-                missing += [] if self._workspace.find_oracle(jobs[0].task, jobs[0].track) else jobs[:1]
-                wanted.append(jobs)
-            except TruepatchError as error:
-                self._failed(jobs[0].task.name, error)
-        self._build(missing)
-        runs = [
-            run
-            for jobs in wanted
-            if (oracle := self._workspace.find_oracle(jobs[0].task, jobs[0].track))
-            for run in self._runs(jobs, oracle)
-        ]
-        records = {
-            index: record
-            for index, (entrant, *_) in enumerate(runs)
-            if (entrant.is_repeatable or self._journal.has(record_path(entrant)))
-            and (record := reuse_record(entrant, measure=False))
+    workspace: Workspace
+    request: worker.ModelRequest
+    dispatch: Dispatch
+    journal: Path
+    """Has an empty file for each run that is done, since a user's method is otherwise run each time."""
+    failed: dict[Job, TruepatchError] = field(default_factory=dict)
+    """The cells in which nothing can be run."""
+
+    def make_records(self, jobs: Sequence[Job]) -> list[Json]:
+        by_cell: dict[tuple[str, str], list[Job]] = {}
+        for job in jobs:
+            by_cell.setdefault((job.task.key, job.track.name), []).append(job)
+        first_of = {job: group[0] for group in by_cell.values() for job in group}
+        cells = self._open_cells([group[0] for group in by_cell.values()])
+        entrants = {
+            job: enter_method(cells[first], job.file, job.parameters, job.seed)
+            for job, first in first_of.items()
+            if first in cells
         }
+        records = {job: self._reuse(entrant) for job, entrant in entrants.items()}
+        left = [job for job in entrants if not records[job]]
+        self._check_tokens({first_of[job]: entrants[job].cell for job in left if job.task.pairs})
         # A user's method may cost its worker the model, so those go last.
-        left = sorted(
-            set(range(len(runs))) - records.keys(), key=lambda index: (bool(runs[index][1][1].source), index)
-        )
-        with progress_bar(f"Methods on {self._request.ref.name}", len(left), unit="runs") as bar:
-            for number, result in self._run(self._request, [runs[index][1] for index in left]):
-                is_failure = isinstance(result, Exception)
-                outcome, errors = (Outcome("error", str(result).rstrip(".")), None) if is_failure else result
-                records[left[number]] = self._write(runs[left[number]][0], outcome, errors)
+        left.sort(key=lambda job: not job.file.is_built_in)
+        circuits = {cell: _request_circuits(cell) for cell in {entrants[job].cell for job in left}}
+        calls = {
+            job: _make_call(job, entrants[job], circuits[entrants[job].cell])
+            for job in left
+            if first_of[job] not in self.failed
+        }
+        with progress_bar(f"Methods on {self.request.ref.name}", len(calls), unit="runs") as bar:
+            for job, result in self.dispatch(self.request, calls):
+                if isinstance(result, TruepatchError):
+                    result = Outcome("error", str(result).rstrip(".")), None
+                records[job] = self._write(entrants[job], *result)
                 bar.update()
-        return [records[index] for index in sorted(records)]
+        return [record for record in records.values() if record]
+
+    def _open_cells(self, jobs: Sequence[Job]) -> dict[Job, Cell]:
+        """Find each job's oracle, and build those that are missing."""
+        oracles = {}
+        for job in jobs:
+            try:
+                oracles[job] = self.workspace.find_oracle(job.task, job.track)
+            except TruepatchError as error:
+                self.failed[job] = error
+        self._build([job for job, oracle in oracles.items() if not oracle])
+        return {
+            job: Cell(self.workspace, job.task, job.track, oracle)
+            for job, found in oracles.items()
+            if (oracle := found or self.workspace.find_oracle(job.task, job.track))
+        }
+
+    def _build(self, jobs: Sequence[Job]) -> None:
+        builds, plans = {}, {job: (worker.plan, job.task, job.track, job.tolerance) for job in jobs}
+        for job, plan in self.dispatch(self.request, plans):
+            if isinstance(plan, TruepatchError):
+                self.failed[job] = plan
+            else:
+                builds[job] = Build(plan, self.workspace.folder("oracles", job.task, job.track))
+        calls = {
+            (job, shard): (worker.measure, *build.plan.just(shard))
+            for job, build in builds.items()
+            for shard in build.left
+        }
+        passes = sum(builds[job].plan.passes(shard) for job, shard in calls)
+        with progress_bar(f"Oracles of {self.request.ref.name}", passes) as bar:
+            for (job, shard), values in self.dispatch(self.request, calls):
+                if isinstance(values, TruepatchError):
+                    self.failed[job] = values
+                else:
+                    builds[job].keep(shard, values)
+                bar.update(builds[job].plan.passes(shard))
+        for job, build in builds.items():
+            try:
+                if not build.left:
+                    build.finish(force=False)
+            except TruepatchError as error:
+                self.failed[job] = error
+
+    def _check_tokens(self, cells: dict[Job, Cell]) -> None:
+        calls = {job: (worker.check_tokens, job.task, cell.splits) for job, cell in cells.items()}
+        self.failed |= {job: error for job, error in self.dispatch(self.request, calls) if error}
+
+    def _reuse(self, entrant: Entrant) -> Json | None:
+        is_done = entrant.is_repeatable or self._journal_entry(entrant).exists()
+        return reuse_record(entrant, measure=False) if is_done else None
 
     def _write(self, entrant: Entrant, outcome: Outcome, errors: Measurement | None) -> Json:
         cell = entrant.cell
-        circuits = (
-            score_errors(cell, errors) if errors else measure_circuits(cell, outcome.claims, measure=False)
-        )
+        circuits = score_errors(cell, errors) if errors else measure_circuits(cell, outcome.claims, False)
         record = score_and_write(entrant, outcome, circuits)
         if outcome.claims and not entrant.is_repeatable:
-            self._journal.add(record_path(entrant))
+            write_atomically(self._journal_entry(entrant), b"")
         return record
 
-    def _build(self, wanted: Sequence[Job]) -> None:
-        builds = []
-        plans = [(worker.plan, job.task, job.track, job.tolerance) for job in wanted]
-        for index, plan in self._run(self._request, plans):
-            task, track = wanted[index].task, wanted[index].track
-            if isinstance(plan, TruepatchError):
-                self._failed(task.name, plan)
-            else:
-                builds.append(Build(plan, self._workspace.folder("oracles", task, track)))
-        shards = [(build, shard) for build in builds for shard in build.left]
-        calls = [(worker.measure, *build.plan.just(shard)) for build, shard in shards]
-        passes = [build.plan.passes(shard) for build, shard in shards]
-        with progress_bar(f"Oracles of {self._request.ref.name}", sum(passes)) as bar:
-            for index, values in self._run(self._request, calls):
-                build, shard = shards[index]
-                if isinstance(values, TruepatchError):
-                    self._failed(build.plan.manifest["task"]["name"], values)
-                else:
-                    build.keep(shard, values)
-                bar.update(passes[index])
-        for build in builds:
-            if not build.left:
-                try:
-                    build.finish(force=False)
-                except TruepatchError as error:
-                    self._failed(build.plan.manifest["task"]["name"], error)
+    def _journal_entry(self, entrant: Entrant) -> Path:
+        return self.journal / json_hash(record_path(entrant).relative_to(self.journal.parent).as_posix())[:16]
 
-    def _runs(self, jobs: Sequence[Job], oracle: Oracle) -> Iterator[tuple[Entrant, tuple[Any, ...]]]:
-        """Yield each job's entrant, and the call that makes its claim and runs its circuits on a worker."""
-        cell, circuits = Cell(self._workspace, jobs[0].task, oracle.track, oracle), None
-        if not cell.why_no_circuits:
-            circuits = worker.CircuitRequest(
-                cell.sha256, self._workspace.find_whole_splits(oracle) or cell.task
-            )
-        for job in jobs:
-            entrant = enter_method(cell, job.file, job.parameters, job.seed)
-            request = circuits and replace(circuits, known=_find_measured_claim(entrant))
-            yield (
-                entrant,
-                (worker.run, _call(job), cell.splits, oracle.manifest["model"]["revision"], request),
-            )
 
-    def _failed(self, task: str, error: TruepatchError) -> None:
-        self.problems.append(f"{self._request.ref.name} on {task}: {error}")
+def _request_circuits(cell: Cell) -> worker.CircuitRequest | None:
+    if cell.why_no_circuits or not cell.oracle:
+        return None
+    return worker.CircuitRequest(cell.sha256, cell.workspace.find_whole_splits(cell.oracle) or cell.task)
+
+
+def _make_call(job: Job, entrant: Entrant, circuits: worker.CircuitRequest | None) -> Call:
+    """Return the call that makes a job's claim, and runs its circuits, on a worker."""
+    oracle = entrant.cell.oracle
+    assert oracle
+    circuits = circuits and replace(circuits, known=_find_measured_claim(entrant))
+    revision = oracle.manifest["model"]["revision"]
+    return worker.run, worker.MethodCall.of(job), oracle.splits, revision, circuits
 
 
 def _find_measured_claim(entrant: Entrant) -> str | None:
@@ -155,16 +167,3 @@ def _find_measured_claim(entrant: Entrant) -> str | None:
         return None
     earlier = measurement_of(record)
     return earlier.scores["claim"] if earlier.scores and is_current(entrant.cell, earlier) else None
-
-
-def _call(job: Job) -> worker.MethodCall:
-    file, paths = job.file, {key: path.resolve() for key, path in named_files(job.parameters).items()}
-    return worker.MethodCall(
-        file.method.name if file.is_built_in else file.path.name,
-        None if file.is_built_in else FileBundle.of(file.path.parent, file.paths),
-        file.source_sha256,
-        job.parameters,
-        {key: FileBundle.of(path.parent, [path]) for key, path in paths.items()},
-        job.seed,
-        job.track,
-    )

@@ -33,7 +33,7 @@ _EXAMPLES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     """A run that a suite asks for. It gives one record."""
 
@@ -119,7 +119,7 @@ def _methods(table: dict[str, Any], folder: Path) -> Iterator[tuple[MethodFile, 
 
 
 def _settings(tables: list[dict[str, Any]], folder: Path) -> Iterator[dict[str, Any]]:
-    """Every combination of each table's lists of values."""
+    """Yield every combination of each table's lists of values."""
     for table in tables:
         choices = [_listed(table, key) for key in table]
         if not 0 < (count := math.prod(map(len, choices))) <= MAX_RUNS:
@@ -132,19 +132,19 @@ def _settings(tables: list[dict[str, Any]], folder: Path) -> Iterator[dict[str, 
 
 
 def _beside(folder: Path, name: str) -> str:
-    """A name that is nothing in the folder may be a built-in one, or a hub id."""
+    """Return the path of `name` in the folder; or if there is none, the name, which may be built in."""
     path = folder / user_path(name)
     return str(path if path.is_absolute() else f"./{path}") if path.exists() else name
 
 
 def _listed(table: dict[str, Any], key: str, default: Any = "") -> list[Any]:
-    """One value stands for a list of one."""
+    """Return a key's list. One value stands for a list of one."""
     given = table.get(key, default)
     return given if isinstance(given, list) else [given]
 
 
 def _tables(table: dict[str, Any], key: str, default: Any) -> list[dict[str, Any]]:
-    """A name stands for a table with only that name."""
+    """Return a key's tables. A name stands for a table with only that name."""
     return [given if isinstance(given, dict) else {"name": given} for given in _listed(table, key, default)]
 
 

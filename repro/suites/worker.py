@@ -24,10 +24,12 @@ from truepatch.oracle.measure.build import Plan, Shard, plan_oracle, redraw_spli
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits, why_no_circuits
+from truepatch.pipeline.entrants import named_files, require_same_tokens
 from truepatch.records.measurement import Measurement
 from truepatch.records.tracks import Track
 from truepatch.records.types import Parameter
 from truepatch.repro.suites.bundle import FileBundle
+from truepatch.repro.suites.suite_file import Job
 from truepatch.tasks.splits import Splits
 from truepatch.tasks.task import Task
 
@@ -66,6 +68,19 @@ class MethodCall:
     seed: int
     track: Track
 
+    @classmethod
+    def of(cls, job: Job) -> "MethodCall":
+        file, paths = job.file, {key: path.resolve() for key, path in named_files(job.parameters).items()}
+        return cls(
+            file.method.name if file.is_built_in else file.path.name,
+            None if file.is_built_in else FileBundle.of(file.path.parent, file.paths),
+            file.source_sha256,
+            job.parameters,
+            {key: FileBundle.of(path.parent, [path]) for key, path in paths.items()},
+            job.seed,
+            job.track,
+        )
+
 
 @dataclass(frozen=True)
 class CircuitRequest:
@@ -79,7 +94,7 @@ class CircuitRequest:
 
 
 def call(function: Callable[..., Any], request: ModelRequest, *arguments: Any) -> tuple[Any, list[str]]:
-    """function(model, *arguments), and the warnings that it logged.
+    """Return function(model, *arguments), and the warnings that it logged.
 
     An expected failure is returned, since Dask would log the traceback of one that is raised.
     """
@@ -115,6 +130,10 @@ def measure(model: Callable[[], Model], plan: Plan, shard: Shard) -> Floats:
         _runner.clear()
         _runner[key] = plan.runner(model(), shard.split)
     return plan.measure(_runner[key], shard, lambda _: None)
+
+
+def check_tokens(model: Callable[[], Model], task: Task, splits: Splits) -> None:
+    require_same_tokens(task, model(), splits)
 
 
 def run(

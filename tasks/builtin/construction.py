@@ -46,7 +46,7 @@ class Construction:
     shared_variables: Mapping[str, Sequence[str]]
 
     def draw(self, tokenizer: Tokenizer, _metrics: Metrics) -> Splits:
-        """Unfiltered, as in the paper. Every pair is followed by its swapped twin."""
+        """Draw the splits unfiltered, as in the paper. Every pair is followed by its swapped twin."""
         taken: set[str] = set()
         splits = {}
         for split, size in SIZES.items():
@@ -102,7 +102,7 @@ class Construction:
 
 
 def _is_held_out(sentence: str) -> bool:
-    """A third of all sentences, set aside before any is drawn: a small class would otherwise be used up."""
+    """Set a third of all sentences aside before any is drawn, or a small class would be used up."""
     return int(sha256(sentence.encode()), 16) % 3 == 0
 
 

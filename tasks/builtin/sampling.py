@@ -64,7 +64,7 @@ def load_wordlist(name: str) -> dict[str, Any]:
 def select(
     task: str, strata: Sequence[Stratum], keep: Filter, tokenizer: Tokenizer, metrics: Metrics
 ) -> Splits:
-    """No prompt occurs in two splits. `train` may fall short of its quota; the others may not."""
+    """Fill splits that share no prompt. Only `train` may fall short of its quota."""
     chosen: dict[str, tuple[TokenizedPair, ...]] = {}
     taken: set[str] = set()
     dropped = 0
@@ -88,7 +88,7 @@ def select(
 def _draw_split(
     strata: Sequence[Stratum], taken: frozenset[str], keep: Filter, tokenizer: Tokenizer, metrics: Metrics
 ) -> tuple[list[TokenizedPair], int]:
-    """The pairs kept, and how many were tried. Each round is one batch for the model."""
+    """Return the pairs kept, and how many were tried. Each round is one batch for the model."""
     sources = [_fresh(stratum.candidates, taken) for stratum in strata]
     kept: list[list[TokenizedPair]] = [[] for _ in strata]
     tried, most = 0, sum(stratum.quota for stratum in strata) / MIN_KEPT_SHARE

@@ -7,7 +7,7 @@ from itertools import accumulate, chain, pairwise
 from typing import Any
 
 from truepatch.base.errors import TruepatchError, name_some, quote
-from truepatch.tasks.readers.tables import NAME_COLUMNS, Row, as_python, structured, whole_as_text
+from truepatch.tasks.readers.tables import NAME_COLUMNS, Row, as_python, parse_cell, whole_as_text
 from truepatch.tasks.reading import COLUMNS
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ def to_our_layout(given: Iterable[Row], columns: Mapping[str, str], has_answers:
     names = dict.fromkeys(chain.from_iterable(row.cells for row in rows)).keys()
     if counterfactuals := [name for name in names if name.endswith(_COUNTERFACTUAL)]:
         return _from_mib(rows, counterfactuals)
-    has_spans = names >= {"base", "src"} and isinstance(structured(rows[0].get("base")), list)
+    has_spans = names >= {"base", "src"} and isinstance(parse_cell(rows[0].get("base")), list)
     if has_spans and "clean" not in names:
         if len(tasks := [*dict.fromkeys(str(row.get("task")) for row in rows)]) > 1:
             some = name_some(tasks, 3)
@@ -93,13 +93,13 @@ def _rename(row: Row, columns: Mapping[str, str]) -> Row:
         passed_over += chain(*ID_COLUMNS)
     elif "correct_idx" in columns:
         passed_over += SPELLINGS["answer"]
-    return row.changed(passed_over, **{ours: row.cells[theirs] for ours, theirs in columns.items()})
+    return row.rewrite(passed_over, **{ours: row.cells[theirs] for ours, theirs in columns.items()})
 
 
 def _keep_what_is_read(row: Row) -> Row:
     """Drop the other columns, and refuse a row with no prompts before the rest of its file is read."""
     if unread := {name for name in row.cells.keys() - _READ if not name.endswith(_COUNTERFACTUAL)}:
-        row = row.changed(unread)
+        row = row.rewrite(unread)
     has_prompts = row.has(*SPELLINGS["clean"]) and row.has(*SPELLINGS["corrupt"])
     if not has_prompts and row.cells.keys() <= _READ:  # so it has no counterfactual either
         require_column(row, "clean")
@@ -108,7 +108,7 @@ def _keep_what_is_read(row: Row) -> Row:
 
 
 def _from_mib(rows: Sequence[Row], columns: Sequence[str]) -> list[Row]:
-    """A row whose counterfactual is null is left out, since another kind would be another task."""
+    """Rewrite MIB's rows. One whose counterfactual is null is left out: another kind is another task."""
     offered = [name for name in columns if any(_counterfactual(row, name) for row in rows)]
     kept, lacking, kinds = [], [], dict[str, str]()
     for row in rows:
@@ -135,20 +135,20 @@ def _from_mib(rows: Sequence[Row], columns: Sequence[str]) -> list[Row]:
 
 
 def _counterfactual(row: Row, name: str) -> Row | None:
-    if not isinstance(cells := structured(row.get(name)), dict):
+    if not isinstance(cells := parse_cell(row.get(name)), dict):
         return None
     other = Row.of(row.origin, cells, cells.values())
     return other if other.get("prompt") is not None else None
 
 
 def _mib_row(row: Row, other: Row) -> Row:
-    """The distractor is the counterfactual's answer or, where that is the same, every other choice."""
+    """Take the counterfactual's answer as the distractor or, where that is the same, every other choice."""
     (answer, rest), (distractor, _) = _mib_answer(row), _mib_answer(other)
-    metadata, choices = (structured(row.get(name)) for name in ("metadata", "choices"))
+    metadata, choices = (parse_cell(row.get(name)) for name in ("metadata", "choices"))
     is_ioi = (isinstance(metadata, dict) and "indirect_object" in metadata) or (
         choices is not None and not isinstance(choices, dict)
     )
-    return row.changed(
+    return row.rewrite(
         ["label", *(name for names in SPELLINGS.values() for name in names)],
         clean=row.get("prompt"),
         corrupt=other.get("prompt"),
@@ -160,21 +160,21 @@ def _mib_row(row: Row, other: Row) -> Row:
 
 def _mib_answer(row: Row) -> tuple[Any, list[Any]]:
     """Return the right answer, and the other choices."""
-    choices, key = structured(row.get("choices")), str(whole_as_text(row.get("answerkey")))
+    choices, key = parse_cell(row.get("choices")), str(whole_as_text(row.get("answerkey")))
     choices = as_python(choices.get("label") if isinstance(choices, dict) else choices)
     if isinstance(choices, list) and key.isdecimal() and int(key) < len(choices):
         return choices[int(key)], [choice for index, choice in enumerate(choices) if index != int(key)]
-    metadata = structured(row.get("metadata"))
+    metadata = parse_cell(row.get("metadata"))
     if isinstance(metadata, dict) and "indirect_object" in metadata:
         return metadata["indirect_object"], [metadata.get("subject")]
     return row.get("label"), []
 
 
 def _from_causalgym(row: Row) -> Row:
-    """Each span is a region, and the types are the classes. The model's own BOS stands in for Pythia's."""
+    """Take each span as a region, and the types as classes. The model's own BOS stands in for Pythia's."""
 
     def prompt(name: str) -> tuple[str, dict[str, tuple[int, int]]]:
-        spans = structured(row.get(name))
+        spans = parse_cell(row.get(name))
         if not isinstance(spans, list) or not all(isinstance(span, str) for span in spans):
             raise TruepatchError(
                 f'{row.origin}: "{name}" is not a list of text, as in the first row. Make it one.'
@@ -184,7 +184,7 @@ def _from_causalgym(row: Row) -> Row:
         return "".join(spans), {f"span{number}": span for number, span in enumerate(ends, 1)}
 
     (clean, positions), (corrupt, corrupt_positions) = prompt("base"), prompt("src")
-    return row.changed(
+    return row.rewrite(
         [],
         clean=clean,
         corrupt=corrupt,
@@ -208,4 +208,4 @@ def _from_greater_than(row: Row, column: str) -> Row:
         raise TruepatchError(
             f'{row.origin}: "{column}" is not the end of a year in the prompt, from 00 to 98. Mend the row.'
         )
-    return row.changed([column], answer=_YEARS[year + 1 :], distractor=_YEARS[: year + 1], spelling="alone")
+    return row.rewrite([column], answer=_YEARS[year + 1 :], distractor=_YEARS[: year + 1], spelling="alone")

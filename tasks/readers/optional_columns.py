@@ -16,7 +16,7 @@ from typing import Any
 
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.tasks.pair import Pair, Region
-from truepatch.tasks.readers.tables import Row, structured, whole_as_text
+from truepatch.tasks.readers.tables import Row, parse_cell, whole_as_text
 from truepatch.tasks.reading import column_name
 from truepatch.tasks.splits import MIN_GROUPS, SPLITS
 
@@ -94,7 +94,7 @@ def _name(row: Row, column: str) -> str:
 
 
 def _names(rows: Sequence[Row], column: str, known: dict[str, str]) -> list[str]:
-    """Names that differ only in case or in Unicode's form are one, spelled as it first was."""
+    """Read a column of names. Those that differ only in case or in Unicode's form take the first's."""
     given = [_name(row, column) for row in rows]
     return [known.setdefault(_folded(name), name) for name in given]
 
@@ -129,7 +129,7 @@ def _groups(_pairs: Sequence[Pair], rows: Sequence[Row]) -> list[str]:
 
 
 def _labels(pairs: Sequence[Pair], rows: Sequence[Row]) -> list[tuple[str, str]]:
-    """The corrupt prompt's class is given, or the other of two, or the one that it has as a clean prompt."""
+    """Read both classes. A corrupt prompt with none takes its class as a clean one, or the other of two."""
     spellings: dict[str, str] = {}
     names = _names(rows, "label", spellings)
     classes, of_prompt = set(names), {pair.clean: name for pair, name in zip(pairs, names, strict=True)}
@@ -153,7 +153,7 @@ def _regions(pairs: Sequence[Pair], rows: Sequence[Row]) -> list[tuple[Region, .
             raise _Unusable(row, "the prompts are chat messages, which have no spans of characters")
         clean = _spans(row, "positions", pair.clean)
         given = row.get("corrupt_positions") is not None
-        corrupt = _spans(row, "corrupt_positions", pair.corrupt) if given else _carried_over(clean, pair, row)
+        corrupt = _spans(row, "corrupt_positions", pair.corrupt) if given else _carry_over(clean, pair, row)
         if clean.keys() != corrupt.keys() or (found and clean.keys() != {region.name for region in found[0]}):
             raise _Unusable(row, "not every prompt has the same names")
         regions = sorted((Region(name, clean[name], corrupt[name]) for name in clean), key=lambda r: r.clean)
@@ -168,7 +168,7 @@ def _spans(row: Row, column: str, prompt: str) -> dict[str, Span]:
         is_two = isinstance(span, list | tuple) and [type(end) for end in span] == [int, int]
         return is_two and 0 <= span[0] <= span[1] <= len(prompt)
 
-    given = structured(row.get(column))
+    given = parse_cell(row.get(column))
     if not isinstance(given, dict) or not given or not all(map(is_span, given.values())):
         raise _Unusable(row, 'it is not spans of the prompt\'s characters, as in {"subject": [4, 9]}')
     if not all(isinstance(name, str) and re.fullmatch(r"[^\W\d][\w.-]{0,39}", name) for name in given):
@@ -176,8 +176,8 @@ def _spans(row: Row, column: str, prompt: str) -> dict[str, Span]:
     return {name: (start, end) for name, (start, end) in given.items()}
 
 
-def _carried_over(spans: dict[str, Span], pair: Pair, row: Row) -> dict[str, Span]:
-    """The same words of the corrupt prompt, or those that took their place."""
+def _carry_over(spans: dict[str, Span], pair: Pair, row: Row) -> dict[str, Span]:
+    """Find the same words in the corrupt prompt, or those that took their place."""
     pieces = [_PIECE.findall(prompt) for prompt in (pair.clean, pair.corrupt)]
     clean, corrupt = ([0, *accumulate(map(len, prompt_pieces))] for prompt_pieces in pieces)
     blocks: Sequence[tuple[str, int, int, int, int]] = [("", 0, len(pieces[0]), 0, len(pieces[1]))]

@@ -20,7 +20,7 @@ from truepatch.tasks.readers.tables import (
     Row,
     file_rows,
     frame_rows,
-    structured,
+    parse_cell,
     whole_as_text,
 )
 from truepatch.tasks.reading import Reading
@@ -126,7 +126,7 @@ def _make_pair(row: Row, shared: Answers | None, verbatim: bool, optional: Seque
 
 def _prompt(row: Row, key: str) -> tuple[str, bool]:
     """Return a prompt's text, and whether that is a list of messages as JSON."""
-    given, where = structured(cell := require_column(row, key)), f'{row.origin}: "{key}"'
+    given, where = parse_cell(cell := require_column(row, key)), f'{row.origin}: "{key}"'
     if not isinstance(given, list) or not any(isinstance(item, dict) and "role" in item for item in given):
         return _text(cell, where), False
     if not all(
@@ -156,13 +156,13 @@ def _words(given: Any, row: Row, key: str) -> Words:
     if isinstance(given, str):
         if not _LISTED.fullmatch(given):
             return (_text(given, where),)
-        given = structured(given)
+        given = parse_cell(given)
     return tuple(dict.fromkeys(_text(whole_as_text(word), where) for word in _as_list(given, where)))
 
 
 def _token_ids(row: Row, name: str) -> tuple[int, ...]:
     where = f'{row.origin}: "{name}"'
-    given = _as_list(structured(row.get(name)), where)
+    given = _as_list(parse_cell(row.get(name)), where)
     found = [digits for one in given if (digits := re.fullmatch(r"\s*([0-9]{1,9})([.,]0+)?\s*", str(one)))]
     if len(found) < len(given):
         raise TruepatchError(f"{where} is not a token id. Give a whole number from 0 up.")

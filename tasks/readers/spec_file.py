@@ -46,7 +46,7 @@ class Spec:
 
 
 def data_hash(task: Task) -> str:
-    """Of a file's pairs, whatever it is called. A built-in task's are fixed by the benchmark's version."""
+    """Hash a file's pairs, whatever it is called. A built-in task's are fixed by the benchmark's version."""
     return json_hash(
         [[pair.to_json(), pair.split] for pair in task.pairs]
         or [task.plain_key or task.key, BENCHMARK_VERSION]

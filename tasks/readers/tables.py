@@ -71,7 +71,7 @@ class Row:
                 return None if isinstance(cell, str) and not cell.strip(" ") else cell
         return None
 
-    def changed(self, without: Collection[str], **cells: Any) -> "Row":
+    def rewrite(self, without: Collection[str], **cells: Any) -> "Row":
         kept = {name: cell for name, cell in self.cells.items() if name not in without}
         return Row(self.origin, kept | cells, self.names)
 
@@ -82,8 +82,8 @@ def _read_header(spellings: tuple[Any, ...]) -> tuple[list[str], dict[str, objec
     return names, {name: _TWICE for name, count in Counter(names).items() if count > 1}
 
 
-def structured(value: Any) -> Any:
-    """A table holds a list or an object as text: JSON, or as Python prints it."""
+def parse_cell(value: Any) -> Any:
+    """Parse a cell that holds a list or an object as text: as JSON, or as Python prints it."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -92,7 +92,7 @@ def structured(value: Any) -> Any:
 
 
 def whole_as_text(value: Any) -> Any:
-    """pandas reads a column of digits as numbers."""
+    """Turn a whole number back into text, since pandas reads a column of digits as numbers."""
     is_whole = type(value) is int or (isinstance(value, float) and value.is_integer())
     return str(int(value)) if is_whole else value
 
@@ -144,7 +144,7 @@ def _require_few(source: object, count: int) -> None:
         )
 
 
-def _checked_line(found: re.Match[str], path: Path) -> str:
+def _check_line(found: re.Match[str], path: Path) -> str:
     if found.end() - found.start() > MAX_ROW_CHARACTERS:
         number = found.string.count("\n", 0, found.start()) + 1
         raise TruepatchError(
@@ -161,7 +161,7 @@ def _delimited_rows(text: str, path: Path, is_header: IsHeader) -> Iterator[Row]
         for delimiter in ",\t;|":
             if is_header({column_name(cell.strip().strip('"')) for cell in set(line.split(delimiter))}):
                 is_padded = f"{delimiter} " in line
-                rest = (_checked_line(one, path) for one in chain([found], lines))
+                rest = (_check_line(one, path) for one in chain([found], lines))
                 return _below_header(rest, above, delimiter, is_padded, path)
     begins = "; it begins with " + name_some(re.split("[,;\t]", first)) if first.strip() else ""
     raise TruepatchError(
@@ -172,7 +172,7 @@ def _delimited_rows(text: str, path: Path, is_header: IsHeader) -> Iterator[Row]
 def _below_header(
     lines: Iterable[str], above: int, delimiter: str, is_padded: bool, path: Path
 ) -> Iterator[Row]:
-    """Spaces around a cell are part of the text, unless the header `is_padded` with them too."""
+    """Read the rows. Spaces around a cell are part of its text, unless the header `is_padded` too."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=is_padded, strict=not is_padded)
     line, blank = above + 1, 0
     try:
@@ -209,7 +209,7 @@ def _json_rows(text: str, path: Path, is_header: IsHeader) -> Iterator[Row]:
         number, start = 1, 0
         for line in lines:
             number, start = number + text.count("\n", start, line.start()), line.start()
-            cells = parse_json(_checked_line(line, path).rstrip(), path, number)
+            cells = parse_json(_check_line(line, path).rstrip(), path, number)
             yield _as_row(f"{path}, line {number}", cells)
         return
     for size in _PREVIEWS:

@@ -28,6 +28,7 @@ from truepatch.repro.suites import cluster, local_cluster, worker
 from truepatch.repro.suites.bundle import FileBundle
 from truepatch.repro.suites.suite_file import merge_suites, read_suites
 from truepatch.tasks.catalog import Catalog
+from truepatch.tasks.tokenizer import Tokenizer
 
 SUITE = """
 models = "tiny"
@@ -251,6 +252,17 @@ def test_a_shard_that_runs_out_of_memory_stops_only_its_own_oracle(study, monkey
     with pytest.raises(TruepatchError, match=r"tiny on large: .* more memory"):
         truepatch.repro.suite("suite.toml")
     assert list(Path("results/records").rglob("random-*.json"))
+
+
+def test_a_suite_refuses_an_oracle_whose_tokens_the_file_no_longer_gives_as_run_does(study, monkeypatch):
+    truepatch.oracle(**study)
+    Path("suite.toml").write_text('models = "tiny"\ntasks = "pairs.jsonl"\nmethods = "random"')
+    encode = Tokenizer._encoded
+    monkeypatch.setattr(Tokenizer, "_encoded", lambda *given: (*encode(*given), 5))
+    for command in (lambda: truepatch.run("random", **study), lambda: truepatch.repro.suite("suite.toml")):
+        with pytest.raises(TruepatchError, match="has other tokens than its file gives"):
+            command()
+    assert not list(Path("results").rglob("random-*.json"))
 
 
 def test_a_task_may_say_how_it_is_read(study):

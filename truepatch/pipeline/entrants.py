@@ -24,9 +24,11 @@ from truepatch.pipeline.workspace import has_same_tokens
 from truepatch.records.types import CUSTOM, ESTIMATED_FLOPS, REFERENCE, MethodInfo, Parameter
 from truepatch.records.upgrade import method_identity
 from truepatch.tasks.splits import Splits
+from truepatch.tasks.task import Task
 
 if TYPE_CHECKING:
     from truepatch.methods.harness.discovery import MethodFile
+    from truepatch.oracle.engine.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -61,14 +63,19 @@ def _run_method(cell: Cell, file: "MethodFile", parameters: Mapping[str, Any], s
     from truepatch.methods.harness.execution import execute_and_swap
 
     model, task = cell.load_model(), cell.task
-    # An earlier release may have read the same file otherwise.
-    if cell.oracle and task.pairs and not has_same_tokens(task, model.tokenizer, cell.splits):
+    if cell.oracle and task.pairs:
+        require_same_tokens(task, model, cell.splits)
+    log.info("Running %s on %s (%s path)", file.method.name, task.name, "fast" if model.weights else "hooks")
+    return execute_and_swap(file, parameters, lambda: cell.workspace.model, cell.splits, seed, cell.track)
+
+
+def require_same_tokens(task: Task, model: "Model", splits: Splits) -> None:
+    """Refuse an oracle whose file an earlier release read otherwise."""
+    if not has_same_tokens(task, model.tokenizer, splits):
         raise TruepatchError(
             f"The oracle of {task.name} has other tokens than its file gives now. Rebuild it with "
             "`truepatch oracle --force`, or choose another --out."
         )
-    log.info("Running %s on %s (%s path)", file.method.name, task.name, "fast" if model.weights else "hooks")
-    return execute_and_swap(file, parameters, lambda: cell.workspace.model, cell.splits, seed, cell.track)
 
 
 def enter_claim(
