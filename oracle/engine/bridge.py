@@ -30,13 +30,13 @@ from truepatch.oracle.engine.probe import Probe, are_close
 from truepatch.oracle.engine.shared.architecture import (
     Architecture,
     Block,
-    Linear,
     Norm,
     Outlet,
     Shape,
     Unembedding,
 )
 from truepatch.oracle.engine.shared.cost import PassCounter
+from truepatch.oracle.engine.shared.linear import Linear
 from truepatch.oracle.engine.shared.precision import float32_arithmetic
 from truepatch.records.tracks.nodes import Mixer
 from truepatch.records.tracks.track import Site

@@ -24,9 +24,11 @@ _MOST_HALVINGS = 12
 
 
 class Budget:
-    def __init__(self, model: Model, size_bytes: int | None = None) -> None:
+    def __init__(self, model: Model, size_bytes: int | None = None, times: int = 1) -> None:
         self._model, self._n_layers = model, model.shape.n_layers
-        self._full_bytes = size_bytes or (_CPU_BYTES if model.device.type == "cpu" else _ACCELERATOR_BYTES)
+        self._full_bytes = size_bytes or times * (
+            _CPU_BYTES if model.device.type == "cpu" else _ACCELERATOR_BYTES
+        )
 
     @property
     def size_bytes(self) -> int:

@@ -15,6 +15,8 @@ from truepatch.tasks.pair import TokenizedPair
 
 _LIVE_SHARE = 3
 """About one node in this many is in a circuit, so that many times as many circuits fill a batch."""
+_EDGE_CIRCUITS_AT_ONCE = 20
+"""They take no more memory than one, but progress is reported only between such chunks."""
 
 
 def untouched_tokens(pair: TokenizedPair) -> int:
@@ -62,13 +64,16 @@ class NodeCircuitPatcher(Patcher):
 class EdgeCircuitPatcher(EdgePatcher):
     """On the fast path only. Its base run is the clean one, and it runs one circuit at a time."""
 
+    _budgets_in_a_batch = 2  # since pairs alone make up the rows of its products
+
     def _reused_tokens(self, pair: TokenizedPair) -> int:
         return untouched_tokens(pair)
 
     def _chunks(
         self, batch: EdgeBatch, gates: Tensor, order: Tensor, tokens: int, gradient: bool
     ) -> Sequence[Tensor]:
-        return order.split(1) if len(order) else ()
+        is_shared = isinstance(batch, EdgeCircuits) and can_skip_nodes(batch.runs) and not gradient
+        return order.split(_EDGE_CIRCUITS_AT_ONCE if is_shared else 1) if len(order) else ()
 
     def _split_pairs(self, members: Tensor, longest: int, window: int) -> Sequence[Tensor]:
         nodes = len(self._model.graph.senders)

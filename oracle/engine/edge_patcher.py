@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,16 +10,16 @@ from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.base.errors import TruepatchError
-from truepatch.oracle.core.effects import Flags, Floats
+from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.engine.budget import within_memory
 from truepatch.oracle.engine.fast.edges import FastEdges
 from truepatch.oracle.engine.fast.runs import PairedRuns
-from truepatch.oracle.engine.fast.screen import screen_edges
-from truepatch.oracle.engine.fast.single_edges import run_alone
+from truepatch.oracle.engine.fast.single_edges import SingleEdges
+from truepatch.oracle.engine.fast.singles import Singles
 from truepatch.oracle.engine.hooks.edges import HookedEdges
 from truepatch.oracle.engine.model import Model
-from truepatch.oracle.engine.patcher import BatchedPatcher, Estimates, Measurement
-from truepatch.oracle.engine.shared.prediction import Prediction, logit_difference
+from truepatch.oracle.engine.patcher import BatchedPatcher, Measurement
+from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.records.tracks.edges import MAX_EDGES
 from truepatch.records.tracks.track import Site
 from truepatch.tasks.pair import TokenizedPair
@@ -71,43 +70,15 @@ class EdgePatcher(BatchedPatcher[EdgeBatch]):
         clean, corrupt = values[:2] if self._base == "clean" else values[:2].flip(0)
         return Measurement(clean, corrupt, values[2:][rows], None)
 
-    def estimated(self) -> Estimates:
-        """As the node track's."""
+    def _singles(self) -> Iterator[tuple[list[int], int, Singles]]:
+        """Each pair's unpatched runs are kept, under a key that no batch has. Its differences are not."""
+        for index, pair in enumerate(self._pairs):
+            batch = self._kept[-1 - index] = self._kept.get(-1 - index) or self._new_batch([pair])
+            assert isinstance(batch, FastEdges)
+            yield [index], self._count_singles(pair), SingleEdges(batch.runs, batch.graph)
 
-        def by_pair() -> Iterator[tuple[list[int], PairedRuns, Tensor]]:
-            for index, pair in enumerate(self._pairs):
-                batch, at_once = (
-                    self._of_pair(index),
-                    self._budget.interventions(len(pair.ids(self._base)) - pair.shared),
-                )
-                yield (
-                    [index],
-                    batch.runs,
-                    screen_edges(batch, partial(logit_difference, pairs=[pair]), at_once),
-                )
-
-        return self._gathered(by_pair, self._model.graph.n_edges)
-
-    @torch.no_grad()
-    def cells(self, wanted: Flags) -> Floats:
-        """As the node track's."""
-        values = np.zeros(wanted.shape)
-
-        def fill() -> None:
-            for index in np.flatnonzero(wanted.any(axis=0)).tolist():
-                pair, edges = self._pairs[index], np.flatnonzero(wanted[:, index])
-                found = [own.contrast([pair]) for own in self._run_alone(self._of_pair(index), pair, edges)]
-                values[edges, index] = torch.cat(found)[:, 0].cpu().numpy()
-
-        within_memory(self._model, fill, self._kept.clear)
-        return values
-
-    def _of_pair(self, index: int) -> FastEdges:
-        """Its unpatched runs are kept, under a key that no batch has. The senders' differences are not."""
-        batch = self._kept.get(-1 - index) or self._new_batch([self._pairs[index]])
-        assert isinstance(batch, FastEdges)
-        self._kept[-1 - index] = batch
-        return FastEdges(batch.runs, batch.graph)
+    def _count_singles(self, pair: TokenizedPair) -> int:
+        return self._budget.interventions(len(pair.ids(self._base)) - pair.shared)
 
     def attribution(
         self, gates: Float[Tensor, "intervention edge"], advance: Callable[[int], object] = lambda _: None
@@ -125,11 +96,11 @@ class EdgePatcher(BatchedPatcher[EdgeBatch]):
         return self.measure_with(gates, read, True, advance)
 
     def _run_alone(self, batch: EdgeBatch, pair: TokenizedPair, edges: np.ndarray) -> Iterator[Prediction]:
-        length = len(pair.ids(self._base))
+        graph, length = batch.graph, len(pair.ids(self._base))
         if isinstance(batch, FastEdges):
-            yield from run_alone(batch, edges, self._budget.interventions(length - pair.shared))
+            wanted = np.isin(np.arange(graph.n_edges), edges)
+            yield from SingleEdges(batch.runs, graph).run_alone(wanted, self._count_singles(pair))
             return
-        graph = batch.graph
         for chunk in self._budget.split_on_edges(torch.from_numpy(edges), length, len(graph.senders), False):
             yield batch.run(
                 F.one_hot(chunk, graph.n_edges).to(self._model.device, self._model.dtype)[:, None]

@@ -18,7 +18,7 @@ from truepatch.oracle.engine.probe import (
     require_harmless_edits,
     require_same_logits,
 )
-from truepatch.oracle.engine.shared.architecture import Linear
+from truepatch.oracle.engine.shared.linear import Linear
 
 _NOT_HASHED = (
     *("_name_or_path", "architectures", "dtype", "transformers_version"),

@@ -63,6 +63,7 @@ class Model:
         self._probe = Probe(network.eval().requires_grad_(False), tokenizer, ref.name)
         self.weights: Weights | None = self._checked_weights()
         """None on the hooks path."""
+        self._keep_packed(True)
         self.require("logits")
         self.shape: Shape = self.weights.shape if self.weights else self._bridge.shape
         self.node_shapes, self.sites = self._read_nodes()
@@ -146,6 +147,7 @@ class Model:
         vars(self).pop("_bridge", None)
         _ = self._bridge  # now, since a user's folder may shadow what TransformerLens imports
         before, self._is_lent = self._checksum(), True
+        self._keep_packed(False)  # an edit through `.data` would leave a copy stale, and no trace
         try:
             yield
         finally:
@@ -154,6 +156,7 @@ class Model:
             for tensor, values in saved if self.is_altered else ():
                 tensor.copy_(values)
             self.network.requires_grad_(False).zero_grad()
+            self._keep_packed(True)
             vars(self).pop("_bridge", None)
         if self.is_altered and self.ref.loaded and not saved:
             raise TruepatchError(
@@ -204,6 +207,10 @@ class Model:
             "The fast path cannot run %s (%s), so the slower hooks path is used.", self.ref.name, cause
         )
         return None
+
+    def _keep_packed(self, is_allowed: bool) -> None:
+        if self.weights:
+            self.weights.keep_packed(is_allowed)
 
     def _checksum(self) -> int:
         checksum = 0

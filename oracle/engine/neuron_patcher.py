@@ -1,18 +1,14 @@
 """The neuron track's patcher. Heads are not its sites, so they stay live."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from truepatch.base.errors import TruepatchError
-from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.engine.bridge import Property
-from truepatch.oracle.engine.fast.neurons import FastNeurons, run_neurons_alone, screen_neurons
-from truepatch.oracle.engine.fast.runs import PairedRuns
-from truepatch.oracle.engine.fast.screen import Read, Screened
+from truepatch.oracle.engine.fast.neurons import FastNeurons
 from truepatch.oracle.engine.hooks.runs import HookedNeurons
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.shared.interventions import Batch
-from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.records.tracks.edges import MAX_EDGES
 from truepatch.records.tracks.neurons import neuron_sites
 from truepatch.records.tracks.track import Site
@@ -35,18 +31,6 @@ class NeuronPatcher(Patcher):
     @classmethod
     def describe_sites(cls, model: Model) -> None:
         """Say nothing, since a neuron is always the dense MLP's."""
-
-    @property
-    def _n_sites(self) -> int:
-        return self._model.shape.n_layers * self._model.shape.d_mlp
-
-    def _screen(self, runs: PairedRuns, read: Read) -> Screened:
-        assert isinstance(runs, FastNeurons)
-        return screen_neurons(runs, read)
-
-    def _run_alone(self, runs: PairedRuns, wanted: Flags, batch_size: int) -> Iterator[Prediction]:
-        assert isinstance(runs, FastNeurons)
-        return run_neurons_alone(runs, wanted, batch_size)
 
     def _new_batch(self, pairs: Sequence[TokenizedPair]) -> Batch:
         model = self._model

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 import torch
@@ -16,8 +16,7 @@ from truepatch.oracle.core.effects import Flags, Floats, Patches
 from truepatch.oracle.engine.bridge import Property
 from truepatch.oracle.engine.budget import Budget, within_memory
 from truepatch.oracle.engine.fast.nodes import FastNodes
-from truepatch.oracle.engine.fast.runs import PairedRuns
-from truepatch.oracle.engine.fast.screen import Read, Screened, run_nodes_alone, screen_nodes
+from truepatch.oracle.engine.fast.singles import Singles
 from truepatch.oracle.engine.hooks.runs import HookedNodes
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.shared.interventions import Batch
@@ -69,6 +68,8 @@ class Shifted:
 class SitePatcher(ABC):
     """Runs interventions on one kind of site, on fixed pairs. The kind's `Track` names its subclass."""
 
+    _budgets_in_a_batch = 1
+
     def __init__(
         self,
         model: Model,
@@ -87,7 +88,7 @@ class SitePatcher(ABC):
         as `kept_batches` batches of about a budget each, or prompt by prompt in `traces`.
         """
         self._model, self._pairs, self._base, self._sites = model, pairs, base, sites
-        self._budget, self._metric = Budget(model, budget_bytes), as_metric(metric)
+        self._budget, self._metric = Budget(model, budget_bytes, self._budgets_in_a_batch), as_metric(metric)
         self._kept_batches, self._traces = kept_batches, traces or Traces(model)
         self._kept: dict[int, Any] = {}
         self._dtype = torch.promote_types(model.dtype, torch.float32)  # of results
@@ -225,18 +226,44 @@ class BatchedPatcher(SitePatcher, Generic[B]):
         return [self._pairs[index] for index in members]
 
     @torch.no_grad()
-    def _gathered(
-        self, by_batch: Callable[[], Iterator[tuple[list[int], PairedRuns, Tensor]]], n_sites: int
-    ) -> Estimates:
-        base, (changes, risks) = np.empty(len(self._pairs)), np.empty((2, n_sites, len(self._pairs)))
+    def estimated(self) -> Estimates:
+        """Estimate the logit difference with each site alone patched. On the fast path only."""
+
+        def screen() -> Estimates:
+            order, base, found = [], [], []
+            for members, size, singles in self._singles():
+                read = partial(logit_difference, pairs=self._of(members))
+                order += members
+                base.append(read(singles.base).cpu())
+                found.append(singles.screen(read, size).cpu())
+            as_given = np.argsort(order)
+            changes, risks = torch.cat(found, dim=-1)[..., as_given].double().numpy()
+            return Estimates(torch.cat(base)[as_given].double().numpy(), changes, risks)
+
+        return within_memory(self._model, screen, self._kept.clear)
+
+    @torch.no_grad()
+    def cells(self, wanted: Flags) -> Floats:
+        """Return [site, pair]: the logit difference with that site alone patched, where it is `wanted`."""
+        values = np.zeros(wanted.shape)
 
         def fill() -> None:
-            for members, runs, screened in by_batch():
-                base[members] = runs.base.contrast(self._of(members)).cpu().numpy()
-                changes[:, members], risks[:, members] = screened.cpu().numpy()
+            for members, size, singles in self._singles():
+                sites, columns = np.nonzero(wanted[:, members])
+                pairs, start = np.array(members)[columns], 0
+                for found in singles.run_alone(wanted[:, members], size):
+                    own = slice(start, start := start + len(found.features))
+                    read = found.by_pair().contrast(self._of(pairs[own].tolist()))
+                    values[sites[own], pairs[own]] = read.cpu().numpy()
 
         within_memory(self._model, fill, self._kept.clear)
-        return Estimates(base, changes, risks)
+        return values
+
+    def _singles(self) -> Iterator[tuple[list[int], int, Singles]]:
+        """Yield some pairs' indices, how many single patches of them fill a batch, and their runs."""
+        for number, (members, window) in enumerate(self._batches()):
+            batch = self._prepare(number, self._of(members))
+            yield members, self._budget.interventions(window), cast(Singles, batch)
 
     def _chunks(
         self, batch: B, gates: Tensor, order: Tensor, tokens: int, gradient: bool
@@ -264,7 +291,7 @@ class BatchedPatcher(SitePatcher, Generic[B]):
         if number in self._kept:
             return self._kept[number]
         batch = self._new_batch(pairs)
-        if number < self._kept_batches:
+        if number * self._budgets_in_a_batch < self._kept_batches:
             self._kept[number] = batch
         return batch
 
@@ -279,48 +306,6 @@ class Patcher(BatchedPatcher[Batch]):
     def describe_sites(cls, model: Model) -> str | None:
         has_experts = getattr(model.network.config.get_text_config(), "enable_moe_block", False)
         return "an MLP includes the experts beside it" if has_experts else None
-
-    def estimated(self) -> Estimates:
-        """Of each site alone. On the fast path only, and of the logit difference."""
-
-        def by_batch() -> Iterator[tuple[list[int], PairedRuns, Tensor]]:
-            for members, _, runs in self._fast_batches():
-                yield members, runs, self._screen(runs, partial(logit_difference, pairs=self._of(members)))
-
-        return self._gathered(by_batch, self._n_sites)
-
-    @torch.no_grad()
-    def cells(self, wanted: Flags) -> Floats:
-        """[site, pair]: the logit difference with that site alone patched, where it is `wanted`."""
-        values = np.zeros(wanted.shape)
-
-        def fill() -> None:
-            for members, window, runs in self._fast_batches():
-                sites, columns = np.nonzero(wanted[:, members])
-                pairs, start = np.array(members)[columns], 0
-                for found in self._run_alone(runs, wanted[:, members], self._budget.interventions(window)):
-                    own = slice(start, start := start + len(found.features))
-                    read = found.by_pair().contrast(self._of(pairs[own].tolist()))
-                    values[sites[own], pairs[own]] = read.cpu().numpy()
-
-        within_memory(self._model, fill, self._kept.clear)
-        return values
-
-    @property
-    def _n_sites(self) -> int:
-        return len(self._model.sites)
-
-    def _screen(self, runs: PairedRuns, read: Read) -> Screened:
-        return screen_nodes(runs, read)
-
-    def _run_alone(self, runs: PairedRuns, wanted: Flags, batch_size: int) -> Iterator[Prediction]:
-        return run_nodes_alone(runs, wanted, batch_size)
-
-    def _fast_batches(self) -> Iterator[tuple[list[int], int, PairedRuns]]:
-        for number, (members, window) in enumerate(self._batches()):
-            runs = self._prepare(number, self._of(members))
-            assert isinstance(runs, PairedRuns)
-            yield members, window, runs
 
     def _new_batch(self, pairs: Sequence[TokenizedPair]) -> Batch:
         model = self._model

@@ -22,6 +22,7 @@ from truepatch.base.version import BENCHMARK_VERSION
 from truepatch.oracle.core.effects import Flags, Floats, Patches, draw_bank
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.engine.shared.linear import choose_kernel
 from truepatch.oracle.engine.tracks import patcher_class
 from truepatch.oracle.measure.rounding import rounding_error
 from truepatch.oracle.measure.runner import ExperimentRunner
@@ -135,6 +136,8 @@ class Build:
         self._partial = folder.with_name(f"{folder.name}.partial")
         # Work done under other settings or versions is never mixed in. A new commit alone does not matter.
         settings = {**plan.manifest, "screening_rule": RULE} if plan.tolerance else plan.manifest
+        if choose_kernel() == "oneDNN":  # another processor rounds otherwise
+            settings = {**settings, "kernel": "oneDNN"}
         self._checkpoints = self._partial / json_hash(settings)[:16]
         self._values: dict[Shard, Floats] = {}
         for shard in plan.shards:

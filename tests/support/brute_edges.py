@@ -78,7 +78,10 @@ def run(model, ids, shifts=lambda receiver, sent: {}):
         module, norm = layers[at].projections[index], layers[at].shared_norms[index]
         for head in range(n_heads):
             if columns := _columns(model, port, head):
-                own = layers[at].norm(stream[at] + shift(f"a{at}.h{head}<{port}>"))
+                moved = shift(f"a{at}.h{head}<{port}>")
+                if not torch.is_tensor(moved) and not norm:
+                    continue  # the model has computed this head already
+                own = layers[at].norm(stream[at] + moved)
                 whole = norm.forward(module.forward(own)) if norm else module.forward(own)
                 output[..., columns] = whole[..., columns]
         return output
@@ -124,12 +127,18 @@ def logits(model, pair, gates, base="corrupt", probes=None):
     )
     here, there = map(list, zip(*pair.partners(base).items(), strict=True))
 
+    @cache
+    def toward_other(sender, start):
+        change = torch.zeros_like(start)
+        change[here] = other[sender][there] - start[here]
+        return change
+
     def shifts(receiver, sent):
-        moved = defaultdict(lambda: torch.zeros_like(sent["input"]))
+        moved = defaultdict(int)
         for weights, start in ((gates, sent), (probes or {}, unpatched)):
             for sender in sent:
                 if (weight := weights.get(f"{sender}->{receiver}")) is not None:
-                    moved[sender][here] += weight * (other[sender][there] - start[sender][here])
+                    moved[sender] = moved[sender] + weight * toward_other(sender, start[sender])
         return moved
 
     return run(model, pair.ids(base), shifts)[0]
@@ -141,7 +150,8 @@ def metric(model, pair, gates, base="corrupt", probes=None):
 
 
 def named(edges, gates):
-    return {edge.name: gate for edge, gate in zip(edges, gates.double(), strict=True) if gate != 0}
+    values = gates.double() if gates.requires_grad else gates.tolist()
+    return {edge.name: gate for edge, gate in zip(edges, values, strict=True) if gate != 0}
 
 
 @torch.no_grad()

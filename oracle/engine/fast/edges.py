@@ -23,7 +23,8 @@ from torch import Tensor
 from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.engine.fast.layers import HeadValues, Stream, attend, mlp
 from truepatch.oracle.engine.fast.runs import PairedRuns
-from truepatch.oracle.engine.shared.architecture import Linear, Norm, Outlet, normed
+from truepatch.oracle.engine.shared.architecture import Norm, Outlet, normed
+from truepatch.oracle.engine.shared.linear import Linear
 from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.records.tracks.edges import Graph
 
@@ -42,7 +43,8 @@ class FastEdges:
         runs = self.runs
         parts = [_by_node(runs.embedding_change)]
         for layer, cache in enumerate(runs.layers):
-            parts += [_written(cache.z_change, runs.weights.w_o(layer)), _by_node(cache.mlp_change)]
+            heads = written_by_head(cache.z_change, runs.weights.w_o(layer), np.arange(self.graph.n_heads))
+            parts += [heads, _by_node(cache.mlp_change)]
         return torch.cat(parts, dim=1)[0]
 
     @cached_property
@@ -116,7 +118,7 @@ class FastEdges:
             added = []
             if len(heads := np.flatnonzero(run[start:end])):
                 z = self._attend(layer, heads, inputs(2 * layer, runs.block_input(layer)), length)
-                added = [_written(z - cache.z[-length:, :, :, heads], picked(weights.w_o(layer), heads))]
+                added = [written_by_head(z - cache.z[-length:, :, :, heads], weights.w_o(layer), heads)]
             changes = changes[:, :, :, -length:]
             if added and not graph.parallel:
                 changes, added = torch.cat([changes, *added], dim=1), []
@@ -147,9 +149,9 @@ class FastEdges:
             [len(heads), len(groups), len(groups)], dim=1
         )
         projections = (
-            _projected(block.query, heads, d_head, for_query[:, :, :, -queries:], block.query_norm),
-            _projected(block.key, groups, d_head, for_key, block.key_norm),
-            _projected(block.value, groups, d_head, for_value),
+            _project(block.query, heads, d_head, for_query[:, :, :, -queries:], block.query_norm),
+            _project(block.key, groups, d_head, for_key, block.key_norm),
+            _project(block.value, groups, d_head, for_value),
         )
         return attend(block, projections, self.runs.window, self.runs.layers[layer].past.of_groups(groups))[0]
 
@@ -158,20 +160,28 @@ def _by_node(stream: Stream) -> ByNode:
     return stream.permute(1, 2, 0, 3)[:, None]
 
 
-def _written(z: HeadValues, w_o: Float[Tensor, "head d_head d_model"]) -> ByNode:
-    return torch.einsum("tiphd,hdm->ihptm", z, w_o)
+def written_by_head(z: HeadValues, w_o: Float[Tensor, "head d_head d_model"], heads: np.ndarray) -> ByNode:
+    """Return what each of `heads` adds to attention's output."""
+    return _multiply_by_head(z.permute(3, 1, 2, 0, 4), w_o, heads).transpose(0, 1)
 
 
-def _projected(
+def _project(
     linear: Linear, heads: np.ndarray, d_head: int, inputs: ByNode, norm: Norm | None = None
 ) -> HeadValues:
     """Project each of `heads` from its own input. A norm that spans heads takes its scale from that too."""
     if norm is not None and norm.spans_heads(d_head):
         every: Tensor = norm(linear(inputs)).unflatten(-1, (-1, d_head))
         return every[:, np.arange(len(heads)), :, :, heads].permute(3, 1, 2, 0, 4)
-    result = torch.einsum("ihptm,hdm->tiphd", inputs, picked(linear.weight.unflatten(0, (-1, d_head)), heads))
+    weights = linear.weight.unflatten(0, (-1, d_head)).mT
+    result = _multiply_by_head(inputs.transpose(0, 1), weights, heads).permute(3, 1, 2, 0, 4).contiguous()
     return result if linear.bias is None else result + linear.bias.view(-1, d_head)[heads]
 
 
-def picked(by_head: Tensor, heads: np.ndarray) -> Tensor:
-    return by_head if len(heads) == len(by_head) else by_head[heads]  # indexing copies
+def _multiply_by_head(
+    inputs: Float[Tensor, "head ... d_in"], weights: Float[Tensor, "every_head d_in d_out"], heads: np.ndarray
+) -> Float[Tensor, "head ... d_out"]:
+    """Adjoining heads share a product. Picking all their weights for a single one would copy them."""
+    spans = np.split(heads, np.flatnonzero(np.diff(heads) > 1) + 1)
+    parts = inputs.flatten(1, -2).split_with_sizes([len(span) for span in spans])
+    products = [part.bmm(weights[span[0] : span[-1] + 1]) for part, span in zip(parts, spans, strict=True)]
+    return (torch.cat(products) if len(spans) > 1 else products[0]).view(*inputs.shape[:-1], -1)

@@ -5,15 +5,12 @@ are strided views for the batched matrix multiply, so queries, keys and values a
 neither is the past that all interventions on a pair share.
 """
 
-import math
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
@@ -24,9 +21,6 @@ Stream = Float[Tensor, "position intervention pair d_model"]
 HeadValues = Float[Tensor, "position intervention pair head d_head"]
 Rotation = tuple[Float[Tensor, "... 1 width"], Float[Tensor, "... 1 width"]] | None
 """cos and sin for the leading dimensions of each head."""
-
-_GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
-_GELU_TILE = 2**18
 
 
 @dataclass(frozen=True)
@@ -204,25 +198,7 @@ def mlp(block: BlockWeights, stream: Vectors) -> Vectors:
 
 
 def neurons(block: BlockWeights, stream: Vectors) -> Float[Tensor, "... d_mlp"]:
-    x, activation = normed(block.mlp_norm, stream), _activation(block.activation)
+    x = normed(block.mlp_norm, stream)
     if block.mlp_gate is None:
-        return activation(block.mlp_in(x))
-    return activation(block.mlp_gate(x)) * block.mlp_in(x)
-
-
-@cache
-def _activation(name: str) -> Callable[[Tensor], Tensor]:
-    from transformers.activations import ACT2FN  # seconds of imports, which load_model makes faster
-
-    return _tanh_gelu if name in ("gelu_fast", "gelu_new", "gelu_pytorch_tanh") else ACT2FN[name]
-
-
-def _tanh_gelu(x: Tensor) -> Tensor:
-    """x·σ(2u) with u = √(2/π)(x + 0.044715x³), which equals ½x(1 + tanh u). May overwrite x."""
-    if x.requires_grad or x.device.type != "cpu" or x.dtype != torch.float32:
-        return F.gelu(x, approximate="tanh")
-    # torch's CPU tanh is so slow that four passes beat its fused kernel, on tiles that stay in the cache.
-    slope = x.new_tensor(_GELU_SLOPE)
-    for tile in x.view(-1).split(_GELU_TILE):
-        tile.mul_(torch.addcmul(slope, tile, tile, value=_GELU_SLOPE * 0.044715).mul_(tile).sigmoid_())
-    return x
+        return block.mlp_in(x, block.activation)
+    return block.mlp_gate(x, block.activation) * block.mlp_in(x)

@@ -13,9 +13,8 @@ from torch import Tensor
 
 from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.engine.fast.layers import neurons, written
-from truepatch.oracle.engine.fast.resume import Entering, resumed
 from truepatch.oracle.engine.fast.runs import PairedRuns
-from truepatch.oracle.engine.fast.screen import Read, Screened, slopes_of
+from truepatch.oracle.engine.fast.singles import Entering, Read, Screened, resume, slopes_of
 from truepatch.oracle.engine.shared.precision import at_least_float32
 from truepatch.oracle.engine.shared.prediction import Prediction
 
@@ -44,33 +43,33 @@ class FastNeurons(PairedRuns):
         base, other = self.neurons[layer]
         return ((other - base) * self.has_partner)[:, 0]
 
+    def screen(self, read: Read, batch_size: int) -> Screened:
+        found = []
+        for layer, slope in enumerate(slopes_of(self, read)[1::2]):
+            block, output = self.weights.blocks[layer], at_least_float32(self.layers[layer].mlp)
+            gradient, w_out = slope.gradient, at_least_float32(block.mlp_out.weight)
+            squares = w_out.square().sum(0)
+            if not block.mlp_outlet.is_plain:
+                with torch.enable_grad():
+                    added = block.mlp_outlet(leaf := self.layers[layer].mlp.detach().requires_grad_())
+                    gradient = at_least_float32(torch.autograd.grad(added, leaf, gradient.to(added))[0])
+                squares = (
+                    squares * (added.detach().norm(dim=-1) / output.norm(dim=-1))[:, 0, :, None].square()
+                )
+            changes = at_least_float32(self.changes(layer))
+            found.append(
+                slope.joined((changes * (gradient[:, 0] @ w_out)).mT, (changes.square() * squares).mT)
+            )
+        return torch.cat(found, dim=1)
 
-def screen_neurons(runs: FastNeurons, read: Read) -> Screened:
-    found = []
-    for layer, slope in enumerate(slopes_of(runs, read)[1::2]):
-        block, output = runs.weights.blocks[layer], at_least_float32(runs.layers[layer].mlp)
-        gradient, w_out = slope.gradient, at_least_float32(block.mlp_out.weight)
-        squares = w_out.square().sum(0)
-        if not block.mlp_outlet.is_plain:
-            with torch.enable_grad():
-                added = block.mlp_outlet(leaf := runs.layers[layer].mlp.detach().requires_grad_())
-                gradient = at_least_float32(torch.autograd.grad(added, leaf, gradient.to(added))[0])
-            squares = squares * (added.detach().norm(dim=-1) / output.norm(dim=-1))[:, 0, :, None].square()
-        changes = at_least_float32(runs.changes(layer))
-        found.append(slope.joined((changes * (gradient[:, 0] @ w_out)).mT, (changes.square() * squares).mT))
-    return torch.cat(found, dim=1)
+    def run_alone(self, wanted: Flags, batch_size: int) -> Iterator[Prediction]:
+        def entering() -> Iterator[Entering]:
+            for layer, cells in enumerate(np.split(wanted, len(self.layers))):
+                block, changes = self.weights.blocks[layer], self.changes(layer)
+                for part in torch.from_numpy(np.argwhere(cells)).to(changes.device).split(batch_size):
+                    units, pairs = part.T
+                    shift = changes[:, pairs, units, None] * block.mlp_out.weight.T[units]
+                    change = block.mlp_outlet.change(self.layers[layer].mlp[:, 0, pairs], shift)
+                    yield Entering(2 * layer + 1, change[:, :, None], pairs)
 
-
-def run_neurons_alone(runs: FastNeurons, wanted: Flags, batch_size: int) -> Iterator[Prediction]:
-    """The cells of `wanted` [site, pair] that are set, row after row."""
-
-    def entering() -> Iterator[Entering]:
-        for layer, cells in enumerate(np.split(wanted, len(runs.layers))):
-            block, changes = runs.weights.blocks[layer], runs.changes(layer)
-            for part in torch.from_numpy(np.argwhere(cells)).to(changes.device).split(batch_size):
-                units, pairs = part.T
-                shift = changes[:, pairs, units, None] * block.mlp_out.weight.T[units]
-                change = block.mlp_outlet.change(runs.layers[layer].mlp[:, 0, pairs], shift)
-                yield Entering(2 * layer + 1, change[:, :, None], pairs)
-
-    return resumed(runs, entering(), batch_size)
+        return resume(self, entering(), batch_size)

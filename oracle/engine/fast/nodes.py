@@ -4,12 +4,17 @@ An intervention joins the batch after its first gate, as the cached stream plus 
 difference. The last block runs at the last position only, and an MLP that is wholly replaced is not run.
 """
 
+from collections.abc import Iterator
+
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.engine.fast.layers import Stream, mlp, written
 from truepatch.oracle.engine.fast.runs import PairedRuns
+from truepatch.oracle.engine.fast.singles import Entering, Read, Screened, resume, slopes_of
 from truepatch.oracle.engine.shared.interventions import Gates
 from truepatch.oracle.engine.shared.prediction import Prediction
 
@@ -44,6 +49,20 @@ class FastNodes(PairedRuns):
                     change = change + self._head_change(index, heads[after_heads:after_mlp], length)
                 stream = torch.cat([stream, cache.after_block[-length:] + change], dim=1)
         return self.predict(stream[-1, order.argsort()])
+
+    def screen(self, read: Read, batch_size: int) -> Screened:
+        slopes = enumerate(slopes_of(self, read))
+        return torch.cat([slope.of(self.lone_changes(stage)) for stage, slope in slopes], dim=1)
+
+    def run_alone(self, wanted: Flags, batch_size: int) -> Iterator[Prediction]:
+        def entering() -> Iterator[Entering]:
+            for layer, of_layer in enumerate(np.split(wanted, len(self.layers))):
+                for stage, cells in enumerate((of_layer[:-1], of_layer[-1:]), 2 * layer):
+                    if cells.any():
+                        sites, pairs = torch.from_numpy(np.argwhere(cells).T).to(self.embedded.device)
+                        yield Entering(stage, self.lone_changes(stage)[:, sites, pairs, None], pairs)
+
+        return resume(self, entering(), batch_size)
 
     def _gated(self, live: Tensor, other: Tensor, gate: Tensor) -> Tensor:
         if not gate.requires_grad and not gate.any():

@@ -9,15 +9,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from truepatch.oracle.engine.shared.architecture import (
-    Architecture,
-    Block,
-    Linear,
-    Norm,
-    Outlet,
-    Shape,
-    Unembedding,
-)
+from truepatch.oracle.engine.shared.architecture import Architecture, Block, Norm, Outlet, Shape, Unembedding
+from truepatch.oracle.engine.shared.linear import Linear
 
 Rotary = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """The model's own module, which knows its frequency scaling: (like, positions) → (cos, sin)."""
@@ -41,6 +34,9 @@ FAMILIES = {
     "olmo2": _AFTER | _QUERY_KEY,
 }
 """By `model_type`, a block's norms: from the bridge's name for each to transformers'."""
+
+_PACKED_BYTES = 224 * 2**20
+"""The most that packed copies of weights may take. It holds GPT-2's MLPs."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +64,14 @@ class Weights(Architecture):
     def like(self) -> Float[Tensor, "d_model"]:
         """A vector with the model's device and precision."""
         return self.unembedding.linear.weight[0]
+
+    def keep_packed(self, is_allowed: bool) -> None:
+        """Let the last MLPs, which most runs reach, keep packed copies of their weights; or drop them all."""
+        room = _PACKED_BYTES
+        for block in reversed(self.blocks):
+            for linear in filter(None, (block.mlp_gate, block.mlp_in, block.mlp_out)):
+                room -= linear.weight.nbytes
+                linear.keep_packed(is_allowed and room >= 0)
 
     def projection_tensors(self) -> list[Tensor]:
         """Those that may not be the model's own parameters."""
@@ -168,7 +172,7 @@ def _projections(config: Any, attention: Any) -> list[Linear]:
 def _mlp_inputs(mlp: Any) -> tuple[Linear | None, Linear]:
     if hasattr(mlp, "gate_up_proj"):
         fused = Linear.of(mlp.gate_up_proj)
-        return fused.part(0, 2), fused.part(1, 2)
+        return fused.parts([0], 2), fused.parts([1], 2)
     gate = Linear.of(mlp.gate_proj) if hasattr(mlp, "gate_proj") else None
     return gate, Linear.of(_child(mlp, "c_fc", "dense_h_to_4h", "up_proj"))
 

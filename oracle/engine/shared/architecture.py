@@ -1,15 +1,15 @@
 """One description of a transformer, which the engine and every method read."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
 from truepatch.base.errors import UnsupportedModelError
+from truepatch.oracle.engine.shared.linear import Linear
 from truepatch.oracle.engine.shared.precision import at_least_float32, float32_arithmetic
 from truepatch.records.tracks.edges import Graph
 
@@ -33,38 +33,6 @@ class Shape:
     @property
     def graph(self) -> Graph:
         return Graph(self.n_layers, self.n_heads, self.n_groups, self.parallel)
-
-
-@dataclass(frozen=True)
-class Linear:
-    weight: Float[Tensor, "d_out d_in"]
-    bias: Float[Tensor, "d_out"] | None
-
-    @classmethod
-    def of(cls, module: Any) -> "Linear":
-        if type(module).__name__ == "Conv1D":  # GPT-2's, which stores the transpose
-            return cls(module.weight.T, module.bias)
-        if not isinstance(module, torch.nn.Linear) or not module.weight.is_floating_point():
-            raise UnsupportedModelError(f"its {type(module).__name__} is not a plain linear map")
-        return cls(module.weight, module.bias)
-
-    def __call__(self, x: Float[Tensor, "... d_in"]) -> Float[Tensor, "... d_out"]:
-        return F.linear(x, self.weight, self.bias)
-
-    def part(self, index: int, parts: int) -> "Linear":
-        """One of that many equal stretches of its outputs."""
-        bias = None if self.bias is None else self.bias.chunk(parts)[index]
-        return Linear(self.weight.chunk(parts)[index], bias)
-
-    def parts(self, indices: Sequence[int], parts: int) -> "Linear":
-        """Several of them, in rising order. Unless that is all, they are copied."""
-        if len(indices) == parts:
-            return self
-        weight, bias = (
-            None if tensor is None else torch.unflatten(tensor, 0, (parts, -1))[indices].flatten(0, 1)
-            for tensor in (self.weight, self.bias)
-        )
-        return Linear(cast(Tensor, weight), bias)
 
 
 @dataclass(frozen=True, eq=False)
