@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from truepatch.api.arguments import OF_A_RECORD, names_in, verb
-from truepatch.base.errors import TruepatchError, quote
+from truepatch.base.errors import TruepatchError
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.tasks.experiment import require_seed
 
 __all__ = ["bench", "check", "replay", "review", "suite"]
-
-_BENCHMARKS = ("heads", "qwen", "edges", "screening", "das")
 
 
 @verb()
@@ -121,32 +119,24 @@ def bench(
     model: str | None = None,
     quick: bool = False,
     only: str | None = None,
+    device: str = "cpu",
 ) -> dict[str, Any]:
-    """Time patching and DAS beside TransformerLens, on the CPU.
+    """Time sweeps, circuits, masks and DAS, beside TransformerLens and the machine's peak.
 
     The results for all but heads are under their own keys.
 
     Args:
-        task: By default 32 built-in IOI pairs, and agr_sv_num_pp for das.
-        model: By default gpt2, and pythia-70m for das. For qwen it gives only the tokenizer.
-        quick: Measure no memory, take 32 edges, train DAS for 10 steps, and skip qwen and screening, or
-            give them one pair and two.
-        only: heads, qwen, edges, screening or das. Given a task or a model, the default is heads.
+        task: By default 64 built-in IOI pairs, and agr_sv_num_pp for das.
+        model: By default gpt2, and pythia-70m for das and the cores. For qwen it gives only the tokenizer.
+        quick: Take fewer pairs, edges and steps, measure no memory, and skip qwen and screening.
+        only: With commas: heads, node-circuits, edge-circuits, node-mask, edge-mask, edges, node-screening,
+            screening, qwen, node-cores, edge-cores or das. Given a task or a model, the default is heads.
 
     Example:
         print(truepatch.repro.bench(only="heads", quick=True)["speedup"])
     """
-    if only is not None and only not in _BENCHMARKS:
-        raise TruepatchError(
-            f"There is no benchmark {quote(str(only))}. Choose from: {', '.join(_BENCHMARKS)}."
-        )
-    from truepatch.repro.benchmarks import das, edges, heads, screening
+    from truepatch.repro.benchmarks.works import run_benchmarks
 
-    every = ("heads", "edges", "das") if quick else _BENCHMARKS
-    chosen = [only or "heads"] if only or task or model else every
-    result = heads.benchmark(task, model or "gpt2", quick) if "heads" in chosen else {}
-    others = {"qwen": heads.of_qwen_shape, "edges": edges.benchmark, "screening": screening.benchmark}
-    result |= {name: run(task, model or "gpt2", quick) for name, run in others.items() if name in chosen}
-    if "das" in chosen:
-        result["das"] = das.benchmark(task or "agr_sv_num_pp", model or "pythia-70m", quick)
-    return result
+    names = names_in(only, "benchmarks", "heads") if only else ["heads"] if task or model else []
+    results = run_benchmarks(names, None if task is None else str(task), model, device, quick)
+    return dict(results.pop("heads", {})) | results

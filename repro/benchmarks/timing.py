@@ -1,40 +1,115 @@
-"""Time, memory, and what this machine can do at best."""
+"""Timing a work beside its peer, and beside the best that the machine can do."""
 
-import sys
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
+
+from truepatch.base import provenance
+from truepatch.base.errors import TruepatchError
+from truepatch.oracle.core.effects import Floats
+from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.shared import linear
+from truepatch.oracle.engine.shared.cost import FlopCounter
 
 Result = TypeVar("Result")
 
 
-def timed(function: Callable[..., Result], *arguments: Any) -> tuple[float, Result]:
+@dataclass(frozen=True)
+class Work:
+    """Two ways to compute the same numbers."""
+
+    what: str
+    model: Model
+    ours: Callable[[], Floats]
+    peer_name: str
+    peer: Callable[[], Floats]
+    sample: Any = ...
+    """An index of the part of our numbers that a slow peer computes. Its time is scaled up to the whole."""
+    tolerance: float = 1e-3
+    notes: dict[str, Any] = field(default_factory=dict)
+    """More for the result."""
+
+
+def compare(work: Work) -> dict[str, Any]:
+    """Time both sides, and refuse to report on two that disagree."""
+    device = work.model.device
+    with FlopCounter() as counter:  # this also warms ours up
+        work.ours()
+    # Ours is short, so it runs before and after the peer, to meet the same load on average.
+    first_peak, (before, found) = measure_peak(device), measure_time(work.ours, device)
+    peer_seconds, expected = measure_time(work.peer, device)
+    seconds = (before + measure_time(work.ours, device)[0]) / 2
+    peak = max(first_peak, measure_peak(device))
+    difference = float(np.abs(found[work.sample] - expected).max())
+    if not difference <= work.tolerance:
+        raise TruepatchError(
+            f"{work.what}: truepatch and {work.peer_name} differ by {difference:.1e}, where "
+            f"{work.tolerance:g} is allowed. Please report this, with the model and the task."
+        )
+    peer_seconds *= found.size / expected.size
+    return {
+        "work": work.what,
+        "model": work.model.ref.name,
+        "hardware": work.model.hardware,
+        "threads": torch.get_num_threads(),
+        "kernel": linear.choose_kernel() if device.type == "cpu" else "plain",
+        "versions": provenance.versions(),
+        "seconds": seconds,
+        "gflop": counter.flops / 1e9,
+        "peak_gflops": peak,
+        "share_of_peak": counter.flops / 1e9 / seconds / peak,
+        "peer": {"name": work.peer_name, "seconds": peer_seconds, "share_run": expected.size / found.size},
+        "speedup": peer_seconds / seconds,
+        "largest_difference": difference,
+        **work.notes,
+    }
+
+
+def compare_on_two_cores(work: Work) -> dict[str, Any]:
+    """Add the gain over one core, and that of the peak, which is small where two cores share their units."""
+    with _use_threads(2):
+        result = compare(work)
+    with _use_threads(1):
+        seconds, peak = measure_time(work.ours, work.model.device)[0], measure_peak(work.model.device)
+    return result | {"gain": seconds / result["seconds"], "gain_of_peak": result["peak_gflops"] / peak}
+
+
+@contextmanager
+def _use_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def measure_time(function: Callable[[], Result], device: torch.device) -> tuple[float, Result]:
+    """Return the seconds until the device has finished too, and the result."""
+    wait = torch.get_device_module(device).synchronize
+    wait()
     started = time.perf_counter()
-    result = function(*arguments)
+    result = function()
+    wait()
     return time.perf_counter() - started, result
 
 
-def matrix_product_peak(size: int = 2048, tries: int = 8) -> float:
-    """GFLOP/s of the fastest of several square float32 products."""
-    left, right, product = torch.randn(3, size, size)
-    fastest = min(timed(lambda: torch.mm(left, right, out=product))[0] for _ in range(tries))
-    return 2 * size**3 / fastest / 1e9
-
-
-def peak_memory_gb() -> float:
-    """Return this process's peak resident memory, libraries and weights included."""
-    if sys.platform == "linux":
-        # getrusage would start from the peak of the parent process.
-        peak = int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0]) * 1024
-    elif sys.platform == "win32":
-        import psutil
-
-        peak = psutil.Process().memory_info().peak_wset
-    else:
-        import resource
-
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / 1e9
+def measure_peak(device: torch.device) -> float:
+    """Return the GFLOP/s of the fastest float32 product, by any of torch's routes."""
+    is_cpu = device.type == "cpu"
+    rows, d_in, d_out = (1024 * torch.get_num_threads(), 768, 3072) if is_cpu else (8192, 8192, 8192)
+    x, weight, out = (
+        torch.randn(shape, device=device) for shape in ((rows, d_in), (d_out, d_in), (rows, d_out))
+    )
+    routes = [partial(torch.mm, x, right, out=out) for right in (weight.T, weight.T.contiguous())]
+    if is_cpu and linear.HAS_ONEDNN:
+        routes += [
+            partial(linear.multiply_by_onednn, x, form, None, None) for form in (weight, linear.pack(weight))
+        ]
+    return 2 * rows * d_in * d_out / min(measure_time(route, device)[0] for route in routes * 3) / 1e9

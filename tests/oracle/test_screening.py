@@ -20,7 +20,7 @@ from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.measure.screening import screened
 from truepatch.oracle.store import load_oracle
 from truepatch.records.tracks import NEURONS
-from truepatch.repro.benchmarks import replay
+from truepatch.repro.maintenance import screen_replay as replay
 from truepatch.tasks.catalog import Catalog
 
 FAMILIES = ("gpt2", "neox", "llama", "gemma2", "olmo2")

@@ -59,75 +59,27 @@ def reviews(results: Sequence[Json]) -> str:
 @command(repro.bench, group=group)
 def benchmark(results: Sequence[Json]) -> str:
     (result,) = results
-    parts = [_head_sweep(result)] if "heads" in result else []
-    reports = {"qwen": _head_sweep, "edges": _edge_sweep, "screening": _screening, "das": _das}
-    return "\n\n".join(parts + [report(result[key]) for key, report in reports.items() if key in result])
+    timed = [result] if "work" in result else []
+    timed += [own for own in result.values() if isinstance(own, dict) and "work" in own]
+    return "\n\n".join([f"In float32 on {timed[0]['hardware']}", *map(_describe_timing, timed)])
 
 
-def _screening(result: Json) -> str:
-    return "\n".join(
-        [
-            f"All {result['edges']:,} edges of {result['model']} on {result['pairs']} pairs, in float32",
-            f"Hardware: {result['hardware']}",
-            f"Exactly: {result['exact_seconds_per_pair']:.1f} s a pair",
-            _screened(result),
-        ]
-    )
-
-
-def _screened(result: Json) -> str:
-    return (
-        f"Within {result['tolerance']:g}: {result['seconds_per_pair']:.3f} s a pair, a speed-up of "
-        f"{result['speedup']:.1f}×; {result['exact_share']:.1%} run exactly; largest difference "
-        f"{result['largest_difference']:.1e}"
-    )
-
-
-def _edge_sweep(result: Json) -> str:
-    return "\n".join(
-        [
-            f"{result['edges']} random edges of {result['model']} on {result['pairs']} pairs, in float32",
-            f"Hardware: {result['hardware']}",
-            f"One hooked pass for each edge: {result['transformer_lens']['seconds']:.1f} s",
-            f"truepatch: {result['truepatch']['seconds']:.1f} s",
-            f"Speed-up: {result['speedup']:.1f}×",
-            f"Largest difference in an effect: {result['largest_difference']:.1e}",
-        ]
-    )
-
-
-def _das(result: Json) -> str:
-    return "\n".join(
-        [
-            f"DAS at {result['sites']} sites of {result['model']} on {result['task']}, "
-            f"{result['steps']} steps",
-            f"Hardware: {result['hardware']}",
-            f"One hooked pass for each site and step: {result['loop']['seconds']:.1f} s",
-            f"truepatch: {result['truepatch']['seconds']:.1f} s",
-            f"Speed-up: {result['speedup']:.1f}×",
-            f"Smallest cosine between the two's directions: {result['smallest_cosine']:.4f}",
-        ]
-    )
-
-
-def _head_sweep(result: Json) -> str:
-    ours, peer, large = result["truepatch"], result["transformer_lens"], result.get("ten_times_the_pairs")
-    by_batch = ", ".join(f"{speedup:.1f}" for speedup in result["speedups"])
+def _describe_timing(result: Json) -> str:
+    peer = result["peer"]
     lines = [
-        f"{result['heads']} heads of {result['model']} on {result['pairs']} pairs, in float32",
-        f"Hardware: {result['hardware']}",
-        f"TransformerLens {result['versions']['transformer-lens']}: {peer['seconds_per_pair']:.2f} s and "
-        f"{peer['gflop_per_pair']:.0f} GFLOP a pair",
-        f"truepatch: {ours['seconds_per_pair']:.3f} s and {ours['gflop_per_pair']:.0f} GFLOP a pair",
-        f"Speed-up: {result['speedup']:.1f}× (batch by batch: {by_batch})",
-        f"Largest difference in an effect: {result['largest_difference']:.1e}",
-        f"Share of the matrix-product peak ({result['peak_gflops']:.0f} GFLOP/s): "
-        f"{result['share_of_peak']:.0%}",
+        f"{result['model']}: {result['work']}",
+        f"{result['seconds']:.3g} s for {result['gflop']:.3g} GFLOP, which is {result['share_of_peak']:.0%} "
+        f"of the peak ({result['peak_gflops']:.0f} GFLOP/s, threads: {result['threads']})",
+        f"{result['speedup']:.1f}× as fast as {peer['name']}, timed on {peer['share_run']:.0%} of the work; "
+        f"largest difference {result['largest_difference']:.1e}",
     ]
-    lines += [_screened(result["screened"])] if result["screened"] else []
-    for label, sweep in (("Alone in a process", result.get("alone")), ("At ten times the pairs", large)):
-        if sweep:
-            lines.append(
-                f"{label}: {sweep['seconds_per_pair']:.3f} s a pair, peak memory {sweep['peak_gb']:.2f} GB"
-            )
-    return "\n".join(lines)
+    if "exact_share" in result:
+        lines.append(f"{result['exact_share']:.1%} run exactly")
+    if "gain" in result:
+        lines.append(
+            f"{result['gain']:.2f}× as fast as on one core, and the peak {result['gain_of_peak']:.2f}×"
+        )
+    lines += [
+        f"{gb:.2f} GB at most on {pairs} pairs" for pairs, gb in result.get("peak_gb_by_pairs", {}).items()
+    ]
+    return "\n  ".join(lines)

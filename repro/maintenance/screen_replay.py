@@ -1,6 +1,6 @@
 """Replays of the screen against known values, which show whether it keeps its tolerance, and at what cost.
 
-    python -m truepatch.repro.benchmarks.replay [MODEL ...]
+    python -m truepatch.repro.maintenance.screen_replay [MODEL ...]
 
 That takes each committed exact oracle of nodes or edges as the truth. Only the estimates need the model.
 """
