@@ -2,15 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from truepatch.base.errors import TruepatchError
+from truepatch.compare.audit import problems
 from truepatch.compare.board import Board
-from truepatch.compare.consistency import problems
 from truepatch.compare.means import summaries
-from truepatch.compare.page import render
-from truepatch.compare.page.content import Source, leaderboard_content
+from truepatch.compare.page.content import Sources, leaderboard_content, render
 from truepatch.compare.rows import variant_of
 from truepatch.compare.studies import studies_of
 from truepatch.compare.tables import formats, latex
@@ -27,8 +26,8 @@ _FIGURE_FORMATS = ("pdf", "svg", "png")
 
 
 class Paper:
-    def __init__(self, board: Board, sources: Mapping[str, Source]) -> None:
-        """Refuse a board that fails the self-check. `sources` are the built-in methods, by their hashes."""
+    def __init__(self, board: Board, sources: Sources) -> None:
+        """Refuse a board that fails the self-check."""
         if found := problems(board.entries):
             raise TruepatchError("\nerror: ".join(found))
         self._board, self._sources = board.published(), sources

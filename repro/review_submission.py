@@ -7,8 +7,8 @@ from typing import Any
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json
+from truepatch.compare.audit import problems
 from truepatch.compare.comparison import Comparison, comparison
-from truepatch.compare.consistency import problems
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.means import rows_of
 from truepatch.compare.naming import record_title

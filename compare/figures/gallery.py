@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 from truepatch.base.errors import printable
 from truepatch.compare.board import Board
-from truepatch.compare.figures import across, curves, estimates, maps, scatters
-from truepatch.compare.figures.choices import featured
+from truepatch.compare.figures import across, details, maps, scatters
 from truepatch.compare.figures.style import Picture, figure_bytes, paper_style
 from truepatch.compare.rows import is_own, is_predicted
-from truepatch.compare.studies import Study
+from truepatch.compare.studies import Study, featured
 from truepatch.compare.tables.legends import PREDICTIONS, marks_legend
 
 _OF_EACH_COMPARISON = {
@@ -17,12 +16,12 @@ _OF_EACH_COMPARISON = {
     "comparison-cost": ("The chosen methods' means against their cost", scatters.mean_cost),
 }
 _OF_EACH_TRACK = {
-    "circuits": ("What circuits recover", curves.circuits),
+    "circuits": ("What circuits recover", details.circuits),
     "cost": ("Faithfulness against cost", scatters.cost),
     "plausibility": ("Faithfulness against plausibility", scatters.plausible),
     "maps": ("Every method's map", maps.every_map),
-    "estimates": ("Estimates against exact effects", estimates.of_methods),
-    "size": ("Faithfulness against circuit size", curves.sizes),
+    "estimates": ("Estimates against exact effects", details.estimates),
+    "size": ("Faithfulness against circuit size", details.sizes),
 }
 _DPI = 200
 

@@ -12,14 +12,6 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from truepatch.compare.figures.choices import (
-    CONTRAST_RULE,
-    PLAUSIBILITY_RULE,
-    contrast,
-    plausibility,
-    scored,
-    spread,
-)
 from truepatch.compare.figures.style import (
     DIVERGING,
     PAGE,
@@ -34,7 +26,17 @@ from truepatch.compare.figures.style import (
 from truepatch.compare.means import ACCURATE, NIL, entries_of, present_and_unused
 from truepatch.compare.naming import record_title
 from truepatch.compare.rows import Row, is_own, shown_score
-from truepatch.compare.studies import Study, Values, relative
+from truepatch.compare.studies import (
+    CONTRAST_RULE,
+    PLAUSIBILITY_RULE,
+    Study,
+    Values,
+    contrast,
+    plausibility,
+    relative,
+    scored,
+    spread,
+)
 from truepatch.records.scores import FAITHFULNESS
 from truepatch.records.tracks import TRACKS
 from truepatch.records.tracks.track import Grid

@@ -12,8 +12,8 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import LogLocator
 
+from truepatch.compare import studies
 from truepatch.compare.comparison import Comparison
-from truepatch.compare.figures import choices
 from truepatch.compare.figures.style import (
     COLOURS,
     COLUMN,
@@ -27,7 +27,6 @@ from truepatch.compare.figures.style import (
 )
 from truepatch.compare.naming import title_of
 from truepatch.compare.rows import MethodRow, is_own, measured_score, role, shown_score, value_of
-from truepatch.compare.studies import Study
 from truepatch.compare.tables.cells import PREDICTED
 from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS, Score
 from truepatch.records.types import CONTROL, REFERENCE
@@ -44,7 +43,7 @@ _OWN = "self-reported"
 _SPECIAL = {CONTROL: ("0.35", "x", 4.0), REFERENCE: ("0.35", "P", 5.0), _OWN: ("black", "*", 8.0)}
 
 
-def cost(study: Study) -> Picture | None:
+def cost(study: studies.Study) -> Picture | None:
     score = CIRCUIT_F if any(CIRCUIT_F.of(entry.row) for entry in study.entries) else FAITHFULNESS
     return _cost([entry.row for entry in study.entries if shown_score(score, entry.row)], score, study.title)
 
@@ -59,7 +58,7 @@ def mean_cost(found: Comparison) -> Picture | None:
 def _cost(rows: Sequence[MethodRow], score: Score, title: str) -> Picture | None:
     if not (shown := [row for row in rows if row["cost"]]):
         return None
-    costs = [choices.flops_of(row) / 1e9 for row in shown]
+    costs = [studies.flops_of(row) / 1e9 for row in shown]
     figure, axes = _frame(title, "GFLOP per pair", score)
     least, most = min(filter(None, costs), default=1), max(costs) or 1
     room = max(1.3, (most / least) ** 0.12)
@@ -72,7 +71,7 @@ def _cost(rows: Sequence[MethodRow], score: Score, title: str) -> Picture | None
         axes.set_xscale("symlog", linthresh=decade, linscale=0.4)
         axes.set_xlim(-0.4 * decade, most * room)
     axes.xaxis.set_major_formatter("{x:g}")
-    front = choices.pareto_front(shown, score)
+    front = studies.pareto_front(shown, score)
     steps = [(costs[index], value_of(score, shown[index])) for index in front]
     if steps:
         axes.step(*zip(*steps, strict=True), where="post", color="0.55", linewidth=0.8, label="Pareto front")
@@ -90,17 +89,17 @@ def _cost(rows: Sequence[MethodRow], score: Score, title: str) -> Picture | None
     )
 
 
-def plausible(study: Study) -> Picture | None:
-    if not (claims := choices.scored(study)):
+def plausible(study: studies.Study) -> Picture | None:
+    if not (claims := studies.scored(study)):
         return None
     figure, axes = _frame(study.title, "plausibility (a proxy, from the claim alone)", FAITHFULNESS)
     axes.set_xlim(0, 1.04)
     rows = [claim.row for claim in claims]
-    named = [0, *(rows.index(claim.row) for claim in choices.contrast(study) or ())]
+    named = [0, *(rows.index(claim.row) for claim in studies.contrast(study) or ())]
     named += [index for index, row in enumerate(rows) if role(row)]
-    draw_points(axes, FAITHFULNESS, rows, [choices.plausibility(claim.draws) for claim in claims], named)
+    draw_points(axes, FAITHFULNESS, rows, [studies.plausibility(claim.draws) for claim in claims], named)
     figure.legend(**_LEGEND)
-    return Picture(f"Site F against plausibility on {study.title}. {choices.PLAUSIBILITY_RULE}", figure)
+    return Picture(f"Site F against plausibility on {study.title}. {studies.PLAUSIBILITY_RULE}", figure)
 
 
 def _frame(title: str, measure: str, score: Score) -> tuple[Figure, Axes]:

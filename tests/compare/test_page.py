@@ -50,9 +50,9 @@ def visit(browser):
 @pytest.fixture(scope="module")
 def index(tmp_path_factory, ioi_oracle):
     folder = tmp_path_factory.mktemp("page")
-    truepatch.score(range(156), "ioi", name=HOSTILE, out=folder)
-    truepatch.score(np.arange(144.0).reshape(12, 12), "ioi", name="heads", out=folder)
-    truepatch.score(ioi_oracle.explain.effects() / 2, "ioi", name="half", out=folder)
+    truepatch.score(range(156), "ioi", name=HOSTILE, out=folder, measure=False)
+    truepatch.score(np.arange(144.0).reshape(12, 12), "ioi", name="heads", out=folder, measure=False)
+    truepatch.score(ioi_oracle.explain.effects() / 2, "ioi", name="half", out=folder, measure=False)
     truepatch.paper(task="ioi", out=folder)
     return folder / "index.html"
 

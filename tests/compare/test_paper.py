@@ -36,7 +36,7 @@ def contents(folder):
 def paper(tmp_path_factory, ioi_oracle):
     """Of everything committed, and of a user's handed-in scores."""
     folder = tmp_path_factory.mktemp("paper")
-    truepatch.score(ioi_oracle.heldout.effects(), "ioi", name=HOSTILE, out=folder / "results")
+    truepatch.score(ioi_oracle.heldout.effects(), "ioi", name=HOSTILE, out=folder / "results", measure=False)
     truepatch.paper(folder / "results", out=folder / "paper")
     return folder / "paper"
 

@@ -14,7 +14,7 @@ from stored import store_as
 import truepatch
 from truepatch.api.leaderboard import paper_of
 from truepatch.api.selection import find_board
-from truepatch.compare.figures import across, curves, scatters, style
+from truepatch.compare.figures import across, details, scatters, style
 from truepatch.compare.studies import Study
 from truepatch.records.tracks import NODES
 
@@ -140,7 +140,7 @@ def test_figures_mark_a_prediction_and_keep_it_off_the_front():
     (found,), value = board.comparisons, board.rows[-1]["circuit"]["faithfulness"]["value"]
     with style.paper_style():
         lines = {line.get_label(): line for line in scatters.mean_cost(found).figure.axes[0].lines}
-        pictures = [across.across_tasks(found), curves.circuits(Study(board.entries, ""))]
+        pictures = [across.across_tasks(found), details.circuits(Study(board.entries, ""))]
     assert [*lines["~ predicted"].get_ydata()] == [value]
     assert max(lines["Pareto front"].get_ydata()) < value
     for picture in pictures:

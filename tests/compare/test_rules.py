@@ -8,12 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from truepatch.compare.figures.choices import contrast, pareto_front, plausibility
-from truepatch.compare.figures.curves import share_held
+from truepatch.compare.figures.details import share_held
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.means import entries_of, summaries
 from truepatch.compare.ranking import shared_ranks
-from truepatch.compare.studies import Study
+from truepatch.compare.studies import Study, contrast, pareto_front, plausibility
 from truepatch.compare.uncertainty import Mean
 
 SCORES = st.lists(st.integers(-20, 20), min_size=2, max_size=25).filter(any).map(np.array)

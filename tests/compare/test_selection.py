@@ -10,7 +10,7 @@ import tiny
 
 import truepatch
 from truepatch import TruepatchError
-from truepatch.compare.consistency import problems
+from truepatch.compare.audit import problems
 from truepatch.compare.index import RecordIndex
 from truepatch.records.store import COMMITTED
 

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from truepatch.base.errors import TruepatchError
-from truepatch.compare.page import render
-from truepatch.compare.page.claims import claim_content, explorer_content
+from truepatch.compare.page.content import claim_content, explorer_content, render
 from truepatch.methods.harness.definition import Skip
 from truepatch.methods.harness.subject import Subject
 from truepatch.methods.parts.faithful_circuit import find_circuit

@@ -145,11 +145,13 @@ def versus(
 
 
 def paper_of(board: Board) -> "Paper":
-    from truepatch.compare.page.content import Source
     from truepatch.compare.paper import Paper
     from truepatch.methods.harness.discovery import built_ins
 
-    sources = {m.identity: Source(f"methods/{m.path.name}", m.docstring, m.text) for m in built_ins()}
+    sources = {
+        one.identity: {"about": one.docstring, "file": f"methods/{one.path.name}", "source": one.text}
+        for one in built_ins()
+    }
     return Paper(board, sources)
 
 
@@ -225,7 +227,7 @@ def audit(
         errors = [check["first_order"]["error"] for check in truepatch.audit(task="ioi")["gradients"]]
     """
     _require_format(format)
-    from truepatch.compare.figures.estimates import of_gradients
+    from truepatch.compare.figures.details import gradients_figure
 
     entries = published_entries(selected(RecordIndex(record_folders(folders, out)), task, model, "all"))
     rows, gradients = [entry.row for entry in entries], [*gradient_estimates(entries)]
@@ -238,7 +240,7 @@ def audit(
     figures, subset = [], "" if task is None else f"-{file_name(Path(task).stem)}"
     for (name, track), oracles in grouped(gradients, lambda e: (e.row["model"], e.row["track"])).items():
         path = _figure_path(out, name, f"gradients-{track}{subset}.{format}")
-        write_unless_different(path, of_gradients(f"{name} / {track}", oracles, format), force)
+        write_unless_different(path, gradients_figure(f"{name} / {track}", oracles, format), force)
         figures.append(str(path))
     return {
         "gradients": [estimates.check() for estimates in gradients],

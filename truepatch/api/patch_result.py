@@ -51,8 +51,7 @@ class PatchResult(Result):
 
     def to_html(self) -> str:
         """Return the heat map as a page to explore, which needs no other file."""
-        from truepatch.compare.page import render
-        from truepatch.compare.page.claims import explorer_content, rounded
+        from truepatch.compare.page.content import explorer_content, render, rounded
 
         cells, left_out = self._cells(), ""
         if len(cells) < len(self["effects"]):
