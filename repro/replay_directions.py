@@ -9,7 +9,7 @@ from truepatch.api.record_file import workspace_of
 from truepatch.base.errors import TruepatchError
 from truepatch.oracle.claims.directions import check_directions
 from truepatch.oracle.measure.interchange import Control, ControlTask, run_swaps
-from truepatch.oracle.scoring.swap_scores import score_swaps
+from truepatch.oracle.scoring.estimates import score_swaps
 from truepatch.records.scores import SWAP_SCORES
 from truepatch.records.store import read_arrays, read_record
 from truepatch.records.tracks import TRACKS

@@ -22,6 +22,10 @@ _TIMED_SETS = 8
 _LONG_SECONDS = 120
 _SURELY_SHORT = 1e12
 """Passes × parameters, under which the work is not even timed."""
+_WAYS_AROUND = (
+    " --no-oracle gives the claim and its circuit F without one, and --tolerance 1e-4 builds a screened one "
+    "sooner."
+)
 
 
 def preview(model: Model, task: Task, track: Track, pairs: Sequence[TokenizedPair]) -> Json:
@@ -29,17 +33,17 @@ def preview(model: Model, task: Task, track: Track, pairs: Sequence[TokenizedPai
     clean, corrupt = unpatched.clean, unpatched.corrupt
     return {
         "pairs": [
-            _described(model, *row) for row in zip(pairs, clean.tolist(), corrupt.tolist(), strict=True)
+            _describe_pair(model, *row) for row in zip(pairs, clean.tolist(), corrupt.tolist(), strict=True)
         ],
         "accuracy": float(np.mean(clean > 0)),
         "clean": float(clean.mean()),
         "corrupt": float(corrupt.mean()),
         "gap": float(np.mean(clean - corrupt)),
-        "oracle": _oracle(model, task, track),
+        "oracle": _forecast_oracle(model, task, track),
     }
 
 
-def _described(model: Model, pair: TokenizedPair, clean: float, corrupt: float) -> dict[str, Any]:
+def _describe_pair(model: Model, pair: TokenizedPair, clean: float, corrupt: float) -> dict[str, Any]:
     return {
         "origin": pair.origin,
         "clean_tokens": list(pair.clean_tokens),
@@ -52,8 +56,8 @@ def _described(model: Model, pair: TokenizedPair, clean: float, corrupt: float) 
     }
 
 
-def _oracle(model: Model, task: Task, track: Track) -> dict[str, Any]:
-    """Its size and about how long it will take; or the `problem` that would stop it."""
+def _forecast_oracle(model: Model, task: Task, track: Track) -> dict[str, Any]:
+    """Return its size and about how long it will take; or the `problem` that would stop it."""
     notices = logging.getLogger("truepatch.tasks.tokenizer")
     notices.disabled = True  # they have just been given
     try:
@@ -63,27 +67,28 @@ def _oracle(model: Model, task: Task, track: Track) -> dict[str, Any]:
     finally:
         notices.disabled = False
     size = {"pairs": plan.manifest["task"]["pairs"], "sites": len(plan.manifest["sites"])}
-    return {"problem": None, **size, "seconds": round(_seconds(model, plan), 1)}
+    return {"problem": None, **size, "seconds": round(_estimate_seconds(model, plan), 1)}
 
 
 def announce_long_build(model: Model, build: Build) -> None:
-    """For `run`, whose user asked for a method and may not expect to wait for an oracle."""
+    """Warn of a long wait, which a user who asked for a method may not expect."""
     plan = build.plan
     left = sum(map(plan.passes, build.left))
     if plan.tolerance or left * model.network.num_parameters() < _SURELY_SHORT:
         return
-    if (seconds := _seconds(model, plan) * left / sum(map(plan.passes, plan.shards))) > _LONG_SECONDS:
+    if (
+        seconds := _estimate_seconds(model, plan) * left / sum(map(plan.passes, plan.shards))
+    ) > _LONG_SECONDS:
         log.warning(
             "There is no oracle yet, and building it will take about %.0f minutes here. Ctrl-C keeps what is "
             "done.%s",
             seconds / 60,
-            " --no-oracle gives the claim and its circuit F without one, and --tolerance 1e-4 builds a "
-            "screened one sooner." * plan.track.has_circuits,
+            _WAYS_AROUND if plan.track.has_circuits else "",
         )
 
 
-def _seconds(model: Model, plan: Plan) -> float:
-    """A sample of the work on a middling shard, timed and scaled by the tokens to be computed."""
+def _estimate_seconds(model: Model, plan: Plan) -> float:
+    """Time a sample of the work on a middling shard, and scale that by the tokens to be computed."""
     shards = [shard for shard in plan.shards if shard.split == "heldout"]
     shard, runner = shards[(len(shards) - 1) // 2], plan.runner(model, "heldout")
     n_sites = len(runner.sites)

@@ -1,12 +1,14 @@
-"""Scoring claims against an oracle: every site score, with its bootstrap interval."""
+"""Scoring claims against an oracle: every site score and swap score, with its bootstrap interval."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.claims.directions import Swaps
@@ -15,15 +17,24 @@ from truepatch.oracle.scoring import site_scores
 from truepatch.oracle.scoring.agreement import agreement
 from truepatch.oracle.store import Oracle
 from truepatch.records.scores import (
+    ACCURACY,
+    ACCURACY_GAIN,
     FAITHFULNESS,
     FAITHFULNESS_HEADS,
+    LOG_ODDS,
     MINIMALITY,
+    SELECTIVITY,
     SITE_SCORES,
     SUFFICIENCY,
+    SWAP_F,
+    SWAP_SCORES,
     Score,
 )
-from truepatch.records.types import RESAMPLES, Estimate, SiteEstimates, SiteScores
+from truepatch.records.types import RESAMPLES, Estimate, SiteEstimates, SiteScores, SwapEstimates, SwapScores
 from truepatch.tasks.pair import Pair
+
+_EXCESS = 0.01
+"""Of the gap. A direction that beats the full swap by less is not flagged."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +60,8 @@ class _Truth:
 
 
 def score_claims(claims: Sequence[CheckedClaim], oracle: Oracle, swaps: Swaps | None = None) -> SiteScores:
-    """Several claims are draws of one random method, and are averaged."""
-    on_explain, on_heldout = resamples(oracle.splits.explain, 0), heldout_resamples(oracle)
+    """Return the site scores. Several claims are draws of one random method, and are averaged."""
+    on_explain, on_heldout = resamples(oracle.splits.explain, 0), resamples(oracle.splits.heldout, 1)
     truth = _Truth(
         explain=oracle.explain.effects(on_explain),
         heldout=oracle.heldout.effects(on_heldout),
@@ -82,8 +93,52 @@ def score_claims(claims: Sequence[CheckedClaim], oracle: Oracle, swaps: Swaps | 
     }
 
 
+def score_swaps(swaps: Swaps, oracle: Oracle) -> SwapScores:
+    """Return CausalGym's scores of swapping a claim's directions, on the same resamples as its S.
+
+    An overall score is the mean over layers of the best region's. Interchange accuracy is how often the swap
+    leaves the answer above the distractor. Selectivity is the log odds-ratio less the control task's, site by
+    site. The accuracy's gain is what it adds to that of no swap. Swap F is over all sites and pairs:
+
+        1 − Σ |the direction's log odds-ratio − the whole vector's| / Σ |the whole vector's|
+    """
+    sites, heldout, weights = oracle.sites, oracle.heldout, resamples(oracle.splits.heldout, 1)
+    swapped, n_layers = swaps.patches(heldout), len({site.partition(".")[0] for site in sites})
+    by_pair: dict[Score, NDArray[Any]] = {
+        LOG_ODDS: swaps.log_odds.astype(np.float64),
+        ACCURACY: swapped.patched > 0,
+        ACCURACY_GAIN: (swapped.patched > 0).astype(float) - (heldout.corrupt > 0),
+    }
+    if swaps.control_log_odds is not None:
+        by_pair[SELECTIVITY] = by_pair[LOG_ODDS] - swaps.control_log_odds
+
+    estimates: dict[str, Estimate | None] = {score.name: None for score in SWAP_SCORES}
+    by_site, replicates = {}, dict[str, list[float]]()
+
+    def add(score: Score, overall: Floats) -> None:
+        replicates[score.name] = overall[1:].round(4).tolist()
+        estimates[score.name] = score.estimate(round(float(overall[0]), 9), replicates[score.name])
+
+    for score, values in by_pair.items():
+        means = weights @ values.T / weights.sum(axis=1, keepdims=True)
+        add(score, means.reshape(len(means), n_layers, -1).max(axis=2).mean(axis=1))
+        if score != ACCURACY_GAIN:
+            by_site[score.name] = means[0].round(6).tolist()
+    whole = heldout.patched - heldout.corrupt
+    missed, attainable = (weights @ np.abs(values).sum(0) for values in (by_pair[LOG_ODDS] - whole, whole))
+    add(SWAP_F, 1 - missed / np.maximum(attainable, 1e-30))
+    effects = swapped.effects()
+    return {
+        **cast(SwapEstimates, estimates),
+        "reasons": {SELECTIVITY.name: swaps.why_no_control} if swaps.why_no_control else {},
+        "sites": by_site | {"effect": effects.round(6).tolist()},
+        "beyond_full_swap": list(compress(sites, np.abs(effects) > np.abs(heldout.effects()) + _EXCESS)),
+        "replicates": replicates,
+    }
+
+
 def noise_ceiling(oracle: Oracle) -> Estimate | None:
-    """The F of the exact effects on `heldout`: what a method that is right about the task can expect."""
+    """Return the F of the exact effects on `heldout`: what a method that is right can expect."""
     on_explain = oracle.explain.effects(resamples(oracle.splits.explain, 0))
     value, *replicates = site_scores.faithfulness(oracle.heldout.effects(), on_explain).tolist()
     if math.isnan(value):
@@ -99,12 +154,12 @@ def sites_named_by(claim: CheckedClaim, effects: Floats) -> Flags:
 
 
 def resamples(pairs: Sequence[Pair], seed: int) -> Floats:
-    """[1 + RESAMPLES, pair]: how often each pair is drawn. A group is drawn whole."""
+    """Return how often each pair is drawn, as [1 + RESAMPLES, pair]. A group is drawn whole."""
     return resample_groups(groups_of(pairs), seed)
 
 
 def groups_of(pairs: Sequence[Pair]) -> list[int]:
-    """Each pair's group, numbered from 0."""
+    """Return each pair's group, numbered from 0."""
     return list(np.unique([pair.group for pair in pairs], return_inverse=True)[1].tolist())
 
 
@@ -113,12 +168,8 @@ def resample_groups(groups: Sequence[int], seed: int) -> Floats:
 
 
 def draw_weights(n_draws: int) -> Floats:
-    """[1 + RESAMPLES, draw]. Resampling a claim's draws too puts their spread into the interval."""
+    """Return [1 + RESAMPLES, draw]. Resampling a claim's draws too puts their spread into the interval."""
     return _counts(n_draws, seed=2) / n_draws
-
-
-def heldout_resamples(oracle: Oracle) -> Floats:
-    return resamples(oracle.splits.heldout, 1)
 
 
 def _counts(n_items: int, seed: int) -> Floats:

@@ -14,10 +14,8 @@ from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.core.models import pinned_name
 from truepatch.oracle.scoring.agreement import CHECKS, PREFIX, run_checks
 from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits, why_no_circuits
-from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims
-from truepatch.oracle.scoring.swap_scores import score_swaps
+from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims, score_swaps
 from truepatch.pipeline.cell import Cell
-from truepatch.pipeline.circuits import is_current, score_errors
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records import store as record_store
 from truepatch.records.documents import TRIALS, json_files
@@ -110,10 +108,10 @@ def rescore_circuits(record: Record, oracle: oracle_store.Oracle) -> None:
     stored = measurement_of(record)
     if (
         stored.scores is None
-        or not is_current(cell, stored)
+        or not cell.is_current(stored)
         or stored.scores["claim"] != ClaimedCircuits(claims, cell.sha256).sha256
         or stored.scores["best_known"] != (cell.best_known and cell.best_known.sha256)
-        or not _close(score_errors(cell, stored).scores, stored.scores)
+        or not _close(cell.score_errors(stored).scores, stored.scores)
     ):
         raise TruepatchError(
             f"{record['path']}: its circuit scores are missing or outdated. Run `make data`."

@@ -7,7 +7,7 @@ from pathlib import Path
 from truepatch.base.storage import Json, json_bytes, write_atomically
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.claims.directions import Swaps
-from truepatch.oracle.scoring.swap_scores import score_swaps
+from truepatch.oracle.scoring.estimates import score_swaps
 from truepatch.records import store as record_store
 from truepatch.records.documents import TRIALS, json_files
 from truepatch.records.store import read_arrays, record_name

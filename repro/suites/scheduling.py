@@ -13,7 +13,6 @@ from truepatch.base.user_files import PathOrName, user_path
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.measure.build import Build
 from truepatch.pipeline.cell import Cell
-from truepatch.pipeline.circuits import is_current, measure_circuits, score_errors
 from truepatch.pipeline.entrants import Entrant, enter_method
 from truepatch.pipeline.stages import record_path, reuse_record, score_and_write
 from truepatch.pipeline.workspace import Workspace
@@ -136,7 +135,7 @@ class _OneModel:
 
     def _write(self, entrant: Entrant, outcome: Outcome, errors: Measurement | None) -> Json:
         cell = entrant.cell
-        circuits = score_errors(cell, errors) if errors else measure_circuits(cell, outcome.claims, False)
+        circuits = cell.score_errors(errors) if errors else cell.measure_circuits(outcome.claims, False)
         record = score_and_write(entrant, outcome, circuits)
         if outcome.claims and not entrant.is_repeatable:
             write_atomically(self._journal_entry(entrant), b"")
@@ -166,4 +165,4 @@ def _find_measured_claim(entrant: Entrant) -> str | None:
     if entrant.is_repeatable or not (record := intact_record(record_path(entrant))):
         return None
     earlier = measurement_of(record)
-    return earlier.scores["claim"] if earlier.scores and is_current(entrant.cell, earlier) else None
+    return earlier.scores["claim"] if earlier.scores and entrant.cell.is_current(earlier) else None

@@ -18,7 +18,7 @@ from truepatch.compare.tables.scores import View, oracle_tables
 from truepatch.methods.harness.discovery import built_in_methods
 from truepatch.oracle import store
 from truepatch.oracle.claims.directions import Swaps
-from truepatch.oracle.scoring.swap_scores import score_swaps
+from truepatch.oracle.scoring.estimates import score_swaps
 from truepatch.records.store import COMMITTED, read_record
 from truepatch.records.tracks import TRACKS
 from truepatch.repro.committed.rescore import rescore

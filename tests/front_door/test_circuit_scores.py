@@ -1,5 +1,6 @@
 """Circuit scores from `run`, `score`, `verify` and `oracle --circuits`, and on the board."""
 
+import functools
 import json
 from pathlib import Path
 from unittest import mock
@@ -52,11 +53,12 @@ def test_a_measured_curve_is_what_brute_force_gives(study):
         tiny.hf_model("gpt2").double().requires_grad_(False),
     )
 
+    pairs = node_oracle().splits.heldout
+
+    @functools.cache
     def metrics(size):
         gates = torch.from_numpy(np.argsort(np.argsort(-abs(SCORES))) >= size).double()
-        return np.array(
-            [brute_force.metric(model, pair, gates, "clean") for pair in node_oracle().splits.heldout]
-        )
+        return np.array([brute_force.metric(model, pair, gates, "clean") for pair in pairs])
 
     full, empty = metrics(15), metrics(0)
     expected = [1 - abs(metrics(size) - full).sum() / abs(empty - full).sum() for size in found["sizes"]]
@@ -146,6 +148,8 @@ def test_without_the_model_a_record_has_its_site_scores_and_gets_the_others_late
     later = truepatch.score("scores.json", **study)
     assert later["scores"]["faithfulness"] == record["scores"]["faithfulness"]
     assert circuit(later)["source"] == "measured"
+    monkeypatch.setattr(Workspace, "model", property(unavailable))
+    assert circuit(truepatch.score("scores.json", **study, force=True)) == circuit(later)
 
 
 @pytest.mark.parametrize("seed", range(3))

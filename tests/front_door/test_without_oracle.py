@@ -1,25 +1,51 @@
 """`run --no-oracle`, and `verify` of a list of sites."""
 
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tiny
 
 import truepatch
 from truepatch.oracle.measure import preview
 
+FROM_A_FILE = """
+import numpy, truepatch
+
+@truepatch.method
+def mine(subject):
+    return truepatch.Claim(numpy.load("scores.npy"))
+"""
+
 
 @pytest.mark.parametrize(("name", "track"), [("attribution-patching", "nodes"), ("eap-ig-inputs", "edges")])
 def test_a_run_gives_the_claim_and_the_circuit_f_that_its_record_would_have(edge_study, cli, name, track):
     bare = truepatch.run(name, **edge_study, no_oracle=True, out="bare")
     assert [path.name for path in Path("bare").iterdir()] == ["claims"]
+    assert json.loads(Path(bare["path"]).read_text()) | {"path": bare["path"]} == bare
     record = truepatch.run(name, **edge_study)
-    for result in (bare, truepatch.score(bare, **edge_study), truepatch.score(bare["path"], **edge_study)):
+    assert bare["oracle"] is None
+    assert all(bare[key] == record[key] for key in ("schema_version", "method", "model", "task", "seed"))
+    Path("printed.json").write_text(json.dumps(bare))
+    for result in (
+        bare,
+        *(truepatch.score(one, **edge_study) for one in (bare, bare["path"], "printed.json")),
+    ):
         assert result["track"] == track
         assert result["scores"]["circuit"]["faithfulness"] == record["scores"]["circuit"]["faithfulness"]
-    assert "circuit F" in cli("run", name, "--no-oracle", **edge_study, out="bare").out
     assert cli("validate", ".").code == 0
+
+
+def test_another_claim_of_the_same_run_replaces_none_and_no_board_shows_them(study, cli):
+    Path("mine.py").write_text(FROM_A_FILE)
+    for scores in (np.arange(15.0), np.arange(15.0)[::-1]):
+        np.save("scores.npy", scores)
+        assert "circuit F" in cli("run", "mine.py", "--no-oracle", **study).out
+    assert len([*Path("results/claims").rglob("*.json")]) == 2
+    truepatch.score(scores, **study, name="scored", measure=False)
+    assert [row["method"] for row in truepatch.leaderboard("results/claims", **study)] == ["scored"]
 
 
 def test_a_failing_method_fails_the_command(study, cli):
@@ -30,7 +56,7 @@ def test_a_failing_method_fails_the_command(study, cli):
 def test_a_long_build_is_announced_with_the_ways_around_it(study, cli, monkeypatch):
     assert "--no-oracle" not in cli("run", "layer-prior", **study, out="short").err
     monkeypatch.setattr(preview, "_SURELY_SHORT", 0)
-    monkeypatch.setattr(preview, "_seconds", lambda *_: 4200)
+    monkeypatch.setattr(preview, "_estimate_seconds", lambda *_: 4200)
     said = cli("run", "layer-prior", **study, out="long").err
     assert all(words in said for words in ("about 70 minutes", "--no-oracle", "--tolerance"))
     record = truepatch.run("layer-prior", **study, tolerance=0.01, out="screened")

@@ -123,5 +123,5 @@ def test_patch_matches_brute_force(study, cli, tiny_model):
     result = cli("patch", "--json", sites="m0, L1H2", **study).json
     assert (result["pairs"], list(result["effects"])) == (24, ["m0", "a1.h2"])
     assert [*result["effects"].values(), result["joint"]] == pytest.approx(expected.tolist(), abs=1e-4)
-    assert f"joint       {expected[2]:+.4f}" in cli("patch", sites="m0,a1.h2", **study).out
+    assert f"joint  {expected[2]:+.4f}" in cli("patch", sites="m0,a1.h2", **study).out
     assert "a9.h9: not among the model's 15 sites" in cli("patch", sites="a9.h9", **study).err

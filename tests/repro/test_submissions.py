@@ -15,7 +15,7 @@ from truepatch import TruepatchError
 from truepatch.base.storage import file_sha256, fingerprint, json_bytes, json_hash
 from truepatch.methods.harness.discovery import load_method, read_source
 from truepatch.oracle.claims.directions import Swaps
-from truepatch.oracle.scoring.swap_scores import score_swaps
+from truepatch.oracle.scoring.estimates import score_swaps
 from truepatch.pipeline.submission import committed_oracle
 from truepatch.records.store import (
     COMMITTED,

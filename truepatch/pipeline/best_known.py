@@ -8,7 +8,6 @@ from truepatch.base.storage import Json, require_writable
 from truepatch.oracle.circuit_store import FILE_NAME, write_best_known
 from truepatch.oracle.store import Oracle
 from truepatch.pipeline.cell import Cell
-from truepatch.pipeline.circuits import update_circuits
 from truepatch.pipeline.entrants import enter_best_known
 from truepatch.pipeline.stages import make_record
 from truepatch.pipeline.workspace import Workspace
@@ -50,7 +49,7 @@ def build_circuit_oracle(workspace: Workspace, task: Task, oracle: Oracle, force
         make_record(enter_best_known(cell), force=force)
         for record in find_records(cell.folder):
             if record["oracle"]["sha256"] == cell.sha256 and measurement_of(record).scores:
-                update_circuits(cell, record, measure=True)
+                cell.update_circuits(record, measure=True)
         shutil.rmtree(partial)
     best = cell.best_known
     assert best

@@ -1,15 +1,31 @@
-"""A cell: one model, task and track, with the pairs and the oracle on which claims are made and scored."""
+"""A cell: one model, task and track, with its pairs, its oracle, and the circuit scores of claims there."""
 
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from truepatch.base.errors import TruepatchError
+import numpy as np
+
+from truepatch.base.errors import ModelUnavailableError, TruepatchError
+from truepatch.base.storage import require_writable
 from truepatch.oracle.circuit_store import BestKnown, find_best_known
+from truepatch.oracle.claims.claim import CheckedClaim
+from truepatch.oracle.claims.recorded import read_recorded
+from truepatch.oracle.scoring.circuit_scores import (
+    BestCurve,
+    ClaimedCircuits,
+    score_circuits,
+    why_no_circuits,
+)
 from truepatch.oracle.store import Oracle
 from truepatch.pipeline.workspace import Workspace
-from truepatch.records.measurement import NO_CIRCUITS
+from truepatch.records.measurement import NO_CIRCUITS, Measurement, measurement_of
+from truepatch.records.store import find_measurements, update_record
 from truepatch.records.tracks import NODES, Track
+from truepatch.records.types import Record
 from truepatch.tasks.splits import Splits
 from truepatch.tasks.task import Task
 
@@ -17,9 +33,14 @@ if TYPE_CHECKING:
     from truepatch.oracle.engine.model import Model
     from truepatch.oracle.measure.circuits import CircuitRunner
 
+log = logging.getLogger(__name__)
+
+_NOT_ASKED_FOR = "--no-measure was given; without it, `truepatch score` measures them"
+_NO_MODEL = "the model could not be loaded; the same command measures them once it can"
+
 
 class Cell:
-    """All that the stages of a run read. The model is loaded only when one of them asks for it."""
+    """Where a claim is made and scored. The model is loaded only when a stage of the run needs it."""
 
     def __init__(
         self, workspace: Workspace, task: Task | None, track: Track, source: Oracle | Splits
@@ -110,3 +131,61 @@ class Cell:
         from truepatch.oracle.measure.build import redraw_splits
 
         return redraw_splits(self.load_model(), self.task, self.splits)
+
+    def measure_circuits(
+        self, claims: Sequence[CheckedClaim], measure: bool = True, force: bool = False
+    ) -> Measurement:
+        """Score the claims' circuits, running the model only with `measure`.
+
+        Any record's measurement of the same circuits in the same precision is reused, unless `force`.
+        """
+        if reason := self.why_no_circuits or why_no_circuits(claims):
+            return Measurement(reason=reason)
+        claimed = ClaimedCircuits(claims, self.sha256)
+        found = None if measure and force else self._find_measurement(claimed)
+        if found and self.is_current(found):
+            return found
+        if not measure:
+            return found or Measurement(reason=_NOT_ASKED_FOR)
+        try:
+            runner = self.circuit_runner()
+        except ModelUnavailableError as error:
+            log.warning("%s", error)
+            return self._find_measurement(claimed) or Measurement(reason=_NO_MODEL)
+        return self.score_errors(runner.measure(claimed))
+
+    def update_circuits(self, record: Record, measure: bool) -> Record:
+        """Bring a record's circuit scores up to date in its file, and return it."""
+        present = measurement_of(record)
+        if record["scores"] is None or self.is_current(present):
+            return record
+        if present.errors:
+            found = self.score_errors(present)
+        else:
+            if measure:
+                require_writable(record["path"].parent)
+            found = self.measure_circuits(read_recorded(record).claims, measure)
+        # A reason never replaces scores, and replaces another reason only after an attempt to measure.
+        is_better = found.scores or (measure and not present.scores)
+        return update_record(record, found) if is_better and found != present else record
+
+    def score_errors(self, measurement: Measurement) -> Measurement:
+        """Give a measurement the scores that its errors now earn, if it has any errors."""
+        if measurement.errors is None:
+            return measurement
+        best = self.best_known
+        curve = BestCurve(best.sha256, np.array(best.document["recovery"])) if best else None
+        return replace(measurement, scores=score_circuits(measurement.errors, curve, self.track))
+
+    def is_current(self, measurement: Measurement) -> bool:
+        """Say whether it has measured scores, which rest on the best-known circuits if there are any."""
+        if measurement.scores is None or measurement.scores["source"] != "measured":
+            return False
+        return self.best_known is None or measurement.scores["best_known"] == self.best_known.sha256
+
+    def _find_measurement(self, claimed: ClaimedCircuits) -> Measurement | None:
+        folders = self.workspace.record_folders(self.oracle) if self.oracle else []
+        found = [
+            self.score_errors(one) for one in find_measurements(folders, claimed.sha256, self.workspace.dtype)
+        ]
+        return max(found, key=lambda one: (self.is_current(one), bool(one.errors)), default=None)

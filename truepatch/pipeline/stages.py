@@ -12,9 +12,7 @@ from truepatch.base.version import BENCHMARK_VERSION
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.claims.recorded import SiteWriter
 from truepatch.oracle.scoring.agreement import run_checks
-from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims, sites_named_by
-from truepatch.oracle.scoring.swap_scores import score_swaps
-from truepatch.pipeline.circuits import measure_circuits, update_circuits
+from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims, score_swaps, sites_named_by
 from truepatch.pipeline.entrants import Entrant
 from truepatch.records.documents import Arrays
 from truepatch.records.measurement import Measurement, measurement_of, with_circuit
@@ -34,7 +32,7 @@ def make_record(entrant: Entrant, measure: bool = True, force: bool = False) -> 
         return record
     require_writable(entrant.cell.folder)
     outcome = entrant.make_claim()
-    circuits = measure_circuits(entrant.cell, outcome.claims, measure, force)
+    circuits = entrant.cell.measure_circuits(outcome.claims, measure, force)
     return score_and_write(entrant, outcome, circuits)
 
 
@@ -45,7 +43,7 @@ def reuse_record(entrant: Entrant, measure: bool) -> Json | None:
     log.info("This has been done before, so %s is reused. --force makes it again.", path)
     # Repeating a method's run never loads the model for scores that it did not have. `verify` adds them.
     if entrant.origin == "handed-in" or measurement_of(record).scores:
-        record = update_circuits(entrant.cell, record, measure)
+        record = entrant.cell.update_circuits(record, measure)
     return as_stored(record)
 
 

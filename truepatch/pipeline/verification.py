@@ -13,7 +13,6 @@ from truepatch.oracle.claims.claim import Claim, check_claim, implied_track
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.core.effects import Flags, Floats
 from truepatch.pipeline.cell import Cell
-from truepatch.pipeline.circuits import measure_circuits, update_circuits
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.measurement import measurement_of, verification_result
 from truepatch.records.store import read_record, update_record, writable_path
@@ -51,7 +50,7 @@ def verify_record(record: Record, workspace: Workspace, at_least: int, force: bo
         measured = _verify(cell, pairs, values.named[0], values.claims[0].scores, values.effects)
         verification = cast(Verification, {"record": fingerprint, **measured, **provenance.stamp()})
         record = update_record(record, verification=verification, path=path)
-    record = update_circuits(cell, record, measure=True)
+    record = cell.update_circuits(record, measure=True)
     if reason := measurement_of(record).reason:
         log.info("It has no circuit scores, because %s.", reason)
     return verification_result(record, verification)
@@ -71,7 +70,7 @@ def verify_sites(claim: Claim, workspace: Workspace, task: Task, at_least: int) 
     return {
         "record": {"fingerprint": None, **about, "track": track.name, "draws": 1},
         **_verify(cell, pairs, checked.circuit, None, np.zeros(len(checked.circuit))),
-        "circuit": measure_circuits(cell, [checked]).scores,
+        "circuit": cell.measure_circuits([checked]).scores,
     }
 
 

@@ -88,8 +88,10 @@ class Workspace:
             self._commit = snapshot.name if (snapshot := find_snapshot(self.ref)) else None
         self._device, self.dtype = device, checked_dtype(dtype)
         self._model: Model | None = None
-        self._oracle_roots = [self.out / "oracles", *[COMMITTED] * committed]
-        self._record_roots = [self.out / "records", *[COMMITTED_RECORDS] * committed]
+        self._oracle_roots = [self.out / "oracles", COMMITTED] if committed else [self.out / "oracles"]
+        self._record_roots = (
+            [self.out / "records", COMMITTED_RECORDS] if committed else [self.out / "records"]
+        )
         self._noticed: set[str] = set()
         self._runner: CircuitRunner | None = None
 
@@ -208,18 +210,20 @@ class Workspace:
         place = self._find_place(task, track)
         folders = [root / place for root in self._oracle_roots]
         found = [load_oracle(folder) for folder in folders if folder.is_dir()]
-        if found:
-            found[0].splits.require_sound(task.name)
-            self._try_edits(found[0].splits.explain)
-        if len({oracle.sha256 for oracle in found}) > 1:
+        if not found:
+            return None
+        oracle = found[0]
+        oracle.splits.require_sound(task.name)
+        self._try_edits(oracle.splits.explain)
+        if len(found) > 1 and oracle.sha256 != found[1].sha256:
             log.warning(
                 "Using your oracle in %s. It is not the committed one, so its records get their own table.",
                 folders[0],
             )
-        if found and found[0].approximation and found[0].sha256 not in self._noticed:
-            self._noticed.add(found[0].sha256)
-            log.warning("The oracle of %s was built with %s.", task.name, found[0].approximation)
-        return found[0] if found else None
+        if oracle.approximation and oracle.sha256 not in self._noticed:
+            self._noticed.add(oracle.sha256)
+            log.warning("The oracle of %s was built with %s.", task.name, oracle.approximation)
+        return oracle
 
     def _try_edits(self, pairs: Sequence[TokenizedPair]) -> None:
         """Try a loaded model on some of these pairs, since a hook may act only on certain tokens."""
