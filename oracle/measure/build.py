@@ -24,7 +24,6 @@ from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.shared.linear import choose_kernel
 from truepatch.oracle.engine.tracks import patcher_class
-from truepatch.oracle.measure.rounding import rounding_error
 from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.measure.screening import RULE, pairs_at_once, storage_step
 from truepatch.oracle.scoring.site_scores import additivity
@@ -165,7 +164,7 @@ class Build:
             for shard in self.left:
                 self.keep(shard, plan.measure(runners[shard.split], shard, bar.update))
         largest = np.argsort(-np.abs(self._explain().under(plan.experiment).effects())).tolist()
-        return self.finish(force, rounding_error(model, runners["explain"], plan.experiment, largest))
+        return self.finish(force, runners["explain"].estimate_rounding(largest))
 
     def _explain(self) -> Patches:
         clean, corrupt, patched = np.split(self._join("explain"), [1, 2])

@@ -15,15 +15,17 @@ from truepatch.oracle.core.effects import MIN_GAP, Flags, Floats, Patches, check
 from truepatch.oracle.core.fine_sites import FineSite
 from truepatch.oracle.engine.fine_patcher import BySlot, FinePatcher, FineSites
 from truepatch.oracle.engine.lesions import Lesion, LesionPatcher, ablation_of
+from truepatch.oracle.engine.loading import unrounded
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement, Patcher, SitePatcher
 from truepatch.oracle.engine.shared.interventions import Ablation
 from truepatch.oracle.engine.shared.metrics import of_function
+from truepatch.oracle.engine.shared.precision import float32_arithmetic
 from truepatch.oracle.engine.tracks import patcher_class, track_sites
 from truepatch.oracle.measure.screening import screened
 from truepatch.records.tracks import Track
 from truepatch.records.tracks.track import Site
-from truepatch.records.types import Screen
+from truepatch.records.types import FULL_PRECISION, Precision, Screen
 from truepatch.tasks.alignment import align, find_positions, regions_of
 from truepatch.tasks.experiment import WHOLE_ANSWER, Experiment
 from truepatch.tasks.pair import Region, TokenizedPair
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 
 _DONOR_DRAWS = 1000
 _KEPT_BATCHES = 16
+_SAMPLED_PAIRS, _SAMPLED_SITES = 4, 16
 
 
 class ExperimentRunner:
@@ -75,13 +78,6 @@ class ExperimentRunner:
         steps = [step for pair in self.pairs for step in _answer_steps(pair, True)]
         return _sum_steps(
             Patcher(self._model, steps, metric=self._metric).unpatched().as_patches(), self.pairs
-        )
-
-    def on(self, model: Model) -> "ExperimentRunner":
-        """Return the same runner on another model of this shape."""
-        fine = self._fine and FineSites(model, self._fine.sites, self._fine.dictionaries)
-        return ExperimentRunner(
-            model, self.pairs, self._track, self._experiment, fine=fine, function=self._function
         )
 
     def require_gap(self) -> float:
@@ -156,6 +152,37 @@ class ExperimentRunner:
         patched = np.vstack([estimates.base + effects * gap, joint.patched])
         _require_finite(patched)
         return replace(joint, patched=patched), screen
+
+    def estimate_rounding(self, largest_first: Sequence[int]) -> Precision | None:
+        """Return what half precision does to effects, on a sample that is also run in float32.
+
+        Half of the sample is the first of the sites `largest_first`, and half is spread over the rest.
+        """
+        if self._model.precision == FULL_PRECISION:
+            return None
+        experiment, half = self._experiment, _SAMPLED_SITES // 2
+        rest = largest_first[half:]
+        sites = [*largest_first[:half], *rest[:: max(1, len(rest) // half)]][:_SAMPLED_SITES]
+        members = np.unique(np.linspace(0, len(self.pairs) - 1, _SAMPLED_PAIRS).round().astype(int)).tolist()
+
+        def measure_on(model: Model) -> Patches:
+            fine = self._fine and FineSites(model, self._fine.sites, self._fine.dictionaries)
+            runner = ExperimentRunner(
+                model, self.pairs, self._track, experiment, fine=fine, function=self._function
+            )
+            no_sets = np.zeros((0, len(self.sites)), dtype=bool)
+            return runner.measure(members, sites, no_sets, experiment.at, lambda _: None).under(experiment)
+
+        rounded, reference = measure_on(self._model), unrounded(self._model)
+        with float32_arithmetic(reference.dtype):
+            exact = measure_on(reference)
+        # A few pairs' own gap can be near zero, so each side's error is taken over that of all the pairs.
+        whole = self.unpatched.under(experiment)
+        gap = (whole.clean - whole.corrupt).mean()
+        gap_error = ((rounded.clean - rounded.corrupt) - (exact.clean - exact.corrupt)).mean()
+        first, second = ((own.patched - own.corrupt).mean(1) for own in (rounded, exact))
+        error = float(np.abs(first / gap - second / (gap - gap_error)).max())
+        return {"dtype": self._model.precision, "error": error, "sites": len(sites), "pairs": len(members)}
 
     def _patcher(self, members: Sequence[int], place: str | None, kept_batches: int = 0) -> SitePatcher:
         pairs = [self._patched[index] for index in members]

@@ -14,7 +14,6 @@ from truepatch.oracle.core.fine_sites import fine_sites
 from truepatch.oracle.engine.fine_patcher import FineSites, active_features
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.shared.dictionary import Dictionary
-from truepatch.oracle.measure.rounding import rounding_error
 from truepatch.oracle.measure.runner import ExperimentRunner
 from truepatch.oracle.measure.screening import combined, pairs_at_once, unscreened
 from truepatch.oracle.scoring.estimates import resamples
@@ -51,7 +50,7 @@ class Sweep:
         With `autoencoders`, each layer's in every way that it may be read, the sites are by default their
         active features.
         """
-        self._model, self._experiment, self._tolerance = model, experiment, tolerance
+        self._experiment, self._tolerance = experiment, tolerance
         dictionaries, active = active_features(model, pairs, autoencoders) if autoencoders else ({}, None)
         chosen = active if sites is None else fine_sites(sites, bool(autoencoders))
         if chosen == []:
@@ -92,7 +91,7 @@ class Sweep:
         first = self._finished[0].under(self._experiment)
         sizes = np.abs((first.patched - first.corrupt).mean(1))[: len(self._indices)]
         largest = [self._indices[index] for index in np.argsort(-sizes)]
-        precision = rounding_error(self._model, runner, self._experiment, largest)
+        precision = runner.estimate_rounding(largest)
         return result | ({"precision": precision} if precision else {})
 
     def _measure(self, members: range, place: str | None, advance: Callable[[int], object]) -> Patches:
