@@ -104,7 +104,7 @@ def test_a_wrong_example_is_caught(example):
         check_calls(example)
 
 
-@pytest.mark.parametrize("page", ["architecture", "contributing", "recipes"])
+@pytest.mark.parametrize("page", ["architecture", "contributing", "engine", "recipes"])
 def test_the_files_and_targets_that_contributors_are_sent_to_exist(checkout, page):
     text = (checkout / f"docs/{page}.md").read_text()
     paths = re.findall(r"`((?:truepatch|tasks|oracle|methods|records|compare|repro|tests)/[a-z_/.]*)`", text)
