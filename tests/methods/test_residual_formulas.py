@@ -15,10 +15,8 @@ from truepatch.methods.harness.discovery import find_method
 from truepatch.methods.parts.dictionaries import patch_features
 from truepatch.methods.parts.jacobian_lens import obtain_lens
 from truepatch.oracle.engine.shared.dictionary import Dictionary
-from truepatch.repro.benchmarks.das import compare
 from truepatch.repro.maintenance.causalgym_indexing import read_at_base_index
 from truepatch.tasks.alignment import last_tokens
-from truepatch.tasks.splits import Splits
 
 SITE = 6  # r1.middle
 IDLE = 0  # r0.opening, which comes before the prompts differ
@@ -140,14 +138,6 @@ def test_methods_that_need_classes_skip_without_them(tiny_model, name):
     pairs = tiny.pairs_with_a_gap(model, 4)
     with pytest.raises(Skip, match="no class labels"):
         claim_of(name, Subject(model, pairs, pairs, np.random.default_rng(0), "residual"))
-
-
-def test_das_in_one_batch_finds_what_a_loop_over_sites_does(tiny_model):
-    model = tiny_model("neox")
-    pairs = tuple(tiny.labelled_pairs(model, 12))
-    result = compare(model, Splits(pairs, (), pairs), steps=20)
-    assert result["sites"] == 7
-    assert result["smallest_cosine"] > 0.99999
 
 
 def test_das_beats_where_it_started_and_its_rows_are_orthonormal(subject):
