@@ -13,6 +13,7 @@ import tiny
 import truepatch
 from truepatch.methods.harness.discovery import built_in_methods, built_ins, find_method
 from truepatch.oracle.engine.fast import layers
+from truepatch.oracle.engine.shared.cost import FlopCounter
 from truepatch.oracle.engine.tracks import track_sites
 from truepatch.records.store import COMMITTED, read_record
 from truepatch.records.tracks import TRACKS
@@ -35,7 +36,14 @@ SKIPPED = {
 
 @functools.cache
 def outcome_of(name, track, family):
-    return golden.run(FILES[name], track, family)
+    return golden.run(FILES[name], track, family, counter=golden.NoCounter)
+
+
+class UntilCharged(FlopCounter):
+    def __torch_dispatch__(self, *arguments, **options):
+        if self.flops:
+            raise truepatch.Skip("it has been charged")
+        return super().__torch_dispatch__(*arguments, **options)
 
 
 @pytest.mark.parametrize(("name", "track", "family"), MARKED)
@@ -51,7 +59,8 @@ def test_gives_a_finite_claim_and_is_charged_for_it(name, track, family):
         assert len(values) == len(sites)
         assert all(map(math.isfinite, values))
     is_free = name in NEVER_RUN_THE_MODEL
-    assert (outcome.cost["flops"] == 0) == is_free
+    counted = golden.run(FILES[name], track, family, counter=UntilCharged)
+    assert counted.cost["flops"] == 0 if is_free else counted.reason == "it has been charged"
     assert (outcome.cost["forward_passes_per_pair"] == 0) == (is_free or name == "connectomics")
 
 
@@ -68,7 +77,7 @@ def test_makes_the_claim_of_its_version(name, track, family):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "track", "family"), FIRSTS)
 def test_repeats_its_claim_and_its_cost_exactly(name, track, family):
-    first, second = outcome_of(name, track, family), golden.run(FILES[name], track, family)
+    first, second = (golden.run(FILES[name], track, family) for _ in range(2))
     np.testing.assert_equal([vars(claim) for claim in first.claims], [vars(claim) for claim in second.claims])
     assert (first.cost or {}).get("flops") == (second.cost or {}).get("flops")
 

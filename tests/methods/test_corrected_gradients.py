@@ -209,11 +209,12 @@ def test_the_hessian_correction_is_the_second_term_of_each_sites_own_expansion(f
         found = (brute_edges if edges else brute_force).metrics(network, subject.pairs, *edges, gates)
         return torch.as_tensor(found).mean(1) / subject.gap
 
-    second = (metric(0.03) + metric(-0.03) - 2 * metric(0)) / 0.03**2
+    start = metric(0)
+    second = (metric(0.03) + metric(-0.03) - 2 * start) / 0.03**2
     assert second.abs().max() > 0.02
     assert_close(corrected, plain.index_add(0, chosen, second.float() / 2), atol=3e-3, rtol=0.02)
     in_parts = claim_of("hvp-attribution", subject, edges=4, segments=12).scores[chosen]
-    assert_close(in_parts, (metric(1) - metric(0)).float(), atol=0.01, rtol=0)
+    assert_close(in_parts, (metric(1) - start).float(), atol=0.01, rtol=0)
 
 
 def test_eap_gp_takes_unit_steps_toward_the_corrupt_logits_and_averages_the_gradient_there():

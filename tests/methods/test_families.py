@@ -17,7 +17,7 @@ WHOLE = [family for family in FAMILIES if family != "opt-post-norm"]
 
 
 def outcome_of(name, family, track=None):
-    return golden.run(FILES[name], track or FILES[name].method.tracks[0], family)
+    return golden.run(FILES[name], track or FILES[name].method.tracks[0], family, counter=golden.NoCounter)
 
 
 @pytest.mark.parametrize("family", [family for family in WHOLE if family not in ("mixtral", "bloom", "gptj")])

@@ -27,13 +27,18 @@ def exact():
     return tiny.hf_model("neox").double().requires_grad_(False)
 
 
-@pytest.fixture
-def subject(tiny_model):
+@pytest.fixture(scope="module")
+def _shared(tiny_model):
     model = tiny_model("neox")
+    return Subject(model, tiny.labelled_pairs(model, 8), tiny.labelled_pairs(model, 120, 1), None, "residual")
+
+
+@pytest.fixture
+def subject(_shared):
+    """Its own generator, and the runs of the tests before it."""
     torch.manual_seed(0)
     np.random.seed(0)  # noqa: NPY002
-    splits = tiny.labelled_pairs(model, 8), tiny.labelled_pairs(model, 120, seed=1)
-    return Subject(model, *splits, np.random.default_rng(0), "residual")
+    return _shared._on(_shared.pairs, _shared._train, np.random.default_rng(0))
 
 
 def claim_of(name, subject, **parameters):

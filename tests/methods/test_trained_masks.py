@@ -1,6 +1,7 @@
 """The methods that train a mask or sweep a threshold, and the runs under masks that they rest on."""
 
 from dataclasses import replace
+from functools import cache
 
 import brute_edges
 import brute_force
@@ -23,11 +24,16 @@ from truepatch.oracle.engine.shared.cost import FlopCounter
 CLOSE = {"atol": 3e-4, "rtol": 2e-3, "check_dtype": False}
 
 
-def planted_subject(track):
+@cache
+def planted_model():
     network = planted.hf_model()
     unembedding = network.lm_head.weight.data
     unembedding *= 4 * (unembedding.norm(dim=1, keepdim=True) < 0.51)  # KL would see the decoys' logits
-    model = tiny.wrap(network)
+    return tiny.wrap(network)
+
+
+def planted_subject(track):
+    model = planted_model()
     pairs = model.tokenizer.tokenize_all(planted.pairs(8))
     return Subject(model, pairs[:4], pairs[4:], np.random.default_rng(0), track)
 
@@ -53,16 +59,15 @@ def test_each_pair_under_its_own_sparse_mask_has_the_value_and_slope_of_brute_fo
     shortfalls = training.runner_of(subject, pairs).masked(masks)
     (slopes,) = torch.autograd.grad(shortfalls.sum(), masks)
 
-    def metric(pair, mask):
-        if track == "nodes":
-            return float(brute_force.metrics(network, [pair], 1 - mask[None], "clean"))
-        return float(brute_edges.metrics(network, [pair], subject.edges, 1 - mask[None], "clean"))
-
     for pair, mask, shortfall, slope in zip(pairs, masks.detach().double(), shortfalls, slopes, strict=True):
-        way = is_open * torch.randn(len(mask), generator=generator, dtype=torch.float64)
-        assert shortfall.item() == pytest.approx(metric(pair, 1 + 0 * mask) - metric(pair, mask), abs=3e-4)
-        difference = (metric(pair, mask - 1e-4 * way) - metric(pair, mask + 1e-4 * way)) / 2e-4
-        assert (slope.double() @ way).item() == pytest.approx(difference, rel=0.02, abs=3e-3)
+        gates = (1 - mask).requires_grad_()
+        if track == "nodes":
+            masked = brute_force.metric(network, pair, gates, "clean")
+        else:
+            masked = brute_edges.metric(network, pair, brute_edges.named(subject.edges, gates), "clean")
+        whole = pair.contrast(network(torch.tensor([pair.clean_ids])).logits[0, -1])
+        assert shortfall.item() == pytest.approx((whole - masked).item(), abs=3e-4)
+        assert_close(slope[is_open], torch.autograd.grad(masked, gates)[0][is_open], **CLOSE)
 
 
 @pytest.mark.parametrize("track", ["nodes", "edges"])

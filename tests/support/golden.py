@@ -6,20 +6,23 @@ changes the claims of a version that it has.
 
 import functools
 import json
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import numpy as np
 import tiny
 
 from truepatch.base.errors import UnsupportedModelError
 from truepatch.base.storage import json_bytes
+from truepatch.methods.harness import execution
 from truepatch.methods.harness.discovery import built_in_methods
 from truepatch.methods.harness.execution import execute_and_swap
 from truepatch.methods.parts.jacobian_lens import obtain_lens
 from truepatch.oracle.engine.patcher import Patcher
+from truepatch.oracle.engine.shared.cost import FlopCounter
 from truepatch.records.tracks import TRACKS
 from truepatch.tasks.splits import Splits
 
@@ -52,6 +55,9 @@ def parameters_of(file):
     return {key: SHORT.get(key, default) for key, default in file.method.defaults.items()}
 
 
+with_a_gap = functools.cache(tiny.pairs_with_a_gap)
+
+
 @functools.cache
 def splits_of(name, track, family):
     model = tiny.model(family)
@@ -59,27 +65,33 @@ def splits_of(name, track, family):
         explain, heldout, train = (tiny.labelled_pairs(model, *args) for args in ((6, 0), (2, 2), (24, 1)))
         return Splits(explain, heldout, train)
     if name in NEED_THE_ANSWER_TO_WIN:
-        explain = tiny.pairs_with_a_gap(model, 12)
+        explain = with_a_gap(model, 12)
         explain = list(compress(explain, Patcher(model, explain).unpatched().clean > 0))
     elif name == "causal-scrubbing":
         explain = tiny.labelled_pairs(model, 8, seed=4)
     else:
-        explain = tiny.pairs_with_a_gap(model, 4 if track == "nodes" else 1 + (name == "granger"))
+        explain = with_a_gap(model, 4 if track == "nodes" else 1 + (name == "granger"))
     return Splits(explain, (), tiny.labelled_pairs(model, 4))
 
 
-def run(file, track, family, device="cpu"):
+class NoCounter(nullcontext):
+    """Counting FLOPs triples a tiny model's time."""
+
+    flops = None
+
+
+def run(file, track, family, device="cpu", counter=FlopCounter):
     model, parameters = tiny.model(family, device), parameters_of(file)
     if "lens" in parameters:
         with suppress(UnsupportedModelError):
             obtain_lens(model.bridge, "")  # or the first run alone would pay for the fit
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, mock.patch.object(execution, "FlopCounter", counter):
         if "hypothesis" in parameters:
             parameters["hypothesis"] = f"{folder}/hypothesis.json"
             Path(parameters["hypothesis"]).write_text(json.dumps(HYPOTHESIS))
         splits = splits_of(file.method.name, track, family)
         outcome = execute_and_swap(file, parameters, lambda: model, splits, 3, TRACKS[track])
-    if file.method.name in START_FROM_RANKS:
+    if outcome.claims and file.method.name in START_FROM_RANKS:
         scores = outcome.claims[0].scores
         np.maximum(scores, np.median(scores), out=scores)
     return outcome
