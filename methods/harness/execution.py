@@ -13,6 +13,7 @@ import torch
 
 from truepatch.base.errors import TruepatchError, UnsupportedModelError
 from truepatch.base.progress import progress_bar
+from truepatch.base.torch_settings import default_torch_settings
 from truepatch.methods.harness.definition import Skip
 from truepatch.methods.harness.discovery import MethodFile, describe_failure
 from truepatch.methods.harness.imports import running_apart
@@ -59,7 +60,8 @@ def _execute(file: MethodFile, parameters: Mapping[str, Parameter], subject: Sub
             started = time.perf_counter() - model.setup_seconds
             claims, directions = _call(file, parameters, subject)
             if directions is not None and claims[0].scores is None:
-                log_odds = subject.log_odds(swap_shifts(directions, subject.pairs, subject.values))
+                with default_torch_settings():  # whatever the method has set
+                    log_odds = subject.log_odds(swap_shifts(directions, subject.pairs, subject.values))
                 claims = [replace(claims[0], scores=log_odds.mean(1) / subject.gap)]
             seconds = time.perf_counter() - model.setup_seconds - started
         checked = [check_claim(claim, sites, track_of(subject)) for claim in claims]

@@ -2,24 +2,53 @@
 
 import json
 import os
+import shutil
 import sys
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
 import pytest
+import tiny
+import torch
 
 import truepatch
 from truepatch import TruepatchError
 from truepatch.methods.harness import execution
-from truepatch.methods.harness.discovery import read_source
+from truepatch.methods.harness.discovery import find_method, read_source
 from truepatch.methods.harness.imports import Script
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.pipeline import entrants
+from truepatch.records.tracks import RESIDUAL
 from truepatch.repro.suites import scheduling
+from truepatch.tasks.pair import Pair
+from truepatch.tasks.splits import Splits
 
 HEADER = "import numpy as np\nimport torch\nfrom truepatch import Claim, Skip, method\n\n@method\n"
+
+
+@pytest.fixture(scope="module")
+def _small_study(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    tiny.saved("gpt2", folder / "tiny")
+    pairs = [
+        Pair(clean=f"{first} dip", corrupt=f"{second} dip", answer=f" {first}", distractor=f" {second}")
+        for first, second in pairwise(tiny.WORDS[:25])
+    ]
+    tiny.write_pairs(folder / "pairs.jsonl", pairs)
+    truepatch.oracle(folder / "pairs.jsonl", model=folder / "tiny", out=folder / "results")
+    return folder
+
+
+@pytest.fixture
+def study(_small_study):
+    """Its pairs are one batch, and its model is loaded once for all tests."""
+    shutil.copytree(_small_study / "results", "results")
+    shutil.copy(_small_study / "pairs.jsonl", ".")
+    Path("tiny").symlink_to(_small_study / "tiny")
+    return {"task": "pairs.jsonl", "model": "tiny"}
 
 
 def write_method(body, parameters=""):
@@ -305,6 +334,21 @@ def test_setting_a_files_modules_apart_is_not_in_its_seconds(study, monkeypatch)
     monkeypatch.setattr(execution, "time", SimpleNamespace(perf_counter=lambda: clock.now))
     assert truepatch.run(write_method("return Claim(circuit=[])"), **study)["cost"]["seconds"] == 0
     assert clock.now
+
+
+def test_a_methods_torch_settings_do_not_reach_the_swaps_that_score_it():
+    @truepatch.method(tracks=("residual",))
+    def swap(subject, autocast=False):
+        torch.set_autocast_enabled("cpu", autocast)
+        return truepatch.Claim(directions="full")
+
+    model = tiny.model("gpt2")
+    splits = Splits(*(tiny.labelled_pairs(model, 2, seed) for seed in (0, 1)))
+    plain, cast = (
+        execution.execute_and_swap(find_method(swap), {"autocast": on}, lambda: model, splits, 0, RESIDUAL)
+        for on in (False, True)
+    )
+    np.testing.assert_array_equal(cast.claims[0].scores, plain.claims[0].scores)
 
 
 def test_direct_use_of_the_bridge_is_charged(study):
