@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from truepatch.api.coordinate_swaps import run_coordinate_benchmark
+from truepatch.api.coordinate_swaps import coordinate_swaps
 from truepatch.api.record_file import open_record
 from truepatch.base.storage import Json
 from truepatch.base.user_files import PathOrName
@@ -37,7 +37,7 @@ def list_tasks(suite: str) -> dict[str, list[str]]:
 def regenerate(device: str, out: PathOrName, with_trials: bool = True) -> list[Json]:
     workspace = cache(lambda model: Workspace(model, None, out, device, committed=False))
     if with_trials:
-        run_coordinate_benchmark(workspace("gpt2"), "", 0, False)
+        coordinate_swaps(model="gpt2", device=device, out=out)
     suites = read_suites(SUITES)
     from_oracle = {job for name, jobs in suites.items() if name.endswith("-oracle") for job in jobs}
     # The jobs of one oracle are made adjacent.

@@ -10,7 +10,7 @@ from truepatch.base.user_files import PathOrName
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.documents import TRIALS, trials_name
-from truepatch.records.types import LensInfo, Trials, TrialsFields, TrialsSetting
+from truepatch.records.types import LensInfo, TrialsFields, TrialsSetting
 from truepatch.tasks.builtin import countries
 from truepatch.tasks.experiment import require_seed
 
@@ -40,25 +40,20 @@ def coordinate_swaps(
         overall = truepatch.coordinate_swaps(model="gpt2")["rates"][-1]
     """
     require_seed(seed)
-    return dict(
-        run_coordinate_benchmark(Workspace(model, revision, out, device), str(lens or ""), int(seed), force)
-    )
+    workspace, seed = Workspace(model, revision, out, device), int(seed)
 
-
-def run_coordinate_benchmark(workspace: Workspace, lens_path: str, seed: int, force: bool) -> Trials:
     from truepatch.methods.parts import coordinate_trials as benchmark
     from truepatch.methods.parts.jacobian_lens import obtain_lens
     from truepatch.records.rates import clamped_rates, success_rates
 
     folder = workspace.out / "records" / workspace.ref.key / "countries"
     require_writable(folder)
-    model, facts = workspace.model, list(countries.facts())
-    lens, description = obtain_lens(model.bridge, lens_path)
-    prompts = benchmark.screen(model, facts)
-    layers = benchmark.clamped_layers(lens)
+    loaded, facts = workspace.model, list(countries.facts())
+    jacobian, description = obtain_lens(loaded.bridge, str(lens or ""))
+    prompts, layers = benchmark.screen(loaded, facts), benchmark.clamped_layers(jacobian)
     band = {"first_clamped": layers[0], "last_clamped": layers[-1]}
     setting: TrialsSetting = {
-        "model": model.identity,
+        "model": loaded.identity,
         "lens": cast(LensInfo, description),
         "settings": {**benchmark.SETTINGS, "seed": seed, **band},
         "prompts": prompts,
@@ -66,10 +61,11 @@ def run_coordinate_benchmark(workspace: Workspace, lens_path: str, seed: int, fo
     path = folder / trials_name(setting)
     if path.exists() and not force:
         log.info("This has been done before, so %s is reused. --force makes it again.", path)
-        return TRIALS.read(path)
+        return dict(TRIALS.read(path))
 
     kept = [fact for fact, prompt in zip(facts, prompts, strict=True) if prompt["excluded"] is None]
-    trials, clamped = (run(model, lens, kept, seed) for run in (benchmark.run_trials, benchmark.run_clamped))
+    trials = benchmark.run_trials(loaded, jacobian, kept, seed)
+    clamped = benchmark.run_clamped(loaded, jacobian, kept, seed)
     fields: TrialsFields = {
         **setting,
         "rates": success_rates(trials),
@@ -79,4 +75,4 @@ def run_coordinate_benchmark(workspace: Workspace, lens_path: str, seed: int, fo
     }
     record = TRIALS.write(fields, path)
     log.info("Wrote %s", path)
-    return record
+    return dict(record)
