@@ -11,8 +11,7 @@ from truepatch.tasks.builtin import capital, causalgym, ioi
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.readers.pairs_file import task_from_file, task_from_frame
 from truepatch.tasks.readers.spec_file import data_hash, is_spec, read_spec
-from truepatch.tasks.reading import Reading
-from truepatch.tasks.task import Task
+from truepatch.tasks.task import Reading, Task
 
 CORE = {
     name: Task(name, name, "built-in", description, draw)

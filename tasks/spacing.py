@@ -62,15 +62,10 @@ def has_case(character: str) -> bool:
 
 
 def notices(given: Pair, pair: Pair) -> Iterator[str]:
-    """Of the pair that `given` was taken for."""
+    """Yield what a user should know of `pair`, which is `given` with its spaces in place."""
     if pair.spelling in ("spaced", "one-token") and not pair.given_ids:
         first, last = pair.answer[:1], pair.clean[-1]
-        if (pair.clean, pair.corrupt, pair.answers, pair.distractors) != (
-            given.clean,
-            given.corrupt,
-            given.answers,
-            given.distractors,
-        ):
+        if pair != given:
             yield (
                 "the space between prompt and answer was put where tokenizers expect it, in the answer; "
                 "--verbatim takes the text as it is written"

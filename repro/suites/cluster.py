@@ -13,7 +13,6 @@ from typing import Any
 from truepatch.base.errors import TruepatchError, quote, shorten
 from truepatch.oracle.core.models import model_files
 from truepatch.repro.suites import worker
-from truepatch.repro.suites.bundle import FileBundle
 
 log = logging.getLogger(__name__)
 
@@ -134,6 +133,6 @@ def _on_cluster(watch: _Watch, request: worker.ModelRequest, calls: Calls) -> It
             log.warning("%s", notice)
         if isinstance(result, worker.ModelMissing):
             folder = Path(request.ref.source)
-            submit(key, replace(request, files=FileBundle.of(folder, model_files(folder))))
+            submit(key, replace(request, files=worker.FileBundle.of(folder, model_files(folder))))
         else:
             yield key, result

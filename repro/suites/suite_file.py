@@ -17,8 +17,7 @@ from truepatch.records.tracks import NODES, Track, find_track
 from truepatch.records.types import Parameter
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.experiment import MAX_SEED
-from truepatch.tasks.reading import Reading
-from truepatch.tasks.task import Task
+from truepatch.tasks.task import Reading, Task
 
 MAX_RUNS = 100_000
 
@@ -72,7 +71,7 @@ def merge_suites(suites: Iterable[list[Job]]) -> list[Job]:
 
 
 def _jobs(suite: dict[str, Any], folder: Path) -> list[Job]:
-    templates = _beside(folder, name) if (name := _listed(suite, "templates")[0]) else None
+    templates = _beside(folder, suite["templates"]) if suite.get("templates") else None
     shared = [task for table in _tables(suite, "tasks", []) for task in _tasks(table, templates, folder)]
     cells: list[tuple[ModelRef, Task]] = []
     for model in _tables(suite, "models", "gpt2"):
@@ -104,12 +103,12 @@ def _tasks(table: dict[str, Any], templates: str | None, folder: Path) -> list[T
 
 
 def _model(table: dict[str, Any], folder: Path) -> ModelRef:
-    name, revision = _listed(table, "name")[0], _listed(table, "revision")[0]
+    name, revision = table["name"], table.get("revision")
     return resolve_model(name if pinned_name(name) else _beside(folder, name), revision or None)
 
 
 def _methods(table: dict[str, Any], folder: Path) -> Iterator[tuple[MethodFile, Track, dict[str, Parameter]]]:
-    name, track = _listed(table, "name")[0], _listed(table, "track")[0]
+    name, track = table["name"], table["track"]
     if name == "all":
         files = built_in_methods(find_track(track := track or NODES.name))
     else:
@@ -137,7 +136,7 @@ def _beside(folder: Path, name: str) -> str:
     return str(path if path.is_absolute() else f"./{path}") if path.exists() else name
 
 
-def _listed(table: dict[str, Any], key: str, default: Any = "") -> list[Any]:
+def _listed(table: dict[str, Any], key: str, default: Any = None) -> list[Any]:
     """Return a key's list. One value stands for a list of one."""
     given = table.get(key, default)
     return given if isinstance(given, list) else [given]

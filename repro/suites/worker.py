@@ -2,14 +2,16 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from truepatch.base.errors import TruepatchError, shorten
-from truepatch.base.storage import json_hash
+from truepatch.base.storage import json_hash, sha256, write_atomically
 from truepatch.base.torch_settings import default_torch_settings
 from truepatch.base.version import __version__
 from truepatch.methods.harness.discovery import find_method
@@ -28,16 +30,57 @@ from truepatch.pipeline.entrants import named_files, require_same_tokens
 from truepatch.records.measurement import Measurement
 from truepatch.records.tracks import Track
 from truepatch.records.types import Parameter
-from truepatch.repro.suites.bundle import FileBundle
 from truepatch.repro.suites.suite_file import Job
 from truepatch.tasks.splits import Splits
 from truepatch.tasks.task import Task
+
+MAX_BUNDLE_BYTES = 2**30
+
 
 # Seeds, hooks and the FLOP counter belong to the whole process, so its threads take turns.
 _TURN = threading.Lock()
 _loaded: dict[tuple[ModelRef, str], Model] = {}
 _runner: dict[str, ExperimentRunner] = {}
 _circuit_runner: dict[str, CircuitRunner] = {}
+
+
+@dataclass(frozen=True)
+class FileBundle:
+    """Files sent along with a call, for a worker that does not share the client's disk."""
+
+    folder: Path
+    """Where the files are on the client."""
+    files: Mapping[str, bytes]
+
+    @classmethod
+    def of(cls, folder: Path, paths: Iterable[Path]) -> "FileBundle":
+        files = list(paths)
+        if sum(path.stat().st_size for path in files) > MAX_BUNDLE_BYTES:
+            raise TruepatchError(
+                f"{folder}: a worker does not have it, and it is over the {MAX_BUNDLE_BYTES >> 30} GiB that "
+                "are sent. Copy it to the same path on every worker."
+            )
+        return cls(folder, {path.relative_to(folder).as_posix(): path.read_bytes() for path in files})
+
+    def unpacked(self) -> Path:
+        """Return the client's own folder, if this machine has the same files there; and otherwise a copy."""
+        paths = {self.folder / name: content for name, content in self.files.items()}
+        if all(path.is_file() and path.read_bytes() == content for path, content in paths.items()):
+            return self.folder
+        return self.copy()
+
+    def copy(self) -> Path:
+        """Write the files, and no others, to a temporary folder."""
+        digest = json_hash({name: sha256(content) for name, content in self.files.items()})
+        folder = Path(_scratch().name) / digest[:16] / (self.folder.name or "files")
+        for name, content in self.files.items():
+            write_atomically(folder / name, content)
+        return folder
+
+
+@cache
+def _scratch() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="truepatch-")
 
 
 class ModelMissing(Exception):

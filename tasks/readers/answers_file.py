@@ -7,7 +7,7 @@ from pathlib import Path
 from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.user_files import is_unicode, parse_json, read_text
 from truepatch.tasks.readers.tables import Row, file_rows, whole_as_text
-from truepatch.tasks.reading import MAX_WORD_LIST_BYTES, column_name
+from truepatch.tasks.task import MAX_WORD_LIST_BYTES, column_name
 
 MAX_WORDS = 10_000
 

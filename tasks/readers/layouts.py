@@ -8,7 +8,7 @@ from typing import Any
 
 from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.tasks.readers.tables import NAME_COLUMNS, Row, as_python, parse_cell, whole_as_text
-from truepatch.tasks.reading import COLUMNS
+from truepatch.tasks.task import COLUMNS
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,8 @@ from typing import Any
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.tasks.pair import Pair, Region
 from truepatch.tasks.readers.tables import Row, parse_cell, whole_as_text
-from truepatch.tasks.reading import column_name
 from truepatch.tasks.splits import MIN_GROUPS, SPLITS
+from truepatch.tasks.task import column_name
 
 log = logging.getLogger(__name__)
 

@@ -23,9 +23,8 @@ from truepatch.tasks.readers.tables import (
     parse_cell,
     whole_as_text,
 )
-from truepatch.tasks.reading import Reading
 from truepatch.tasks.splits import split
-from truepatch.tasks.task import Task
+from truepatch.tasks.task import Reading, Task
 
 MAX_ANSWERS = 1000
 

@@ -12,8 +12,7 @@ from truepatch.base.storage import json_bytes, json_hash
 from truepatch.base.user_files import parse_json, read_text
 from truepatch.base.version import BENCHMARK_VERSION
 from truepatch.tasks.experiment import Experiment
-from truepatch.tasks.reading import Reading
-from truepatch.tasks.task import Task
+from truepatch.tasks.task import Reading, Task
 
 SPEC_VERSION = 1
 

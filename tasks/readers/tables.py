@@ -20,7 +20,7 @@ import jiter
 
 from truepatch.base.errors import TruepatchError, name_some, quote, shorten
 from truepatch.base.user_files import parse_json
-from truepatch.tasks.reading import column_name
+from truepatch.tasks.task import column_name
 
 MAX_PAIRS = 100_000
 MAX_CHARACTERS = 50_000

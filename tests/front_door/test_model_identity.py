@@ -22,7 +22,7 @@ from truepatch.oracle.core import models
 from truepatch.oracle.core.models import PINNED, model_files, resolve_model
 from truepatch.oracle.engine.loading import forget_model
 from truepatch.repro.suites import worker
-from truepatch.repro.suites.bundle import FileBundle
+from truepatch.repro.suites.worker import FileBundle
 
 http = importlib.import_module(type(huggingface_hub.get_session()).__module__.partition(".")[0])
 FIRST, SECOND = "1" * 40, "2" * 40

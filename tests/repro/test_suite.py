@@ -25,8 +25,8 @@ from truepatch.oracle.measure.build import Build, Plan, plan_oracle
 from truepatch.oracle.store import load_oracle
 from truepatch.records.tracks import NODES
 from truepatch.repro.suites import cluster, local_cluster, worker
-from truepatch.repro.suites.bundle import FileBundle
 from truepatch.repro.suites.suite_file import merge_suites, read_suites
+from truepatch.repro.suites.worker import FileBundle
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.tokenizer import Tokenizer
 
@@ -202,6 +202,8 @@ def test_builds_that_share_a_folder_agree_on_one_oracle(study, tiny_model):
         ('[suites]\ntasks = "ioi"', "suite tasks is not a table"),
         ('[suites.a]\ntask = "ioi"', "no key 'task'"),
         ('[suites.a.suites.b]\ntasks = "ioi"', "Write suites = "),
+        ('tasks = "ioi"\nmethods = {name = ["rise", "lime"]}', 'Write name = "…"'),
+        ('tasks = "ioi"\nmodels = {name = "pythia-70m", revision = ["step1", "step2"]}', "Write revision = "),
         ("tasks = []", "tasks is missing, empty"),
         ("tasks = 2026-01-01", "tasks is missing, empty or of the wrong kind"),
         ('task = "ioi"', "no key 'task'. Choose from: models, tasks"),

@@ -134,7 +134,7 @@ def test_built_in_word_lists_are_marked_in_records_and_tables(cli):
     ],
 )
 def test_a_bad_template_is_named_with_its_cause(changes, message, monkeypatch):
-    monkeypatch.setattr("truepatch.tasks.builtin.construction._MAX_TRIES", 2000)
+    monkeypatch.setattr("truepatch.tasks.builtin.causalgym._MAX_TRIES", 2000)
     with pytest.raises(TruepatchError, match=f"templates.json, task mine: .*{message}"):
         own_task(**changes).draw(TOKENIZER, None)
 

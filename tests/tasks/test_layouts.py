@@ -10,7 +10,7 @@ import tiny
 import truepatch
 from truepatch import TruepatchError
 from truepatch.tasks.catalog import Catalog
-from truepatch.tasks.reading import Reading
+from truepatch.tasks.task import Reading
 from truepatch.tasks.tokenizer import Tokenizer
 
 YEARS = [f"{year:02d}" for year in range(100)]

@@ -12,7 +12,7 @@ import transformers
 import truepatch
 from truepatch import TruepatchError
 from truepatch.tasks.catalog import Catalog
-from truepatch.tasks.reading import Reading
+from truepatch.tasks.task import Reading
 from truepatch.tasks.tokenizer import Tokenizer
 
 ROW = {"clean": "ban cet", "corrupt": "ban dip", "answer": "fox", "distractor": "gum"}

@@ -10,7 +10,7 @@ import pytest
 from truepatch import TruepatchError
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.readers import tables as reader
-from truepatch.tasks.reading import Reading
+from truepatch.tasks.task import Reading
 
 ROWS = [
     {"clean": f"a {n}", "corrupt": f"b {n}", "answer": [" x", " y"], "distractor": " z", "split": split}

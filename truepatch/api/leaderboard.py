@@ -21,7 +21,7 @@ from truepatch.compare.ranking import find_sort
 from truepatch.compare.rows import grouped
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.records.tracks import RESIDUAL, find_track
-from truepatch.tasks.reading import Columns, Reading
+from truepatch.tasks.task import Columns, Reading
 
 if TYPE_CHECKING:
     from truepatch.compare.paper import Paper

@@ -25,8 +25,7 @@ from truepatch.tasks.catalog import is_frame
 from truepatch.tasks.experiment import FUNCTION, Experiment
 from truepatch.tasks.pair import Run
 from truepatch.tasks.readers.pairs_file import as_row
-from truepatch.tasks.reading import Columns, Reading
-from truepatch.tasks.task import Task
+from truepatch.tasks.task import Columns, Reading, Task
 
 log = logging.getLogger(__name__)
 

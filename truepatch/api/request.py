@@ -13,8 +13,7 @@ from truepatch.records.tracks import NODES, Track, find_track
 from truepatch.tasks.catalog import Catalog, is_frame
 from truepatch.tasks.experiment import FUNCTION, Experiment
 from truepatch.tasks.readers.spec_file import Spec, data_hash, read_spec
-from truepatch.tasks.reading import Reading
-from truepatch.tasks.task import Task
+from truepatch.tasks.task import Reading, Task
 
 
 @dataclass(frozen=True)

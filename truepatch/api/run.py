@@ -28,8 +28,7 @@ from truepatch.records.tracks import NODES, Track, find_track
 from truepatch.records.types import FULL_PRECISION
 from truepatch.records.validation import looks_like_record
 from truepatch.tasks.experiment import require_seed
-from truepatch.tasks.reading import Columns, Reading
-from truepatch.tasks.task import Task
+from truepatch.tasks.task import Columns, Reading, Task
 
 log = logging.getLogger(__name__)
 

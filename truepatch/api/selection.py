@@ -24,8 +24,7 @@ from truepatch.records.publishing import without_paths
 from truepatch.records.tracks import NODES, RESIDUAL
 from truepatch.records.types import ModelInfo, Record, Trials
 from truepatch.tasks.catalog import Catalog
-from truepatch.tasks.reading import Reading
-from truepatch.tasks.task import NO_BOS, Task
+from truepatch.tasks.task import NO_BOS, Reading, Task
 
 log = logging.getLogger(__name__)
 

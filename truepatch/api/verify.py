@@ -17,7 +17,7 @@ from truepatch.oracle.core.models import ModelOrName
 from truepatch.pipeline.verification import VERIFIED_PAIRS, verify_record, verify_sites
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import is_site_name
-from truepatch.tasks.reading import Columns, Reading
+from truepatch.tasks.task import Columns, Reading
 
 
 @verb(OF_A_RECORD, shows=VerifyResult)

@@ -30,7 +30,7 @@ from truepatch.compare.tables.scores import View
 from truepatch.compare.tables.tasks import comparison_table, row_tables, versus_lines
 from truepatch.compare.tables.terminal import as_terminal, wrapped
 from truepatch.compare.tables.trials import trials_table
-from truepatch.tasks.reading import Reading
+from truepatch.tasks.task import Reading
 
 _GRADIENTS = (
     "Gradient estimates against exact patching. The error is Σ|estimate − exact| / Σ|exact|. A site is\n"
