@@ -105,16 +105,13 @@ def read_recorded(record: Record) -> Recorded:
     sites = [*track.expand(oracle)]
 
     def numbers(entry: Any) -> Any:
-        return (
-            None
-            if entry is None
-            else np.asarray(arrays[entry] if track.is_large else entry, dtype=np.float64)
-        )
+        values = arrays[entry] if isinstance(entry, str) else entry
+        return None if values is None else np.asarray(values, dtype=np.float64)
 
     def members(entry: Any) -> Any:
-        return (
-            None if entry is None else arrays[entry].astype(bool) if track.is_large else np.isin(sites, entry)
-        )
+        if entry is None:
+            return None
+        return arrays[entry].astype(bool) if isinstance(entry, str) else np.isin(sites, entry)
 
     return Recorded(
         track,

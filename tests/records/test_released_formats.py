@@ -6,17 +6,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jsonschema
 import pytest
 from stored import save_signed
 
 import truepatch
 from truepatch.base.storage import file_sha256
 from truepatch.methods.harness.discovery import find_method
+from truepatch.oracle.store import COMMITTED as ORACLES
 from truepatch.oracle.store import load_oracle
 from truepatch.records import types
 from truepatch.records.store import read_record
 from truepatch.records.validation import other_format
-from truepatch.repro.committed.rescore import recount, rescore
+from truepatch.repro.committed.rescore import recount, rescore, rescore_circuits
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -120,6 +122,32 @@ def test_a_prediction_gives_way_when_its_claim_is_handed_in_again():
     assert (row["circuit"]["source"], kept.read_bytes()) == ("measured", stored)
 
 
+def test_records_that_hold_their_verifications_still_open_rank_and_score():
+    shutil.copytree(RELEASED / "format-4", "results")
+    assert [report["valid"] for report in truepatch.validate("results")] == [True] * 3
+    for path in Path("results/records").rglob("*.json"):
+        stored, oracle = json.loads(path.read_text()), load_oracle(ORACLES.joinpath(*path.parts[2:-1]))
+        rescore_circuits(rescore(path, oracle), oracle)
+        (row,) = truepatch.leaderboard(
+            task="agr_sv_num_pp", model="pythia-70m", track=stored["track"], method=stored["method"]["name"]
+        )
+        assert row["verified"]["cpr"]["value"] == stored["verifications"][0]["results"]["cpr"]["value"]
+
+
+def test_the_files_of_runs_with_no_oracle_are_still_scored():
+    old, new = (
+        truepatch.score(path, "agr_sv_num_pp", model="pythia-70m", measure=False)["claims"]
+        for path in sorted(RELEASED.glob("*/claims/**/*.json"))
+    )
+    assert old == new
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("format-4/**/*.json")), ids=lambda path: path.stem)
+def test_the_current_version_meets_the_published_schema(path):
+    schema = Path(types.__file__).with_name("schemas") / "record.json"
+    jsonschema.validate(json.loads(path.read_text()), json.loads(schema.read_text()))
+
+
 def test_a_submission_of_older_records_still_passes_review_with_or_without_side_files():
     folder = Path(shutil.copytree(RELEASED / "submission-1", "mine"))
     reviewed = truepatch.repro.review(folder)
@@ -166,7 +194,9 @@ def test_reading_gives_every_key_and_loses_nothing(path):
         assert record[key].keys() == kind.__annotations__.keys()
         assert stored[key].items() <= record[key].items()
     # The first file was made by an earlier text of its method than the released one.
-    is_built_in = path.stem.startswith(("linear", "path")) or "format-3-side-files" in path.parts
+    is_built_in = path.stem.startswith(("linear", "path")) or {"format-3-side-files", "format-4"} & {
+        *path.parts
+    }
     assert record["method"]["version"] == (1 if is_built_in else None)
 
 

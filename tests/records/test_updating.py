@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import jsonschema
 import numpy as np
 import pytest
 import stored
@@ -24,7 +23,6 @@ from truepatch.records.store import (
 from truepatch.repro.maintenance.rewrite import rewrite_records
 
 OLD = Path(__file__).with_name("released") / "format-3-side-files/records"
-SCHEMA = COMMITTED.with_name("schemas") / "record.json"
 NODES = Path("results/records/gpt2/capital/nodes")
 
 
@@ -87,7 +85,6 @@ def test_a_committed_records_copy_is_whole_and_takes_its_place():
     path = writable_path(record, COMMITTED.parent, Path("results/records"))
     copy = update_record(record, verification=verification(60), path=path)
     assert (source.read_bytes(), measurement_of(copy)) == (content, measurement_of(record))
-    jsonschema.validate(json.loads(path.read_text()), json.loads(SCHEMA.read_text()))
     with np.load(path.with_suffix(".npz")) as arrays:
         np.testing.assert_equal(dict(arrays), read_arrays(record))
         assert "effects" in arrays
