@@ -13,7 +13,7 @@ from truepatch.tasks.readers.pairs_file import task_from_file, task_from_frame
 from truepatch.tasks.readers.spec_file import data_hash, is_spec, read_spec
 from truepatch.tasks.task import Reading, Task
 
-CORE = {
+GENERATED = {
     name: Task(name, name, "built-in", description, draw)
     for name, description, draw in (
         ("ioi", "indirect object identification; the corrupt prompt flips S2", ioi.draw_flipped),
@@ -21,6 +21,8 @@ CORE = {
         ("capital", "country → capital; the corrupt prompt has another country", capital.draw),
     )
 }
+CORE = ("ioi", "ioi-abc", "capital")
+"""Fixed, since every submission must cover these, and published means are over them."""
 
 
 class Catalog:
@@ -34,8 +36,8 @@ class Catalog:
         )
         if templates is None:
             constructions = causalgym.built_in_tasks()
-            self.tasks = CORE | constructions
-            self.groups = {"core": tuple(CORE)} | causalgym.groups(constructions)
+            self.tasks = GENERATED | constructions
+            self.groups = {"core": CORE} | causalgym.groups(constructions)
         else:
             self.tasks = causalgym.template_tasks(templates)
             self.groups = causalgym.groups(self.tasks)

@@ -24,7 +24,7 @@ from truepatch.records.tracks import RESIDUAL
 from truepatch.repro.committed.regeneration import SUITES, circuit_oracles, is_verified, list_tasks
 from truepatch.repro.committed.rescore import rescore
 from truepatch.repro.suites.suite_file import merge_suites, read_suites
-from truepatch.tasks.catalog import CORE, Catalog
+from truepatch.tasks.catalog import CORE, GENERATED, Catalog
 from truepatch.tasks.splits import subsample
 
 SKIPS = (
@@ -244,7 +244,7 @@ def test_capital_has_sixty_countries():
 @pytest.mark.parametrize("task", CORE)
 def test_the_oracle_is_what_the_code_and_the_model_give(gpt2, task):
     oracle = store.load_oracle(store.COMMITTED / "gpt2" / task / "nodes")
-    assert draw_splits(gpt2, CORE[task]).sha256 == oracle.manifest["task"]["sha256"]
+    assert draw_splits(gpt2, GENERATED[task]).sha256 == oracle.manifest["task"]["sha256"]
     sites, columns = [12, 65, 137], [0, 40]
     gates = torch.vstack([torch.eye(156)[sites], torch.from_numpy(oracle.bank[:2])])
     on_hooks = Patcher(tiny.on_hooks(gpt2), [oracle.splits.heldout[i] for i in columns])

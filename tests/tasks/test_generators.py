@@ -9,7 +9,7 @@ import tiny
 
 from truepatch import TruepatchError
 from truepatch.tasks.builtin import capital, ioi
-from truepatch.tasks.catalog import CORE
+from truepatch.tasks.catalog import GENERATED
 from truepatch.tasks.tokenizer import Tokenizer
 
 TEXT = [*ioi.TEMPLATES, *ioi.NAMES, *ioi.PLACES, *ioi.THINGS, *capital.PHRASINGS, *capital.CAPITALS]
@@ -27,7 +27,7 @@ def draw(name, failing_percent=0, corrupt=-1.0):
     def metrics(pairs):
         return [-1.0 if fails(pair, failing_percent) else 1.0 for pair in pairs], [corrupt] * len(pairs)
 
-    return CORE[name].draw(TOKENIZER, metrics)
+    return GENERATED[name].draw(TOKENIZER, metrics)
 
 
 def region_text(pair, name, run):
@@ -35,7 +35,7 @@ def region_text(pair, name, run):
     return "".join(getattr(pair, f"{run}_tokens")[start:end])
 
 
-@pytest.mark.parametrize("name", CORE)
+@pytest.mark.parametrize("name", GENERATED)
 def test_splits_are_seeded_full_filtered_and_share_no_prompt(name):
     splits = draw(name, failing_percent=15)
     assert splits.sha256 == draw.__wrapped__(name, failing_percent=15).sha256 != draw(name).sha256
@@ -47,7 +47,7 @@ def test_splits_are_seeded_full_filtered_and_share_no_prompt(name):
     assert not any(first & second for first, second in combinations(prompts, 2))
 
 
-@pytest.mark.parametrize("name", CORE)
+@pytest.mark.parametrize("name", GENERATED)
 def test_a_model_at_chance_is_told_that_it_cannot_do_the_task(name):
     with pytest.raises(TruepatchError, match=f"cannot do {name}"):
         draw(name, failing_percent=55)
