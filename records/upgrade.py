@@ -22,7 +22,7 @@ from truepatch.records.measurement import (
     measurement_of,
     with_circuit,
 )
-from truepatch.records.scores import RECORD_PARTS
+from truepatch.records.scores import CIRCUIT_SCORES, RECORD_PARTS, VERIFIED_SCORES, Score
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import (
     ADAPTED,
@@ -31,6 +31,7 @@ from truepatch.records.types import (
     CircuitErrors,
     CircuitScores,
     Record,
+    Resampled,
     Sha256,
     Signed,
     Verification,
@@ -85,13 +86,35 @@ def method_identity(name: str, version: int) -> str:
 
 def upgrade(record: Record) -> None:
     """Give a record that has just been read whatever the current format has and it lacks."""
+    if record["schema_version"] <= 3:
+        _upgrade_to_four(record)
+    _mark_later_scores(record)
+
+
+def later_scores(part: Resampled | None) -> set[str]:
+    """Return the names of the scores that a part of a record lacks only because they are newer than it."""
+    return {name for name, why in part["reasons"].items() if why == PREDATES} if part else set()
+
+
+def _mark_later_scores(record: Record) -> None:
+    """Set each score that is newer than the record to None, with a reason where its part has reasons."""
+
+    def marked(part: Any, table: Sequence[Score]) -> Any:
+        if not part or not (missing := [score.name for score in table if score.name not in part]):
+            return part
+        reasons = {"reasons": part["reasons"] | dict.fromkeys(missing, PREDATES)} if "reasons" in part else {}
+        return part | dict.fromkeys(missing) | reasons
+
     for key, table in RECORD_PARTS.items():
-        part: Any = record[key]
-        if part and (missing := [score.name for score in table if score.name not in part]):
-            reasons = part["reasons"] | dict.fromkeys(missing, PREDATES)
-            record[key] = part | dict.fromkeys(missing) | {"reasons": reasons}
-    if record["schema_version"] > 3:
-        return
+        record[key] = marked(record[key], table)
+    if scores := record["scores"]:
+        record["scores"] = {**scores, "circuit": marked(scores["circuit"], CIRCUIT_SCORES)}
+    record["verifications"] = [
+        {**one, "results": marked(one["results"], VERIFIED_SCORES)} for one in record["verifications"]
+    ]
+
+
+def _upgrade_to_four(record: Record) -> None:
     record["upgraded_from"] = cast(Any, record).pop("stored_fingerprint", record["fingerprint"])
     record["oracle"].setdefault("noise_ceiling", None)
     _identify_method(record)
@@ -127,6 +150,7 @@ def with_stray_verifications(records: Sequence[Record], places: Iterable[Path]) 
     for record in copies:
         for result in by_record.get(record["upgraded_from"] or "", ()):
             _add_verification(record, result)
+            _mark_later_scores(record)
     return copies
 
 

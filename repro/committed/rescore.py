@@ -23,7 +23,7 @@ from truepatch.records.measurement import measurement_of
 from truepatch.records.rates import clamped_rates, success_rates
 from truepatch.records.store import read_arrays
 from truepatch.records.types import Record
-from truepatch.records.upgrade import PREDATES
+from truepatch.records.upgrade import later_scores
 from truepatch.repro.committed import hashes
 
 _TOLERANCE = 2e-4
@@ -76,7 +76,7 @@ def rescore(path: Path, oracle: oracle_store.Oracle) -> Record:
     swaps = Swaps.stored(record["swaps"], read_arrays(record)) if record["swaps"] else None
     checks = [name for name in CHECKS if PREFIX + name in diagnostics]
     parts = [record["scores"], record["swaps"]]
-    later = {name for part in parts if part for name, why in part["reasons"].items() if why == PREDATES}
+    later = later_scores(record["scores"]) | later_scores(record["swaps"])
     again = [
         _without(score_claims(values.claims, oracle, swaps) if values.claims else None, later),
         _without(score_swaps(swaps, oracle) if swaps else None, later),
@@ -106,12 +106,13 @@ def rescore_circuits(record: Record, oracle: oracle_store.Oracle) -> None:
     if not oracle.track.has_circuits or why_no_circuits(claims := read_recorded(record).claims):
         return
     stored = measurement_of(record)
+    later = later_scores(stored.scores)
     if (
         stored.scores is None
         or not cell.is_current(stored)
         or stored.scores["claim"] != ClaimedCircuits(claims, cell.sha256).sha256
         or stored.scores["best_known"] != (cell.best_known and cell.best_known.sha256)
-        or not _close(cell.score_errors(stored).scores, stored.scores)
+        or not _close(_without(cell.score_errors(stored).scores, later), _without(stored.scores, later))
     ):
         raise TruepatchError(
             f"{record['path']}: its circuit scores are missing or outdated. Run `make data`."

@@ -11,7 +11,7 @@ from truepatch.oracle.scoring.estimates import score_swaps
 from truepatch.records import store as record_store
 from truepatch.records.documents import TRIALS, json_files
 from truepatch.records.store import read_arrays, record_name
-from truepatch.records.upgrade import PREDATES
+from truepatch.records.upgrade import later_scores
 from truepatch.records.validation import as_record, as_stored
 from truepatch.repro.committed.regeneration import regenerate
 from truepatch.repro.committed.rescore import rescore
@@ -38,7 +38,7 @@ def update(work: Path) -> None:
 def add_later_scores(folder: Path) -> None:
     """Score the stored swaps of each record that is older than a score of them."""
     for record in record_store.find_records(folder):
-        if record["swaps"] and PREDATES in record["swaps"]["reasons"].values():
+        if record["swaps"] and later_scores(record["swaps"]):
             path = record["path"]
             oracle = oracle_store.load_oracle(oracle_store.COMMITTED / path.parent.relative_to(folder))
             rescore(path, oracle)  # so that no score that it has can change

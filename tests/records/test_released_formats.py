@@ -15,8 +15,9 @@ from truepatch.base.storage import file_sha256
 from truepatch.methods.harness.discovery import find_method
 from truepatch.oracle.store import COMMITTED as ORACLES
 from truepatch.oracle.store import load_oracle
-from truepatch.records import types
-from truepatch.records.store import read_record
+from truepatch.records import types, upgrade
+from truepatch.records.scores import Score
+from truepatch.records.store import find_records, read_record
 from truepatch.records.validation import other_format
 from truepatch.repro.committed.rescore import recount, rescore, rescore_circuits
 
@@ -207,3 +208,27 @@ def test_a_new_score_is_one_line_and_its_formula_and_older_records_say_why_they_
     assert rows["newer"]["size"]["value"] == 2
     assert rows["attribution-patching"]["size"] is None
     assert "before that score existed" in rows["attribution-patching"]["reasons"]["size"]
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*/records")), ids=lambda path: path.parent.name)
+def test_older_records_open_after_a_new_circuit_score_or_verified_score(path, monkeypatch):
+    expected = [*find_records(path)]
+    for table in ("CIRCUIT_SCORES", "VERIFIED_SCORES"):
+        monkeypatch.setattr(upgrade, table, (*getattr(upgrade, table), Score("new", "new")))
+    found = [*find_records(path)]
+    for record in found:
+        if circuit := record["scores"]["circuit"]:
+            assert (circuit.pop("new"), circuit["reasons"].pop("new")) == (None, upgrade.PREDATES)
+        assert all(one["results"].pop("new") is None for one in record["verifications"])
+    assert found == expected
+
+
+def test_a_repeated_run_adds_a_later_circuit_score_from_the_stored_errors(study):
+    first = truepatch.run("attribution-patching", **study)
+    (path,) = Path("results/records").rglob("*.json")
+    older = json.loads(path.read_text())
+    del older["scores"]["circuit"]["faithfulness"], older["scores"]["circuit"]["replicates"]["faithfulness"]
+    save_signed(older, path)
+    assert truepatch.leaderboard(**study)[0]["circuit"]["faithfulness"] is None
+    again = truepatch.run("attribution-patching", **study)
+    assert (again["scores"], again["time"]) == (first["scores"], first["time"])

@@ -26,6 +26,7 @@ from truepatch.records.measurement import NO_CIRCUITS, Measurement, measurement_
 from truepatch.records.store import find_measurements, update_record
 from truepatch.records.tracks import NODES, Track
 from truepatch.records.types import Record
+from truepatch.records.upgrade import later_scores
 from truepatch.tasks.splits import Splits
 from truepatch.tasks.task import Task
 
@@ -157,7 +158,8 @@ class Cell:
     def update_circuits(self, record: Record, measure: bool) -> Record:
         """Bring a record's circuit scores up to date in its file, and return it."""
         present = measurement_of(record)
-        if record["scores"] is None or self.is_current(present):
+        can_add_scores = present.errors and later_scores(present.scores)
+        if record["scores"] is None or (self.is_current(present) and not can_add_scores):
             return record
         if present.errors:
             found = self.score_errors(present)
