@@ -22,7 +22,7 @@ Result = Any
 
 
 def shares(values: Floats) -> Floats:
-    """All zero if `values` are."""
+    """Return each magnitude's share of their sum, or zeros if all are zero."""
     magnitudes = np.abs(values)
     magnitudes = _ratio(magnitudes, magnitudes.max(-1, keepdims=True), 0)  # so that the sum cannot overflow
     normalised: Floats = _ratio(magnitudes, magnitudes.sum(-1, keepdims=True), 0)
@@ -45,12 +45,8 @@ class Shares:
         return (whole + _ratio(share - held + last, last, 0))[..., 0][()]
 
 
-def fewest_sites(values: Floats, share: float) -> float:
-    return float(Shares(values).fewest_sites(share))
-
-
 def ranking(scores: Floats, signed: bool = False, shuffle: int = 0) -> np.ndarray:
-    """Site indices by falling |score|, or score. A fixed shuffle breaks ties, so site order cannot help."""
+    """Order sites by falling |score|, or score. A fixed shuffle breaks ties, so site order cannot help."""
     # RandomState, because numpy guarantees its stream across versions.
     order = np.random.RandomState(shuffle).permutation(len(scores))
     return order[np.argsort(-(scores if signed else np.abs(scores))[order], kind="stable")]
@@ -63,22 +59,22 @@ def top_sets(order: np.ndarray, sizes: Sequence[int] | np.ndarray) -> Flags:
 
 
 def tie_averaged(keys: Floats, values: Floats) -> Floats:
-    """`values`, with those of equal key replaced by their mean."""
+    """Return `values`, with those of equal key replaced by their mean."""
     _, tie, size = np.unique(keys, return_inverse=True, return_counts=True)
     averaged: Floats = (np.bincount(tie, weights=values) / size)[tie]
     return averaged
 
 
 def top_named(named: Flags, scores: Floats | None, effects: Floats, count: int) -> np.ndarray:
-    """Indices of the best named sites. `effects` order the members of a claim that has no scores."""
+    """Return the indices of the best named sites. `effects` order those of a claim that has no scores."""
     order = ranking(effects if scores is None else scores)
     best: np.ndarray = order[named[order]][:count]
     return best
 
 
 def named_sites(scores: Floats, effects: Floats) -> Flags:
-    """The top sites up to 90% of the claim's own Σ|score|, but no more than ⌈k*(0.9)⌉."""
-    count = min(fewest_sites(scores, COVERAGE), fewest_sites(effects, COVERAGE))
+    """Name the top sites up to 90% of the claim's own Σ|score|, but no more than ⌈k*(0.9)⌉."""
+    count = min(Shares(values).fewest_sites(COVERAGE) for values in (scores, effects))
     named = np.zeros(len(scores), dtype=bool)
     named[ranking(scores)[: math.ceil(count - 1e-9)]] = True  # rounding error must not add a site
     return named

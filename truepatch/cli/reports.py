@@ -10,9 +10,8 @@ from truepatch.api.coordinate_swaps import coordinate_swaps
 from truepatch.api.display import largest, run_summary
 from truepatch.api.export import export
 from truepatch.api.patch import check, oracle, patch, path_patch
-from truepatch.api.run import pairs, run, score
+from truepatch.api.run import pairs, run, score, verify
 from truepatch.api.submit import submit
-from truepatch.api.verify import verify
 from truepatch.base.errors import name_some, printable
 from truepatch.base.storage import Json
 from truepatch.cli.command import command
