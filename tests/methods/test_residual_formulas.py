@@ -9,7 +9,6 @@ import tiny
 import torch
 from scipy.optimize import minimize
 from torch.testing import assert_close
-from truepatch.repro.benchmarks.das import compare
 
 from truepatch import Skip, Subject
 from truepatch.methods.harness.discovery import find_method
