@@ -126,7 +126,7 @@ def bench(
     The results for all but heads are under their own keys.
 
     Args:
-        task: By default 64 built-in IOI pairs, and agr_sv_num_pp for das.
+        task: By default 32 built-in IOI pairs, and agr_sv_num_pp for das.
         model: By default gpt2, and pythia-70m for das and the cores. For qwen it gives only the tokenizer.
         quick: Take fewer pairs, edges and steps, measure no memory, and skip qwen and screening.
         only: With commas: heads, node-circuits, edge-circuits, node-mask, edge-mask, edges, node-screening,

@@ -31,7 +31,8 @@ class Work:
     peer: Callable[[], Floats]
     sample: Any = ...
     """An index of the part of our numbers that a slow peer computes. Its time is scaled up to the whole."""
-    tolerance: float = 1e-3
+    tolerance: float | None = None
+    """By default, what rounding explains."""
     notes: dict[str, Any] = field(default_factory=dict)
     """More for the result."""
 
@@ -47,10 +48,12 @@ def compare(work: Work) -> dict[str, Any]:
     seconds = (before + measure_time(work.ours, device)[0]) / 2
     peak = max(first_peak, measure_peak(device))
     difference = float(np.abs(found[work.sample] - expected).max())
-    if not difference <= work.tolerance:
+    # Hooks in float32 cannot resolve Pythia's attention scores, which reach 1e5.
+    tolerance = work.tolerance or (5e-2 if work.model.network.config.model_type == "gpt_neox" else 1e-3)
+    if not difference <= tolerance:
         raise TruepatchError(
             f"{work.what}: truepatch and {work.peer_name} differ by {difference:.1e}, where "
-            f"{work.tolerance:g} is allowed. Please report this, with the model and the task."
+            f"{tolerance:g} is allowed. Please report this, with the model and the task."
         )
     peer_seconds *= found.size / expected.size
     return {

@@ -38,7 +38,7 @@ from truepatch.tasks.pair import TokenizedPair
 
 log = logging.getLogger(__name__)
 
-_PAIRS, _BATCH = 64, 8
+_PAIRS, _BATCH = 32, 8
 _HOOK_LOOP = "a TransformerLens hook loop"
 _QWEN = {
     "num_hidden_layers": 24,
@@ -107,7 +107,7 @@ def _every_head(model: Model, pairs: Sequence[TokenizedPair], peer_step: int, **
 def heads(setting: Setting) -> Work:
     if setting.quick:
         return _every_head(setting.model, setting.draw_batch(_BATCH // 2), peer_step=11)
-    memory = {str(count): _measure_memory(setting, count) for count in (_BATCH, 10 * _BATCH)}
+    memory = {str(count): _measure_memory(setting, count) for count in (16, 64)}
     return _every_head(setting.model, setting.draw_batch(_BATCH), peer_step=1, peak_gb_by_pairs=memory)
 
 
@@ -129,12 +129,12 @@ def edges(setting: Setting) -> Work:
         np.random.default_rng(0).permutation(model.graph.n_edges)[: 32 if setting.quick else 256].tolist()
     )
     ours = _in_gaps(lambda: EdgePatcher(model, pairs).alone(chosen).patched.mean(1), model, pairs)
-    named = [model.graph.edges[index] for index in chosen]
+    sample = np.s_[:: 4 if setting.quick else 1]
+    named = [model.graph.edges[index] for index in chosen[sample]]
     peer = _in_gaps(partial(peers.patch_edges, model, pairs, named), model, pairs)
     model.hooked("edges")
-    return Work(
-        f"{len(chosen)} random edges, each alone, on {len(pairs)} pairs", model, ours, _HOOK_LOOP, peer
-    )
+    what = f"{len(chosen)} random edges, each alone, on {len(pairs)} pairs"
+    return Work(what, model, ours, _HOOK_LOOP, peer, sample)
 
 
 def screening(setting: Setting, track: Track, tolerance: float) -> Work:
@@ -162,12 +162,12 @@ def screening(setting: Setting, track: Track, tolerance: float) -> Work:
 
 def circuits(setting: Setting, track: Track) -> Work:
     """The top sites at twelve sizes: alone, with all the sites that help, and with all the others."""
-    model, pairs = setting.model, setting.pairs[: _BATCH // 2 if setting.quick else _PAIRS]
+    model, pairs = setting.model, setting.pairs[: 2 if setting.quick else _PAIRS]
     few = CircuitRunner(model, track, pairs[:_BATCH])
     effects = few.slopes(np.full((1, few.n_sites), 0.5))[1][0].mean(0)
     top, helps = tops(np.argsort(-np.abs(effects))), effects > 0
     members, gap = np.vstack([top, top | helps, top | ~helps]), np.abs(few.gaps).mean()
-    rows, columns = sample = np.s_[:: 7 if setting.quick else 5, :_BATCH]
+    rows, columns = sample = np.s_[:: 11 if setting.quick else 5, :_BATCH]
     hooked = CircuitRunner(peers.on_hooks(model), track, pairs[columns])
     _ = hooked.gaps  # its checks and its unpatched runs are not timed
     return Work(
@@ -225,13 +225,15 @@ def das(setting: Setting) -> Work:
         for index, site in enumerate(sites)
         if is_live[index] and (site.layer < sites[-1].layer or site.region in ends)
     ]
+    sample = np.s_[:: 4 if setting.quick else 1]
     model.hooked()
     return Work(
         f"DAS at {len(trained)} sites, for {steps} steps",
         model,
         lambda: method(start(), steps=steps).directions[trained, 0].detach().abs().numpy(),  # of either sign
         _HOOK_LOOP,
-        lambda: peers.train_das(start(), trained, *options).abs().numpy(),
+        lambda: peers.train_das(start(), trained[sample], *options).abs().numpy(),
+        sample,
         tolerance=0.02,
     )
 

@@ -265,16 +265,19 @@ def test_a_resumed_screened_oracle_has_the_bytes_of_an_uninterrupted_one(request
     assert files_of("resumed") == files_of("whole")
 
 
-@pytest.mark.parametrize("is_same_rule", [True, False])
-def test_a_build_goes_on_only_from_checkpoints_of_its_own_rule(small_study, monkeypatch, is_same_rule):
+@pytest.mark.parametrize(
+    "other", [{}, {"RULE": 1}, {"choose_kernel": lambda: "oneDNN"}], ids=["same", "rule", "kernel"]
+)
+def test_a_build_goes_on_only_from_checkpoints_of_its_own_rule_and_kernel(small_study, monkeypatch, other):
     asked = small_study | {"tolerance": 0.3, "out": "near"}
+    monkeypatch.setattr("truepatch.oracle.measure.build.choose_kernel", lambda: "plain")
     with monkeypatch.context() as patch:
-        if not is_same_rule:
-            patch.setattr("truepatch.oracle.measure.build.RULE", 1)
+        for name, value in other.items():
+            patch.setattr(f"truepatch.oracle.measure.build.{name}", value)
         interrupt_after_one_shard(monkeypatch, **asked)
     (checkpoint,) = Path("near").rglob("*.npy")
     np.save(checkpoint, np.load(checkpoint) + 100)
-    assert (truepatch.oracle(**asked)["clean"] > 50) == is_same_rule
+    assert (truepatch.oracle(**asked)["clean"] > 50) == (not other)
 
 
 def test_a_suites_worker_screens_a_shard_as_a_single_build_does(small_study):

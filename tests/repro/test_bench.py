@@ -36,7 +36,7 @@ def test_every_head_is_timed_with_its_memory(even, cli):
     result = cli("repro", "bench", "--json", **even).json
     assert result["largest_difference"] < 1e-4
     assert (result["work"], result["peer"]["share_run"]) == ("12 heads, each alone, on 3 pairs", 1)
-    assert result["peak_gb_by_pairs"].keys() == {"8", "80"}
+    assert result["peak_gb_by_pairs"].keys() == {"16", "64"}
 
 
 def test_both_sides_of_each_benchmark_compute_the_same_numbers(even, cli, monkeypatch):

@@ -35,8 +35,8 @@ FAMILIES = {
 }
 """By `model_type`, a block's norms: from the bridge's name for each to transformers'."""
 
-_PACKED_BYTES = 224 * 2**20
-"""The most that packed copies of weights may take. It holds GPT-2's MLPs."""
+_PACKED_BYTES = 108 * 2**20
+"""The most that packed weights may take. More would raise GPT-2's peak memory by over a fifth."""
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ The choice between them follows from the processor and the shapes and never from
 work gives the same bytes.
 """
 
+import os
 import platform
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -27,8 +27,8 @@ Kernel = Literal["plain", "packed for training", "oneDNN"]
 _TANH_GELUS = ("gelu_fast", "gelu_new", "gelu_pytorch_tanh")
 _FUSED = {None: ("none", ""), "gelu": ("gelu", "none")} | dict.fromkeys(_TANH_GELUS, ("gelu", "tanh"))
 """oneDNN's names for the activations that it applies as it writes the product."""
-_LEAST_PRODUCT = 2**22
-"""In multiplications. Below this a call to oneDNN costs more than it saves."""
+_LEAST_PRODUCT = 2**24
+"""In multiplications. Below this, writing code for a new shape costs oneDNN more than it saves."""
 _FEW_ROWS, _MANY_ROWS = 64, 256
 _GELU_SLOPE, _GELU_TILE = 2 * (2 / torch.pi) ** 0.5, 2**18
 
@@ -41,12 +41,21 @@ if HAS_ONEDNN:  # torch's counters have no formula for it
 @cache
 def choose_kernel() -> Kernel:
     """Return the kernel for float32 on this machine's processor."""
-    vectors, about = torch.backends.cpu.get_cpu_capability(), platform.processor
+    vectors = torch.backends.cpu.get_cpu_capability()
     if not HAS_ONEDNN or vectors not in ("AVX2", "AVX512"):
         return "plain"
-    with suppress(OSError):
-        about = Path("/proc/cpuinfo").read_text
-    return "oneDNN" if vectors == "AVX512" and "AuthenticAMD" in about() else "packed for training"
+    return "oneDNN" if vectors == "AVX512" and _is_amd() else "packed for training"
+
+
+def _is_amd() -> bool:
+    cpuinfo = Path("/proc/cpuinfo")
+    return "AuthenticAMD" in (cpuinfo.read_text() if cpuinfo.exists() else platform.processor())
+
+
+if choose_kernel() == "oneDNN":
+    # It keeps 0.6 MB of code for each shape that it has met, by default for 1,024, and has no other setting.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "96")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "96")
 
 
 def pack(weight: Float[Tensor, "d_out d_in"]) -> Tensor:

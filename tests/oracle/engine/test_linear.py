@@ -149,6 +149,7 @@ def test_where_mkl_is_as_fast_only_a_step_of_training_is_packed(calls, monkeypat
 )
 def test_the_kernel_follows_from_the_processor(monkeypatch, vendor, vectors, kernel):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
+    monkeypatch.setattr(Path, "exists", lambda _: True)
     monkeypatch.setattr(Path, "read_text", lambda _: f"vendor_id : {vendor}")
     assert linear.choose_kernel.__wrapped__() == kernel
     monkeypatch.setattr(linear, "HAS_ONEDNN", False)
