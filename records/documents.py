@@ -102,7 +102,14 @@ def read_document(path: Path) -> Any:
     """Read a JSON file. msgspec is three times as fast, and `read_json` reads or explains what it refuses."""
     with suppress(ValueError, RecursionError, msgspec.DecodeError):
         return msgspec.json.decode(read_bytes(path))
-    return read_json(path)
+    document = read_json(path)
+    # Only this parser takes NaN, which the quick check of a fingerprint cannot tell from null.
+    if isinstance(document, dict) and "fingerprint" in document:
+        try:
+            json.dumps(document, allow_nan=False)
+        except ValueError:
+            raise TruepatchError(f"{path}: it holds NaN or an infinity. {REMEDY}") from None
+    return document
 
 
 def json_files(path: Path) -> list[Path]:

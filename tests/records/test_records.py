@@ -73,6 +73,16 @@ def test_a_malformed_record_is_refused_even_with_a_matching_fingerprint(record, 
         read_record(saved({**record, "fingerprint": documented_fingerprint(record)}))
 
 
+@pytest.mark.parametrize("number", ["NaN", "Infinity", "-Infinity", "1e999"])
+def test_a_null_that_is_edited_to_no_number_is_refused(record, number):
+    record["oracle"]["additivity"] = None
+    path = saved({**record, "fingerprint": documented_fingerprint(record)})
+    read_record(path)
+    path.write_text(path.read_text().replace('"additivity": null', f'"additivity": {number}'))
+    with pytest.raises(TruepatchError, match="NaN or an infinity"):
+        read_record(path)
+
+
 def test_validate_names_every_bad_file_and_passes_over_other_json(record, cli):
     Path("notes.json").write_text('{"scores": {}}')
     Path("cut.json").write_text(json.dumps(record)[:500])
