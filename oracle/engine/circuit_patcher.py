@@ -20,7 +20,7 @@ _EDGE_CIRCUITS_AT_ONCE = 20
 
 
 def untouched_tokens(pair: TokenizedPair) -> int:
-    """How many of the clean prompt's tokens come before the first that can be patched."""
+    """Count the clean prompt's tokens that come before the first that can be patched."""
     shared = pair.shared
     return min((at for at in pair.partners("clean") if at >= shared), default=len(pair.clean_ids) - 1)
 
@@ -32,7 +32,7 @@ def _window(pairs: Sequence[TokenizedPair]) -> int:
 def measure_masks(
     patcher: BatchedPatcher[Any], gates: Float[Tensor, "pair site"], divergence: bool
 ) -> Measurement:
-    """Each pair under gates of its own. The gradient holds for those under 1; the others may not be run."""
+    """Run each pair under gates of its own. The gradient holds for those under 1 only."""
 
     def read(batch: Batch, pairs: Sequence[TokenizedPair], of_batch: Tensor) -> tuple[Tensor, Tensor]:
         run = batch.run_mask if isinstance(batch, NodeCircuits | EdgeCircuits) else batch.run

@@ -35,7 +35,7 @@ def can_skip_nodes(runs: PairedRuns) -> bool:
 
 
 def _replaced_streams(runs: PairedRuns, embedded: Stream) -> list[Stream]:
-    """With no node run: at each layer's attention and its MLP, and last at the logits."""
+    """Return the stream with no node run: at each layer's attention and its MLP, and at the logits."""
     streams, stream = [], embedded
     for block, cache in zip(runs.weights.blocks, runs.layers, strict=True):
         after_attention = stream + block.output(cache.other_z.flatten(-2))
@@ -64,7 +64,7 @@ class NodeCircuits(FastNodes):
                 keys = np.column_stack([branch_of, members[:, layer] & in_stage])
                 branches, branch_of = np.unique(keys, axis=0, return_inverse=True)
                 stream = added + self._replaced[2 * layer + number][-len(added) :]
-                added = self._branched(layer, stream, added, branches[:, 0], branches[:, 1:] > 0)
+                added = self._branch(layer, stream, added, branches[:, 0], branches[:, 1:] > 0)
         return self.predict((added[-1] + self._replaced[-1][-1])[branch_of])
 
     def run_mask(self, gates: Float[Tensor, "1 pair site"]) -> Prediction:
@@ -85,18 +85,17 @@ class NodeCircuits(FastNodes):
                 change = (z - cache.other_z[-length:, :, :, heads]) * kept[:, :, layer, heads, None]
                 added = added + self._write(layer, heads.tolist(), change)
             if is_open[layer, -1]:
-                stream = (before if shape.parallel else added)[-length:] + self._replaced[2 * layer + 1][
-                    -length:
-                ]
+                stream = self._replaced[2 * layer + 1][-length:]
+                stream = stream + (before[-length:] if shape.parallel else added)
                 added = added + (mlp(block, stream) - cache.other_mlp[-length:]) * kept[:, :, layer, -1:]
         return self.predict(added[-1] + self._replaced[-1][-1] + 0 * gates.sum())  # even if none was run
 
-    def _branched(
+    def _branch(
         self, layer: int, stream: Stream, added: Stream, parents: np.ndarray, members: Flags
     ) -> Stream:
-        """Σδ of each branch: its parent's, and that of its `members` [branch, node of the layer]."""
+        """Return Σδ of each branch: its parent's, and that of its `members` [branch, node of the layer]."""
         weights, cache, block = self.weights, self.layers[layer], self.weights.blocks[layer]
-        length = 1 if block is weights.blocks[-1] else len(stream)
+        length = self.positions_read(layer)
         added = added[-length:].index_select(1, _indices(parents, added))
 
         def add(change: Stream, computed: np.ndarray, branches: Flags) -> None:

@@ -72,7 +72,10 @@ class FastEdges:
         return found
 
     def nodes_to_run(self, gates: Float[Tensor, "... edge"]) -> Flags:
-        """[sender]. The heads of a group are run together."""
+        """Return [sender]: the nodes that a gate has reached and that reach the logits.
+
+        The heads of a group are run together.
+        """
         graph, flat = self.graph, gates.flatten(0, -2)
         is_open = flat.ne(1).any(0).cpu().numpy() | (not self.runs.all_have_partners)
         needed, is_gated = graph.reaching_logits(is_open), flat.ne(0).any(0).cpu().numpy()
@@ -114,7 +117,7 @@ class FastEdges:
 
         for layer, (block, cache) in enumerate(zip(weights.blocks, runs.layers, strict=True)):
             start, end = graph.first_sender(layer), graph.first_sender(layer + 1) - 1
-            length = 1 if layer == graph.n_layers - 1 else changes.shape[3]
+            length = runs.positions_read(layer)
             added = []
             if len(heads := np.flatnonzero(run[start:end])):
                 z = self._attend(layer, heads, inputs(2 * layer, runs.block_input(layer)), length)
@@ -142,7 +145,7 @@ class FastEdges:
         return inputs + passed
 
     def _attend(self, layer: int, heads: np.ndarray, inputs: ByNode, queries: int) -> HeadValues:
-        """z of `heads`, from their query inputs and their groups' key and value inputs."""
+        """Return z of `heads`, from their query inputs and their groups' key and value inputs."""
         block, d_head = self.runs.weights.blocks[layer], self.runs.weights.shape.d_head
         groups = np.unique(heads * self.graph.n_groups // self.graph.n_heads)
         for_query, for_key, for_value = normed(block.attention_norm, inputs).split_with_sizes(

@@ -15,23 +15,22 @@ from truepatch.oracle.core.effects import Flags
 from truepatch.oracle.engine.fast.layers import Stream, mlp, written
 from truepatch.oracle.engine.fast.runs import PairedRuns
 from truepatch.oracle.engine.fast.singles import Entering, Read, Screened, resume, slopes_of
-from truepatch.oracle.engine.shared.interventions import Gates
 from truepatch.oracle.engine.shared.prediction import Prediction
 
 
 class FastNodes(PairedRuns):
     def run(self, flat: Float[Tensor, "intervention pair site"]) -> Prediction:
-        weights, gates = self.weights, Gates.of_nodes(flat, len(self.layers))
+        weights, gates = self.weights, torch.unflatten(flat, -1, (len(self.layers), -1))
         entry, order = _entry_stages(gates, weights.shape.parallel).sort(stable=True)
         # At stage s the first joined[s] interventions are in the batch.
         joined = torch.bincount(entry, minlength=2 * len(self.layers)).cumsum(0).tolist()
-        head_gates, mlp_gates = gates.heads[order], gates.mlps[order, ..., None]
+        head_gates, mlp_gates = gates[order, ..., :-1], gates[order, ..., -1:]
         stream = self.layers[0].after_block[:, :0]
 
         for index, (block, cache) in enumerate(zip(weights.blocks, self.layers, strict=True)):
             running, after_heads, after_mlp = stream.shape[1], joined[2 * index], joined[2 * index + 1]
             heads, mlps = head_gates[:, :, index], mlp_gates[:, :, index]
-            length = 1 if block is weights.blocks[-1] else len(stream)
+            length = self.positions_read(index)
             block_input = stream[-length:]
             if running:
                 z = self._gated(self.z_of(index, stream, length), cache.other_z, heads[:running, ..., None])
@@ -71,7 +70,7 @@ class FastNodes(PairedRuns):
         return torch.lerp(live, other[-len(live) :], gate * has_partner[-len(live) :])
 
     def _head_change(self, layer: int, gates: Float[Tensor, "intervention pair head"], length: int) -> Stream:
-        """Σ gate × Δz·W_O. Each head is projected once, however many interventions use it."""
+        """Return Σ gate × Δz·W_O. Each head is projected once, however many interventions use it."""
         by_head = torch.einsum(
             "sphd,hdm->sphm", self.layers[layer].z_change[-length:, 0], self.weights.w_o(layer)
         )
@@ -88,15 +87,17 @@ class FastNodes(PairedRuns):
         return output
 
 
-def _entry_stages(gates: Gates, parallel: bool) -> Int[Tensor, "intervention"]:
-    """The stage of each intervention's first gate: 2l for layer l's heads, 2l + 1 for its MLP.
+def _entry_stages(
+    gates: Float[Tensor, "intervention pair layer node"], parallel: bool
+) -> Int[Tensor, "intervention"]:
+    """Return the stage of each intervention's first gate: 2l for layer l's heads, 2l + 1 for its MLP.
 
     In a parallel block the MLP cannot see the heads, so both enter at the later stage. A gradient
     needs every gate, and an intervention with no gate enters last.
     """
-    if gates.heads.requires_grad:
-        return torch.full((len(gates.heads),), int(parallel), device=gates.heads.device)
-    heads, mlps = gates.heads.ne(0).any(dim=(1, 3)), gates.mlps.ne(0).any(dim=1)
+    if gates.requires_grad:
+        return torch.full((len(gates),), int(parallel), device=gates.device)
+    heads, mlps = gates[..., :-1].ne(0).any(dim=(1, 3)), gates[..., -1].ne(0).any(dim=1)
     stages = (torch.zeros_like(heads), heads | mlps) if parallel else (heads, mlps)
     gated = torch.stack(stages, dim=-1).flatten(1)
     gated[:, -1] = True

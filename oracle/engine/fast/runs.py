@@ -43,7 +43,7 @@ def run_unpatched(
     past: list[KeysValues] | None,
     keeps_neurons: bool = False,
 ) -> list[Layer]:
-    """From the embedded tokens."""
+    """Run every block on the embedded tokens."""
     layers = []
     for index, block in enumerate(weights.blocks):
         projections = project(weights, block, stream, len(stream))
@@ -64,7 +64,7 @@ def run_unpatched(
 def run_whole(
     weights: Weights, prompts: Sequence[Sequence[int]], keeps_neurons: bool = False
 ) -> tuple[list[Layer], Int[Tensor, "position pair"]]:
-    """The prompts from their first token on, and their positions."""
+    """Run the prompts from their first token on. Return each layer's values, and the positions."""
     tokens, positions = left_padded(prompts, [0] * len(prompts), weights.like.device)
     window = Window(weights, positions, positions[:0])
     return run_unpatched(weights, embed(weights, tokens, window), window, None, keeps_neurons), positions
@@ -79,7 +79,7 @@ def last_logits(weights: Weights, ids: Sequence[int]) -> Float[Tensor, "vocab"]:
 def predict(
     weights: Weights, last: Float[Tensor, "*intervention pair d_model"], passes: PassCounter, prompts: int
 ) -> Prediction:
-    """From the final stream at the last token."""
+    """Return the prediction from the final stream at the last token, and count its passes."""
     features = passes.count(normed(weights.final_norm, last), prompts)
     return Prediction(features, weights.unembedding.linear.weight, weights.unembedding.cap)
 
@@ -186,27 +186,27 @@ class PairedRuns:
         return predict(self.weights, last, self._passes, last[..., 0].numel())
 
     def positions_read(self, layer: int) -> int:
-        """Of the last block's output, only the last token is."""
+        """Return how many positions of a block's output are read: of the last block's, only the last."""
         return 1 if layer == len(self.layers) - 1 else len(self.embedded)
 
     def z_of(self, layer: int, stream: Stream, queries: int) -> HeadValues:
-        """At the last `queries` positions, if the block's input were `stream`."""
+        """Return z at the last `queries` positions, if the block's input were `stream`."""
         block = self.weights.blocks[layer]
         return attend(
             block, project(self.weights, block, stream, queries), self.window, self.layers[layer].past
         )[0]
 
     def attention_change(self, layer: int, shift: Stream) -> Stream:
-        """The stream's at its last positions, when `shift` is added to the heads' output."""
+        """Return the stream's change at its last positions, when `shift` is added to the heads' output."""
         outlet = self.weights.blocks[layer].attention_outlet
         return outlet.change(self.layers[layer].attention[-len(shift) :], shift)
 
     def mlp_change(self, layer: int, shift: Stream) -> Stream:
-        """The same for the MLP's output."""
+        """Return the stream's change at its last positions, when `shift` is added to the MLP's output."""
         return self.weights.blocks[layer].mlp_outlet.change(self.layers[layer].mlp[-len(shift) :], shift)
 
     def lone_changes(self, stage: int) -> Float[Tensor, "position site pair d_model"]:
-        """The stream's, when each of layer l's heads (stage 2l) or its MLP (2l + 1) is patched alone."""
+        """Return the stream's change when each head (stage 2l) or the MLP (2l + 1) is patched alone."""
         layer, is_mlp = divmod(stage, 2)
         if is_mlp:
             return self.mlp_change(layer, self.layers[layer].mlp_change)

@@ -2,26 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Protocol
 
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.tasks.pair import TokenizedPair
-
-
-@dataclass(frozen=True)
-class Gates:
-    """Flat gates, arranged by the place in the model where they act."""
-
-    heads: Float[Tensor, "intervention pair layer head"]
-    mlps: Float[Tensor, "intervention pair layer"]
-
-    @classmethod
-    def of_nodes(cls, flat: Float[Tensor, "intervention pair site"], n_layers: int) -> Self:
-        by_layer = flat.unflatten(-1, (n_layers, -1))
-        return cls(heads=by_layer[..., :-1], mlps=by_layer[..., -1])
 
 
 class Batch(Protocol):
