@@ -21,6 +21,7 @@ from truepatch.records.types import Estimate, Record
 
 ROUNDING = 1e-4
 """Replicates have four decimals, so a smaller difference is none."""
+_OF_SWAPS = {score.key for score in SWAP_SCORES}
 
 
 class Run(NamedTuple):
@@ -93,7 +94,8 @@ class Mean:
 
 def mean_of(score: Score, records: Sequence[Record]) -> Mean:
     """Return the mean of a score that all the records have."""
-    return Mean.of(_runs(score, records))
+    runs = _runs(score, records)
+    return Mean.of(runs) if len(runs) > 1 else Mean(runs[0].estimate["value"], np.array(runs[0].replicates))
 
 
 def mean_estimate(score: Score, records: Sequence[Record]) -> Estimate | None:
@@ -108,17 +110,17 @@ def mean_estimate(score: Score, records: Sequence[Record]) -> Estimate | None:
 
 def _runs(score: Score, records: Sequence[Record]) -> list[Run]:
     """Return a run for each record that has the score."""
-    runs, key = [], "swaps" if score in SWAP_SCORES else "scores"
+    runs = []
     for record in records:
-        part: Any = record.get(key)
+        part: Any = record["swaps"] if score.key in _OF_SWAPS else record["scores"]
         if score.within == "verified":
-            part = {**record["verifications"][-1], **record["verifications"][-1]["results"]}
+            latest = record["verifications"][-1]
+            part = {**latest["results"], "replicates": latest["replicates"]}
         elif score.within and part:
             part = part[score.within]
         if part and (found := part[score.name]):
-            runs.append(
-                Run(record["oracle"]["sha256"], record["seed"], found, part["replicates"][score.name])
-            )
+            replicates = part["replicates"][score.name]
+            runs.append(Run(record["oracle"]["sha256"], record["seed"], found, replicates))
     return runs
 
 

@@ -50,21 +50,21 @@ def circuits(study: Study) -> Picture | None:
     ]
     rows, n_sites = [claim.row for claim in claims], len(study.exact)
     named = sorted({*map(claims.index, chosen)})
-    figure = Figure(figsize=(PAGE, 3.3))
-    left, right = panel(figure, 0.5, 0.9, 2.75, 2.2), panel(figure, 3.9, 0.9, 2.75, 2.2)
+    figure = Figure(figsize=(PAGE, 3.5))
+    left, right = panel(figure, 0.5, 1.1, 2.75, 2.2), panel(figure, 3.9, 1.1, 2.75, 2.2)
     for number, row in enumerate(rows[index] for index in named):
         assert row["circuit"] is not None
         curve = [*row["circuit"]["sizes"], n_sites], [*row["circuit"]["recovery"], 1]
-        left.plot(*curve, label=name_of(row, 30), **series_look(row, number))
+        left.plot(*curve, label=name_of(row, 28), **series_look(row, number))
     _by_size(left, n_sites)
     left.set(title=f"{plain(study.title, 30)}: the top sites, run alone", ylabel="recovery")
     left.set_ylim(max(-0.5, min(-0.03, left.get_ylim()[0])), 1.03)
-    left.legend(loc="upper center", bbox_to_anchor=(0.48, -0.18), ncols=2)
+    left.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
     right.set(xlabel="site F: agreement with single patches", ylabel=CIRCUIT_F.label, title="every ranking")
     site_f = [claim.faithfulness for claim in claims]
     right.set_xlim(min(-0.1, min(site_f) - 0.05), 1.08)
     draw_points(right, CIRCUIT_F, rows, site_f, named)
-    right.legend(loc="upper center", bbox_to_anchor=(0.45, -0.18), ncols=5, handlelength=1, columnspacing=0.4)
+    right.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=4, handlelength=1, columnspacing=0.4)
     return Picture(
         f"On {study.title}. Left: how much of the model's output a ranking's top sites recover on held-out "
         "pairs, with every other site corrupted. It shows any reference, the best, middle and worst method, "

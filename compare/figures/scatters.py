@@ -131,10 +131,8 @@ def draw_points(
     heights = [*lows, *highs, *(value_of(score, row) for row in lines)]
     span = max(0.05, max(heights) - min(heights))
     axes.set_ylim(min(heights) - 0.1 * span, max(heights) + 0.16 * span)
-    low, high = score.bounds
-    axes.set_yticks(
-        [t for t in axes.get_yticks() if max(low, axes.viewLim.y0) <= t <= min(high, axes.viewLim.y1)]
-    )
+    low, high = max(score.bounds[0], axes.viewLim.y0), min(score.bounds[1], axes.viewLim.y1)
+    axes.set_yticks([tick for tick in axes.get_yticks() if low <= round(tick, 9) <= high])
     named = range(len(rows)) if len(rows) <= _ALL_NAMED else named
     own_rows = [index for index, row in enumerate(rows) if is_own(row)][:_MOST_OWN_LABELS]
     for row in lines:

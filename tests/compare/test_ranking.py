@@ -147,6 +147,16 @@ def test_figures_mark_a_prediction_and_keep_it_off_the_front():
         assert "mine †~" in [line.get_label() for line in picture.figure.axes[0].lines]
 
 
+def test_the_legends_of_the_fullest_figure_are_whole_and_apart():
+    for like in ("acdc", "deeplift", "node-probe"):
+        store_as(f"my long and wordy take on {like}", like, "ioi")
+    with style.paper_style():
+        figure = details.circuits(Study(find_board([Path("results")], "ioi").entries, "")).figure
+        left, right = (axes.get_legend().get_window_extent() for axes in figure.axes)
+    assert 0 <= left.x0 < left.x1 <= right.x0 < right.x1 <= figure.bbox.x1
+    assert min(left.y0, right.y0) >= 0
+
+
 TIMES = [f"2030-01-01T00:00:0{seconds}Z" for seconds in range(4)]
 
 
