@@ -74,14 +74,17 @@ def modules(checkout):
     return found
 
 
+@functools.cache
 def imports_in(text):
     """At any depth: in functions, and under TYPE_CHECKING too."""
+    found = []
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.ImportFrom):
             assert not node.level, "relative imports hide the layer"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            found += [f"{node.module}.{alias.name}" for alias in node.names]
         elif isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            found += [alias.name for alias in node.names]
+    return found
 
 
 def ours_in(text, known):
