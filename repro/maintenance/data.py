@@ -7,9 +7,11 @@ from pathlib import Path
 from truepatch.base.storage import Json, json_bytes, write_atomically
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.claims.directions import Swaps
-from truepatch.oracle.scoring.estimates import score_swaps
+from truepatch.oracle.claims.recorded import read_recorded
+from truepatch.oracle.scoring.estimates import score_claims, score_swaps
 from truepatch.records import store as record_store
 from truepatch.records.documents import TRIALS, json_files
+from truepatch.records.measurement import measurement_of, with_circuit
 from truepatch.records.store import read_arrays, record_name
 from truepatch.records.upgrade import later_scores
 from truepatch.records.validation import as_record, as_stored
@@ -36,14 +38,20 @@ def update(work: Path) -> None:
 
 
 def add_later_scores(folder: Path) -> None:
-    """Score the stored swaps of each record that is older than a score of them."""
+    """Give each record the site and swap scores that are newer than it, from its stored claims and swaps."""
     for record in record_store.find_records(folder):
-        if record["swaps"] and later_scores(record["swaps"]):
-            path = record["path"]
-            oracle = oracle_store.load_oracle(oracle_store.COMMITTED / path.parent.relative_to(folder))
-            rescore(path, oracle)  # so that no score that it has can change
-            record["swaps"] = score_swaps(Swaps.stored(record["swaps"], read_arrays(record)), oracle)
-            write_atomically(path, json_bytes(as_stored(record)))
+        if not later_scores(record["scores"]) and not later_scores(record["swaps"]):
+            continue
+        path = record["path"]
+        oracle = oracle_store.load_oracle(oracle_store.COMMITTED / path.parent.relative_to(folder))
+        rescore(path, oracle)  # so that no score that it has can change
+        swaps = Swaps.stored(record["swaps"], read_arrays(record)) if record["swaps"] else None
+        if later_scores(record["scores"]):
+            site_scores = score_claims(read_recorded(record).claims, oracle, swaps)
+            record["scores"] = with_circuit(site_scores, measurement_of(record))
+        if swaps and later_scores(record["swaps"]):
+            record["swaps"] = score_swaps(swaps, oracle)
+        write_atomically(path, json_bytes(as_stored(record)))
 
 
 def drop_all_but(records: Iterable[Json], folder: Path) -> None:

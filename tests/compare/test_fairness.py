@@ -151,6 +151,7 @@ def test_a_record_that_was_given_later_scores_keeps_all_that_it_had(tmp_path):
     old = copy.deepcopy(today)
     for name in later:
         del old["swaps"][name], old["swaps"]["replicates"][name]
+    del old["scores"]["minimality"], old["scores"]["replicates"]["minimality"]
     path = tmp_path / source.relative_to(COMMITTED)
     stored.save_signed(old, path)
     path.with_suffix(".npz").write_bytes(source.with_suffix(".npz").read_bytes())
