@@ -2,14 +2,14 @@
 
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from string import Formatter
 from typing import Any
 
 from truepatch.base.errors import TruepatchError
-from truepatch.tasks.pair import Pair, Region, TokenizedPair
+from truepatch.tasks.pair import Pair, Region, TokenizedPair, prompt_group
 from truepatch.tasks.splits import SPLITS, Metrics, Splits
 from truepatch.tasks.tokenizer import Tokenizer
 
@@ -64,7 +64,10 @@ def load_wordlist(name: str) -> dict[str, Any]:
 def select(
     task: str, strata: Sequence[Stratum], keep: Filter, tokenizer: Tokenizer, metrics: Metrics
 ) -> Splits:
-    """Fill splits that share no prompt. Only `train` may fall short of its quota."""
+    """Fill splits that share no prompt. Only `train` may fall short of its quota.
+
+    A pair that has no group is resampled with its swapped twin alone.
+    """
     chosen: dict[str, tuple[TokenizedPair, ...]] = {}
     taken: set[str] = set()
     dropped = 0
@@ -114,4 +117,4 @@ def _fresh(candidates: Iterable[Pair], taken: frozenset[str]) -> Iterator[Pair]:
     for pair in candidates:
         if pair not in seen and pair.clean not in taken and pair.corrupt not in taken:
             seen.add(pair)
-            yield pair
+            yield replace(pair, group=pair.group or prompt_group(pair.clean, pair.corrupt))

@@ -1,6 +1,7 @@
 import re
 import zlib
 from collections import Counter
+from dataclasses import replace
 from functools import cache
 from itertools import combinations
 
@@ -9,6 +10,7 @@ import tiny
 
 from truepatch import TruepatchError
 from truepatch.tasks.builtin import capital, ioi
+from truepatch.tasks.builtin.sampling import PREFERS_ANSWER, Stratum, select
 from truepatch.tasks.catalog import GENERATED
 from truepatch.tasks.tokenizer import Tokenizer
 
@@ -93,3 +95,18 @@ def test_capital_holds_out_whole_countries_and_resamples_by_country():
     assert any(len(pair.clean_ids) != len(pair.corrupt_ids) for pair in splits.explain)
     for pair in splits.explain:
         assert pair.answer == " " + capital.CAPITALS[region_text(pair, "country", "clean").strip()]
+
+
+def test_pairs_that_are_given_no_group_do_not_all_share_one():
+    """Or every resample would be the same, and every interval would have no width."""
+    couples = [("France", "Italy"), ("Italy", "France"), ("Spain", "Poland")]
+    given = [replace(capital._pair(capital.PHRASINGS[0], *two), group="") for two in couples]
+    splits = select(
+        "new",
+        [Stratum("explain", 3, given)],
+        PREFERS_ANSWER,
+        TOKENIZER,
+        lambda pairs: ([1.0] * len(pairs), [-1.0] * len(pairs)),
+    )
+    one, twin, other = (pair.group for pair in splits.explain)
+    assert one == twin != other
