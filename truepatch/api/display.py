@@ -119,7 +119,7 @@ def run_summary(result: Mapping[str, Any]) -> str:
     if not (scores := result["scores"]):
         return f"{heading}: {result['status']}, {printable(result['reason'])}"
     circuit = scores.get("circuit")
-    found = {score.label: score.of(circuit) for score in CIRCUIT_SCORES if circuit}
+    found = {score.heading: score.of(circuit) for score in CIRCUIT_SCORES if circuit}
     is_predicted = circuit is not None and circuit["source"] == "predicted"
     shown = [f"{label} {with_margin(value, is_predicted)}" for label, value in found.items() if value]
     return f"{heading}: {', '.join(shown) or 'no circuit scores'}"

@@ -99,7 +99,7 @@ def records(results: Sequence[Json]) -> str:
     rows = rows_of([as_record(record, Path()) for record in results])
     site_scores = [  # the table has no room for them
         f"{printable(row['task'])}: "
-        + ", ".join(f"{score.label} = {with_margin(score.of(row))}" for score in SITE_SCORES[1:])
+        + ", ".join(f"{score.heading} = {with_margin(score.of(row))}" for score in SITE_SCORES[1:])
         for row in rows
         if not has_several and (row["circuit"] or row["log_odds"])
     ]
@@ -227,7 +227,7 @@ def verifications(results: Sequence[Json]) -> str:
         listing([{"measure": name, "value": with_margin(scores[key])} for key, name in _RESULTS.items()]),
     ]
     if circuit := result.get("circuit"):
-        areas = ", ".join(f"{score.label} {with_margin(score.of(circuit))}" for score in CIRCUIT_SCORES)
+        areas = ", ".join(f"{score.heading} {with_margin(score.of(circuit))}" for score in CIRCUIT_SCORES)
         parts.append(f"On all {circuit['pairs']} held-out pairs: {areas}")
     if drops := result["drops"].items():
         parts.append(
