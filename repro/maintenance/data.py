@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from truepatch.base.storage import Json, json_bytes, write_atomically
 from truepatch.oracle import store as oracle_store
@@ -11,7 +12,6 @@ from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.scoring.estimates import score_claims, score_swaps
 from truepatch.records import store as record_store
 from truepatch.records.documents import TRIALS, json_files
-from truepatch.records.measurement import measurement_of, with_circuit
 from truepatch.records.store import read_arrays, record_name
 from truepatch.records.upgrade import later_scores
 from truepatch.records.validation import as_record, as_stored
@@ -47,11 +47,19 @@ def add_later_scores(folder: Path) -> None:
         rescore(path, oracle)  # so that no score that it has can change
         swaps = Swaps.stored(record["swaps"], read_arrays(record)) if record["swaps"] else None
         if later_scores(record["scores"]):
-            site_scores = score_claims(read_recorded(record).claims, oracle, swaps)
-            record["scores"] = with_circuit(site_scores, measurement_of(record))
+            _copy_later_scores(score_claims(read_recorded(record).claims, oracle, swaps), record["scores"])
         if swaps and later_scores(record["swaps"]):
-            record["swaps"] = score_swaps(swaps, oracle)
+            _copy_later_scores(score_swaps(swaps, oracle), record["swaps"])
         write_atomically(path, json_bytes(as_stored(record)))
+
+
+def _copy_later_scores(fresh: Any, stored: Any) -> None:
+    """Leave the other scores as they are, since older records round their replicates otherwise."""
+    for name in later_scores(stored):
+        stored[name] = fresh[name]
+        del stored["reasons"][name]
+        key = "replicates" if fresh[name] else "reasons"
+        stored[key][name] = fresh[key][name]
 
 
 def drop_all_but(records: Iterable[Json], folder: Path) -> None:

@@ -151,7 +151,6 @@ def test_a_record_that_was_given_later_scores_keeps_all_that_it_had(tmp_path):
     old = copy.deepcopy(today)
     for name in later:
         del old["swaps"][name], old["swaps"]["replicates"][name]
-    del old["scores"]["minimality"], old["scores"]["replicates"]["minimality"]
     path = tmp_path / source.relative_to(COMMITTED)
     stored.save_signed(old, path)
     path.with_suffix(".npz").write_bytes(source.with_suffix(".npz").read_bytes())
@@ -161,3 +160,16 @@ def test_a_record_that_was_given_later_scores_keeps_all_that_it_had(tmp_path):
     assert record["fingerprint"] == today["fingerprint"]
     drop_all_but([stored.stored_json(path)], tmp_path)
     assert path.exists()
+
+
+def test_a_later_site_score_comes_from_the_stored_claim_and_moves_no_other(tmp_path):
+    (source,) = COMMITTED.glob("gpt2/ioi/nodes/attribution-patching-*.json")
+    old, path = stored.stored_json(source), tmp_path / source.relative_to(COMMITTED)
+    expected = old["scores"].pop("minimality")
+    del old["scores"]["replicates"]["minimality"]
+    stored.save_signed(old, path)
+    add_later_scores(tmp_path)
+    scores = read_record(path)["scores"]
+    assert scores.pop("minimality")["value"] == pytest.approx(expected["value"], abs=1e-6)
+    del scores["replicates"]["minimality"]
+    assert scores == old["scores"]
