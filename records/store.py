@@ -178,10 +178,10 @@ def find_measurements(folders: Iterable[Path], claim: str, dtype: str) -> list[M
     """Return the measurements in these folders of the circuits with that hash, made in that precision."""
     found = []
     for path in (path for folder in folders for path in sorted(folder.glob("*.json"))):
-        # This is far quicker than parsing every record. What an older one has is known only once it is read.
-        if _CURRENT in (content := path.read_bytes()) and claim.encode() not in content:
-            continue
-        with suppress(TruepatchError):  # a damaged file has nothing to offer
+        with suppress(TruepatchError, OSError):  # it may be damaged, another user's, or just set aside
+            # This is far quicker than parsing every record. What an older one has is known only once read.
+            if _CURRENT in (content := path.read_bytes()) and claim.encode() not in content:
+                continue
             circuit = (measurement := measurement_of(record := read_record(path))).scores
             made_in = record["engine"].get("dtype", FULL_PRECISION)
             if circuit and (circuit["source"], circuit["claim"], made_in) == ("measured", claim, dtype):

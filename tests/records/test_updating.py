@@ -14,6 +14,7 @@ from truepatch.base.provenance import stamp
 from truepatch.records.measurement import measurement_of
 from truepatch.records.store import (
     COMMITTED,
+    find_measurements,
     intact_record,
     read_arrays,
     read_record,
@@ -62,6 +63,19 @@ def test_an_older_record_that_is_written_again_loses_nothing(old):
     assert [one["pairs"] for one in after["verifications"]] == [8, 33]
     del after["verifications"][0]
     assert {key for key in before | after if before[key] != after[key]} == {"updated", "fingerprint"}
+
+
+def test_a_read_only_record_gives_the_verification_that_it_has(old, monkeypatch):
+    monkeypatch.setattr("os.access", lambda *_: False)  # root can write anywhere
+    monkeypatch.setattr("truepatch.pipeline.verification._verify", lambda *_: pytest.fail("the model ran"))
+    assert truepatch.verify(old[0])["results"] == json.loads(old[2].read_text())["results"]
+    assert sorted(NODES.iterdir()) == old
+
+
+def test_a_file_that_cannot_be_read_hides_no_other_records_measurement(old):
+    (NODES / "a-link.json").symlink_to("gone.json")
+    circuit = json.loads(old[1].read_text())["circuit"]
+    assert [found.scores for found in find_measurements([NODES], circuit["claim"], "float32")] == [circuit]
 
 
 def test_a_damaged_side_file_is_named_and_only_it_is_set_aside(old):

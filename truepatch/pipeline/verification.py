@@ -41,9 +41,11 @@ def verify_record(record: Record, workspace: Workspace, at_least: int, force: bo
     )
     path, pairs = writable_path(record, workspace.out, cell.folder), subsample(cell.splits.heldout, at_least)
     record = read_record(path) if path.exists() else record
-    done = [one for one in record["verifications"] if one["pairs"] == len(pairs) and record["path"] == path]
+    # The user's own verification is reused, read-only or not. Anyone else's is made again.
+    is_own = record["path"] == path or record["path"].resolve().is_relative_to(workspace.out.resolve())
+    done = [one for one in record["verifications"] if one["pairs"] == len(pairs) and is_own]
     if done and not force:
-        log.info("This has been done before, so %s is reused. --force makes it again.", path)
+        log.info("This has been done before, so %s is reused. --force makes it again.", record["path"])
         verification = done[0]
     else:
         require_writable(path.parent)
