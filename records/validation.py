@@ -127,6 +127,10 @@ def _inconsistencies(record: Record) -> Iterator[str]:
             needed = "replicates" if score.of(part) else "reasons"
             if score.name not in part[needed]:
                 yield f"{key}.{needed} lacks {score.name}"
+    for verification in record["verifications"]:
+        for name, estimate in verification["results"].items():
+            if estimate and name not in verification["replicates"]:
+                yield f"its verification lacks the replicates of {quote(name)}"
 
 
 def _misfits(record: Record) -> Iterator[str]:

@@ -78,6 +78,14 @@ def test_a_file_that_cannot_be_read_hides_no_other_records_measurement(old):
     assert [found.scores for found in find_measurements([NODES], circuit["claim"], "float32")] == [circuit]
 
 
+def test_a_verification_without_its_replicates_is_refused(old):
+    whole = stored.stored_json(old[0])
+    del whole["verifications"][0]["replicates"]["sufficiency"]
+    stored.save_signed(whole, old[0])
+    with pytest.raises(TruepatchError, match="verification lacks the replicates"):
+        truepatch.leaderboard(task="capital")
+
+
 def test_a_damaged_side_file_is_named_and_only_it_is_set_aside(old):
     old[1].write_text(old[1].read_text().replace('"pairs": ', '"pairs": 1'))
     with pytest.raises(TruepatchError, match=f"{old[1].name}: edited or damaged"):
