@@ -59,7 +59,7 @@ class Prediction:
         logit = self.logits_of([[token] for token in tokens])[..., 0]
         if self._unembedding is None:
             return logit - self.features.logsumexp(-1)
-        return logit - self._log_partition(self.features)
+        return logit - self._log_partition().view_as(logit)
 
     def contrast(self, pairs: Sequence[TokenizedPair]) -> Float[Tensor, "*intervention pair"]:
         """The answers' mean logit less the distractors'."""
@@ -78,13 +78,16 @@ class Prediction:
         log_p, change = self._log_p, other.features - self.features
         if self._unembedding is None:
             return (log_p + change).logsumexp(-1) - (change * log_p.exp()).sum(-1)
-        if self._cap is None:
-            return self._log_partition(change, log_p) - (change * self._mean_row).sum(-1)
+        # In tiles, so that the logits stay in the cache.
         partial_sums, mean = [], torch.zeros_like(change[..., 0])
         for rows, log_p_tile in zip(self._tiles(), log_p.split(_VOCABULARY_TILE, -1), strict=True):
-            new, old = (soft_capped(run.features @ rows.T, self._cap) for run in (other, self))
-            partial_sums.append((new - old + log_p_tile).logsumexp(-1))
-            mean = mean + ((new - old) * log_p_tile.exp()).sum(-1)
+            if self._cap is None:
+                partial_sums.append((change @ rows.T).add_(log_p_tile).logsumexp(-1))
+            else:
+                new, old = (soft_capped(run.features @ rows.T, self._cap) for run in (other, self))
+                partial_sums.append((new - old + log_p_tile).logsumexp(-1))
+                mean = mean + ((new - old) * log_p_tile.exp()).sum(-1)
+        mean = mean if self._cap else (change * self._mean_row).sum(-1)
         return torch.stack(partial_sums).logsumexp(0) - mean
 
     @cached_property
@@ -108,33 +111,26 @@ class Prediction:
         assert self._unembedding is not None
         return (rows.to(self.features) for rows in self._unembedding.split(_VOCABULARY_TILE))
 
-    def _log_partition(
-        self,
-        features: Float[Tensor, "*intervention pair width"],
-        offsets: Float[Tensor, "pair vocab"] | None = None,
-    ) -> Float[Tensor, "*intervention pair"]:
-        """Return logsumexp(logits + offsets), whose gradient is the unembedding's mean under the softmax.
+    def _log_partition(self) -> Float[Tensor, "row"]:
+        """logsumexp of the logits, whose gradient is the unembedding's mean under the softmax.
 
         Both are summed over tiles of the vocabulary. The unembedding is then read once and the logits stay in
         the cache, which halves the time of a DAS step.
         """
-        shape, features = features.shape[:-1], features.flatten(0, -2)
+        features = self.features.flatten(0, -2)
         fixed = features.detach()
         peak, total = fixed.new_full((len(fixed),), -torch.inf), fixed.new_zeros(len(fixed))
         weighted = torch.zeros_like(fixed)
-        for number, tile in enumerate(self._tiles()):
+        for tile in self._tiles():
             logits = soft_capped(tile @ fixed.T, self._cap)
             slopes = None if self._cap is None else 1 - (logits / self._cap).square()
-            if offsets is not None:
-                of_tile = offsets.narrow(-1, number * _VOCABULARY_TILE, len(tile))
-                logits.view(-1, *shape).movedim(0, -1).add_(of_tile)
             higher = torch.maximum(peak, logits.amax(0))
             rescale, weights, peak = (peak - higher).exp_(), logits.sub_(higher).exp_(), higher
             total = total * rescale + weights.sum(0)
             if features.requires_grad:
                 weights = weights if slopes is None else weights * slopes
                 weighted = torch.addmm(weighted * rescale[:, None], weights.T, tile)
-        return (peak + total.log() + ((features - fixed) * weighted).sum(-1) / total).view(shape)
+        return peak + total.log() + ((features - fixed) * weighted).sum(-1) / total
 
 
 def _listed(pairs: Sequence[TokenizedPair], like: Tensor) -> tuple[list[list[int]], Tensor, Tensor]:
