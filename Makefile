@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow test-gpu lint lint-workflows data manual golden hashes
+.PHONY: demo test test-slow test-exhaustive test-gpu lint lint-workflows data manual golden hashes
 
 demo: $(INSTALLED)
 	$(BIN)/truepatch run attribution-patching --task ioi --force
@@ -16,7 +16,11 @@ test: $(INSTALLED)
 # Real models, the committed data made again, the wheel, the lowest versions, the page in a browser, Dask and LaTeX.
 test-slow: $(INSTALLED)
 	@command -v chromium >/dev/null || $(BIN)/playwright install --only-shell chromium
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not exhaustive"
+
+# The cases that CI has no time for: every committed record, and every method on more families and another device.
+test-exhaustive: $(INSTALLED)
+	$(PYTEST) -m exhaustive
 
 test-gpu: $(INSTALLED)
 	$(PYTEST) -m gpu

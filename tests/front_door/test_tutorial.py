@@ -18,7 +18,7 @@ print(json.dumps(found | {"neurons": len(neurons["effects"]), "screen": neurons[
 def test_the_tutorial_finds_the_known_induction_circuit(checkout):
     notebook = nbformat.read(checkout / "docs/tutorial.ipynb", as_version=4)
     (neurons,) = (cell for cell in notebook.cells if "tolerance=3e-3" in cell.source)
-    neurons.source = neurons.source.replace("3e-3", "1e-2")  # which saves two minutes
+    neurons.source = neurons.source.replace("3e-3", "1e-2").replace("(pairs,", "(pairs[:4],")  # saves minutes
     notebook.cells.append(nbformat.v4.new_code_cell(REPORT))
     NotebookClient(notebook).execute()
     *cells, last = notebook.cells

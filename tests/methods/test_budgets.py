@@ -6,6 +6,7 @@ import pytest
 import tiny
 import torch
 from numpy.testing import assert_allclose
+from tiers import first_only
 
 from truepatch import Subject
 from truepatch.methods.harness.discovery import find_method
@@ -15,7 +16,7 @@ from truepatch.tasks.splits import Splits
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["gpt2", "neox", "qwen2-hooks"])
+@pytest.mark.parametrize("family", first_only("gpt2", "neox", "qwen2-hooks"))
 def test_budgeted_patching_keeps_to_its_budget_and_ends_at_exact_patching(tiny_model, family):
     model = tiny_model(family)
     splits = Splits(tiny.pairs_with_a_gap(model, 32), ())

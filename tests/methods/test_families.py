@@ -4,6 +4,7 @@ import golden
 import numpy as np
 import pytest
 import tiny
+from tiers import first_only
 
 from truepatch import TruepatchError
 from truepatch.methods.harness.discovery import built_in_methods
@@ -77,7 +78,7 @@ def test_edges_are_refused_where_the_stream_is_not_a_sum():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["gemma2", "olmo2", "mixtral", "opt-post-norm", "lfm2"])
+@pytest.mark.parametrize("family", first_only("lfm2", "gemma2", "olmo2", "mixtral", "opt-post-norm"))
 def test_no_method_fails(family):
     names = [name for name, file in FILES.items() if family in WHOLE or file.method.tracks[0] != "edges"]
     if family == "lfm2":  # the golden hypothesis names heads where it has mixers

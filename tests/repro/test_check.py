@@ -13,7 +13,8 @@ from truepatch.oracle import store as oracle_store
 from truepatch.oracle.core import models
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records import store as record_store
-from truepatch.repro.committed import hashes, recompute, regeneration
+from truepatch.records.documents import json_files
+from truepatch.repro.committed import hashes, recompute, regeneration, rescore
 from truepatch.repro.maintenance import data
 from truepatch.repro.suites.suite_file import read_suites
 
@@ -22,15 +23,22 @@ SOURCE, ORACLES = record_store.COMMITTED, oracle_store.COMMITTED
 
 
 @pytest.mark.slow
-def test_all_that_is_committed_reproduces(cli):
-    small = ("gpt2", "distilgpt2", "pythia-70m", "pythia-160m")
+@pytest.mark.parametrize(
+    ("stride", "small"),
+    [
+        (11, ("distilgpt2", "pythia-70m")),
+        pytest.param(1, ("gpt2", "distilgpt2", "pythia-70m", "pythia-160m"), marks=pytest.mark.exhaustive),
+    ],
+)
+def test_what_is_committed_reproduces(cli, monkeypatch, stride, small):
+    """Every file's hash is checked, and one record in `stride` is scored again."""
+    monkeypatch.setattr(rescore, "json_files", lambda folder: json_files(folder)[::stride])
     finished = cli("repro", "check", "--recompute", "--model", ",".join(small), "--json")
     assert [report["error"] for report in finished.json if not report["valid"]] == []
     sampled = {Path(report["path"]) for report in finished.json if report.get("entries", 0) >= 16}
     assert sampled == {path.parent for model in small for path in ORACLES.glob(f"{model}/*/*/manifest.json")}
-    assert {str(path) for path in record_store.COMMITTED.rglob("*.json")} <= {
-        r["path"] for r in finished.json
-    }
+    records = sorted(record_store.COMMITTED.rglob("*.json"))[::stride]
+    assert set(map(str, records)) <= {report["path"] for report in finished.json}
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from tiers import first_only
 
 import truepatch
 from truepatch import TruepatchError
@@ -241,7 +242,7 @@ def test_capital_has_sixty_countries():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", CORE)
+@pytest.mark.parametrize("task", first_only(*CORE))
 def test_the_oracle_is_what_the_code_and_the_model_give(gpt2, task):
     oracle = store.load_oracle(store.COMMITTED / "gpt2" / task / "nodes")
     assert draw_splits(gpt2, GENERATED[task]).sha256 == oracle.manifest["task"]["sha256"]

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from tiers import first_only
 
 STRAY = """
 import pytest, torch
@@ -37,5 +38,8 @@ def test_the_pretend_device_catches_what_a_real_one_would(checkout):
 
 
 @pytest.mark.slow
-def test_no_verb_or_method_leaves_a_tensor_behind_or_needs_float64(checkout):
-    pass_on_the_pretend_device(checkout, "-m", "gpu", Path(__file__).with_name("test_devices.py"))
+@pytest.mark.parametrize("cases", first_only("not golden_claim", "golden_claim"), ids=["verbs", "methods"])
+def test_no_verb_or_method_leaves_a_tensor_behind_or_needs_float64(checkout, cases):
+    pass_on_the_pretend_device(
+        checkout, "-m", "gpu", "-k", cases, Path(__file__).with_name("test_devices.py")
+    )
