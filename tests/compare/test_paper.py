@@ -223,6 +223,7 @@ def test_a_users_task_gets_a_paper_of_its_own(study, cli):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_claims_of_every_shape_and_size_can_be_drawn(cli):
     claims = {
         "heads": np.arange(144.0).reshape(12, 12),

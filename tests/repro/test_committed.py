@@ -159,6 +159,7 @@ def test_gpt2s_screened_neurons_are_within_their_tolerance_of_what_hooks_give(gp
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_committed_verification_is_what_the_model_gives():
     (path,) = COMMITTED.glob("gpt2/ioi/nodes/minimum-faithful-circuit-*.json")
     again = truepatch.verify(path)
@@ -224,6 +225,7 @@ def test_gpt2s_residual_oracles_are_what_hooks_give(gpt2, task):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_causalgym_pairs_are_what_the_code_and_the_model_give():
     pythia = load_model(resolve_model("pythia-70m"))
     for task in Catalog().find("causalgym"):
