@@ -75,10 +75,8 @@ def test_makes_the_claim_of_its_version(name, track, family):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "track", "family"),
-    [pytest.param(*case, marks=() if case[1] == "nodes" else pytest.mark.exhaustive) for case in FIRSTS],
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("name", "track", "family"), FIRSTS)
 def test_repeats_its_claim_and_its_cost_exactly(name, track, family):
     first, second = (golden.run(FILES[name], track, family) for _ in range(2))
     np.testing.assert_equal([vars(claim) for claim in first.claims], [vars(claim) for claim in second.claims])
