@@ -18,7 +18,7 @@ test-slow: $(INSTALLED)
 	@command -v chromium >/dev/null || $(BIN)/playwright install --only-shell chromium
 	$(PYTEST) -m "slow and not exhaustive"
 
-# The cases that CI has no time for: every committed record, and every method on more families and another device.
+# What CI has no time for: the tutorial, every committed record, and every method on more families and devices.
 test-exhaustive: $(INSTALLED)
 	$(PYTEST) -m exhaustive
 

@@ -6,7 +6,6 @@ import re
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from tiers import first_only
 
 REPORT = """
 import json
@@ -16,11 +15,11 @@ print(json.dumps(found | {"neurons": len(neurons["effects"]), "screen": neurons[
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tolerance", first_only(0.1, 0.01))
-def test_the_tutorial_finds_the_known_induction_circuit(checkout, tolerance):
+@pytest.mark.exhaustive
+def test_the_tutorial_finds_the_known_induction_circuit(checkout):
     notebook = nbformat.read(checkout / "docs/tutorial.ipynb", as_version=4)
     (neurons,) = (cell for cell in notebook.cells if "tolerance=3e-3" in cell.source)
-    neurons.source = neurons.source.replace("3e-3", str(tolerance))  # which saves minutes
+    neurons.source = neurons.source.replace("3e-3", "1e-2")  # which saves two minutes
     notebook.cells.append(nbformat.v4.new_code_cell(REPORT))
     NotebookClient(notebook).execute()
     *cells, last = notebook.cells
@@ -38,7 +37,7 @@ def test_the_tutorial_finds_the_known_induction_circuit(checkout, tolerance):
         )
         assert min(looks) > 3 * max(carries)
     assert found["neurons"] == 36_864
-    assert found["screen"]["audit_error"] < tolerance
+    assert found["screen"]["audit_error"] < 1e-2
     assert found["verification"]["results"]["sufficiency"]["value"] > 0.7
 
     shown = [
