@@ -5,8 +5,7 @@ INSTALLED := .venv/installed
 .PHONY: demo test test-slow test-exhaustive test-gpu lint lint-workflows data manual golden hashes
 
 demo: $(INSTALLED)
-	$(BIN)/truepatch run attribution-patching --task ioi --force
-	$(BIN)/truepatch leaderboard --task ioi
+	$(BIN)/truepatch evaluate attribution-patching
 
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 

@@ -7,7 +7,19 @@ from functools import cached_property
 from truepatch.compare.comparison import Comparison, comparison
 from truepatch.compare.naming import label_rows
 from truepatch.compare.ranking import Sort, in_order
-from truepatch.compare.rows import Entry, Row, TaskEntry, Variant, by_table, grouped, is_own, variant_of
+from truepatch.compare.rows import (
+    Entry,
+    MethodRow,
+    Row,
+    TaskEntry,
+    Variant,
+    by_table,
+    grouped,
+    is_own,
+    variant_of,
+)
+from truepatch.compare.standings import BenchmarkRow, Standings, whole_benchmarks
+from truepatch.records.benchmarks import Benchmark
 from truepatch.records.publishing import published, published_reasons, without_paths
 from truepatch.records.types import Trials
 
@@ -20,10 +32,12 @@ class Board:
     """The methods that are shown."""
     sort: Sort | None
     compares: bool
-    """Whether it is shown as tables of methods × tasks, which take the place of the usual means."""
+    """Whether it is shown as tables of methods × tasks, which take the place of any benchmark's."""
     chosen: Variant | None
     """The method that those tables test the others against."""
     trials: Sequence[Trials]
+    benchmark: Benchmark | None = None
+    """The one that is printed alone, if there is one."""
 
     @cached_property
     def shown(self) -> list[TaskEntry]:
@@ -44,6 +58,28 @@ class Board:
             entries = [e for e in self.entries if e.row["oracle"] in tasks and variant_of(e.row) in variants]
             found.append(comparison([*tasks.values()], entries, self.sort, self.chosen))
         return found
+
+    @cached_property
+    def standings(self) -> list[Standings]:
+        """One for each benchmark that has all of its cells here, and a row to show."""
+        found = (
+            []
+            if self.compares
+            else [Standings.of(one, self.entries) for one in whole_benchmarks(self.entries)]
+        )
+        return [standings for standings in found if self.rows_in(standings)]
+
+    def rows_in(self, standings: Standings) -> list[BenchmarkRow]:
+        return in_order((row for row in standings.rows if variant_of(row) in self.variants), self.sort)
+
+    @property
+    def printed(self) -> Standings | None:
+        """The standings that are printed in place of the tasks' tables, if any are."""
+        return next((one for one in self.standings if one.benchmark == self.benchmark), None)
+
+    @property
+    def printed_rows(self) -> Sequence[MethodRow]:
+        return self.rows_in(self.printed) if self.printed else self.rows
 
     def published(self) -> "Board":
         return replace(self, entries=published_entries(self.entries))

@@ -21,7 +21,8 @@ from truepatch.compare.rows import (
     variant_of,
     why_missing,
 )
-from truepatch.compare.uncertainty import holm, mean_of
+from truepatch.compare.uncertainty import holm, lead_over
+from truepatch.records.benchmarks import BENCHMARKS
 from truepatch.records.scores import CIRCUIT_F, VERIFIED_SCORES, Score
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Estimate
@@ -30,7 +31,7 @@ SIGNIFICANT = 0.05
 
 
 class Lead(Estimate):
-    """The chosen row's score less another's."""
+    """The chosen row's score less another's. In a mean, its interval and p allow for other tasks too."""
 
     p: float | None
     """None if either score is a prediction."""
@@ -91,7 +92,8 @@ def on_shared_oracles(
 ) -> tuple[list[TaskEntry], list[str]]:
     """Return the tables where the most of the named methods have results, and any tasks that this loses.
 
-    A task's name alone does not say on which model or track the user ran it.
+    A task's name alone does not say on which model or track the user ran it. If no task is named, a benchmark
+    that is among those tables stands for its track.
     """
     named = [[entry.row for entry in entries_named(name, entries)] for name in dict.fromkeys(names)]
     counts = Counter(
@@ -110,6 +112,11 @@ def on_shared_oracles(
     choices = [fullest([track]) for track in TRACKS] if one_track else [fullest(TRACKS)]
     _, oracles = max(choices, key=lambda choice: choice[0])
     shared = [entry for entry in entries if entry.row["oracle"] in oracles]
+    for benchmark in () if of_each_task else BENCHMARKS:
+        if oracles.issuperset(benchmark.oracles):
+            shared = [
+                e for e in shared if e.row["track"] != benchmark.track or benchmark.counts(e.records[0])
+            ]
     lost = {entry.row["task"] for entry in entries} - {entry.row["task"] for entry in shared}
     return shared, sorted(lost) if of_each_task else []
 
@@ -161,9 +168,17 @@ def differences(entries: Sequence[TaskEntry], variants: Sequence[Variant], score
                 heading_of(t) | _difference(cell) for t, cell in zip(tasks, row["by_task"], strict=True)
             ],
             "mean": _difference(row["mean"]),
+            **_tally(row["by_task"]),
         }
         for row in others
     ]
+
+
+def _tally(cells: Sequence[Cell | None]) -> dict[str, int]:
+    """Count the tasks on which the chosen row is significantly ahead, neither, and behind."""
+    leads = [cell["lead"] for cell in cells if cell and cell["lead"]]
+    signs = Counter(lead["value"] > 0 if is_significant(lead["p_holm"]) else None for lead in leads)
+    return {"wins": signs[True], "ties": signs[None], "losses": signs[False]}
 
 
 def _difference(cell: Cell | None) -> Json:
@@ -195,9 +210,9 @@ def _cells(
     }
     if chosen not in cells:
         return cells
-    ours, pairs = mean_of(score, entries[chosen].records), _verified_pairs(entries[chosen], score)
+    ours, pairs = entries[chosen].records, _verified_pairs(entries[chosen], score)
     leads = {
-        variant: ours - mean_of(score, entries[variant].records)
+        variant: lead_over(score, ours, entries[variant].records)
         for variant in cells
         if variant != chosen and _verified_pairs(entries[variant], score) == pairs
     }

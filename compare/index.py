@@ -7,6 +7,7 @@ from pathlib import Path
 
 from truepatch.compare.means import entries_of
 from truepatch.compare.rows import TaskEntry
+from truepatch.records.benchmarks import Benchmark
 from truepatch.records.documents import TRIALS, json_files, trials_name
 from truepatch.records.store import COMMITTED, find_records, place_key, run_key
 from truepatch.records.tracks import TRACKS
@@ -54,8 +55,16 @@ class RecordIndex:
         committed = [record for folder in folders for record in _committed_records(folder)]
         if users is None:
             users = [r for r in self.users if is_wanted(r["model"]["name"], r["task"]["name"])]
-        current = _current(_not_superseded(committed, users), users)
-        current = with_stray_verifications(current, self._folders)
+        return self._entries(_not_superseded(committed, users), users)
+
+    def on_benchmark(self, benchmark: Benchmark) -> list[TaskEntry]:
+        """Return the rows on its cells."""
+        folders = [COMMITTED / cell.model / cell.task / benchmark.track for cell in benchmark.cells]
+        committed = [record for folder in folders for record in _committed_records(folder)]
+        return self._entries(committed, [*filter(benchmark.counts, self.users)])
+
+    def _entries(self, committed: Sequence[Record], users: Sequence[Record]) -> list[TaskEntry]:
+        current = with_stray_verifications(_current(committed, users), self._folders)
         return entries_of(current, _committed_among(current, committed))
 
     @cached_property

@@ -1,14 +1,12 @@
 """From records to ranked rows. Every row is a mean: over a method's seeds, and then over any tasks."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
 from statistics import fmean
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from truepatch.compare.naming import model_names, title_of
 from truepatch.compare.ranking import cost_class, ranked
 from truepatch.compare.rows import (
     Entry,
@@ -21,36 +19,27 @@ from truepatch.compare.rows import (
     Verified,
     by_table,
     grouped,
-    is_own,
-    role,
     table_of,
     variant_of,
 )
 from truepatch.compare.uncertainty import mean_estimate
-from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES, VERIFIED_SCORES, Score
+from truepatch.records.scores import (
+    CIRCUIT_F,
+    CIRCUIT_SCORES,
+    SITE_SCORES,
+    SWAP_SCORES,
+    VERIFIED_SCORES,
+    Score,
+)
 from truepatch.records.store import place_key
-from truepatch.records.types import ESTIMATED_FLOPS, REFERENCE, CircuitScores, Estimate, Record
+from truepatch.records.types import ESTIMATED_FLOPS, CircuitScores, Estimate, Record
 
 EXACT = ("activation-patching", "exact-edge-patching")
-FULL = 0.9
-"""The overall table takes the tasks that have this share of the methods of the track's fullest task."""
 ACCURATE, NIL = 0.9, 0.02
 """A feature is present where a probe is this accurate, and unused where its effect is under this."""
 
 Tasks = Sequence[Sequence[Record]]
 """One method's records, by task and then by seed."""
-
-
-@dataclass(frozen=True)
-class Summary:
-    """The means over a model's tasks, or with no `model` the overall ones."""
-
-    model: str | None
-    of_user: bool
-    """Whether its tasks are the user's. They are never averaged with the benchmark's."""
-    tasks: Sequence[Row]
-    """A row of each."""
-    rows: Sequence[MeanRow]
 
 
 def entries_of(records: Sequence[Record], committed: Collection[str] = ()) -> list[TaskEntry]:
@@ -76,33 +65,6 @@ def mean_entries(entries: Sequence[TaskEntry], n_tasks: int) -> list[Entry[MeanR
     """Return the mean over the entries' tasks of each method and setting, best first."""
     variants = grouped(entries, lambda entry: variant_of(entry.row)).values()
     return ranked(_mean_entry(of_variant, n_tasks) for of_variant in variants)
-
-
-def summaries(entries: Sequence[TaskEntry]) -> Iterator[Summary]:
-    """Yield, for each track, the overall means and then each model's."""
-    benchmarks = {entry.row["oracle"] for entry in entries if not is_own(entry.row)}
-
-    def kind_of(table: Sequence[TaskEntry]) -> tuple[bool, str, int]:
-        row = table[0].row
-        return row["oracle"] not in benchmarks, row["track"], row["benchmark_version"]
-
-    def size(table: Sequence[TaskEntry]) -> int:
-        # A user's records must not change which tasks the benchmark averages.
-        rows = [e.row for e in table if not is_own(e.row)] or [e.row for e in table]
-        return len({row["method"] for row in rows if role(row) != REFERENCE})
-
-    for (of_user, *_), tables in sorted(grouped(by_table(entries), kind_of).items()):
-        models, most = model_names(table[0].row for table in tables), max(map(size, tables))
-        groups: dict[str | None, list[list[TaskEntry]]] = {}
-        groups[None] = [table for table in tables if size(table) >= FULL * most]
-        for table in tables:
-            groups.setdefault(models[table[0].row["oracle"]], []).append(table)
-        for model, group in groups.items():
-            tasks = [table[0].row for table in group]
-            # Two checkpoints or two versions of a file are not two tasks.
-            if len(tasks) > 1 and len({*map(title_of, tasks)}) == len(tasks):
-                means = mean_entries([entry for table in group for entry in table], len(tasks))
-                yield Summary(model, of_user, tasks, [mean.row for mean in means])
 
 
 def circuit_of(record: Record) -> CircuitScores | None:
@@ -219,6 +181,7 @@ def _mean_circuit(tasks: Tasks, records: Sequence[Record]) -> RowCircuit | None:
         "source": "measured" if all(one["source"] == "measured" for one in circuits) else "predicted",
         "sizes": [],
         "recovery": [],
+        "worst": [],
         "set": first["set"] if len(circuits) == 1 else None,
         "reasons": {name: why for one in circuits for name, why in one["reasons"].items()},
         "best_known": first["best_known"] if len({one["best_known"] for one in circuits}) == 1 else None,
@@ -227,6 +190,8 @@ def _mean_circuit(tasks: Tasks, records: Sequence[Record]) -> RowCircuit | None:
     if len(tasks) == 1 and all(one["sizes"] == first["sizes"] for one in circuits):
         mean["sizes"] = [*first["sizes"]]
         mean["recovery"] = np.mean([one["recovery"] for one in circuits], axis=0).round(4).tolist()
+        if mean[CIRCUIT_F.name]:
+            mean["worst"] = np.mean([one["worst"] for one in circuits], axis=0).round(4).tolist()
     return cast(RowCircuit, mean)
 
 

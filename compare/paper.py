@@ -8,16 +8,14 @@ from typing import TYPE_CHECKING
 from truepatch.base.errors import TruepatchError
 from truepatch.compare.audit import problems
 from truepatch.compare.board import Board
-from truepatch.compare.means import summaries
 from truepatch.compare.page.content import Sources, leaderboard_content, render
-from truepatch.compare.rows import variant_of
 from truepatch.compare.studies import studies_of
 from truepatch.compare.tables import formats, latex
+from truepatch.compare.tables.benchmark import benchmark_table
 from truepatch.compare.tables.cells import Table
-from truepatch.compare.tables.scores import View, oracle_tables, summary_table
+from truepatch.compare.tables.scores import View, oracle_tables
 from truepatch.compare.tables.tasks import comparison_table, family_tables
 from truepatch.compare.tables.trials import trials_table
-from truepatch.records.tracks import TRACKS
 
 if TYPE_CHECKING:
     from truepatch.compare.figures.gallery import Drawn
@@ -59,8 +57,8 @@ class Paper:
         return files
 
     def latex(self) -> str:
-        """Return the comparisons if there are any, and otherwise every table."""
-        shown = [*self._tables.items()][: len(self._board.comparisons) or None]
+        """Return the comparisons or the benchmark that were asked for, and otherwise every table."""
+        shown = [*self._tables.items()][: 1 if self._board.printed else len(self._board.comparisons) or None]
         return "\n".join(latex.latex_table(table, name) for name, table in shown)
 
     def html(self) -> str:
@@ -76,12 +74,9 @@ class Paper:
 
 
 def _named_tables(board: Board) -> dict[str, Table]:
-    """Return the tables by their files' names. Means come first, in the order of their tracks."""
+    """Return the tables by their files' names. Comparisons or benchmarks come first."""
     view, tables = View("document", board.sort), [*map(comparison_table, board.comparisons)]
-    usual = [] if board.compares else summaries(board.entries)
-    for summary in sorted(usual, key=lambda summary: [*TRACKS].index(summary.tasks[0]["track"])):
-        if shown := [row for row in summary.rows if variant_of(row) in board.variants]:
-            tables.append(summary_table(summary, shown, view))
+    tables += [benchmark_table(standings, board.rows_in(standings), view) for standings in board.standings]
     tables += [*family_tables(board.rows), *map(trials_table, board.trials), *oracle_tables(board.rows, view)]
     named, uses = {}, Counter[str]()
     for table in tables:

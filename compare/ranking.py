@@ -21,10 +21,10 @@ from truepatch.compare.rows import (
 from truepatch.compare.uncertainty import ROUNDING, Mean, mean_of
 from truepatch.records import scores
 from truepatch.records.publishing import published_parameters
-from truepatch.records.scores import CIRCUIT_F, CIRCUIT_S, FAITHFULNESS, LOG_ODDS, Score
+from truepatch.records.scores import ALONE, CIRCUIT_F, CIRCUIT_M, CIRCUIT_S, FAITHFULNESS, LOG_ODDS, Score
 from truepatch.records.types import REFERENCE
 
-LEADING = (LOG_ODDS, CIRCUIT_F, FAITHFULNESS, CIRCUIT_S)
+LEADING = (LOG_ODDS, CIRCUIT_F, ALONE, FAITHFULNESS, CIRCUIT_S)
 """A row is ordered by the first of these that it has, among the rows of which that is so too."""
 COST_CLASSES = {"twentieth": 1 / 20, "whole": 1, "any": inf}
 """Shares of exact patching's FLOPs, so that a dear method does not hide a cheap one."""
@@ -41,7 +41,8 @@ _OTHER_NAMES: dict[str, Sort] = {
     **{score.name: score for score in scores.VERIFIED_SCORES},
     **{f"site {score.name}": score for score in scores.SITE_SCORES},
     **{score.heading: score for score in _SCORES},
-    **{score.heading[-1]: score for score in scores.CIRCUIT_SCORES},
+    **{score.heading[-1]: score for score in (CIRCUIT_F, CIRCUIT_S, CIRCUIT_M)},
+    "score": CIRCUIT_F,
     "IIA": scores.ACCURACY,
     **dict.fromkeys(("cost", "flops", "GFLOP"), _SORTS["flops_per_pair"]),
 }
@@ -84,13 +85,14 @@ def in_order(rows: Iterable[AnyRow], sort: Sort | None = None) -> list[AnyRow]:
 def ranked(entries: Iterable[Entry[AnyRow]]) -> list[Entry[AnyRow]]:
     """Return one table's entries, best first, with their rows' `label` and `rank` filled in.
 
-    Directions are ranked among themselves. Other rows are ranked by circuit F, or by site F if none has that.
+    Directions are ranked among themselves. Other rows are ranked by circuit F, or by site F if no ranking's
+    circuits have been run.
     """
     ordered = sorted(entries, key=lambda entry: _position(entry.row))
     label_rows([entry.row for entry in ordered])
     methods = [entry for entry in ordered if role(entry.row) != REFERENCE and not is_predicted(entry.row)]
     competing = grouped(methods, lambda entry: leading_score(entry.row))
-    for score in (LOG_ODDS, CIRCUIT_F if CIRCUIT_F in competing else FAITHFULNESS):
+    for score in (LOG_ODDS, CIRCUIT_F if competing.keys() & {CIRCUIT_F, ALONE} else FAITHFULNESS):
         rivals = competing.get(score, [])
         for entry, rank in zip(
             rivals, shared_ranks([mean_of(score, e.records) for e in rivals]), strict=True

@@ -4,6 +4,7 @@
 
 The sum is over groups of tasks that have the same n seeds, and s² is the variance between those seeds of the
 group's part in the mean. The interval takes Student's t, with Welch and Satterthwaite's degrees of freedom.
+A lead across tasks has one more such term, in which the n tasks take the place of the seeds.
 """
 
 import math
@@ -38,8 +39,8 @@ class Mean:
     value: float
     replicates: NDArray[np.float64]
     """[resample]. All methods have the same resamples, so these subtract in pairs."""
-    between_seeds: Sequence[tuple[float, int]] = ()
-    """Variances, each with its degrees of freedom."""
+    spreads: Sequence[tuple[float, int]] = ()
+    """The variances that seeds or tasks add, each with its degrees of freedom."""
 
     @classmethod
     def of(cls, runs: Iterable[Run]) -> "Mean":
@@ -58,13 +59,23 @@ class Mean:
 
     def __sub__(self, other: "Mean") -> "Mean":
         """Return the paired difference. Two methods' seeds are independent, whatever their numbers."""
-        spreads = [*self.between_seeds, *other.between_seeds]
+        spreads = [*self.spreads, *other.spreads]
         return Mean(self.value - other.value, self.replicates - other.replicates, spreads)
+
+    def across_tasks(self, by_task: Sequence[float]) -> "Mean":
+        """Return the mean of these values with the tasks resampled too, as a sample of those it might meet.
+
+        Drawing n of them again and again has the variance s² (n − 1) / n², and s² / n takes out its bias.
+        """
+        if len(set(by_task)) < 2:
+            return self
+        spread = variance(by_task) / len(by_task), len(by_task) - 1
+        return Mean(self.value, self.replicates, [*self.spreads, spread])
 
     @property
     def margin(self) -> float:
         """Half of the 95% interval."""
-        if not self.between_seeds:
+        if not self.spreads:
             return Z_95 * self._error
         from scipy.special import stdtrit  # slow to import
 
@@ -84,11 +95,11 @@ class Mean:
 
     @property
     def _error(self) -> float:
-        return math.sqrt(np.var(self.replicates, ddof=1) + sum(spread for spread, _ in self.between_seeds))
+        return math.sqrt(np.var(self.replicates, ddof=1) + sum(spread for spread, _ in self.spreads))
 
     @property
     def _freedom(self) -> float:
-        weight = sum(spread**2 / freedom for spread, freedom in self.between_seeds)
+        weight = sum(spread**2 / freedom for spread, freedom in self.spreads)
         return self._error**4 / weight if weight else math.inf
 
 
@@ -96,6 +107,13 @@ def mean_of(score: Score, records: Sequence[Record]) -> Mean:
     """Return the mean of a score that all the records have."""
     runs = _runs(score, records)
     return Mean.of(runs) if len(runs) > 1 else Mean(runs[0].estimate["value"], np.array(runs[0].replicates))
+
+
+def lead_over(score: Score, ours: Sequence[Record], theirs: Sequence[Record]) -> Mean:
+    """Return our mean less theirs, on the same tasks. Over several, it is a lead across tasks."""
+    first, second = (grouped(records, lambda r: r["oracle"]["sha256"]) for records in (ours, theirs))
+    by_task = [mean_of(score, first[task]).value - mean_of(score, second[task]).value for task in first]
+    return (mean_of(score, ours) - mean_of(score, theirs)).across_tasks(by_task)
 
 
 def mean_estimate(score: Score, records: Sequence[Record]) -> Estimate | None:
@@ -120,7 +138,9 @@ def _runs(score: Score, records: Sequence[Record]) -> list[Run]:
             part = part[score.within]
         if part and (found := part[score.name]):
             replicates = part["replicates"][score.name]
-            runs.append(Run(record["oracle"]["sha256"], record["seed"], found, replicates))
+            runs.append(
+                Run((record["oracle"] or record["task"])["sha256"], record["seed"], found, replicates)
+            )
     return runs
 
 

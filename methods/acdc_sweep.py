@@ -1,4 +1,4 @@
-"""ACDC over a sweep of thresholds, as its authors run it. The one with the best circuit F on `train` is kept.
+"""ACDC over a sweep of thresholds, as its authors run it. The one with the best recovery on `train` is kept.
 
 Each threshold gets the whole walk of `acdc`, on KL, and the cost is that of the whole sweep.
 

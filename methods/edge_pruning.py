@@ -6,7 +6,7 @@ s is the sparsity of the sampled masks, and t rises to its target over five sixt
 authors' script, an edge's mask is multiplied by one of its sender's, which has no penalty, and the optimiser
 is AdamW with a warm-up and linear decay. On `nodes` each node has one mask. The score is log α, and the
 circuit has as many of the best sites as are open on average. Each of the `exponents` x is a target of nˣ of
-the n sites, and the one with the best circuit F on `train` is kept. The cost is that of the whole sweep.
+the n sites, and the one with the best recovery on `train` is kept. The cost is that of the whole sweep.
 
 Adapted to fit the time limit: each target gets 200 steps of 8 pairs, where the paper has 3,000 of 32. To get
 there in time, log α starts at 3 and not 10, and t follows their code's logarithmic schedule. So short a run

@@ -4,7 +4,7 @@
 
 A masked site takes its corrupt value. The score is the mask's log α, and the circuit has the sites whose mask
 is above ½ without noise. Each of the `exponents` x gives a λ at which about nˣ of the n sites are worth
-keeping, and the one with the best circuit F on `train` is kept. The cost is that of the whole sweep.
+keeping, and the one with the best recovery on `train` is kept. The cost is that of the whole sweep.
 
 Adapted to fit the time limit: each λ gets 200 steps of 8 pairs, where they train for thousands of epochs, and
 the learning rate is larger to match. `learned-mask` is the same mask on the logit difference, with no sweep.

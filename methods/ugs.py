@@ -7,7 +7,7 @@ what the site is worth. A site's gradient is the mean over the draws in which th
 penalty favours circuits with few heads. A masked site takes its corrupt value, as in the paper's
 counterfactual setting and in MIB. The score is θ's logit, and the circuit has the sites with θ > ½. Each of
 the `exponents` x gives a λ at which about nˣ of the n sites are worth keeping, and the one with the best
-circuit F on `train` is kept. The cost is that of the whole sweep.
+mean recovery on `train` is kept. The cost is that of the whole sweep.
 
 Adapted to fit the time limit: each λ gets 200 steps of 8 draws, where the authors' code has 3,000 of 60, and
 the learning rate is 15 times theirs to match.

@@ -16,6 +16,7 @@ from truepatch.records.types import (
 )
 
 NO_CIRCUITS = "the track has no circuits"
+NO_WORST_CASE = "its worst case has not been measured; `truepatch verify`, or the same `run`, measures it"
 
 VERIFICATION_RESULTS = Format("verification_version", 1, VerificationResult, "verification-")
 
@@ -27,6 +28,10 @@ class Measurement:
     scores: CircuitScores | None = None
     errors: CircuitErrors | None = None
     reason: str | None = None
+
+    @property
+    def has_worst_case(self) -> bool:
+        return self.scores is not None and self.scores["helpers_from"] is not None
 
 
 def measurement_of(record: RecordFields) -> Measurement:

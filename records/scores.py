@@ -50,6 +50,7 @@ SITE_SCORES = (
 )
 CIRCUIT_SCORES = (
     CIRCUIT_F := Score("faithfulness", "circuit F", (0.0, 1.0), "circuit"),
+    ALONE := Score("alone", "area alone", (0.0, 1.0), "circuit"),
     CIRCUIT_S := Score("sufficiency", "circuit S", (-inf, 1.0), "circuit"),
     CIRCUIT_M := Score("minimality", "circuit M", (0.0, inf), "circuit"),
 )

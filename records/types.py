@@ -11,13 +11,13 @@ from msgspec import Meta
 
 from truepatch.base.provenance import Stamp
 
-SCHEMA_VERSION = 4
+SCHEMA_VERSION = 5
 RESAMPLES = 200
 
 CUSTOM = "custom"
 """The family of handed-in scores, and of a method that names none."""
 CONTROL, REFERENCE = "control", "reference"
-"""The families of rows that are there to be compared with."""
+"""The families of rows that are there to be compared with. Only an earlier release made references."""
 FIDELITIES = PUBLISHED, ADAPTED, ORIGINAL = "published", "adapted", "original"
 """Whether a method is its paper's, departs from that, or follows none."""
 ESTIMATED_FLOPS = "estimated_flops_per_pair"
@@ -34,6 +34,7 @@ class Default:
 
 Parameter = bool | int | float | str
 Status = Literal["ok", "skipped", "error"]
+HelpersFrom = Literal["oracle", "integrated-gradients"]
 Name = Annotated[str, Meta(min_length=1)]
 Sha256 = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 Fidelity = Annotated[str, Meta(pattern=f"^({'|'.join(FIDELITIES)})$")]
@@ -71,6 +72,7 @@ class SiteEstimates(TypedDict):
 
 class CircuitEstimates(TypedDict):
     faithfulness: Estimate | None
+    alone: Estimate | None
     sufficiency: Estimate | None
     minimality: Estimate | None
 
@@ -107,6 +109,7 @@ class SiteScores(SiteEstimates, Resampled):
 
 class SetScores(TypedDict):
     size: float
+    worst: Estimate | None
     sufficiency: Estimate | None
     minimality: Estimate | None
 
@@ -116,7 +119,8 @@ class CircuitSummary(CircuitEstimates):
     """Only a record of an earlier release can be "predicted", and name an `emulator`."""
     sizes: list[Positive]
     recovery: list[float]
-    """With `sizes`, a ranking's curve. Both are empty for a set."""
+    worst: list[float]
+    """With `sizes`, a ranking's curves: alone, and in the worst case. All are empty for a set."""
     set: SetScores | None
 
 
@@ -124,6 +128,8 @@ class CircuitScores(CircuitSummary, Resampled):
     """`claim`, `best_known` and `emulator` are the hashes of what the scores rest on."""
 
     pairs: Positive
+    helpers_from: HelpersFrom | None
+    """What says which sites help. It is None until the worst case has been measured."""
     best_known_size: float | None
     claim: Sha256
     best_known: str | None
@@ -136,19 +142,34 @@ class Scores(SiteScores):
     circuit: CircuitScores | None
 
 
-class CircuitErrors(TypedDict):
+class Errors(TypedDict):
     """Each circuit's |m(circuit) − m(all)| on each held-out pair, where the empty circuit's mean is 10,000.
 
-    `rankings` is [draw][size][pair] and `sets` [draw][pair]. Pairs of one group are resampled together.
+    `rankings` is [draw][size][pair] and `sets` [draw][pair].
     """
+
+    rankings: list[list[list[Count]]]
+    sets: list[list[Count]]
+
+
+class LetInErrors(TypedDict):
+    """The errors of the same circuits, with all the sites that help let in, and with all the others."""
+
+    helpers_from: HelpersFrom
+    helpers: Errors
+    rest: Errors
+
+
+class CircuitErrors(Errors):
+    """The errors of a claim's circuits alone. Pairs of one group are resampled together."""
 
     claim: Sha256
     sites: Positive
     groups: list[Count]
     empty: list[Count]
-    rankings: list[list[list[Count]]]
-    sets: list[list[Count]]
     set_sizes: list[Count]
+    let_in: NotRequired[LetInErrors]
+    """A record of an earlier release lacks it."""
 
 
 class SwapScores(SwapEstimates, Resampled):
@@ -324,7 +345,7 @@ class StoredRecord(RecordFields, Signed):
     updated: Annotated[Stamp | None, Default(None)]
     """When circuit scores or a verification were last added."""
     upgraded_from: Annotated[Sha256 | None, Default(None)]
-    """The fingerprint that it had in an older format, for upgrade.py."""
+    """The fingerprint that it had in versions 1 to 3, for upgrade.py."""
     arrays: Annotated[ArraysInfo | None, Default(None)]
     shared_arrays: Annotated[ArraysInfo | None, Default(None)]
     """A committed record's arrays that are in its table's file, and not in its own."""
@@ -373,7 +394,8 @@ class VerificationResult(VerificationFields, Signed):
 
     verification_version: Literal[1]
     record: VerifiedRecord
-    circuit: NotRequired[CircuitScores | None]
+    circuit: NotRequired[dict[str, Any] | None]
+    """As in a record of the same release."""
 
 
 class Rate(TypedDict):

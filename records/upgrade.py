@@ -16,6 +16,7 @@ from truepatch.base.storage import json_hash
 from truepatch.records.documents import Format, json_files
 from truepatch.records.measurement import (
     NO_CIRCUITS,
+    NO_WORST_CASE,
     VERIFICATION_RESULTS,
     Measurement,
     latest_verifications,
@@ -29,7 +30,6 @@ from truepatch.records.types import (
     ORIGINAL,
     PUBLISHED,
     CircuitErrors,
-    CircuitScores,
     Record,
     Resampled,
     Sha256,
@@ -65,7 +65,7 @@ UNMEASURED = "the record is older than they are; `truepatch verify` adds them"
 class _AddedScores(Stamp, Signed):
     circuit_scores_version: Literal[1]
     record: Sha256
-    circuit: CircuitScores
+    circuit: dict[str, Any]
     errors: CircuitErrors | None
 
 
@@ -91,6 +91,24 @@ def upgrade(record: Record) -> None:
     _mark_later_scores(record)
 
 
+def upgrade_circuit(circuit: Any) -> Any:
+    """Return circuit scores as they are now. Before version 5 of records, F was today's `alone`."""
+    if not circuit or "alone" in circuit:
+        return circuit
+
+    def renamed(by_score: dict[str, Any]) -> dict[str, Any]:
+        return {"alone" if name == "faithfulness" else name: value for name, value in by_score.items()}
+
+    return renamed(circuit) | {
+        "faithfulness": None,
+        "worst": [],
+        "helpers_from": None,
+        "set": circuit["set"] and {**circuit["set"], "worst": None},
+        "reasons": {"faithfulness": NO_WORST_CASE} | circuit["reasons"] | renamed(circuit["reasons"]),
+        "replicates": renamed(circuit["replicates"]),
+    }
+
+
 def later_scores(part: Resampled | None) -> set[str]:
     """Return the names of the scores that a part of a record lacks only because they are newer than it."""
     return {name for name, why in part["reasons"].items() if why == PREDATES} if part else set()
@@ -108,7 +126,7 @@ def _mark_later_scores(record: Record) -> None:
     for key, table in RECORD_PARTS.items():
         record[key] = marked(record[key], table)
     if scores := record["scores"]:
-        record["scores"] = {**scores, "circuit": marked(scores["circuit"], CIRCUIT_SCORES)}
+        record["scores"] = {**scores, "circuit": marked(upgrade_circuit(scores["circuit"]), CIRCUIT_SCORES)}
     record["verifications"] = [
         {**one, "results": marked(one["results"], VERIFIED_SCORES)} for one in record["verifications"]
     ]
@@ -173,7 +191,7 @@ def _take_in(record: Record, path: Path) -> None:
         added = _ADDED_SCORES.read(path)
         owner = added["record"]
         if record["scores"]:
-            record["scores"] = with_circuit(record["scores"], Measurement(added["circuit"]))
+            record["scores"] = with_circuit(record["scores"], Measurement(upgrade_circuit(added["circuit"])))
         record["circuit_errors"] = added["errors"]
         record["updated"] = {"commit": added["commit"], "versions": added["versions"], "time": added["time"]}
     if owner != record["upgraded_from"]:
@@ -187,4 +205,4 @@ def _add_verification(record: Record, result: VerificationResult) -> None:
     # It may hold the only measurement of the record's circuits.
     own, measured = measurement_of(record).scores, result.get("circuit")
     if record["scores"] and measured and (not own or own["source"] == "predicted"):
-        record["scores"] = with_circuit(record["scores"], Measurement(measured))
+        record["scores"] = with_circuit(record["scores"], Measurement(upgrade_circuit(measured)))

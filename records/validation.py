@@ -1,6 +1,7 @@
 """Between a record as JSON and the checked `Record` that the code reads."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from copy import copy
 from functools import cache
 from pathlib import Path
@@ -23,7 +24,7 @@ from truepatch.records.types import (
     StoredRecord,
     TaskInfo,
 )
-from truepatch.records.upgrade import SIDE_FORMATS, upgrade
+from truepatch.records.upgrade import SIDE_FORMATS, upgrade, upgrade_circuit
 
 _RECORDS = Format("schema_version", SCHEMA_VERSION, StoredRecord)
 
@@ -72,7 +73,10 @@ def as_record_without_oracle(document: Json, path: Path) -> RecordWithoutOracle:
     """Check the record of a run that had no oracle, as it is stored or as `run` returns it, with its path."""
     document = {key: value for key, value in document.items() if key != "path"}
     _RECORDS.require_intact(document, path)
-    return require_keys(with_defaults(document), RecordWithoutOracle, path)
+    record = with_defaults(document)
+    with suppress(KeyError, TypeError, AttributeError):  # the check of its keys says what is wrong
+        record["scores"] = {**record["scores"], "circuit": upgrade_circuit(record["scores"]["circuit"])}
+    return require_keys(record, RecordWithoutOracle, path)
 
 
 def as_stored(record: RunFields) -> Json:

@@ -1,6 +1,6 @@
 """Reviewing a submission: checking its files, comparing it with the leaders, and running it again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -21,13 +21,13 @@ from truepatch.methods.harness.discovery import load_method
 from truepatch.pipeline.cell import Cell
 from truepatch.pipeline.entrants import enter_method
 from truepatch.pipeline.stages import make_record
-from truepatch.pipeline.submission import CORE_MODEL, Submission, committed_oracle, read_submission
+from truepatch.pipeline.submission import Submission, committed_oracle, read_submission, required_cells
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import FULL_PRECISION, Record
 from truepatch.records.validation import as_record
 from truepatch.repro.committed.rescore import rescore, rescore_circuits
-from truepatch.tasks.catalog import CORE, Catalog
+from truepatch.tasks.catalog import Catalog
 
 LEADERS = 3
 LEAST_TOLERANCE, COST_TOLERANCE = 0.02, 0.1
@@ -49,7 +49,7 @@ def review_submission(folder: Path, run: bool, markdown: bool, device: str) -> J
     tasks = {record["task"]["name"] for record in submission.records}
     if found := problems(RecordIndex().entries(tasks, None, submission.records)):  # it would stop the page
         raise TruepatchError(found[0])
-    comparisons = [*_with_leaders(submission.records)]
+    comparisons = [*_with_leaders(submission)]
     tables = [*map(comparison_table, comparisons)]
     reruns = [*_reruns(submission, device)] if run else None
     return {
@@ -66,9 +66,12 @@ def review_submission(folder: Path, run: bool, markdown: bool, device: str) -> J
     }
 
 
-def _with_leaders(records: Sequence[Record]) -> Iterator[Comparison]:
-    """Each of its settings on the core tasks, beside the best methods and the best in each class of cost."""
-    entries = RecordIndex().entries([*CORE], CORE_MODEL, [r for r in records if r["task"]["name"] in CORE])
+def _with_leaders(submission: Submission) -> Iterator[Comparison]:
+    """Yield each setting on its required cells, beside the best methods, and the best by class of cost."""
+    records = submission.records
+    cells = {(*cell, r["track"]) for r in records for cell in required_cells(r["track"], submission.version)}
+    every = RecordIndex().entries({task for _, task, _ in cells}, None, records)
+    entries = [e for e in every if (e.row["model"], e.row["task"], e.row["track"]) in cells]
     for track, variant in dict.fromkeys(
         (e.row["track"], variant_of(e.row)) for e in entries if is_own(e.row)
     ):

@@ -22,7 +22,7 @@ GENERATED = {
     )
 }
 CORE = ("ioi", "ioi-abc", "capital")
-"""Fixed, since every submission must cover these, and published means are over them."""
+"""Fixed, since stored submissions cover these, and published means are over them."""
 
 
 class Catalog:

@@ -5,6 +5,7 @@ from .api.circuits import align as align
 from .api.circuits import analyze as analyze
 from .api.circuits import overlap as overlap
 from .api.coordinate_swaps import coordinate_swaps as coordinate_swaps
+from .api.evaluate import evaluate as evaluate
 from .api.export import export as export
 from .api.inventory import list as list
 from .api.inventory import validate as validate

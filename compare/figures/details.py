@@ -26,7 +26,7 @@ from truepatch.compare.figures.style import (
 from truepatch.compare.rows import is_own, is_predicted, role, value_of
 from truepatch.compare.studies import SAME_SCALE, Study, Values, is_an_estimate, relative, scored, spread
 from truepatch.records.scores import CIRCUIT_F
-from truepatch.records.types import CONTROL, REFERENCE
+from truepatch.records.types import CONTROL
 
 _MOST_OWN = 3
 
@@ -42,7 +42,6 @@ def circuits(study: Study) -> Picture | None:
     if not (methods := [claim for claim in claims if not role(claim.row) and not is_predicted(claim.row)]):
         return None
     chosen = [
-        *(claim for claim in claims if role(claim.row) == REFERENCE),
         *spread(methods, 3),
         max(methods, key=lambda claim: claim.faithfulness),
         *[claim for claim in claims if is_own(claim.row) and not role(claim.row)][:_MOST_OWN],
@@ -54,10 +53,10 @@ def circuits(study: Study) -> Picture | None:
     left, right = panel(figure, 0.5, 1.1, 2.75, 2.2), panel(figure, 3.9, 1.1, 2.75, 2.2)
     for number, row in enumerate(rows[index] for index in named):
         assert row["circuit"] is not None
-        curve = [*row["circuit"]["sizes"], n_sites], [*row["circuit"]["recovery"], 1]
+        curve = [*row["circuit"]["sizes"], n_sites], [*row["circuit"]["worst"], 1]
         left.plot(*curve, label=name_of(row, 28), **series_look(row, number))
     _by_size(left, n_sites)
-    left.set(title=f"{plain(study.title, 30)}: the top sites, run alone", ylabel="recovery")
+    left.set(title=f"{plain(study.title, 30)}: the top sites", ylabel="recovery in the worst case")
     left.set_ylim(max(-0.5, min(-0.03, left.get_ylim()[0])), 1.03)
     left.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
     right.set(xlabel="site F: agreement with single patches", ylabel=CIRCUIT_F.label, title="every ranking")
@@ -67,7 +66,7 @@ def circuits(study: Study) -> Picture | None:
     right.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=4, handlelength=1, columnspacing=0.4)
     return Picture(
         f"On {study.title}. Left: how much of the model's output a ranking's top sites recover on held-out "
-        "pairs, with every other site corrupted. It shows any reference, the best, middle and worst method, "
+        "pairs, at worst, if other sites are let in. It shows the best, middle and worst method, "
         "the one with the highest site F, and the last control. Right: the mean of that curve, circuit F, "
         "against site F, with 95% intervals.",
         figure,

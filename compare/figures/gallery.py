@@ -10,6 +10,7 @@ from truepatch.compare.figures.style import Picture, figure_bytes, paper_style
 from truepatch.compare.rows import is_own, is_predicted
 from truepatch.compare.studies import Study, featured
 from truepatch.compare.tables.legends import PREDICTIONS, marks_legend
+from truepatch.records.benchmarks import BENCHMARKS
 
 _OF_EACH_COMPARISON = {
     "comparison": ("The chosen methods on each task", across.across_tasks),
@@ -50,7 +51,7 @@ def gallery(board: Board, studies: Sequence[Study], formats: Sequence[str]) -> l
                 drawn.append(Drawn(name, title, caption, picture.figure.get_figwidth(), files))
     # Without circuit scores, the contrast is the headline too.
     for first in [one for stem in ("circuits", "contrast") for one in drawn if one.name.startswith(stem)][:1]:
-        place = sum(one.name.startswith("comparison") for one in drawn)
+        place = sum(one.name.startswith(("comparison", *(own.name for own in BENCHMARKS))) for one in drawn)
         drawn.insert(place, replace(first, name="headline", title="At a glance"))
     return drawn
 
@@ -61,6 +62,9 @@ def _pictures(board: Board, studies: Sequence[Study]) -> Iterator[tuple[str, str
         track = found.tasks[0]["track"]
         for name, (title, compare) in _OF_EACH_COMPARISON.items():
             yield f"{name}-{track}", f"{title}, on {track}", compare(found)
+    for standings in board.standings:
+        name = standings.benchmark.name
+        yield name, f"The benchmark {name}", scatters.score_against_cost(standings, board.rows_in(standings))
     by_track = featured(studies)
     contrast = next(filter(None, map(maps.contrasted, by_track.values())), None)
     yield "contrast", "A convincing claim beside a faithful one", contrast

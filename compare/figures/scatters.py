@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,12 @@ from truepatch.compare.figures.style import (
 )
 from truepatch.compare.naming import title_of
 from truepatch.compare.rows import MethodRow, is_own, measured_score, role, shown_score, value_of
+from truepatch.compare.standings import BenchmarkRow, Standings
 from truepatch.compare.tables.cells import PREDICTED
-from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS, Score
+from truepatch.records.scores import ALONE, CIRCUIT_F, FAITHFULNESS, Score
 from truepatch.records.types import CONTROL, REFERENCE
 
+_SCORE = replace(CIRCUIT_F, label="score")
 _MOST_OWN_LABELS, _ALL_NAMED = 6, 8
 _LEGEND: dict[str, Any] = {"loc": "lower center", "ncols": 4, "borderaxespad": 0.1, "handlelength": 1.2}
 _OVER_A_LABEL = 30
@@ -44,7 +47,9 @@ _SPECIAL = {CONTROL: ("0.35", "x", 4.0), REFERENCE: ("0.35", "P", 5.0), _OWN: ("
 
 
 def cost(study: studies.Study) -> Picture | None:
-    score = CIRCUIT_F if any(CIRCUIT_F.of(entry.row) for entry in study.entries) else FAITHFULNESS
+    score = next(
+        (one for one in (CIRCUIT_F, ALONE) if any(one.of(e.row) for e in study.entries)), FAITHFULNESS
+    )
     return _cost([entry.row for entry in study.entries if shown_score(score, entry.row)], score, study.title)
 
 
@@ -53,6 +58,10 @@ def mean_cost(found: Comparison) -> Picture | None:
         return None
     title = f"the mean of {len(found.tasks)} tasks" if len(found.tasks) > 1 else title_of(found.tasks[0])
     return _cost([row for row in found.rows if row["mean"]], found.score, title)
+
+
+def score_against_cost(standings: Standings, rows: Sequence[BenchmarkRow]) -> Picture | None:
+    return _cost([row for row in rows if row["score"]], _SCORE, f"the benchmark {standings.benchmark.name}")
 
 
 def _cost(rows: Sequence[MethodRow], score: Score, title: str) -> Picture | None:

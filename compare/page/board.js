@@ -23,10 +23,10 @@ function boardTable(shown) {
   const { view } = address();
   const filled = (row, index) => !EMPTY.includes(row.cells[index]);
   const headings = shown.columns.map((column) => column.heading);
-  const leads = ["mean", "log odds", "circuit F", "site F"].map((heading) => headings.indexOf(heading));
+  const leads = ["score", "mean", "log odds", "circuit F", "area alone", "site F"].map((heading) => headings.indexOf(heading));
   const lead = leads.find((index) => index >= 0 && shown.rows.some((row) => filled(row, index)));
   const found = shown.rows.filter(passesFilters);
-  const ranked = found.filter((row) => lead === undefined || filled(row, lead) || (row.own && shown.isTask));
+  const ranked = found.filter((row) => lead === undefined || filled(row, lead) || row.own);
   const rows = view.has("rows") || !ranked.length ? found : ranked;
 
   const hasMore = headings.includes("passes");
@@ -66,8 +66,9 @@ function boardTable(shown) {
 function board() {
   const { view } = address();
   const notices = [];
-  // It opens on a table that was asked for, or else on the user's own results, or else on the overall means.
-  const hasOwn = (own) => (own.isTask || own.key.startsWith("comparison")) && own.rows.some((row) => row.own);
+  // It opens on a comparison or the benchmark, unless the user's only results are in another table.
+  const score = (own) => own.columns.findIndex((column) => column.heading === "score");
+  const hasOwn = (own) => own.rows.some((row) => row.own && (own.isTask || !EMPTY.includes(row.cells[score(own)] ?? "")));
   const usual = DATA.tables[0].key.startsWith("comparison") ? DATA.tables[0] : DATA.tables.find(hasOwn);
   const shown = chosen(DATA.tables, "table", notices, usual ?? DATA.tables[0]);
   const distinct = (values) => [...new Set(values)].map((value) => [value, value]);

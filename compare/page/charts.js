@@ -61,9 +61,8 @@ function scatter(study, claims, choose) {
 }
 
 function recovery(study, claims) {
-  const best = study.claims.find((claim) => claim.isReference);
-  const shown = [...claims.map((claim, number) => [claim, SERIES[number]]), ...(best && !claims.includes(best) ? [[best, GREY]] : [])];
-  const pointsOf = (claim) => [...(claim.curve ?? []), ...(claim.set ? [[claim.set.size, claim.set.recovery]] : [])];
+  const shown = claims.map((claim, number) => [claim, SERIES[number]]);
+  const pointsOf = (claim) => [...(claim.curve ?? []), ...(claim.worst ?? []), ...(claim.set ? [[claim.set.size, claim.set.recovery]] : [])];
   const curves = shown.filter(([claim]) => pointsOf(claim).length);
   if (!claims.some((claim) => pointsOf(claim).length)) return [];
   const lowest = Math.max(-1, Math.min(0, ...curves.flatMap(([claim]) => pointsOf(claim).map(([, value]) => value))));
@@ -77,18 +76,23 @@ function recovery(study, claims) {
     },
   );
   const lines = curves.map(([claim, colour]) => {
-    const points = claim.curve.map(([size, value]) => `${x(size)},${y(value)}`).join(" ");
+    const line = (curve, look) => {
+      const points = curve.map(([size, value]) => `${x(size)},${y(value)}`).join(" ");
+      return element("polyline", { points, fill: "none", stroke: colour, "stroke-width": 1.5, ...look });
+    };
     const dot = ([size, value]) =>
       element("circle", { cx: x(size), cy: y(value), r: 3, fill: colour }, element("title", {}, `${size} sites: ${value}`));
-    const line = element("polyline", { points, fill: "none", stroke: colour, "stroke-width": 1.5 });
+    const both = [line(claim.curve), line(claim.worst, { "stroke-dasharray": "4 3" })];
     const ring = ({ size, recovery, text }) => {
       const look = { cx: x(size), cy: y(recovery), r: 5, fill: "transparent", stroke: colour, "stroke-width": 2 };
       return element("circle", look, element("title", {}, `Its circuit of ${size}: ${text}`));
     };
-    return element("g", { "data-curve": claim.key }, line, claim.curve.map(dot), claim.set ? ring(claim.set) : []);
+    return element("g", { "data-curve": claim.key }, both, claim.curve.map(dot), claim.set ? ring(claim.set) : []);
   });
   const names = key(curves.map(([claim, colour]) => [claim.label, colour]));
-  const caption = "What the top sites recover of the model's output, run alone on held-out pairs. A ring is a claim's own circuit.";
+  const caption =
+    "What the top sites recover of the model's output on held-out pairs: alone, and dashed, in the worst case. " +
+    "A ring is a claim's own circuit.";
   return chart("Recovery", WIDE, HIGH, [frame, lines, names], caption + (lowest === -1 ? " Values are cut at −1." : ""));
 }
 

@@ -25,7 +25,6 @@ from truepatch.compare.rows import (
     is_own,
     is_predicted,
     measured_score,
-    role,
     shown_score,
     variant_of,
 )
@@ -36,14 +35,15 @@ from truepatch.compare.tables.scores import cost_notes, gflop_cell
 from truepatch.records.scores import FAITHFULNESS_HEADS
 from truepatch.records.tracks import NODES, RESIDUAL
 from truepatch.records.tracks.track import Grid
-from truepatch.records.types import REFERENCE
 
 if TYPE_CHECKING:
     from truepatch.compare.figures.gallery import Drawn
 
 _MEANINGS = {
-    "circuit F": "output that its top sites recover, over all sizes",
-    "circuit S": "the same at the best-known size",
+    "score": "mean circuit F of the tasks",
+    "circuit F": "output that its top sites recover at worst, over all sizes",
+    "area alone": "the same with no other site let in",
+    "circuit S": "output that they recover alone at the best-known size",
     "circuit M": "best-known size ÷ its own",
     "site F": "agreement with single patches",
     "log odds": "how far its swap moves the answer",
@@ -232,9 +232,9 @@ def _study(study: Study, about: Callable[[Row], Json]) -> Json:
             "isEstimate": claimed is not None and is_an_estimate(np.nan_to_num(claimed), exact),
             "seeds": len(entry.records),
             "own": is_own(row),
-            "isReference": role(row) == REFERENCE,
             "facts": _facts(study, row),
             "curve": [*zip(circuit["sizes"], circuit["recovery"], strict=True)] if circuit else [],
+            "worst": [*zip(circuit["sizes"], circuit["worst"], strict=False)] if circuit else [],
         }
 
     content = {"title": study.title, "nSites": len(exact), "claims": [*map(claim, study.claiming)]}

@@ -177,7 +177,7 @@ function explorer(method) {
   const notices = [];
   const study = chosen(studies, "task", notices, studies.find((own) => own.key === DATA.featured));
   const offered = claimsOf(study);
-  const claim = chosen(offered, "claim", notices, offered.find((own) => own.own) ?? offered.find((own) => !own.isReference));
+  const claim = chosen(offered, "claim", notices, offered.find((own) => own.own));
   const other = chosen(study.claims, "versus", notices, null);
   const named = (items) => items.map((item) => [item.key, item.title ?? item.label]);
   const moved = (task) => {

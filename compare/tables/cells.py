@@ -77,9 +77,10 @@ def joint_legend(tables: Iterable[Table]) -> str:
     return " ".join(dict.fromkeys(sentence for table in tables for sentence in table.legend))
 
 
-def with_margin(score: Estimate | None, is_predicted: bool = False, mark: str = "") -> str:
+def with_margin(score: Estimate | None, is_predicted: bool = False, mark: str = "", digits: int = 2) -> str:
     """Return a score's cell, as in 0.81 ±0.02. A `mark` follows the value."""
     if score is None:
         return "n/a"
     value, (low, high) = score["value"], score["ci"]
-    return f"{PREDICTED if is_predicted else ''}{value:z.2f}{mark} ±{max(value - low, high - value):.2f}"
+    margin = max(value - low, high - value)
+    return f"{PREDICTED if is_predicted else ''}{value:z.{digits}f}{mark} ±{margin:.{digits}f}"

@@ -10,7 +10,7 @@ from typing import Any
 
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
-from truepatch.compare.rows import Row, RowCost, is_own
+from truepatch.compare.rows import MethodRow, RowCost, is_own
 from truepatch.compare.tables.cells import Line, Table, joint_legend
 from truepatch.compare.tables.legends import PREDICTIONS
 from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES, VERIFIED_SCORES
@@ -18,6 +18,7 @@ from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES, SWAP_SCORES, V
 _ESTIMATES = {
     *(score.key for score in (*CIRCUIT_SCORES, *SITE_SCORES, *SWAP_SCORES, *VERIFIED_SCORES)),
     "noise_ceiling",
+    "score",
 }
 _PARTS = {
     "circuit": {f"circuit_{key}": key for key in (*(s.name for s in CIRCUIT_SCORES), "source", "rank")},
@@ -108,7 +109,7 @@ def _data(table: Table) -> list[Json]:
     return [dict(zip(table.headings, line.cells, strict=True)) for line in table.lines]
 
 
-def as_json(rows: Sequence[Row]) -> str:
+def as_json(rows: Sequence[MethodRow]) -> str:
     return json.dumps(rows, indent=2) + "\n"
 
 

@@ -7,7 +7,7 @@ from truepatch.compare.means import ACCURATE, NIL
 from truepatch.compare.ranking import leading_score
 from truepatch.compare.rows import MethodRow, Row, grouped, is_of_one_task, is_own, is_predicted, role
 from truepatch.compare.tables.cells import PREDICTED
-from truepatch.records.scores import CIRCUIT_M, CIRCUIT_SCORES, SITE_SCORES, VERIFIED_SCORES, Score
+from truepatch.records.scores import ALONE, CIRCUIT_M, CIRCUIT_SCORES, SITE_SCORES, VERIFIED_SCORES, Score
 from truepatch.records.types import REFERENCE
 
 SELF_REPORTED, HANDED_IN, NEW_BEST = "†", "‡", "*"
@@ -18,15 +18,16 @@ SWAPS = (
     "over layers of the best region. Swap F is how nearly the swaps do what the whole vectors do. Chance is "
     "0 in all four. It is not in the other scores, so those are not shown for directions."
 )
-_FORMS = (
+FORMS = (
     "A published row is its paper's method, on these sites and pairs. An adapted one departs from its paper, "
     "as its file says, and its score is no verdict on that paper. An original one follows no paper."
 )
 _CIRCUITS = (
-    "Circuit scores run a claim's top sites alone, on held-out pairs. F (faithfulness) is how much of the "
-    "model's output they recover, as a mean over sizes. S (sufficiency) is that at the best-known size for "
-    "0.8, and M (minimality) that size over the claim's own."
+    "Circuit scores run a claim's top sites on held-out pairs. F (faithfulness) is how much of the model's "
+    "output they recover, at worst, if other sites are let in, as a mean over sizes. S (sufficiency) is what "
+    "they recover alone at the best-known size for 0.8, and M (minimality) that size over the claim's own."
 )
+_ALONE = "The area alone is the mean over sizes with no other site let in."
 _SITES = (
     "Site scores measure agreement with single-site patching: whether the largest effects are ranked first "
     "(F), whether the named sites predict unseen interventions (S), and whether fewer would do (M)."
@@ -43,7 +44,7 @@ PREDICTIONS = (
     "measure it, hand the scores in again with truepatch score, or run truepatch verify on its record."
 )
 _NEW_BEST = f"{NEW_BEST} A new best: smaller than the best-known circuit."
-_REFERENCE = "The reference is the best ranking that a long search found, and takes no rank."
+_REFERENCE = "The reference is the ranking that an earlier release's long search found, and takes no rank."
 _VERIFIED = (
     "Verified on the model, on held-out pairs: the circuit's sufficiency when run alone, its "
     "comprehensiveness, their F1, and MIB's areas CPR (higher is better) and CMD (lower is better). They are "
@@ -60,6 +61,7 @@ def legend(rows: Sequence[MethodRow], scores: Sequence[Score], is_ranked: bool =
     ranked_by = dict.fromkeys(score.heading for row in rows if row["rank"] and (score := leading_score(row)))
     applies = {
         _CIRCUITS: any(score in CIRCUIT_SCORES for score in scores),
+        _ALONE: ALONE in scores,
         _SITES: any(score in SITE_SCORES for score in scores),
         _UNITS: rows,
         _PASSES: len(scores) > 4,
@@ -67,7 +69,7 @@ def legend(rows: Sequence[MethodRow], scores: Sequence[Score], is_ranked: bool =
         _RANKS.format(" and, apart, by ".join(ranked_by)): is_ranked and ranked_by and len(rows) > 1,
         SWAPS: any(row["log_odds"] for row in rows),
         _VERIFIED: any(score in VERIFIED_SCORES for score in scores),
-        _FORMS: any(row["fidelity"] for row in rows if not role(row)),
+        FORMS: any(row["fidelity"] for row in rows if not role(row)),
         _REFERENCE: any(role(row) == REFERENCE for row in rows),
         PREDICTIONS: any(map(is_predicted, rows)),
         _NEW_BEST: is_ranked and any(map(is_new_best, rows)),
@@ -98,6 +100,12 @@ def shared_notes(notes: Iterable[tuple[str, str]]) -> list[str]:
     """Return each note once, after the labels that it is about. `notes` are pairs of a label and a note."""
     by_note = grouped(notes, lambda pair: pair[1])
     return [f"{', '.join(label for label, _ in pairs)}: {note}" for note, pairs in by_note.items()]
+
+
+def seeds_note(counts: Sequence[int]) -> str:
+    """Return the note of a mean that has these numbers of seeds on its tasks."""
+    least, most = min(filter(None, counts)), max(counts)
+    return f"the mean of {f'{least} to {most}' if least < most else most} seeds a task."
 
 
 def presence_note(rows: Sequence[Row]) -> str:

@@ -1,13 +1,13 @@
-"""The tables of methods × scores: one for each oracle, and one for each mean over tasks."""
+"""The tables of methods × scores, one for each oracle."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from truepatch.compare.means import Summary
 from truepatch.compare.naming import distinct_titles
 from truepatch.compare.ranking import Sort, in_order, leaders_by_cost, standing
 from truepatch.compare.rows import (
+    AnyRow,
     MethodRow,
     Row,
     grouped,
@@ -23,6 +23,7 @@ from truepatch.compare.tables import legends
 from truepatch.compare.tables.cells import Column, Line, Table, with_margin
 from truepatch.records.scores import (
     ACCURACY_GAIN,
+    ALONE,
     CIRCUIT_F,
     CIRCUIT_M,
     CIRCUIT_SCORES,
@@ -35,7 +36,7 @@ from truepatch.records.tracks import TRACKS
 from truepatch.records.types import ADAPTED, PUBLISHED
 
 TOP = 10
-"""How many methods a shortened table has, besides the user's own, the controls and the references."""
+"""How many methods a shortened table has, besides the user's own and the controls."""
 _IN_A_TERMINAL = 4
 """How many scores fit there."""
 _EVERY_CIRCUIT_SCORE = " or ".join(score.heading for score in CIRCUIT_SCORES)
@@ -68,21 +69,6 @@ def oracle_tables(rows: Sequence[Row], view: View) -> Iterator[Table]:
         )
 
 
-def summary_table(summary: Summary, rows: Sequence[MethodRow], view: View) -> Table:
-    """Return the table of a mean over tasks. `rows` are those of the summary's that are to be shown."""
-    tasks, scope, track = summary.tasks, summary.model or "overall", rows[0]["track"]
-    by_model = grouped(tasks, lambda task: task["model"]).items()
-    listed = "; ".join(f"{model}: {', '.join(task['task'] for task in its)}" for model, its in by_model)
-    whose, suffix = ("your ", "-own") if summary.of_user else ("", "")
-    return replace(
-        _table(rows, view),
-        title=f"{scope} / mean of {whose}{len(tasks)} tasks / {track}",
-        subtitle=f"{legends.setting_of(tasks)}. The tasks are {listed}{legends.screening(tasks)}",
-        name=(f"{scope}-{track}{suffix}",),
-        oracles=[task["oracle"] for task in tasks],
-    )
-
-
 def _score_cell(score: Score, row: MethodRow) -> str:
     mark = legends.NEW_BEST if score == CIRCUIT_M and legends.is_new_best(row) else ""
     return with_margin(score.of(row), is_predicted(row) and score in CIRCUIT_SCORES, mark)
@@ -90,6 +76,17 @@ def _score_cell(score: Score, row: MethodRow) -> str:
 
 def gflop_cell(row: MethodRow) -> str:
     return f"{row['cost']['flops_per_pair'] / 1e9:.1f}" if row["cost"] else "n/a"
+
+
+def kind_of(row: MethodRow) -> str:
+    """Return the word that ends a row's line in a terminal."""
+    return role(row) or (row["origin"] if is_own(row) else row["fidelity"]) or ""
+
+
+def best_and_own(rows: Sequence[AnyRow]) -> list[AnyRow]:
+    """Return the rows of a shortened table, from rows that are in order."""
+    best = {*map(id, [row for row in rows if not role(row)][:TOP])}
+    return [row for row in rows if id(row) in best or role(row) or is_own(row)]
 
 
 def cost_notes(rows: Sequence[MethodRow]) -> list[str]:
@@ -105,10 +102,10 @@ def cost_notes(rows: Sequence[MethodRow]) -> list[str]:
 
 def _table(rows: Sequence[MethodRow], view: View) -> Table:
     """Return the cells, notes and legend of these rows, as a table with no title."""
-    shown, scores = in_order(rows, view.sort), _scores_shown(rows, view)
+    shown = in_order(rows, view.sort)
     if not view.every_row:
-        best = {*map(id, [row for row in shown if not role(row)][:TOP])}
-        shown = [row for row in shown if id(row) in best or role(row) or is_own(row)]
+        shown = best_and_own(shown)
+    scores = _scores_shown(shown, view)
 
     notes = [f"--all shows {len(rows) - len(shown)} more."] if len(shown) < len(rows) else []
     notes += cost_notes(rows)
@@ -147,6 +144,9 @@ def _scores_shown(rows: Sequence[MethodRow], view: View) -> list[Score]:
     if view.medium == "terminal":
         scores = [score for score in scores if score not in SWAP_SCORES or any(map(score.of, rows))]
         scores = [score for score in scores if score != ACCURACY_GAIN or FAITHFULNESS not in scores]
+        # The area alone has a column only where it stands in for a circuit F.
+        if not any(row["circuit"] and row["circuit"]["alone"] and not CIRCUIT_F.of(row) for row in rows):
+            scores = [score for score in scores if score != ALONE]
         most = _IN_A_TERMINAL
     if isinstance(view.sort, Score) and view.sort not in scores[:most]:
         return [*scores[: most - 1], view.sort]
@@ -161,8 +161,7 @@ def _cells(row: MethodRow, scores: Sequence[Score], view: View, is_ranked: bool)
         is_shown = shown_score(score, row) or score == view.sort
         cells[score.heading] = _score_cell(score, row) if is_shown else "n/a"
     if view.medium == "terminal":
-        kind = row["origin"] if is_own(row) else row["fidelity"]
-        return cells | {"GFLOP": gflop_cell(row), "": role(row) or kind or ""}
+        return cells | {"GFLOP": gflop_cell(row), "": kind_of(row)}
     cost = row["cost"]
     passes = "{forward_passes_per_pair:.0f}+{backward_passes_per_pair:.0f}".format(**cost) if cost else "n/a"
     return cells | {"passes": passes, "GFLOP": gflop_cell(row)}
@@ -180,10 +179,11 @@ def _notes(row: MethodRow, scores: Sequence[Score], view: View) -> Iterator[str]
         if reason:
             named = " or ".join(score.heading for score in missing)
             yield f"no {named.replace(_EVERY_CIRCUIT_SCORE, 'circuit scores')}, because {reason}."
-    apart = row["circuit"]["set"] if row["circuit"] and row["circuit"]["faithfulness"] else None
+    apart = row["circuit"] and row["circuit"]["set"]
     if apart and (view.medium == "document" or is_own(row)):
         s, m = (with_margin(one, is_predicted(row)) for one in (apart["sufficiency"], apart["minimality"]))
-        yield f"its set of {apart['size']:,.0f} has a circuit S of {s} and an M of {m}."
+        worst = f", and {with_margin(apart['worst'])} in the worst case" if apart["worst"] else ""
+        yield f"its set of {apart['size']:,.0f} has an M of {m} and a circuit S of {s}{worst}."
     if row["wrong_signs"]:
         yield "most of its signs are wrong. The scores rank magnitudes, and do not show that."
     if is_of_one_task(row) and (beyond := row["beyond_full_swap"]):

@@ -11,6 +11,7 @@ from truepatch.compare.tables import legends
 from truepatch.compare.tables.cells import PREDICTED, Column, Line, Table, with_margin
 from truepatch.compare.tables.scores import View, gflop_cell, oracle_tables
 from truepatch.records.scores import CIRCUIT_SCORES, LOG_ODDS, SELECTIVITY, Score
+from truepatch.records.types import Estimate
 
 ABOVE, BELOW = "↑", "↓"
 _OF_CAUSALGYM = {LOG_ODDS: "log odds-ratio", SELECTIVITY: "selectivity"}
@@ -24,7 +25,8 @@ def comparison_table(found: Comparison) -> Table:
         legend.append(legends.PREDICTIONS)
     legend += [
         f"{ABOVE} and {BELOW} mark a row that is above or below {row['label']} in a paired test, "
-        f"at p < {SIGNIFICANT} after Holm's correction within the column."
+        f"at p < {SIGNIFICANT} after Holm's correction within the column. The test of a mean resamples "
+        "the tasks too."
         for row in rows
         if row["is_chosen"]
     ]
@@ -62,9 +64,8 @@ def _compared_cell(cell: Cell | None) -> str:
 
 
 def _notes(found: Comparison, row: ComparedRow) -> Iterator[str]:
-    if (most := max(row["seeds"])) > 1:
-        least = min(filter(None, row["seeds"]))
-        yield f"the mean of {f'{least} to {most}' if least < most else most} seeds a task."
+    if max(row["seeds"]) > 1:
+        yield legends.seeds_note(row["seeds"])
     if not row["mean"]:
         yield f"no mean, because {found.why_missing(row)}."
 
@@ -73,23 +74,32 @@ def versus_lines(result: Mapping[str, Any]) -> list[dict[str, str]]:
     """Return the cells of one of `versus`'s results by their headings, for each task and any mean."""
 
     def line(task: str, found: Mapping[str, Any]) -> dict[str, str]:
-        value, high = found["difference"]["value"], found["difference"]["ci"][1]
-        difference, verdict = f"{value:+z.3f} ±{high - value:.3f}", "not shown to differ"
-        if found["predicted"]:
-            difference, verdict = f"{PREDICTED}{value:+z.3f}", "not tested"
-        elif is_significant(found["p_holm"]):
-            verdict = "ahead" if value > 0 else "behind"
+        difference = found["difference"]
         return {
             "baseline": result["baseline"],
             "task": task,
-            "difference": difference,
+            "difference": f"{PREDICTED}{difference['value']:+z.3f}"
+            if found["predicted"]
+            else lead_cell(difference),
             "p": _p_value(found["p"]),
             "p (Holm)": _p_value(found["p_holm"]),
-            "verdict": verdict,
+            "verdict": verdict_of(found),
         }
 
     lines = [line(f"{one['model']} / {one['task']}", one) for one in result["tasks"]]
-    return [*lines, line(f"mean of {len(lines)}", result["mean"])] if len(lines) > 1 else lines
+    mean = "mean: won {wins}, tied {ties}, lost {losses}".format(**result)
+    return [*lines, line(mean, result["mean"])] if len(lines) > 1 else lines
+
+
+def lead_cell(difference: Estimate) -> str:
+    return f"{difference['value']:+z.3f} ±{difference['ci'][1] - difference['value']:.3f}"
+
+
+def verdict_of(test: Mapping[str, Any]) -> str:
+    """Return what one of `versus`'s tests shows."""
+    if is_significant(test["p_holm"]):
+        return "ahead" if test["difference"]["value"] > 0 else "behind"
+    return "not tested" if test["predicted"] else "not shown to differ"
 
 
 def _p_value(p: float | None) -> str:

@@ -73,7 +73,7 @@ def as_scores(logits: Float[Tensor, "site"]) -> Float[Tensor, "site"]:
 
 
 def best_of_sweep(subject: Subject, name: str, claims: Mapping[float, Claim]) -> Claim:
-    """Return the claim whose ranking has the best circuit F on the choosing pairs, as every sweep must.
+    """Return the claim whose ranking has the best area alone on the choosing pairs, as every sweep must.
 
     `claims` are by their value of the parameter `name`. Each one's F is added to the diagnostics.
     """

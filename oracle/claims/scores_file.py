@@ -158,6 +158,7 @@ def _read_document(document: Any, path: Path, track: Track | None) -> HandedIn:
     if has_no_oracle(document):
         run = as_record_without_oracle(document, path)
         document = {"model": run["model"], **next(iter(run["claims"]), {})}
+        document.pop("heads_only", None)  # reading fills it in, and a notice would call it ignored
     if looks_like_record(document):
         return record_claim(as_record(document, path))
     with _naming(path):

@@ -56,7 +56,7 @@ class _Checkpoint:
 
 def load_model(ref: ModelRef, device: str = "cpu", dtype: str = FULL_PRECISION) -> Model:
     """Return the model in `dtype`, whatever the checkpoint's own precision."""
-    _require_device(device)
+    require_device(device)
     torch.set_float32_matmul_precision("highest")  # the environment can make torch start with TF32
     if ref.loaded:  # never kept, since its owner may change it
         with _explained(ref):
@@ -289,7 +289,7 @@ def nth_device(device: str, number: int) -> str:
     return f"cuda:{number % count}" if count else device
 
 
-def _require_device(device: str) -> None:
+def require_device(device: str) -> None:
     kind, _, index = device.partition(":")
     counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
     if kind not in counts or not (index or "0").isdecimal():

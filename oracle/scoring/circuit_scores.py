@@ -5,14 +5,19 @@ With m(C, p) the metric on pair p when every site outside C is corrupted, a circ
 
     recovery(C) = 1 − Σₚ error(C, p) / Σₚ error(∅, p)
 
-A *curve* is a ranking's recovery at each of the twelve sizes.
+A circuit can recover much because the errors of the sites that it leaves out cancel. With H the sites that
+help and H′ the rest, its *worst case* is
+
+    worst(C) = min( recovery(C), recovery(C ∪ H), recovery(C ∪ H′) )
+
+A *curve* is one of these for a ranking's top sites, at each of the twelve sizes.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -21,13 +26,16 @@ from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.core.effects import Flags, Floats
 from truepatch.oracle.scoring.estimates import draw_weights, resample_groups
 from truepatch.oracle.scoring.site_scores import ranking, top_sets
-from truepatch.records.scores import CIRCUIT_F, CIRCUIT_M, CIRCUIT_S, CIRCUIT_SCORES, Score
+from truepatch.records.measurement import NO_WORST_CASE
+from truepatch.records.scores import ALONE, CIRCUIT_F, CIRCUIT_M, CIRCUIT_S, CIRCUIT_SCORES, Score
 from truepatch.records.tracks import NODES, Track
 from truepatch.records.types import (
     CircuitErrors,
     CircuitEstimates,
     CircuitScores,
+    Errors,
     Estimate,
+    HelpersFrom,
     Resampled,
     SetScores,
 )
@@ -65,6 +73,13 @@ def why_no_circuits(claims: Sequence[CheckedClaim]) -> str | None:
     return "some of its draws are rankings and others are sets"
 
 
+class Helpers(NamedTuple):
+    """The sites whose effect on the `explain` pairs is above 0, and what says so."""
+
+    sites: Flags
+    source: HelpersFrom
+
+
 class ClaimedCircuits:
     """The circuits that stand for a claim's first draws."""
 
@@ -84,19 +99,36 @@ class ClaimedCircuits:
         """Equal for two claims that have the same circuits, whatever their scores' scale."""
         return sha256(f"{self._oracle} {len(self._rankings)}".encode() + np.packbits(self.members).tobytes())
 
-    def pack_errors(self, of_members: Floats, of_empty: Floats, groups: Sequence[int]) -> CircuitErrors:
-        """Return each circuit's error on each pair, and the empty circuit's, as a record stores them."""
-        in_units = of_members * _UNITS / of_empty.mean()
-        of_rankings, of_sets = np.split(in_units, [len(in_units) - len(self._sets)])
-        by_size = of_rankings.reshape(len(self._rankings), N_SIZES, SHUFFLES, len(of_empty)).mean(2)
-        return {
+    def list_circuits(self, helpers: Helpers, earlier: CircuitErrors | None = None) -> Flags:
+        """Return what has to be run: no site, its circuits with H, with H′, and alone unless `earlier` is."""
+        let_in = [self.members | helpers.sites, self.members | ~helpers.sites]
+        return np.vstack([np.zeros_like(helpers.sites), *let_in, *([] if earlier else [self.members])])
+
+    def pack_errors(
+        self, errors: Floats, groups: Sequence[int], helpers: Helpers, earlier: CircuitErrors | None = None
+    ) -> CircuitErrors:
+        """Return the errors [circuit, pair] of `list_circuits`, as a record stores them."""
+        in_units = errors * _UNITS / errors[0].mean()
+        with_helpers, with_rest, *alone = map(
+            self._pack, in_units[1:].reshape(-1, len(self.members), errors.shape[1])
+        )
+        own: CircuitErrors = earlier or {
             "claim": self.sha256,
             "sites": self.members.shape[1],
             "groups": list(groups),
-            "empty": (of_empty * _UNITS / of_empty.mean()).round().astype(int).tolist(),
+            "empty": in_units[0].round().astype(int).tolist(),
+            "rankings": alone[0]["rankings"],
+            "sets": alone[0]["sets"],
+            "set_sizes": [int(members.sum()) for members in self._sets],
+        }
+        return {**own, "let_in": {"helpers_from": helpers.source, "helpers": with_helpers, "rest": with_rest}}
+
+    def _pack(self, errors: Floats) -> Errors:
+        of_rankings, of_sets = np.split(errors, [len(errors) - len(self._sets)])
+        by_size = of_rankings.reshape(len(self._rankings), N_SIZES, SHUFFLES, errors.shape[1]).mean(2)
+        return {
             "rankings": by_size.round().astype(int).tolist(),
             "sets": of_sets.round().astype(int).tolist(),
-            "set_sizes": [int(members.sum()) for members in self._sets],
         }
 
 
@@ -143,12 +175,17 @@ def score_circuits(errors: CircuitErrors, best: BestCurve | None, track: Track =
             float(first_size(best.recovery, TARGET, n_sites)) if best.recovery.max() >= TARGET else None
         )
 
-    # Each score that exists is [1 + resample, draw].
+    let_in = errors.get("let_in")
+    cases: list[Errors] = [errors, let_in["helpers"], let_in["rest"]] if let_in else [errors]
+
+    # Each score that exists is [1 + resample, draw]. A worst case is chosen anew in each resample.
     values: dict[Score, Floats] = {}
-    reasons = {CIRCUIT_F: "the claim has no scores to rank", CIRCUIT_S: no_best, CIRCUIT_M: no_best}
+    reasons = dict.fromkeys((CIRCUIT_F, ALONE), "the claim has no scores to rank")
+    reasons |= dict.fromkeys((CIRCUIT_S, CIRCUIT_M), no_best)
     apart: SetScores | None = None
     if errors["sets"]:
-        values[CIRCUIT_S] = recovery = 1 - weights @ np.transpose(errors["sets"]) / empty[:, None]
+        by_case = 1 - np.einsum("rp,cdp->crd", weights, [case["sets"] for case in cases]) / empty[:, None]
+        values[CIRCUIT_S] = recovery = by_case[0]
         if best and best_size and recovery[0].min() >= _LEAST_FOR_M:
             best_curves = np.broadcast_to(best.recovery, (*recovery.shape, N_SIZES))
             needed = first_size(best_curves, np.minimum(recovery, _MOST_FOR_M), n_sites)
@@ -156,14 +193,22 @@ def score_circuits(errors: CircuitErrors, best: BestCurve | None, track: Track =
         elif best_size:
             reasons[CIRCUIT_M] = f"its set recovers under {_LEAST_FOR_M}"
         estimates = _estimate(values, reasons)[0]
-        size = fmean(errors["set_sizes"])
-        apart = {"size": size, "sufficiency": estimates["sufficiency"], "minimality": estimates["minimality"]}
+        apart = {
+            "size": fmean(errors["set_sizes"]),
+            "worst": _average_draws(CIRCUIT_S, by_case.min(0))[0] if let_in else None,
+            "sufficiency": estimates["sufficiency"],
+            "minimality": estimates["minimality"],
+        }
 
-    curve: list[float] = []
+    curve, worst = list[float](), list[float]()
     if errors["rankings"]:
-        curves = 1 - np.einsum("rp,dsp->rds", weights, errors["rankings"]) / empty[:, None, None]
-        curve = curves[0].mean(0).round(4).tolist()
-        values = {CIRCUIT_F: curves.clip(0).mean(-1)}
+        totals = np.einsum("rp,cdsp->crds", weights, [case["rankings"] for case in cases], optimize=True)
+        by_case = 1 - totals / empty[:, None, None]
+        curves, curve = by_case[0], by_case[0, 0].mean(0).round(4).tolist()
+        values, reasons[CIRCUIT_F] = {ALONE: curves.clip(0).mean(-1)}, NO_WORST_CASE
+        if let_in:
+            values[CIRCUIT_F] = by_case.min(0).clip(0).mean(-1)
+            worst = by_case[:, 0].min(0).mean(0).round(4).tolist()
         if best_size:
             values[CIRCUIT_S] = recovery_at(curves, best_size, n_sites)
             values[CIRCUIT_M] = best_size / first_size(curves, TARGET, n_sites)
@@ -174,8 +219,10 @@ def score_circuits(errors: CircuitErrors, best: BestCurve | None, track: Track =
         "source": "measured",
         "sizes": circuit_sizes(n_sites).tolist() if curve else [],
         "recovery": curve,
+        "worst": worst,
         "set": apart,
         "pairs": len(errors["empty"]),
+        "helpers_from": let_in["helpers_from"] if let_in else None,
         "best_known_size": best_size and round(best_size, 3),
         "claim": errors["claim"],
         "best_known": best.sha256 if best else None,
@@ -185,14 +232,19 @@ def score_circuits(errors: CircuitErrors, best: BestCurve | None, track: Track =
 
 
 def _estimate(values: dict[Score, Floats], reasons: dict[Score, str]) -> tuple[CircuitEstimates, Resampled]:
-    """Average each score over the draws. One that has no values gets its reason."""
+    """Estimate each score. One that has no values gets its reason."""
     estimates: dict[str, Estimate | None] = {}
     resampled: Resampled = {"reasons": {}, "replicates": {}}
     for score in CIRCUIT_SCORES:
         if score not in values:
             estimates[score.name], resampled["reasons"][score.name] = None, reasons[score]
-            continue
-        value, *replicates = (values[score] * draw_weights(values[score].shape[1])).sum(1).tolist()
-        resampled["replicates"][score.name] = np.round(replicates, 4).tolist()
-        estimates[score.name] = score.estimate(round(value, 6), resampled["replicates"][score.name])
+        else:
+            estimates[score.name], resampled["replicates"][score.name] = _average_draws(score, values[score])
     return cast(CircuitEstimates, estimates), resampled
+
+
+def _average_draws(score: Score, values: Floats) -> tuple[Estimate, list[float]]:
+    """Return the estimate of `values` [1 + resample, draw], and its replicates."""
+    value, *replicates = (values * draw_weights(values.shape[1])).sum(1).tolist()
+    rounded = np.round(replicates, 4).tolist()
+    return score.estimate(round(value, 6), rounded), rounded

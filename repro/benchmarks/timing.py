@@ -1,11 +1,9 @@
 """Timing a work beside its peer, and beside the best that the machine can do."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +12,9 @@ from truepatch.base import provenance
 from truepatch.base.errors import TruepatchError
 from truepatch.oracle.core.effects import Floats
 from truepatch.oracle.engine.model import Model
+from truepatch.oracle.engine.peak import measure_peak, measure_time
 from truepatch.oracle.engine.shared import linear
 from truepatch.oracle.engine.shared.cost import FlopCounter
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -91,28 +88,3 @@ def _use_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-def measure_time(function: Callable[[], Result], device: torch.device) -> tuple[float, Result]:
-    """Return the seconds until the device has finished too, and the result."""
-    wait = torch.get_device_module(device).synchronize
-    wait()
-    started = time.perf_counter()
-    result = function()
-    wait()
-    return time.perf_counter() - started, result
-
-
-def measure_peak(device: torch.device) -> float:
-    """Return the GFLOP/s of the fastest float32 product, by any of torch's routes."""
-    is_cpu = device.type == "cpu"
-    rows, d_in, d_out = (1024 * torch.get_num_threads(), 768, 3072) if is_cpu else (8192, 8192, 8192)
-    x, weight, out = (
-        torch.randn(shape, device=device) for shape in ((rows, d_in), (d_out, d_in), (rows, d_out))
-    )
-    routes = [partial(torch.mm, x, right, out=out) for right in (weight.T, weight.T.contiguous())]
-    if is_cpu and linear.HAS_ONEDNN:
-        routes += [
-            partial(linear.multiply_by_onednn, x, form, None, None) for form in (weight, linear.pack(weight))
-        ]
-    return 2 * rows * d_in * d_out / min(measure_time(route, device)[0] for route in routes * 3) / 1e9

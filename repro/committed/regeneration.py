@@ -13,12 +13,11 @@ from truepatch.base.storage import Json
 from truepatch.base.user_files import PathOrName
 from truepatch.pipeline.best_known import build_circuit_oracle
 from truepatch.pipeline.cell import Cell
-from truepatch.pipeline.entrants import enter_best_known, enter_method, enter_oracle
+from truepatch.pipeline.entrants import enter_method, enter_oracle
 from truepatch.pipeline.stages import make_record
 from truepatch.pipeline.verification import VERIFIED_PAIRS, verify_record
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.tracks import NEURONS, Track
-from truepatch.records.types import REFERENCE
 from truepatch.repro.suites.suite_file import Job, merge_suites, read_suites
 from truepatch.tasks.task import Task
 
@@ -48,7 +47,7 @@ def regenerate(device: str, out: PathOrName, with_trials: bool = True) -> list[J
     for record in filter(is_verified, records):
         verify_record(open_record(record, out), workspace("gpt2"), VERIFIED_PAIRS, False)
     for model, task, track in circuit_oracles(suites):
-        records.append(_with_circuit_oracle(workspace(model), task, track))
+        build_circuit_oracle(workspace(model), task, workspace(model).stored_oracle(task, track), force=False)
     return records
 
 
@@ -67,17 +66,7 @@ def circuit_oracles(suites: Mapping[str, list[Job]]) -> list[tuple[str, Task, Tr
     return [(job.model.name, job.task, job.track) for job in cells.values()]
 
 
-def _with_circuit_oracle(workspace: Workspace, task: Task, track: Track) -> Json:
-    """Build the circuit oracle if it is missing, and return its reference record."""
-    oracle = workspace.stored_oracle(task, track)
-    build_circuit_oracle(workspace, task, oracle, force=False)
-    return make_record(enter_best_known(Cell(workspace, task, track, oracle)))
-
-
 def is_verified(record: Mapping[str, Any]) -> bool:
     return bool(
-        record["model"]["name"] == "gpt2"
-        and record["track"] != NEURONS.name
-        and record["status"] == "ok"
-        and record["method"]["family"] != REFERENCE
+        record["model"]["name"] == "gpt2" and record["track"] != NEURONS.name and record["status"] == "ok"
     )

@@ -18,6 +18,7 @@ from truepatch.pipeline.stages import record_path, reuse_record, score_and_write
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.measurement import Measurement, measurement_of
 from truepatch.records.store import intact_record
+from truepatch.records.validation import as_record
 from truepatch.repro.suites import worker
 from truepatch.repro.suites.cluster import Call, Dispatch, dispatcher
 from truepatch.repro.suites.suite_file import Job, merge_suites, read_suites
@@ -131,7 +132,10 @@ class _OneModel:
 
     def _reuse(self, entrant: Entrant) -> Json | None:
         is_done = entrant.is_repeatable or self._journal_entry(entrant).exists()
-        return reuse_record(entrant, measure=False) if is_done else None
+        record = reuse_record(entrant, measure=False) if is_done else None
+        # This process has no model, so a worker makes an older record again to measure its worst case.
+        measured = measurement_of(as_record(record, Path())) if record else Measurement()
+        return None if measured.scores and not measured.has_worst_case else record
 
     def _write(self, entrant: Entrant, outcome: Outcome, errors: Measurement | None) -> Json:
         cell = entrant.cell
@@ -148,7 +152,8 @@ class _OneModel:
 def _request_circuits(cell: Cell) -> worker.CircuitRequest | None:
     if cell.why_no_circuits or not cell.oracle:
         return None
-    return worker.CircuitRequest(cell.sha256, cell.workspace.find_whole_splits(cell.oracle) or cell.task)
+    whole = cell.workspace.find_whole_splits(cell.oracle) or cell.task
+    return worker.CircuitRequest(cell.sha256, cell.helpers, whole)
 
 
 def _make_call(job: Job, entrant: Entrant, circuits: worker.CircuitRequest | None) -> Call:
@@ -165,4 +170,5 @@ def _find_measured_claim(entrant: Entrant) -> str | None:
     if entrant.is_repeatable or not (record := intact_record(record_path(entrant))):
         return None
     earlier = measurement_of(record)
-    return earlier.scores["claim"] if earlier.scores and entrant.cell.is_current(earlier) else None
+    is_whole = earlier.has_worst_case and entrant.cell.is_current(earlier)
+    return earlier.scores["claim"] if earlier.scores and is_whole else None

@@ -25,7 +25,7 @@ from truepatch.oracle.engine.model import Model
 from truepatch.oracle.measure.build import Plan, Shard, plan_oracle, redraw_splits
 from truepatch.oracle.measure.circuits import CircuitRunner
 from truepatch.oracle.measure.runner import ExperimentRunner
-from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits, why_no_circuits
+from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits, Helpers, why_no_circuits
 from truepatch.pipeline.entrants import named_files, require_same_tokens
 from truepatch.records.measurement import Measurement
 from truepatch.records.tracks import Track
@@ -130,6 +130,7 @@ class CircuitRequest:
     """That a claim's circuits be run too."""
 
     oracle: str
+    helpers: Helpers
     whole: Splits | Task
     """All of the task's pairs; or the task, if no stored oracle holds them."""
     known: str | None = None
@@ -202,7 +203,7 @@ def run(
         )
         _circuit_runner.clear()
         _circuit_runner[circuits.oracle] = CircuitRunner(trusted, method_call.track, whole.heldout)
-    return outcome, _circuit_runner[circuits.oracle].measure(claimed)
+    return outcome, _circuit_runner[circuits.oracle].measure(claimed, circuits.helpers)
 
 
 def _execute(model: Callable[[], Model], method_call: MethodCall, splits: Splits) -> Outcome:

@@ -31,15 +31,20 @@ def test_differences_are_the_records_own_paired_ones():
     for result, baseline in zip(results, baselines, strict=True):
         ours, theirs = ([circuit(one, task) for task in TASKS] for one in ("integrated-gradients", baseline))
         leads = [(a[0] - b[0], a[1] - b[1]) for a, b in zip(ours, theirs, strict=True)]
-        leads.append(tuple((first + second) / 2 for first, second in zip(*leads, strict=True)))
         assert (result["baseline"], [one["task"] for one in result["tasks"]]) == (baseline, [*TASKS])
-        for found, (value, replicates) in zip([*result["tasks"], result["mean"]], leads, strict=True):
+        for found, (value, replicates) in zip(result["tasks"], leads, strict=True):
             error = replicates.std(ddof=1)
             assert found["difference"]["ci"] == pytest.approx([value - 1.96 * error, value + 1.96 * error])
             assert found["p"] == pytest.approx(2 * stats.norm.sf(abs(value) / error), rel=1e-6, abs=0)
+        values, replicates = zip(*leads, strict=True)
+        of_pairs, of_tasks = np.mean(replicates, axis=0).var(ddof=1), np.var(values, ddof=1) / 2
+        t = stats.t(((of_pairs + of_tasks) / of_tasks) ** 2, np.mean(values), np.sqrt(of_pairs + of_tasks))
+        assert result["mean"]["difference"]["ci"] == pytest.approx(t.interval(0.95))
+        clear = [np.sign(one["difference"]["value"]) * (one["p_holm"] < 0.05) for one in result["tasks"]]
+        assert [result[key] for key in ("wins", "ties", "losses")] == [*map(clear.count, (1, 0, -1))]
         p_values.append(result["mean"]["p"])
     assert min(result["mean"]["p_holm"] for result in results) == pytest.approx(
-        2 * min(p_values), rel=1e-6, abs=0
+        min(1, 2 * min(p_values)), rel=1e-6, abs=0
     )
 
 

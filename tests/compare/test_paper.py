@@ -48,8 +48,8 @@ def table(paper, name):
 @pytest.mark.slow
 def test_every_table_and_figure_is_there_in_every_format(paper):
     names = contents(paper).keys()
-    tables = ["overall-nodes", "overall-edges", "overall-residual", "gpt2-nodes", "tasks/gpt2-ioi-edges"]
-    figures = ["headline", "causalgym-traces", "coordinate-swaps"]
+    tables = ["nodes-1", "edges-1", "tasks/gpt2-ioi-edges"]
+    figures = ["nodes-1", "headline", "causalgym-traces", "coordinate-swaps"]
     figures += [f"{own}-nodes" for own in ("cost", "plausibility", "maps", "estimates", "size")]
     assert {f"tables/{own}.{suffix}" for own in tables for suffix in ("tex", "md", "csv", "json")} <= names
     assert {f"figures/{own}.{suffix}" for own in figures for suffix in ("pdf", "svg", "png")} <= names
@@ -84,8 +84,8 @@ def test_a_users_row_is_marked_and_is_not_averaged_as_if_complete(paper):
     text = (paper / "tables/tasks/gpt2-ioi-nodes.md").read_text()
     assert "†‡**" in text
     assert "† Self-reported" in text
-    (overall,) = (row for row in table(paper, "overall-nodes")["rows"] if row["method"] == HOSTILE)
-    assert overall["faithfulness"] is None
+    (overall,) = (row for row in table(paper, "nodes-1")["rows"] if row["method"] == HOSTILE)
+    assert overall["score"] is None
 
 
 @pytest.mark.slow

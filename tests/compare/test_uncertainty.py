@@ -64,6 +64,25 @@ def test_with_no_noise_from_pairs_it_is_welchs_test():
     assert ours.estimate()["ci"] == pytest.approx([*stats.ttest_1samp(first, 0).confidence_interval()])
 
 
+def test_with_no_noise_from_pairs_a_lead_across_tasks_is_the_paired_t_test():
+    leads = [0.09, 0.11, -0.01, -0.02, -0.01, -0.015, -0.02, 0]
+    fixed = Mean(np.mean(leads), np.mean(leads) + 1e-6 * np.random.default_rng(0).normal(size=200))
+    expected = stats.ttest_1samp(leads, 0)
+    assert fixed.p_value < 0.001 < 0.05 < fixed.across_tasks(leads).p_value == pytest.approx(expected.pvalue)
+    assert fixed.across_tasks(leads).estimate()["ci"] == pytest.approx([*expected.confidence_interval()])
+
+
+@pytest.mark.parametrize(("tasks", "by_pair"), [(8, 0.1), (8, 0.5), (3, 0.1)])
+def test_a_lead_across_tasks_covers_the_mean_of_all_the_tasks_that_they_were_drawn_from(tasks, by_pair):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(600):
+        pairs = rng.normal(size=(tasks, 1)) + by_pair * np.sqrt(32) * rng.normal(size=(tasks, 32))
+        runs = [run(str(n), 0, own.mean(), WEIGHTS[n % 3] @ own) for n, own in enumerate(pairs)]
+        lead = Mean.of(runs).across_tasks(pairs.mean(1).tolist())
+        covered.append(abs(lead.value) <= lead.margin)
+    assert 0.91 < np.mean(covered) < 0.98
+
+
 def test_what_two_methods_share_on_each_pair_cancels():
     common, own = np.random.default_rng(0).normal(size=(2, 200))
     difference = Mean(0.52, common + 0.001 * own) - Mean(0.5, common)

@@ -8,6 +8,7 @@ from unittest import mock
 import brute_force
 import numpy as np
 import pytest
+import stored
 import tiny
 import torch
 
@@ -53,17 +54,26 @@ def test_a_measured_curve_is_what_brute_force_gives(study):
         tiny.hf_model("gpt2").double().requires_grad_(False),
     )
 
-    pairs = node_oracle().splits.heldout
+    pairs, helps = node_oracle().splits.heldout, node_oracle().explain.effects() > 0
+    assert 0 < helps.sum() < 15
 
     @functools.cache
-    def metrics(size):
-        gates = torch.from_numpy(np.argsort(np.argsort(-abs(SCORES))) >= size).double()
+    def metrics(members):
+        gates = 1 - torch.tensor(members).double()
         return np.array([brute_force.metric(model, pair, gates, "clean") for pair in pairs])
 
-    full, empty = metrics(15), metrics(0)
-    expected = [1 - abs(metrics(size) - full).sum() / abs(empty - full).sum() for size in found["sizes"]]
-    assert found["recovery"] == pytest.approx(expected, abs=3e-4)
-    assert found["faithfulness"]["value"] == pytest.approx(np.clip(expected, 0, 1).mean(), abs=3e-4)
+    def curve(let_in):
+        places, full = np.argsort(np.argsort(-abs(SCORES))), metrics((True,) * 15)
+        errors = [
+            abs(metrics((*((places < size) | let_in).tolist(),)) - full).sum() for size in found["sizes"]
+        ]
+        return 1 - np.array(errors) / abs(metrics((False,) * 15) - full).sum()
+
+    alone, worst = curve(False), np.min([curve(False), curve(helps), curve(~helps)], axis=0)
+    assert (worst < alone - 0.01).any()
+    for key, area, expected in (("recovery", "alone", alone), ("worst", "faithfulness", worst)):
+        assert found[key] == pytest.approx(expected, abs=3e-4)
+        assert found[area]["value"] == pytest.approx(expected.clip(0).mean(), abs=3e-4)
 
 
 def test_a_method_cannot_change_the_model_that_its_circuits_run_on_and_is_not_charged_for_them(study):
@@ -100,7 +110,6 @@ def test_verify_adds_them_to_an_older_record_and_keeps_its_file(study):
     expected, (path,) = record["scores"].pop("circuit"), Path("results/records").rglob("*.json")
     del record["circuit_errors"]
     path.write_bytes(older := json_bytes(record := sign(record | {"schema_version": 1})))
-    assert truepatch.run("attribution-patching", **study)["claims"] == record["claims"]
     assert "truepatch verify" in truepatch.leaderboard(**study)[0]["reasons"]["circuit"]
     assert path.read_bytes() == older
 
@@ -112,6 +121,38 @@ def test_verify_adds_them_to_an_older_record_and_keeps_its_file(study):
     for given in (record, again):
         assert truepatch.verify(given, model="tiny")["record"]["fingerprint"] == record["fingerprint"]
     assert [report["valid"] for report in truepatch.validate("results/records")] == [True]
+
+
+@pytest.mark.parametrize("has_errors", [True, False])
+@pytest.mark.parametrize("command", ["run", "verify", "score", "suite"])
+def test_an_older_f_opens_as_the_area_alone_until_the_worst_case_is_measured(study, cli, command, has_errors):
+    Path("suite.toml").write_text('models = "./tiny"\ntasks = "pairs.jsonl"\nmethods = "layer-prior"')
+
+    def repeat():
+        return (
+            truepatch.score(SCORES, **study) if command == "score" else truepatch.run("layer-prior", **study)
+        )
+
+    expected, (path,) = circuit(repeat()), Path("results/records").rglob("*.json")
+    stored.save_signed(stored.before_the_worst_case(json.loads(path.read_text()), has_errors), path)
+    older, (row,) = path.read_bytes(), truepatch.leaderboard(**study)
+    assert (row["rank"], row["circuit"]["faithfulness"], row["circuit"]["alone"]) == (
+        None,
+        None,
+        expected["alone"],
+    )
+    assert "area alone" in (text := cli("leaderboard", **study).out)
+    assert "truepatch verify" in " ".join(text.split())
+    assert path.read_bytes() == older
+
+    {
+        "verify": lambda: truepatch.verify(path, model="tiny"),
+        "suite": lambda: truepatch.repro.suite("suite.toml"),
+    }.get(command, repeat)()
+    (row,) = truepatch.leaderboard(**study)
+    assert (row["rank"], row["circuit"]["alone"]) == (1, expected["alone"])
+    assert row["circuit"]["worst"] == pytest.approx(expected["worst"], abs=2e-4)
+    assert [file.read_bytes() for file in path.parent.glob("*.upgraded")] == [older]
 
 
 def test_the_same_circuits_are_measured_once_in_each_precision_unless_that_is_forced(study, monkeypatch, cli):
@@ -172,19 +213,13 @@ def test_a_claim_that_is_handed_in_again_keeps_its_verification(study):
 
 
 @pytest.mark.slow
-def test_best_known_circuits_give_earlier_records_their_s_and_m_and_the_board_a_reference(
-    study, small_searches
-):
+def test_best_known_circuits_give_earlier_records_their_s_and_m(study, small_searches):
     truepatch.score(SCORES, **study, name="earlier")
     truepatch.run("random", **study)
     truepatch.oracle(**study, circuits=True)
     rows = {row["method"]: row for row in truepatch.leaderboard(**study)}
     assert rows["earlier"]["circuit"]["minimality"]["value"] <= 1
-    assert (rows["best-known"]["rank"], rows["best-known"]["circuit"]["rank"]) == (None, None)
-    assert (
-        rows["best-known"]["circuit"]["faithfulness"]["value"]
-        > rows["random"]["circuit"]["faithfulness"]["value"] + 0.1
-    )
+    assert rows.keys() == {"earlier", "random"}
     assert all(report["valid"] for report in truepatch.validate("results"))
 
 
@@ -218,7 +253,7 @@ def test_an_interrupted_build_goes_on_whatever_was_damaged_and_searches_on_no_he
 
 def test_the_terminals_tables_fit_and_are_short(cli):
     truepatch.score(np.arange(156.0), "ioi", name="a name that goes on " * 4, measure=False)
-    short, everything = cli("leaderboard", task="ioi").out, cli("leaderboard", "--all").out
+    short, everything = cli("leaderboard", task="ioi").out, cli("leaderboard", "--all", track="all").out
     assert max(map(len, (short + everything).splitlines())) <= 100
     rows = truepatch.leaderboard(task="ioi", sort="circuit_faithfulness")
     methods = [row["label"] for row in rows if row["family"] not in ("control", "reference")]
@@ -226,7 +261,7 @@ def test_the_terminals_tables_fit_and_are_short(cli):
     shown = [cells[1] for line in lines if len(cells := line.split()) > 1 and cells[0].isdigit()]
     assert shown[:10] == [label.split()[0] for label in methods[:10]]
     assert len(shown) <= 15
-    for name, kind in (("a name that", "handed-in"), ("random", "control"), ("best-known", "reference")):
+    for name, kind in (("a name that", "handed-in"), ("random", "control")):
         assert any(name in line and line.endswith(kind) for line in lines)
 
 

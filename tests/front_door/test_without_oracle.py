@@ -2,14 +2,19 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import brute_force
 import numpy as np
 import pytest
 import tiny
+import torch
 
 import truepatch
 from truepatch.oracle.measure import preview
+from truepatch.oracle.measure.circuits import estimate_helpers
+from truepatch.records.tracks import NODES
 
 FROM_A_FILE = """
 import numpy, truepatch
@@ -29,13 +34,34 @@ def test_a_run_gives_the_claim_and_the_circuit_f_that_its_record_would_have(edge
     assert bare["oracle"] is None
     assert all(bare[key] == record[key] for key in ("schema_version", "method", "model", "task", "seed"))
     Path("printed.json").write_text(json.dumps(bare))
+    assert bare["scores"]["circuit"]["alone"] == record["scores"]["circuit"]["alone"]
     for result in (
-        bare,
+        truepatch.run(name, **edge_study, no_oracle=True),
         *(truepatch.score(one, **edge_study) for one in (bare, bare["path"], "printed.json")),
     ):
         assert result["track"] == track
         assert result["scores"]["circuit"]["faithfulness"] == record["scores"]["circuit"]["faithfulness"]
     assert cli("validate", ".").code == 0
+
+
+def test_with_no_oracle_the_sites_that_help_come_from_integrated_gradients_and_the_result_says_so(study, cli):
+    for out, source in (("bare", "integrated-gradients"), ("results", "oracle")):
+        found = truepatch.run("layer-prior", **study, no_oracle=True, out=out)
+        assert found["scores"]["circuit"]["helpers_from"] == source
+        said = cli("run", "layer-prior", "--no-oracle", **study, out=out).out
+        assert ("integrated gradients chose" in said) == (out == "bare")
+
+
+@pytest.mark.parametrize("is_reversed", [False, True])
+def test_those_sites_have_a_positive_integral_whichever_prompt_is_the_better(is_reversed):
+    model, reference = tiny.model("gpt2"), tiny.hf_model("gpt2").double().requires_grad_(False)
+    pairs = tiny.pairs_with_a_gap(model, 2)
+    step, path = 1e-4 * torch.eye(15).double(), torch.tensor([1, 3, 5, 7]).double()[:, None, None] / 8
+    rises = [brute_force.metrics(reference, pairs, (path + sign * step).flatten(0, 1)) for sign in (1, -1)]
+    expected = (rises[0] - rises[1]).view(4, 15, -1).sum((0, 2)).numpy() > 0
+    if is_reversed:
+        pairs = [replace(pair, answer_id=pair.distractor_id, distractor_id=pair.answer_id) for pair in pairs]
+    assert estimate_helpers(model, NODES, pairs).sites.tolist() == expected.tolist()
 
 
 def test_another_claim_of_the_same_run_replaces_none_and_no_board_shows_them(study, cli):

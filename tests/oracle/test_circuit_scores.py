@@ -11,6 +11,7 @@ from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.scoring.circuit_scores import (
     BestCurve,
     ClaimedCircuits,
+    Helpers,
     circuit_sizes,
     first_size,
     recovery_at,
@@ -18,6 +19,7 @@ from truepatch.oracle.scoring.circuit_scores import (
     shuffled_tops,
     why_no_circuits,
 )
+from truepatch.oracle.scoring.estimates import resample_groups
 from truepatch.oracle.scoring.site_scores import ranking
 
 N = 2**16
@@ -25,14 +27,16 @@ N = 2**16
 BEST = BestCurve("best", np.array([0.2, 0.4, 0.6, 1, *[1] * 8]))
 """It reaches 0.8 half way from 64 to 128."""
 GAPS = np.array([1.0, 3, 2, 2, 4, 1, 2, 1])
+NONE_HELP = Helpers(np.zeros(N, bool), "oracle")
 
 
 def scored(recovery_of, *, scores=None, size=None, best=BEST, draws=1):
-    """Each pair recovers `recovery_of(the circuit's size)` of its gap."""
+    """Each pair recovers `recovery_of(the circuit's size)` of its gap, whatever is let in."""
     claim = CheckedClaim(scores, None if size is None else np.arange(N) < size)
     circuits = ClaimedCircuits([claim] * draws, "oracle")
     errors = np.abs(1 - np.array([*map(recovery_of, circuits.members.sum(1))]))[:, None] * GAPS
-    return score_circuits(circuits.pack_errors(errors, GAPS, range(len(GAPS))), best)
+    packed = circuits.pack_errors(np.vstack([GAPS, errors, errors, errors]), range(len(GAPS)), NONE_HELP)
+    return score_circuits(packed, best)
 
 
 def values(circuit):
@@ -70,7 +74,9 @@ def test_overshooting_costs_as_much_as_falling_short():
 def test_a_set(recovery, size, minimality):
     circuit = scored(lambda _: recovery, size=size)
     assert values(circuit) == pytest.approx([None, recovery, minimality], abs=1e-3)
-    assert circuit["reasons"].keys() == {"faithfulness"} | ({"minimality"} if minimality is None else set())
+    assert circuit["reasons"].keys() == {"faithfulness", "alone"} | (
+        {"minimality"} if minimality is None else set()
+    )
 
 
 def test_a_claim_with_both_is_scored_by_its_ranking_and_its_set_apart():
@@ -85,6 +91,56 @@ def test_a_claim_with_both_is_scored_by_its_ranking_and_its_set_apart():
 def test_without_a_best_known_size_only_what_needs_none_is_given(best):
     assert values(scored(by_doubling, scores=np.ones(N), best=best)) == [pytest.approx(5.5 / 12), None, None]
     assert values(scored(lambda _: 0.9, size=9, best=best)) == [None, pytest.approx(0.9), None]
+
+
+def on_an_additive_model(effects, claim, earlier=None):
+    """`effects` are [site, pair], and a circuit falls short by those of the sites that it lacks."""
+    circuits, helpers = ClaimedCircuits([claim], "oracle"), Helpers(effects.sum(1) > 0, "oracle")
+    errors = abs(~circuits.list_circuits(helpers, earlier) @ effects)
+    return circuits.pack_errors(errors, range(effects.shape[1]), helpers, earlier)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_worst_case_is_the_least_of_three_totals_in_each_resample(seed):
+    rng = np.random.default_rng(seed)
+    effects, scores = rng.normal(0.3, 1, (30, 1)) + rng.normal(0, 0.5, (30, 9)), rng.random(30)
+    helps, places = effects.sum(1) > 0, np.argsort(np.argsort(-scores))
+    found = score_circuits(on_an_additive_model(effects, CheckedClaim(scores, places < 20)), None)
+
+    def worst(size, weights):
+        cases = [(places < size) | let_in for let_in in (False, helps, ~helps)]
+        return min(
+            1 - weights @ abs(effects[~case].sum(0)) / (weights @ abs(effects.sum(0))) for case in cases
+        )
+
+    curves = [[worst(size, weights) for size in found["sizes"]] for weights in resample_groups(range(9), 1)]
+    areas = np.clip(curves, 0, None).mean(1)
+    assert found["worst"] == pytest.approx(curves[0], abs=2e-4)
+    assert [found["faithfulness"]["value"], *found["replicates"]["faithfulness"]] == pytest.approx(
+        areas, abs=2e-4
+    )
+    assert found["set"]["worst"]["value"] == pytest.approx(worst(20, np.ones(9)), abs=2e-4)
+    assert found["faithfulness"]["value"] <= found["alone"]["value"]
+
+
+def test_leaving_out_two_sites_that_cancel_wins_the_area_alone_and_loses_circuit_f():
+    effects = np.array([5, -5, 4, 3, 2, 1, *[0] * 50])[:, None] * np.ones(4)
+    whole, cancelling = (
+        score_circuits(on_an_additive_model(effects, CheckedClaim(scores, None)), None)
+        for scores in (abs(effects[:, 0]), np.array([0, 0, *range(54, 0, -1)], float))
+    )
+    assert cancelling["alone"]["value"] > whole["alone"]["value"] + 0.05
+    assert cancelling["faithfulness"]["value"] < 0.5 < 0.75 < whole["faithfulness"]["value"]
+
+
+def test_errors_from_before_the_worst_case_are_kept_and_only_the_new_circuits_are_run():
+    effects, claim = np.random.default_rng(0).normal(1, 1, (30, 9)), CheckedClaim(np.arange(30.0), None)
+    whole = on_an_additive_model(effects, claim)
+    earlier = {key: value for key, value in whole.items() if key != "let_in"}
+    assert on_an_additive_model(effects, claim, earlier) == whole
+    old, new = score_circuits(earlier, None), score_circuits(whole, None)
+    assert (old["faithfulness"], old["worst"], old["alone"]) == (None, [], new["alone"])
+    assert "truepatch verify" in old["reasons"]["faithfulness"]
 
 
 def test_only_the_first_five_draws_count():

@@ -40,7 +40,7 @@ def graph(scores, circuit=(), **more):
 def test_a_graph_is_scored_on_edges_whichever_sign_its_metric_had(edge_study, effects, cli, sign):
     assert sum(effect for name, effect in effects.items() if name.endswith("logits")) > 0
     finished = cli("score", graph({k: sign * v for k, v in effects.items()}), "--json", **edge_study)
-    assert (finished.json["track"], finished.json["schema_version"]) == ("edges", 4)
+    assert (finished.json["track"], finished.json["schema_version"]) == ("edges", 5)
     assert finished.json["scores"]["faithfulness"]["value"] == pytest.approx(1)
     assert finished.json["scores"]["agreement"]["pearson"] == pytest.approx(1)
     assert ("negated" in finished.err) == (sign < 0)

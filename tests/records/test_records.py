@@ -54,7 +54,7 @@ def test_an_edited_score_is_refused(record):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda r: r.update(schema_version=5), "has schema_version 5"),
+        (lambda r: r.update(schema_version=6), "has schema_version 6"),
         (lambda r: r.pop("cost"), "missing required field `cost`"),
         (lambda r: r.update(scores=None), "lacks scores"),
         (lambda r: r["oracle"]["effects"].append("x"), r"at `\$\.oracle\.effects\[156\]"),

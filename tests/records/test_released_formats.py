@@ -12,6 +12,7 @@ from stored import save_signed
 
 import truepatch
 from truepatch.base.storage import file_sha256
+from truepatch.compare.means import rows_of
 from truepatch.methods.harness.discovery import find_method
 from truepatch.oracle.store import COMMITTED as ORACLES
 from truepatch.oracle.store import load_oracle
@@ -104,7 +105,7 @@ def test_an_emulator_still_validates_and_its_prediction_shows_marked_and_unranke
     stored = json.loads(path.read_text())["scores"]["circuit"]["faithfulness"]
     where = {"task": "agr_sv_num_pp", "model": "pythia-70m", "track": "nodes"}
     (row,) = truepatch.leaderboard(**where, method="predicted")
-    assert (row["circuit"]["faithfulness"], row["circuit"]["source"]) == (stored, "predicted")
+    assert (row["circuit"]["alone"], row["circuit"]["source"]) == (stored, "predicted")
     assert (row["rank"], row["circuit"]["rank"]) == (None, None)
     assert f"~{stored['value']:.2f}" in cli("leaderboard", **where).out
     (arrays,) = Path("results/oracles").rglob("emulator.npz")
@@ -136,14 +137,14 @@ def test_records_that_hold_their_verifications_still_open_rank_and_score():
 
 
 def test_the_files_of_runs_with_no_oracle_are_still_scored():
-    old, new = (
+    old, *newer = (
         truepatch.score(path, "agr_sv_num_pp", model="pythia-70m", measure=False)["claims"]
         for path in sorted(RELEASED.glob("*/claims/**/*.json"))
     )
-    assert old == new
+    assert newer == [old, old]
 
 
-@pytest.mark.parametrize("path", sorted(RELEASED.glob("format-4/**/*.json")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("format-5/**/*.json")), ids=lambda path: path.stem)
 def test_the_current_version_meets_the_published_schema(path):
     schema = Path(types.__file__).with_name("schemas") / "record.json"
     jsonschema.validate(json.loads(path.read_text()), json.loads(schema.read_text()))
@@ -195,10 +196,24 @@ def test_reading_gives_every_key_and_loses_nothing(path):
         assert record[key].keys() == kind.__annotations__.keys()
         assert stored[key].items() <= record[key].items()
     # The first file was made by an earlier text of its method than the released one.
-    is_built_in = path.stem.startswith(("linear", "path")) or {"format-3-side-files", "format-4"} & {
-        *path.parts
-    }
+    is_built_in = path.stem.startswith(("linear", "path")) or {
+        "format-3-side-files",
+        "format-4",
+        "format-5",
+    } & {*path.parts}
     assert record["method"]["version"] == (1 if is_built_in else None)
+
+
+def test_every_stored_f_is_the_area_alone_and_has_no_rank():
+    paths = [path for path in RELEASED.glob("*/records/**/*.json") if "format-5" not in path.parts]
+    stored = {path: (json.loads(path.read_text()).get("scores") or {}).get("circuit") for path in paths}
+    assert sum(map(bool, stored.values())) > 5
+    for path, old in ((path, old) for path, old in stored.items() if old):
+        new = (record := read_record(path))["scores"]["circuit"]
+        assert (new["alone"], new["faithfulness"]) == (old["faithfulness"], None)
+        assert new["replicates"].get("alone") == old["replicates"].get("faithfulness")
+        assert all(new[key] == old[key] for key in ("sufficiency", "minimality", "recovery"))
+        assert old["source"] == "predicted" or rows_of([record])[0]["rank"] is None
 
 
 def test_a_new_score_is_one_line_and_its_formula_and_older_records_say_why_they_lack_it():

@@ -20,6 +20,7 @@ from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.residual_patcher import ResidualPatcher
 from truepatch.oracle.engine.tracks import track_sites
 from truepatch.oracle.measure.build import draw_splits
+from truepatch.records.benchmarks import BENCHMARKS
 from truepatch.records.store import COMMITTED, find_records, read_record
 from truepatch.records.tracks import RESIDUAL
 from truepatch.repro.committed.regeneration import SUITES, circuit_oracles, is_verified, list_tasks
@@ -49,7 +50,7 @@ def test_rescoring_notices_other_effects(ioi_oracle):
 
 @pytest.mark.slow
 def test_every_job_of_the_suite_has_a_record_of_its_methods_present_source():
-    records = [record for record in find_records(COMMITTED) if record["method"]["family"] != "reference"]
+    records = [*find_records(COMMITTED)]
     found = [
         (
             r["model"]["name"],
@@ -78,7 +79,7 @@ def test_exactly_the_records_of_gpt2_are_verified():
 
 
 @pytest.mark.slow
-def test_each_circuit_oracle_is_small_and_has_a_reference_that_is_level_with_the_best_method():
+def test_each_circuit_oracle_is_small():
     folders = [
         store.COMMITTED / model / task.key / f"{track.name}.circuits"
         for model, task, track in circuit_oracles(read_suites(SUITES))
@@ -87,10 +88,29 @@ def test_each_circuit_oracle_is_small_and_has_a_reference_that_is_level_with_the
     assert len(folders) == 20
     for folder in folders:
         assert sum(path.stat().st_size for path in folder.iterdir()) < 150e3
-        model, task = folder.parts[-3:-1]
-        rows = truepatch.leaderboard(task=task, model=model, track=folder.stem)
-        scores = {row["label"]: row["circuit"]["faithfulness"] for row in rows if row["circuit"]}
-        assert scores["best-known"]["value"] + 0.03 > max(f["value"] for f in scores.values() if f)
+
+
+@pytest.mark.parametrize("benchmark", BENCHMARKS, ids=lambda benchmark: benchmark.name)
+def test_a_benchmarks_cells_are_committed_oracles(benchmark):
+    folders = [store.COMMITTED / cell.model / cell.task / benchmark.track for cell in benchmark.cells]
+    assert [store.load_oracle(folder).sha256 for folder in folders] == benchmark.oracles
+
+
+@pytest.mark.parametrize(
+    ("pattern", "alone", "worst"),
+    [
+        ("gpt2/ioi/nodes/integrated-gradients", 0.5591, 0.5248),
+        ("pythia-70m/npi_any_subj-relc/nodes/integrated-gradients", 0.5369, 0.5063),
+        ("pythia-70m/agr_sv_num_pp/edges/eap-ig-inputs", 0.7494, 0.7086),
+    ],
+)
+def test_committed_areas_are_those_of_a_separate_script(pattern, alone, worst):
+    """It ran the three curves on all held-out pairs, with the engine of 96c6943 and its own arithmetic."""
+    (path,) = COMMITTED.glob(f"{pattern}-??????????.json")
+    found = read_record(path)["scores"]["circuit"]
+    assert [found[key]["value"] for key in ("alone", "faithfulness")] == pytest.approx(
+        [alone, worst], abs=2e-3
+    )
 
 
 @pytest.mark.slow
@@ -99,11 +119,16 @@ def test_committed_circuit_scores_are_what_hooks_give(gpt2, ioi_oracle):
     record = read_record(path)
     errors, columns = record["circuit_errors"], [0, 40]
     places = np.argsort(np.argsort(-np.abs(record["claims"][0]["scores"])))
-    gates = torch.from_numpy(places >= np.array([0, *record["scores"]["circuit"]["sizes"]])[:, None])
+    tops, helps = (
+        places < np.array(record["scores"]["circuit"]["sizes"])[::3, None],
+        ioi_oracle.explain.effects() > 0,
+    )
+    gates = torch.from_numpy(~np.vstack([places < 0, tops, tops | helps, tops | ~helps]))
     pairs = [ioi_oracle.splits.heldout[i] for i in columns]
     measured = Patcher(tiny.on_hooks(gpt2), pairs, "clean").measure(gates)
     off = (measured.patched - measured.clean).abs().numpy()
-    stored = np.array([errors["empty"], *errors["rankings"][0]])[:, columns]
+    cases = (errors, errors["let_in"]["helpers"], errors["let_in"]["rest"])
+    stored = np.vstack([errors["empty"], *(case["rankings"][0][::3] for case in cases)])[:, columns]
     np.testing.assert_allclose(off / off[0], stored / stored[0], atol=1e-3)
 
 

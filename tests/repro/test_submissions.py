@@ -17,6 +17,7 @@ from truepatch.methods.harness.discovery import load_method, read_source
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.scoring.estimates import score_swaps
 from truepatch.pipeline.submission import committed_oracle
+from truepatch.records.benchmarks import BENCHMARKS
 from truepatch.records.store import (
     COMMITTED,
     read_arrays,
@@ -26,7 +27,6 @@ from truepatch.records.store import (
 from truepatch.records.types import RecordFields
 from truepatch.repro.review_submission import compared_runs
 
-CORE = ("ioi", "ioi-abc", "capital")
 FOLDER = Path("records/submissions/mine")
 METHOD = """
 import pathlib
@@ -71,8 +71,8 @@ def source():
 @pytest.fixture
 def results(source):
     Path("results/records").mkdir(parents=True)
-    for task in CORE:
-        (path,) = COMMITTED.glob(f"gpt2/{task}/nodes/integrated-gradients-??????????.json")
+    for model, task, _ in BENCHMARKS[0].cells:
+        (path,) = COMMITTED.glob(f"{model}/{task}/nodes/integrated-gradients-??????????.json")
         record = stored.stored_json(path)
         record["method"] |= {"name": "mine", "source_sha256": source.sha256, "file": "mine.py"}
         record["method"].pop("version", None)
@@ -95,10 +95,8 @@ def test_a_review_runs_nothing_and_compares_with_the_leaders(results, cli):
     assert not Path("was-run").exists()
     (rows,) = (found["rows"] for found in finished.json["comparisons"])
     (own,) = (row for row in rows if row["is_chosen"])
-    every = [row for row in truepatch.leaderboard(task="core") if row["method"] == "integrated-gradients"]
-    assert own["mean"]["value"] == pytest.approx(
-        sum(r["circuit"]["faithfulness"]["value"] for r in every) / 3
-    )
+    (committed,) = truepatch.leaderboard(benchmark="nodes-1", method="integrated-gradients (committed)")
+    assert own["mean"]["value"] == pytest.approx(committed["score"]["value"])
     assert rows[0]["mean"]["lead"]["value"] < 0
     assert (own["origin"], finished.json["agrees"]) == ("local", None)
     assert re.search(r"^mine .*†", cli("repro", "review", FOLDER).out, re.MULTILINE)
@@ -119,12 +117,13 @@ def predicted(record):
     [
         (unmeasured, "no measured circuit scores"),
         (predicted, "no measured circuit scores"),
+        (lambda own: own.update(stored.before_the_worst_case(own)), "worst case has not been measured"),
         (lambda own: own.update(origin="handed-in"), "handed in"),
-        (lambda own: own.update(seed=3), "do not cover the core tasks"),
-        (lambda own: own["method"]["parameters"].update(steps=1), "do not cover the core tasks"),
+        (lambda own: own.update(seed=3), "do not cover the cells of nodes-1"),
+        (lambda own: own["method"]["parameters"].update(steps=1), "do not cover the cells of nodes-1"),
         (lambda own: own["method"].update(family="control"), "another family"),
-        (lambda own: own["oracle"].update(sha256="0" * 64), "core tasks|committed now"),
-        (lambda own: own["method"].update(source_sha256="0" * 64), "core tasks|other code"),
+        (lambda own: own["oracle"].update(sha256="0" * 64), "cells of|committed now"),
+        (lambda own: own["method"].update(source_sha256="0" * 64), "cells of|other code"),
     ],
 )
 def test_what_submit_refuses_review_refuses_too(results, change, message):
@@ -184,7 +183,7 @@ def test_nothing_is_replaced_unasked_and_only_a_submission_when_asked(results):
     (FOLDER / ".DS_Store").touch()
     truepatch.submit("mine.py", force=True)
     assert [path.name for path in FOLDER.parent.iterdir()] == ["mine"]
-    assert truepatch.repro.review(FOLDER)["records"] == 3
+    assert truepatch.repro.review(FOLDER)["records"] == 8
     with pytest.raises(TruepatchError, match="Choose another --output"):
         truepatch.submit("mine.py", output="results", force=True)
     Path("helper.py").write_text(HELPER + "# edited")
@@ -210,7 +209,7 @@ def test_only_what_python_would_import_is_packed(results):
     relabel(read_source(Path("mine.py")).sha256)
     truepatch.submit("mine.py")
     assert {*files_under(FOLDER / "method")} == {FOLDER / "method" / name for name in ["mine.py", *own]}
-    assert truepatch.repro.review(FOLDER)["records"] == 3
+    assert truepatch.repro.review(FOLDER)["records"] == 8
 
 
 def test_a_stored_submission_opens_though_it_packed_a_folder_that_is_never_imported(results):
@@ -221,7 +220,7 @@ def test_a_stored_submission_opens_though_it_packed_a_folder_that_is_never_impor
         (FOLDER / "method" / name).write_text(text)
     relabel(json_hash([method, {"helper": [HELPER, "x = 2"], "wandb": ["x = 1"]}]), FOLDER)
     list_again()
-    assert truepatch.repro.review(FOLDER)["records"] == 3
+    assert truepatch.repro.review(FOLDER)["records"] == 8
     (FOLDER / "method/never_imported.py").write_text("x = 3")
     list_again()
     with pytest.raises(TruepatchError, match="neither the method's source nor a record"):
@@ -239,7 +238,7 @@ def test_a_stored_submission_outlives_an_edit_of_the_parts_that_it_imports(resul
         relabel(json_hash([method, {"helper": [HELPER], **parts}]), FOLDER)
         rewrite(FOLDER / "submission.json", lambda own: own.update(submission_version=1))
         list_again()
-    assert truepatch.repro.review(FOLDER)["records"] == 3
+    assert truepatch.repro.review(FOLDER)["records"] == 8
     # Records of another source are still refused: one among the rest, or in version 2 all alike.
     relabel("0" * 64, FOLDER)
     if version == 1:
@@ -283,7 +282,7 @@ def test_the_destination_may_be_an_empty_folder_or_a_link(results):
     for force in (False, True):
         truepatch.submit("mine.py", output="link", force=force)
     assert Path("link").is_symlink()
-    assert truepatch.repro.review("real")["records"] == 3
+    assert truepatch.repro.review("real")["records"] == 8
     assert not [*Path().glob(".*")]
 
 
@@ -326,7 +325,7 @@ def test_a_setting_with_an_absolute_path_is_never_packed(results, path, cli):
         again = Path(shutil.copy(file, file.with_name(f"again-{file.name}")))
         rewrite(again, lambda own: own["method"]["parameters"].update(cache="my/cache"))
     finished = cli("submit", "mine.py", "--json")
-    assert (finished.json["records"], "Left out: 3" in finished.err) == (3, True)
+    assert (finished.json["records"], "Left out: 8" in finished.err) == (8, True)
     assert b"secret" not in b"".join(files_under(FOLDER).values())
 
 
@@ -340,7 +339,7 @@ def test_paths_in_a_records_text_are_hidden(results):
     before = files_under("results")
     truepatch.submit("mine.py")
     assert b"secret" not in b"".join(files_under(FOLDER).values())
-    assert (truepatch.repro.review(FOLDER)["records"], files_under("results")) == (3, before)
+    assert (truepatch.repro.review(FOLDER)["records"], files_under("results")) == (8, before)
 
 
 def test_an_errors_message_is_left_out_of_a_record_that_still_passes_review(source):

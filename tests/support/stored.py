@@ -17,6 +17,15 @@ def save_signed(record, path):
     return signed
 
 
+def before_the_worst_case(record, has_errors=True):
+    """Return a record's JSON as version 4 had it."""
+    circuit, errors = record["scores"]["circuit"], record.pop("circuit_errors")
+    for part in (circuit, circuit["replicates"]):
+        part["faithfulness"] = part.pop("alone")
+    del circuit["worst"], circuit["helpers_from"], errors["let_in"]
+    return record | {"schema_version": 4} | ({"circuit_errors": errors} if has_errors else {})
+
+
 def store_as(name, like="acdc", task="capital", parameters=None, circuit="measured", **fields):
     """Write a copy of the record of `like` under ./results as a user's own, and return it.
 

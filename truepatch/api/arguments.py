@@ -14,8 +14,8 @@ from truepatch.base.torch_settings import default_torch_settings
 from truepatch.records.tracks import TRACKS, Track
 
 SHARED = {
-    "task": "A built-in task, a group such as core, a file of pairs or a spec. In Python, a DataFrame, "
-    "a list of rows or a dict too.",
+    "task": "A built-in task, a group such as core, a file of pairs or a spec; or several, with commas. In "
+    "Python, a DataFrame, a list of rows or a dict too.",
     "templates": "CausalGym templates to take the task from: a JSON file, or official.",
     "columns": "A file's own names for our columns: clean=text,answer=target. In Python, a dict too.",
     "answers": "A JSON file of each class's words, for pairs that have a label in place of answers.",

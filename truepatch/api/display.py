@@ -2,7 +2,7 @@
 
 import base64
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,8 @@ import yaml
 from truepatch.base.errors import printable
 from truepatch.compare.means import rows_of
 from truepatch.compare.naming import record_title, title_of
-from truepatch.compare.ranking import Sort
-from truepatch.compare.tables.cells import plain_table, with_margin
+from truepatch.compare.tables import benchmark
+from truepatch.compare.tables.cells import Table, plain_table, with_margin
 from truepatch.compare.tables.formats import as_html, html_text
 from truepatch.compare.tables.scores import View
 from truepatch.compare.tables.tasks import row_tables, versus_lines
@@ -83,15 +83,17 @@ class Results(list[Any]):
 
 
 class Leaderboard(Results):
-    def __init__(self, rows: Iterable[Any], sort: Sort | None = None) -> None:
+    def __init__(self, rows: Iterable[Any], tables: Callable[[], Sequence[Table]]) -> None:
         super().__init__(rows)
-        self._sort = sort
+        self._tables = tables
 
     def __repr__(self) -> str:
-        return f"<leaderboard of {len(self):,} rows on {len({row['oracle'] for row in self})} oracles>"
+        where = {row.get("benchmark") or row["oracle"] for row in self}
+        of = self[0]["benchmark"] if self and "benchmark" in self[0] else f"{len(where)} oracles"
+        return f"<leaderboard of {len(self):,} rows on {of}>"
 
     def _repr_html_(self) -> str:
-        tables = row_tables(self, View("terminal", self._sort, every_row=False))
+        tables = self._tables()
         hidden = len(tables) - MOST_ROWS
         more = f"<p>and {hidden} more tables; choose a task</p>" if hidden > 0 else ""
         return "".join(as_html(table, 100) for table in tables[:MOST_ROWS]) + more
@@ -118,11 +120,33 @@ def run_summary(result: Mapping[str, Any]) -> str:
     heading = f"{printable(result['method']['name'])} on {record_title(result)}"
     if not (scores := result["scores"]):
         return f"{heading}: {result['status']}, {printable(result['reason'])}"
-    circuit = scores.get("circuit")
-    found = {score.heading: score.of(circuit) for score in CIRCUIT_SCORES if circuit}
-    is_predicted = circuit is not None and circuit["source"] == "predicted"
-    shown = [f"{label} {with_margin(value, is_predicted)}" for label, value in found.items() if value]
-    return f"{heading}: {', '.join(shown) or 'no circuit scores'}"
+    return f"{heading}: {circuit_summary(scores['circuit']) if scores['circuit'] else 'no circuit scores'}"
+
+
+def circuit_summary(circuit: Mapping[str, Any]) -> str:
+    """Return the circuit scores that it has, as one phrase."""
+    found = {score.heading: score.of(circuit) for score in CIRCUIT_SCORES}
+    found["its set's worst case"] = circuit["set"] and circuit["set"]["worst"]
+    is_predicted = circuit["source"] == "predicted"
+    text = ", ".join(f"{label} {with_margin(value, is_predicted)}" for label, value in found.items() if value)
+    if circuit["helpers_from"] == "integrated-gradients":
+        return f"{text} (with no oracle, integrated gradients chose the sites that are let in)"
+    return text
+
+
+class EvaluationResult(Result):
+    def _summary(self) -> str:
+        return printable(benchmark.evaluation_summary(self))
+
+    def _parts(self) -> Iterator[str]:
+        yield html_table(benchmark.cell_lines(self))
+        yield html_table(benchmark.rival_lines(self))
+        if self["cells"]:
+            text = benchmark.evaluation_verdict(self) if self["score"] else self["reason"]
+            yield f"<p>{html_text(text)}</p>"
+        for path in map(Path, self["files"]):
+            if path.name == "cost.png" and path.is_file():
+                yield html_image(path.read_bytes())
 
 
 class VerifyResult(Result):

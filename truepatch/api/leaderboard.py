@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,11 @@ from truepatch.compare.index import RecordIndex
 from truepatch.compare.naming import method_names, one_variant
 from truepatch.compare.ranking import find_sort
 from truepatch.compare.rows import grouped
+from truepatch.compare.tables.benchmark import benchmark_table
+from truepatch.compare.tables.cells import Table
+from truepatch.compare.tables.scores import View
+from truepatch.compare.tables.tasks import comparison_table, row_tables
+from truepatch.compare.tables.trials import trials_table
 from truepatch.oracle.core.models import ModelOrName
 from truepatch.records.tracks import RESIDUAL, find_track
 from truepatch.tasks.task import Columns, Reading
@@ -29,6 +35,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 BOARD_FILTERS = FILTERS | {
+    "benchmark": "nodes-1 or edges-1. With no task, model, track or method, the default is nodes-1.",
     "task": "Only these tasks, groups or files: ioi,capital. In Python, a list too.",
     "method": "Only these methods, in one table of methods × tasks: 'acdc,ugs,nested-circuits (effort=1)'. "
     "In Python, a list too.",
@@ -45,6 +52,7 @@ _DRAWING = FILTERS | {"format": "Of the figures: png or pdf."}
 @verb(BOARD_FILTERS)
 def leaderboard(
     *folders: PathOrName,
+    benchmark: str | None = None,
     task: PathOrName | Sequence[PathOrName] | None = None,
     model: ModelOrName | None = None,
     track: str | None = None,
@@ -57,20 +65,25 @@ def leaderboard(
 ) -> list[Json]:
     """Rank the committed records, those under `out` and those in `folders`.
 
-    Returns a row for each method and oracle. Rows have the order and the `rank` of the printed table: by
-    circuit F, or by site F in a table that has none. They keep your paths and errors, which `paper` omits.
+    Returns a benchmark's rows, with their `score`, `rank` and `cells`; or, given a task, model, track or
+    method, a row for each method and oracle. Rows have the order and the `rank` of the printed table. They
+    keep your paths and errors, which `paper` omits.
 
     Example:
         frame = pandas.json_normalize(truepatch.leaderboard(task="core", model="gpt2"))
     """
     reading = Reading.checked(columns, answers)
-    board = find_board(record_folders(folders, out), task, model, track, family, sort, reading, method)
-    return Leaderboard(map(dict, board.rows), board.sort)
+    filters = (task, model, track, family, sort, reading, method)
+    board = find_board(record_folders(folders, out), *filters, benchmark=benchmark)
+    return Leaderboard(
+        map(dict, board.printed_rows), partial(shown_tables, board, View("terminal", board.sort, False))
+    )
 
 
 @verb(BOARD_FILTERS)
 def paper(
     *folders: PathOrName,
+    benchmark: str | None = None,
     task: PathOrName | Sequence[PathOrName] | None = None,
     model: ModelOrName | None = None,
     track: str | None = None,
@@ -94,8 +107,8 @@ def paper(
     Example:
         truepatch.paper(task="ioi", out="paper")
     """
-    filters = (task, model, track, family, sort, Reading.checked(columns, answers), method, versus)
-    return write_paper(find_board(folders_for_paper(folders, out), *filters), out, force)
+    filters = (task, model, track, family, sort, Reading.checked(columns, answers), method, versus, benchmark)
+    return write_paper(find_board(folders_for_paper(folders, out), *filters, is_whole=True), out, force)
 
 
 @verb(BOARD_FILTERS, shows=VersusResult)
@@ -112,15 +125,16 @@ def versus(
 ) -> list[Json]:
     """Test whether a method's lead over each baseline is real, on each task and over them.
 
-    Returns {"method", "baseline", "score", "track", "tasks", "mean"} for each baseline. The mean and each
-    task have the paired `difference` with its interval, its `p`, and `p_holm` over the baselines. Both
-    are None where a score was predicted by an earlier release.
+    Returns {"method", "baseline", "score", "track", "tasks", "mean", "wins", "ties", "losses"} for each
+    baseline. The mean and each task have the paired `difference` with its interval, its `p`, and `p_holm`
+    over the baselines. Both are None where a score was predicted by an earlier release. The mean's resample
+    the tasks too.
 
     Args:
         method: A method that has records, named as in a table: 'nested-circuits (effort=1)'.
         baselines: The methods to compare it with.
-        task: These tasks, groups or files: ioi,capital. By default, all that every one of the methods has.
-            In Python, a list too.
+        task: These tasks, groups or files: ioi,capital. By default the benchmark's, if each of the methods
+            has those, and otherwise all that they share. In Python, a list too.
         score: The score to compare, such as 'site F'; by default the one that ranks them.
         track: By default the one on which they share the most.
 
@@ -142,6 +156,15 @@ def versus(
     if len(set(variants)) < len(variants):
         raise TruepatchError("One row is named twice. Name each once.")
     return differences(entries, variants, chosen)
+
+
+def shown_tables(board: Board, view: View) -> list[Table]:
+    """Return the tables that are printed for a board."""
+    if board.printed:
+        return [benchmark_table(board.printed, board.rows_in(board.printed), view)]
+    if board.compares:
+        return [*map(comparison_table, board.comparisons)]
+    return [*row_tables(board.rows, view), *map(trials_table, board.trials)]
 
 
 def paper_of(board: Board) -> "Paper":

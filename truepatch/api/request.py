@@ -1,7 +1,9 @@
 """The values that a verb makes of its arguments: its tasks, and one experiment or its spec."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from truepatch.tasks.task import Reading, Task
 
 @dataclass(frozen=True)
 class Tasks:
-    """What `--task` names: one task, or the members of a group such as "core"."""
+    """What `--task` names: one task, or the members of a list or of a group such as "core"."""
 
     members: Sequence[Task]
     is_group: bool
@@ -34,7 +36,18 @@ def find_tasks(
 ) -> Tasks:
     """Read the task. Pairs that are `only_for` one experiment may lack what its metric does not read."""
     catalog = Catalog(templates, reading)
-    return Tasks(catalog.find(task, only_for), catalog.is_group(task))
+    names = split_tasks(task, catalog.tasks)
+    members = {one.key: one for name in names for one in catalog.find(name, only_for)}
+    return Tasks([*members.values()], names[0] is not task or catalog.is_group(task))
+
+
+def split_tasks(given: Any, known: Container[str]) -> list[Any]:
+    """Return the tasks in a list, or in text that is split at commas unless it names one task or file."""
+    has_commas = isinstance(given, str) and "," in given
+    if has_commas and given not in known and not os.path.isfile(user_path(given)):  # noqa: PTH113
+        given = [name.strip() for name in given.split(",") if name.strip()] or [given]
+    is_list = isinstance(given, list | tuple) and all(isinstance(one, str | PathLike) for one in given)
+    return [*dict.fromkeys(given)] if is_list and given else [given]
 
 
 @dataclass(frozen=True)

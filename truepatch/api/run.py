@@ -21,11 +21,14 @@ from truepatch.oracle.claims.claim import Claim, implied_track
 from truepatch.oracle.claims.handed_in import HandedIn
 from truepatch.oracle.claims.scores_file import as_claim, read_claim, record_claim
 from truepatch.oracle.core.models import ModelOrName
+from truepatch.oracle.store import Oracle
 from truepatch.pipeline.cell import Cell
 from truepatch.pipeline.entrants import enter_claim, enter_method
+from truepatch.pipeline.evaluation import open_cells
 from truepatch.pipeline.stages import make_record
 from truepatch.pipeline.verification import VERIFIED_PAIRS, verify_record, verify_sites
 from truepatch.pipeline.workspace import Workspace
+from truepatch.records.benchmarks import find_benchmark, require_benchmark_on
 from truepatch.records.tracks import NODES, Track, find_track, is_site_name
 from truepatch.records.types import FULL_PRECISION
 from truepatch.records.validation import looks_like_record
@@ -37,8 +40,9 @@ log = logging.getLogger(__name__)
 
 @verb()
 def pairs(
-    task: PathOrName,
+    task: PathOrName | None = None,
     *,
+    benchmark: str | None = None,
     templates: PathOrName | None = None,
     columns: Columns | None = None,
     answers: PathOrName | None = None,
@@ -52,25 +56,46 @@ def pairs(
 ) -> Any:
     """Write the pairs and sites for a method that runs elsewhere.
 
-    They are the stored oracle's `explain` pairs, so no model is needed.
+    They are the stored oracle's `explain` pairs, so no model is needed. With no task, it returns a list with
+    one for each cell of the benchmark.
+
+    Args:
+        benchmark: nodes-1 or edges-1, in place of a task. By default that of the track.
 
     Example:
         prompts = [pair["clean"] for pair in truepatch.pairs("ioi")["pairs"]]
     """
-    tasks = find_tasks(task, templates, Reading.checked(columns, answers, verbatim, no_bos))
-    workspace = Workspace(model, revision, out)
+    reading = Reading.checked(columns, answers, verbatim, no_bos)
+    if task is not None and benchmark is None:
+        tasks, workspace = find_tasks(task, templates, reading), Workspace(model, revision, out)
+        return tasks.map(
+            lambda one: _write_pairs(workspace, one, workspace.stored_oracle(one, find_track(track)), force)
+        )
+    if (
+        task is not None
+        or templates
+        or revision
+        or reading.options
+        or not isinstance(model, str)
+        or model != "gpt2"
+    ):
+        raise TruepatchError(
+            "A benchmark has its own tasks and models. Give --task without --benchmark, or leave out their "
+            "options."
+        )
+    chosen = require_benchmark_on(find_track(track).name) if benchmark is None else find_benchmark(benchmark)
+    cells = open_cells(chosen, out, "cpu")
+    return [_write_pairs(cell.workspace, cell.task, cell.oracle, force) for cell in cells if cell.oracle]
 
-    def write(one: Task) -> dict[str, Any]:
-        stored = workspace.stored_oracle(one, find_track(track))
-        manifest: Mapping[str, object] = stored.manifest
-        handout = {key: manifest[key] for key in ("model", "task", "track", "conventions", "sites")}
-        content = json_bytes({**handout, "pairs": [pair.to_json() for pair in stored.splits.explain]})
-        path = workspace.folder("pairs", one, stored.track).with_suffix(".json")
-        write_unless_different(path, content, force)
-        log.info("Wrote %s", path)
-        return dict(json.loads(content))
 
-    return tasks.map(write)
+def _write_pairs(workspace: Workspace, task: Task, oracle: Oracle, force: bool) -> Json:
+    manifest: Mapping[str, object] = oracle.manifest
+    handout = {key: manifest[key] for key in ("model", "task", "track", "conventions", "sites")}
+    content = json_bytes({**handout, "pairs": [pair.to_json() for pair in oracle.splits.explain]})
+    path = workspace.folder("pairs", task, oracle.track).with_suffix(".json")
+    write_unless_different(path, content, force)
+    log.info("Wrote %s", path)
+    return dict(json.loads(content))
 
 
 @verb(shows=RunResult)
@@ -98,8 +123,8 @@ def run(
     """Run a method, score its sites and its circuits, and write its record.
 
     A missing oracle is built first. A built-in method's earlier record is reused; your own method is run each
-    time. Returns the record, or a list of them for a group or for "all". A method that fails does not raise:
-    its status is "error".
+    time. Returns the record, or a list of them for several tasks or for "all". A method that fails does not
+    raise: its status is "error".
 
     Args:
         method: A built-in method, a .py file, or all for every built-in one of the track. In Python, also a
@@ -161,7 +186,7 @@ def score(
     """Score a claim against a stored oracle, and run its circuits on the model.
 
     If the model cannot be had, the record has the site scores, and says why it has no circuit scores. Returns
-    the record, or a list of them for a group.
+    the record, or a list of them for several tasks.
 
     Args:
         scores: A file: JSON as {"a9.h9": 0.4}, CSV site,score, .npy, .npz, a record, or the graph of MIB,

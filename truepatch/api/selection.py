@@ -1,15 +1,14 @@
 """Which records a command that reads them is about."""
 
 import logging
-import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
+from truepatch.api.request import split_tasks
 from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import Board
@@ -20,10 +19,11 @@ from truepatch.compare.ranking import find_sort
 from truepatch.compare.rows import Row, TaskEntry, grouped, is_own, variant_of
 from truepatch.oracle.core.models import ModelOrName, ModelRef, pinned_name
 from truepatch.pipeline.workspace import model_ref
+from truepatch.records.benchmarks import BENCHMARKS, find_benchmark
 from truepatch.records.publishing import without_paths
 from truepatch.records.tracks import NODES, RESIDUAL
 from truepatch.records.types import ModelInfo, Record, Trials
-from truepatch.tasks.catalog import Catalog
+from truepatch.tasks.catalog import CORE, Catalog
 from truepatch.tasks.task import NO_BOS, Reading, Task
 
 log = logging.getLogger(__name__)
@@ -48,16 +48,35 @@ def find_board(
     reading: Reading | None = None,
     method: str | Sequence[str] | None = None,
     versus: str | None = None,
+    benchmark: str | None = None,
+    *,
+    is_whole: bool = False,
 ) -> Board:
-    """Return the board of the committed records and those in `folders`, under a leaderboard's filters."""
+    """Return the board of the committed records and those in `folders`, under a leaderboard's filters.
+
+    With none that picks tasks or methods, it is the first benchmark's. If it `is_whole`, as a paper's files
+    are, every other table is behind that.
+    """
     order = None if sort is None else find_sort(sort)
     index, is_named = RecordIndex(folders), method is not None or versus is not None
-    entries = selected(index, task, model, track or ("all" if is_named else None), reading)
+    picks_tasks = any(given is not None for given in (task, model, track))
+    if benchmark is not None and picks_tasks:
+        raise TruepatchError("A benchmark has its own tasks. Leave out --task, --model and --track.")
+    usual = None if picks_tasks or is_named else BENCHMARKS[0]
+    printed = usual if benchmark is None else find_benchmark(benchmark)
+    if printed and not (is_whole and benchmark is None):
+        entries = index.on_benchmark(printed)
+        if others := len(index.users) - sum(map(printed.counts, index.users)):
+            log.info(
+                "%d of your records are not on %s. --task or --track all shows them.", others, printed.name
+            )
+    else:
+        entries = selected(index, task, model, track or ("all" if is_named else None), reading)
     if not entries:
         raise TruepatchError("No record matches. Check --task, --model, --track and --out.")
     names = [] if method is None else method_names(method, entries)
     names += [] if versus is None else [versus]
-    if is_named:
+    if is_named and not printed:
         entries, lost = on_shared_oracles(names, entries, task is not None, task is not None and not track)
         if lost:
             log.warning("Left out, since none of the methods has a record there: %s.", name_some(lost))
@@ -68,17 +87,17 @@ def find_board(
         if not (shown := [entry for entry in shown if entry.row["family"] in families]):
             raise TruepatchError("None of those methods is of that family. Leave out --family.")
     # The coordinate-swap benchmark is on the residual track, and belongs to no task, family or method.
-    has_trials = task is None and not (family or is_named) and track in (None, "all", RESIDUAL.name)
-    compares, variants = is_named or len(_task_list(index, task)) > 1, {variant_of(e.row) for e in shown}
-    return Board(entries, variants, order, compares, chosen, _trials(index, model) if has_trials else [])
+    has_trials = (
+        task is None and not (family or is_named or benchmark) and track in (None, "all", RESIDUAL.name)
+    )
+    compares = versus is not None if printed else is_named or len(_task_list(index, task)) > 1
+    variants, trials = {variant_of(e.row) for e in shown}, _trials(index, model) if has_trials else []
+    return Board(entries, variants, order, compares, chosen, trials, printed)
 
 
 def _task_list(index: RecordIndex, given: Any) -> list[Any]:
-    """Return the tasks in a list, or in text that is split at commas unless it names one task or file."""
-    if isinstance(given, str) and given not in index.tasks and not os.path.isfile(user_path(given)):  # noqa: PTH113
-        given = [name.strip() for name in given.split(",") if name.strip()] or [given]
-    is_list = isinstance(given, list | tuple) and all(isinstance(one, str | PathLike) for one in given)
-    return [*dict.fromkeys(given)] if is_list and given else [given]
+    names = split_tasks(given, index.tasks)
+    return [task for name in names for task in (CORE if isinstance(name, str) and name == "core" else [name])]
 
 
 def selected(

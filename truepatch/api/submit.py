@@ -33,7 +33,7 @@ def submit(
     """Pack a method's file and its records for a pull request.
 
     It takes the records that the file, as it is now, has on committed oracles. They must be measured, and
-    cover the core tasks. Paths of this machine and errors' messages are kept out of them. Returns
+    cover the benchmark. Paths of this machine and errors' messages are kept out of them. Returns
     {"method", "path", "records"}.
 
     Args:
@@ -51,7 +51,7 @@ def submit(
     if not records:
         raise TruepatchError(
             f"{method}: as it is now, it has no result on a committed oracle under {out}. Make some with "
-            f"`truepatch run {method} --task core`."
+            f"`truepatch evaluate {method}`."
         )
     if len(records) < len(own):
         log.warning("Left out: %d records that failed, or are on other oracles.", len(own) - len(records))

@@ -11,6 +11,7 @@ from truepatch.api.leaderboard import (
     folders_for_paper,
     heatmap,
     paper_of,
+    shown_tables,
     versus,
     write_paper,
 )
@@ -23,13 +24,11 @@ from truepatch.cli.reports import listing, paths
 from truepatch.compare.audit import ESTIMATORS, LEAST_ERROR, PAIRS
 from truepatch.compare.board import Board
 from truepatch.compare.naming import title_of
-from truepatch.compare.tables.cells import Table
 from truepatch.compare.tables.formats import as_csv, as_json, as_markdown
 from truepatch.compare.tables.legends import PREDICTIONS
 from truepatch.compare.tables.scores import View
-from truepatch.compare.tables.tasks import comparison_table, row_tables, versus_lines
+from truepatch.compare.tables.tasks import versus_lines
 from truepatch.compare.tables.terminal import as_terminal, wrapped
-from truepatch.compare.tables.trials import trials_table
 from truepatch.tasks.task import Reading
 
 _GRADIENTS = (
@@ -44,7 +43,7 @@ _VERIFIED = (
 _CIRCUITS = "Spearman's correlation of site F with circuit F, over n rankings and over their better half."
 _VERSUS = (
     "± is a paired 95% interval, over held-out pairs and any seeds. p is two-sided, and Holm's correction\n"
-    "is for the number of baselines. The mean is of these tasks, and says nothing of others.\n"
+    "is for the number of baselines. The mean's interval resamples the tasks too.\n"
     "Where a method has one seed, the interval leaves out what another would give."
 )
 
@@ -53,6 +52,7 @@ _VERSUS = (
 def leaderboard(
     *folders: PathOrName,
     format: Literal["table", "md", "csv", "json", "latex", "html"] | None = None,
+    benchmark: str | None = None,
     task: str | None = None,
     model: str | None = None,
     track: str | None = None,
@@ -66,7 +66,7 @@ def leaderboard(
     out: str | None = None,
     force: bool = False,
 ) -> None:
-    """Rank the committed records and your own; with --out, write tables, figures and a web page.
+    """Show the benchmark's board, or a task's; with --out, write tables, figures and a web page.
 
     This one command is both of the verbs `leaderboard` and `paper`.
 
@@ -77,27 +77,23 @@ def leaderboard(
         force: Replace files there that you have edited.
     """
     gc.set_threshold(100_000)  # the records all stay in memory, so collecting often only costs time
-    filters = (task, model, track, family, sort, Reading.checked(columns, answers), method, versus)
+    filters = (task, model, track, family, sort, Reading.checked(columns, answers), method, versus, benchmark)
     if format or out is None:
-        board = find_board(record_folders(folders, "results" if out is None else out), *filters)
+        found = record_folders(folders, "results" if out is None else out)
+        board = find_board(found, *filters, is_whole=format == "html")
         print(_format_board(board, format or "table", all), end="")
     else:
-        board = find_board(folders_for_paper(folders, out), *filters)
+        board = find_board(folders_for_paper(folders, out), *filters, is_whole=True)
         print(_format_board(board, "table", all), end="", flush=True)
         write_paper(board, out, force)
 
 
 def _format_board(board: Board, format: str, every_row: bool) -> str:
-    def tables(shown: Board, view: View) -> list[Table]:
-        if shown.compares:
-            return [*map(comparison_table, shown.comparisons)]
-        return [*row_tables(shown.rows, view), *map(trials_table, shown.trials)]
-
     return {
-        "table": lambda: as_terminal(tables(board, View("terminal", board.sort, every_row))),
-        "md": lambda: as_markdown(tables(board.published(), View("document", board.sort))),
-        "csv": lambda: as_csv(board.published().rows),
-        "json": lambda: as_json(board.published().rows),
+        "table": lambda: as_terminal(shown_tables(board, View("terminal", board.sort, every_row))),
+        "md": lambda: as_markdown(shown_tables(board.published(), View("document", board.sort))),
+        "csv": lambda: as_csv(board.published().printed_rows),
+        "json": lambda: as_json(board.published().printed_rows),
         "latex": lambda: paper_of(board).latex(),
         "html": lambda: paper_of(board).html(),
     }[format]()

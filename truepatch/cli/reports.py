@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from truepatch.api import inventory
 from truepatch.api.circuits import align, analyze, overlap
 from truepatch.api.coordinate_swaps import coordinate_swaps
-from truepatch.api.display import largest, run_summary
+from truepatch.api.display import circuit_summary, largest, run_summary
+from truepatch.api.evaluate import evaluate
 from truepatch.api.export import export
 from truepatch.api.patch import check, oracle, patch, path_patch
 from truepatch.api.run import pairs, run, score, verify
@@ -17,14 +18,24 @@ from truepatch.base.storage import Json
 from truepatch.cli.command import command
 from truepatch.compare.means import rows_of
 from truepatch.compare.naming import record_title, title_of
+from truepatch.compare.rows import Row, grouped
+from truepatch.compare.tables import benchmark
 from truepatch.compare.tables.cells import plain_table, with_margin
 from truepatch.compare.tables.scores import View
 from truepatch.compare.tables.tasks import row_tables
-from truepatch.compare.tables.terminal import as_listing, as_terminal
+from truepatch.compare.tables.terminal import as_listing, as_terminal, wrapped
 from truepatch.compare.tables.trials import trials_table
-from truepatch.records.scores import CIRCUIT_SCORES, SITE_SCORES
-from truepatch.records.types import Trials
-from truepatch.records.validation import as_record
+from truepatch.compare.uncertainty import mean_estimate
+from truepatch.records.scores import (
+    ALONE,
+    CIRCUIT_F,
+    FAITHFULNESS,
+    LOG_ODDS,
+    SITE_SCORES,
+    Score,
+)
+from truepatch.records.types import Record, Trials
+from truepatch.records.validation import as_record, with_defaults
 
 _RESULTS = {
     "sufficiency": "sufficiency, run alone",
@@ -35,6 +46,9 @@ _RESULTS = {
     "cpr": "CPR",
     "cmd": "CMD",
 }
+
+
+_LEADS = "± is a 95% interval, and a lead's resamples the cells too. W/T/L are the cells won, tied and lost."
 
 
 def listing(entries: Sequence[Json]) -> str:
@@ -74,6 +88,25 @@ def handouts(results: Sequence[Json]) -> str:
     )
 
 
+def lack_of_score(evaluation: Json) -> str | None:
+    return evaluation["reason"] and f"It has no score, because {evaluation['reason']}."
+
+
+@command(evaluate, "method", failure=lack_of_score)
+def evaluations(results: Sequence[Json]) -> str:
+    (result,) = results
+    if not result["cells"]:  # a dry run has said all that it has to
+        return ""
+    parts = [printable(benchmark.evaluation_summary(result)), listing(benchmark.cell_lines(result))]
+    if result["rivals"]:
+        parts.append(f"{listing(benchmark.rival_lines(result))}\n{_LEADS}")
+    if result["score"]:
+        sentences = [benchmark.evaluation_verdict(result), f"To cite: {result['citation']}"]
+        sentences += [f"Its table and figures are in {Path(path).parent}" for path in result["files"][:1]]
+        parts.append("\n".join(line for text in sentences for line in wrapped(printable(text))))
+    return "\n\n".join(parts)
+
+
 def failure_of(record: Json) -> str | None:
     return f"{record['reason']}." if record["status"] == "error" else None
 
@@ -95,11 +128,11 @@ def records(results: Sequence[Json]) -> str:
         for key, value in record["diagnostics"].items()
     ]
     if results[0]["oracle"] is None:
-        return "\n".join([*map(run_summary, results), *map(printable, diagnostics)])
+        return "\n".join([*map(run_summary, results), *map(printable, diagnostics), *_means(results)])
     rows = rows_of([as_record(record, Path()) for record in results])
     site_scores = [  # the table has no room for them
         f"{printable(row['task'])}: "
-        + ", ".join(f"{score.heading} = {with_margin(score.of(row))}" for score in SITE_SCORES[1:])
+        + ", ".join(f"{score.heading} = {with_margin(score.of(row))}" for score in _left_out(row))
         for row in rows
         if not has_several and (row["circuit"] or row["log_odds"])
     ]
@@ -108,8 +141,24 @@ def records(results: Sequence[Json]) -> str:
             as_terminal(row_tables(rows, View("terminal"))).rstrip(),
             *site_scores,
             *map(printable, diagnostics),
+            *_means(results),
         ]
     )
+
+
+def _left_out(row: Row) -> list[Score]:
+    return [*([ALONE] if CIRCUIT_F.of(row) else []), *SITE_SCORES[1:]]
+
+
+def _means(results: Sequence[Json]) -> Iterator[str]:
+    """Yield a line for each method that ran on several tasks, with the mean of the score that ranks it."""
+    for name, stored in grouped(results, lambda record: record["method"]["name"]).items():
+        records = [cast(Record, with_defaults(record)) for record in stored]
+        scores = (LOG_ODDS, CIRCUIT_F, FAITHFULNESS) if records[0]["oracle"] else (CIRCUIT_F,)
+        means = [(score, mean) for score in scores if (mean := mean_estimate(score, records))]
+        if len(records) > 1:
+            text = f"{means[0][0].heading} {with_margin(means[0][1], digits=3)}" if means else "n/a"
+            yield printable(f"{name}, mean of {len(records)} tasks: {text}")
 
 
 command(submit, "method")(paths)
@@ -227,8 +276,9 @@ def verifications(results: Sequence[Json]) -> str:
         listing([{"measure": name, "value": with_margin(scores[key])} for key, name in _RESULTS.items()]),
     ]
     if circuit := result.get("circuit"):
-        areas = ", ".join(f"{score.heading} {with_margin(score.of(circuit))}" for score in CIRCUIT_SCORES)
-        parts.append(f"On all {circuit['pairs']} held-out pairs: {areas}")
+        parts.append(
+            "\n".join(wrapped(f"On all {circuit['pairs']} held-out pairs: {circuit_summary(circuit)}"))
+        )
     if drops := result["drops"].items():
         parts.append(
             listing([{"left out": site, "drop in sufficiency": with_margin(by)} for site, by in drops])

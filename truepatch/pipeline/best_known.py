@@ -1,4 +1,4 @@
-"""Making a circuit oracle: the best-known circuits, their reference record, and other records' S and M."""
+"""Making a circuit oracle: the best-known circuits, and the S and M that they give the user's records."""
 
 import logging
 import shutil
@@ -8,8 +8,6 @@ from truepatch.base.storage import Json, require_writable
 from truepatch.oracle.circuit_store import FILE_NAME, write_best_known
 from truepatch.oracle.store import Oracle
 from truepatch.pipeline.cell import Cell
-from truepatch.pipeline.entrants import enter_best_known
-from truepatch.pipeline.stages import make_record
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.measurement import measurement_of
 from truepatch.records.store import find_records
@@ -46,7 +44,6 @@ def build_circuit_oracle(workspace: Workspace, task: Task, oracle: Oracle, force
         log.info("Wrote %s", folder)
         cell = Cell(workspace, task, oracle.track, oracle)  # which reads the new circuits
     if partial.exists():  # it goes last, so that a build that is stopped here goes on too
-        make_record(enter_best_known(cell), force=force)
         for record in find_records(cell.folder):
             if record["oracle"]["sha256"] == cell.sha256 and measurement_of(record).scores:
                 cell.update_circuits(record, measure=True)

@@ -17,6 +17,7 @@ from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.scoring.circuit_scores import (
     BestCurve,
     ClaimedCircuits,
+    Helpers,
     score_circuits,
     why_no_circuits,
 )
@@ -27,7 +28,7 @@ from truepatch.records.store import find_measurements, update_record
 from truepatch.records.tracks import NODES, Track
 from truepatch.records.types import Record
 from truepatch.records.upgrade import later_scores
-from truepatch.tasks.splits import Splits
+from truepatch.tasks.splits import MIN_PAIRS, Splits
 from truepatch.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -112,6 +113,23 @@ class Cell:
         return find_best_known(self.oracle, self.workspace.circuit_folders(self.oracle))
 
     @cached_property
+    def helpers(self) -> Helpers:
+        """The sites that help. A run that needs no oracle takes them from one if there is one."""
+        oracle = self.oracle or self._find_oracle_of_its_pairs()
+        if oracle:
+            return Helpers(oracle.explain.effects() > 0, "oracle")
+        from truepatch.oracle.measure.circuits import estimate_helpers
+
+        return estimate_helpers(self.load_model(), self.track, self.splits.explain)
+
+    def _find_oracle_of_its_pairs(self) -> Oracle | None:
+        if self.task.pairs and len(self.task.pairs) < MIN_PAIRS:
+            return None
+        oracle = self.workspace.find_oracle(self.task, self.track)
+        fits = oracle and self.whole_splits.holds(oracle.splits) and oracle.sites == self.site_names
+        return oracle if fits else None
+
+    @cached_property
     def why_no_circuits(self) -> str | None:
         """Why no claim here has circuit scores, if that is so."""
         if not self.track.has_circuits:
@@ -144,7 +162,7 @@ class Cell:
             return Measurement(reason=reason)
         claimed = ClaimedCircuits(claims, self.sha256)
         found = None if measure and force else self._find_measurement(claimed)
-        if found and self.is_current(found):
+        if found and self.is_current(found) and found.has_worst_case:
             return found
         if not measure:
             return found or Measurement(reason=_NOT_ASKED_FOR)
@@ -153,20 +171,22 @@ class Cell:
         except ModelUnavailableError as error:
             log.warning("%s", error)
             return self._find_measurement(claimed) or Measurement(reason=_NO_MODEL)
-        return self.score_errors(runner.measure(claimed))
+        return self.score_errors(runner.measure(claimed, self.helpers, found.errors if found else None))
 
     def update_circuits(self, record: Record, measure: bool) -> Record:
         """Bring a record's circuit scores up to date in its file, and return it."""
         present = measurement_of(record)
         can_add_scores = present.errors and later_scores(present.scores)
-        if record["scores"] is None or (self.is_current(present) and not can_add_scores):
+        is_whole = self.is_current(present) and present.has_worst_case and not can_add_scores
+        if record["scores"] is None or is_whole:
             return record
-        if present.errors:
+        if present.errors and (present.has_worst_case or not measure):
             found = self.score_errors(present)
         else:
-            if measure:
+            claims = read_recorded(record).claims
+            if measure and not (self.why_no_circuits or why_no_circuits(claims)):
                 require_writable(record["path"].parent)
-            found = self.measure_circuits(read_recorded(record).claims, measure)
+            found = self.measure_circuits(claims, measure)
         # A reason never replaces scores, and replaces another reason only after an attempt to measure.
         is_better = found.scores or (measure and not present.scores)
         return update_record(record, found) if is_better and found != present else record
@@ -186,8 +206,11 @@ class Cell:
         return self.best_known is None or measurement.scores["best_known"] == self.best_known.sha256
 
     def _find_measurement(self, claimed: ClaimedCircuits) -> Measurement | None:
+        def rank(one: Measurement) -> tuple[bool, ...]:
+            return one.has_worst_case, self.is_current(one), bool(one.errors)
+
         folders = self.workspace.record_folders(self.oracle) if self.oracle else []
         found = [
             self.score_errors(one) for one in find_measurements(folders, claimed.sha256, self.workspace.dtype)
         ]
-        return max(found, key=lambda one: (self.is_current(one), bool(one.errors)), default=None)
+        return max(found, key=rank, default=None)

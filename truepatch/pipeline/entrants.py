@@ -1,4 +1,4 @@
-"""Where a claim comes from: a method, scores that are handed in, the oracle, or the best-known circuits."""
+"""Where a claim comes from: a method, scores that are handed in, or the oracle."""
 
 import logging
 import os
@@ -21,8 +21,7 @@ from truepatch.oracle.claims.recorded import SiteWriter
 from truepatch.oracle.scoring.estimates import sites_named_by
 from truepatch.pipeline.cell import Cell
 from truepatch.pipeline.workspace import has_same_tokens
-from truepatch.records.types import CUSTOM, ESTIMATED_FLOPS, REFERENCE, MethodInfo, Parameter
-from truepatch.records.upgrade import method_identity
+from truepatch.records.types import CUSTOM, ESTIMATED_FLOPS, MethodInfo, Parameter
 from truepatch.tasks.splits import Splits
 from truepatch.tasks.task import Task
 
@@ -31,8 +30,6 @@ if TYPE_CHECKING:
     from truepatch.oracle.engine.model import Model
 
 log = logging.getLogger(__name__)
-
-BEST_KNOWN_NAME = "best-known"
 
 
 @dataclass(frozen=True)
@@ -96,7 +93,17 @@ def enter_claim(
     (entry,) = writer.claims([checked], [sites_named_by(checked, cell.oracle.explain.effects())])
     stored = {key: value for key, value in entry.items() if value is not False}
     digest = json_hash(stored | {key: sha256(values.tobytes()) for key, values in writer.arrays.items()})
-    method = _describe_scores(checked_name(name), CUSTOM, digest, parameters, None)
+    method: MethodInfo = {
+        "name": checked_name(name),
+        "family": CUSTOM,
+        "citation": "",
+        "parameters": dict(parameters),
+        "source_sha256": digest,
+        "version": None,
+        "file": None,
+        "summary": None,
+        "fidelity": None,
+    }
     return Entrant(cell, method, lambda: Outcome("ok", claims=[checked]), seed)
 
 
@@ -128,15 +135,6 @@ def _estimate_flops(cell: Cell, file: "MethodFile") -> float | None:
     return float(cost["flops"] * tokens.mean() / tokens[usual]) if cost else None
 
 
-def enter_best_known(cell: Cell) -> Entrant:
-    """Enter the best-known ranking, as a reference for the others."""
-    assert cell.best_known
-    claim = check_claim(Claim(cell.best_known.arrays["scores"]), cell.site_names, cell.track)
-    summary = "The best ranking that a long search on the explain and train pairs found."
-    method = _describe_scores(BEST_KNOWN_NAME, REFERENCE, method_identity(BEST_KNOWN_NAME, 1), {}, summary)
-    return Entrant(cell, method, lambda: Outcome("ok", claims=[claim]))
-
-
 def named_files(parameters: Mapping[str, Any]) -> dict[str, Path]:
     return {key: path for key, path in _named_paths(parameters).items() if path.is_file()}
 
@@ -160,20 +158,4 @@ def _describe_method(cell: Cell, file: "MethodFile", parameters: Mapping[str, An
         "file": None if file.is_built_in else file.path.name,
         "summary": None if file.is_built_in else file.summary,
         "fidelity": file.method.find_fidelity(cell.track, parameters),
-    }
-
-
-def _describe_scores(
-    name: str, family: str, source_sha256: str, parameters: Mapping[str, Parameter], summary: str | None
-) -> MethodInfo:
-    return {
-        "name": name,
-        "family": family,
-        "citation": "",
-        "parameters": dict(parameters),
-        "source_sha256": source_sha256,
-        "version": None,
-        "file": None,
-        "summary": summary,
-        "fidelity": None,
     }

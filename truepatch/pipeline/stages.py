@@ -15,7 +15,7 @@ from truepatch.oracle.scoring.agreement import run_checks
 from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims, score_swaps, sites_named_by
 from truepatch.pipeline.entrants import Entrant
 from truepatch.records.documents import Arrays
-from truepatch.records.measurement import Measurement, measurement_of, with_circuit
+from truepatch.records.measurement import Measurement, with_circuit
 from truepatch.records.store import RunKey, reusable_record, write_record, write_without_oracle
 from truepatch.records.types import Engine, FieldsWithoutOracle, RecordFields, RunFields
 from truepatch.records.validation import as_stored
@@ -41,10 +41,7 @@ def reuse_record(entrant: Entrant, measure: bool) -> Json | None:
     if not entrant.cell.oracle or not (record := reusable_record(path := record_path(entrant))):
         return None
     log.info("This has been done before, so %s is reused. --force makes it again.", path)
-    # Repeating a method's run never loads the model for scores that it did not have. `verify` adds them.
-    if entrant.origin == "handed-in" or measurement_of(record).scores:
-        record = entrant.cell.update_circuits(record, measure)
-    return as_stored(record)
+    return as_stored(entrant.cell.update_circuits(record, measure))
 
 
 def record_path(entrant: Entrant) -> Path:

@@ -1,7 +1,6 @@
 """A submission: a folder with a method's source, its records, and a manifest of their hashes."""
 
 import shutil
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -22,13 +21,14 @@ from truepatch.base.storage import (
 )
 from truepatch.base.user_files import read_text
 from truepatch.base.version import BENCHMARK_VERSION
-from truepatch.compare.means import circuit_of
 from truepatch.compare.naming import record_title
+from truepatch.compare.rows import grouped
 from truepatch.methods.harness.discovery import Source, built_ins, source_hash
 from truepatch.methods.harness.imports import Neighbours, imported_names
 from truepatch.oracle import store as oracle_store
-from truepatch.pipeline.entrants import BEST_KNOWN_NAME
+from truepatch.records.benchmarks import benchmark_on
 from truepatch.records.documents import Format
+from truepatch.records.measurement import measurement_of
 from truepatch.records.publishing import published, published_parameters
 from truepatch.records.store import (
     find_records,
@@ -44,9 +44,9 @@ from truepatch.records.upgrade import side_files
 from truepatch.tasks.catalog import CORE
 
 SUBMISSIONS = Path("records/submissions")
-CORE_MODEL = "gpt2"
 MOST_BYTES = 20 * 2**20
 
+_CORE_MODEL = "gpt2"
 _MANIFEST, _METHOD, _RECORDS = "submission.json", "method", "records"
 _AGAIN = "Make it again with `truepatch submit`."
 
@@ -66,6 +66,7 @@ MANIFESTS = Format("submission_version", 2, Manifest)
 class Submission:
     source: Source
     records: Sequence[Record]
+    version: int
 
 
 def committed_oracle(record: Record) -> oracle_store.Oracle | None:
@@ -83,38 +84,47 @@ def committed_oracle(record: Record) -> oracle_store.Oracle | None:
 _loaded = cache(oracle_store.load_oracle)
 
 
-def require_acceptable(records: Sequence[Record]) -> None:
-    """Require of each setting measured results, with the same seeds, on its track's core tasks."""
+def required_cells(track: str, version: int) -> list[tuple[str, str]]:
+    """Return the models and tasks that a submission of that version covers: any benchmark's cells."""
+    if version > 1 and (benchmark := benchmark_on(track)):
+        return [(cell.model, cell.task) for cell in benchmark.cells]
+    return [
+        (_CORE_MODEL, task) for task in CORE if (oracle_store.COMMITTED / _CORE_MODEL / task / track).is_dir()
+    ]
 
-    def setting(record: Record) -> tuple[str, str]:
-        return record["track"], run_key(record)._replace(seed=0, oracle="").digest
 
-    covered = defaultdict[tuple[str, str], defaultdict[str, set[int]]](lambda: defaultdict(set))
+def require_acceptable(records: Sequence[Record], version: int = MANIFESTS.version) -> None:
+    """Require of each setting measured results, with the same seeds, on the cells that its track asks for."""
     for record in records:
-        if problem := _problem_of(record):
+        if problem := _problem_of(record, version):
             raise TruepatchError(f"{record['path']}: {problem}")
-        if record["model"]["name"] == CORE_MODEL:
-            covered[setting(record)][record["task"]["name"]].add(record["seed"])
-    for record in records:
-        seeds = covered[setting(record)]
-        core = [
-            task for task in CORE if (oracle_store.COMMITTED / CORE_MODEL / task / record["track"]).is_dir()
-        ]
-        wanted = set().union(*(seeds[task] for task in core)) or {record["seed"]}
-        if missing := [(task, seed) for task in core for seed in sorted(wanted - seeds[task])]:
-            (task, seed), parameters = missing[0], record["method"]["parameters"]
-            flags = "".join(f" --param {shorten(f'{key}={value}')}" for key, value in parameters.items())
-            raise TruepatchError(
-                f"The records do not cover the core tasks, {name_some(core)}, with the same seeds. Run the "
-                f"method with --task {task} --track {record['track']} --seed {seed}{flags}"
-                + f" ({len(missing)} runs are missing)" * (len(missing) > 1)
-                + ", or remove the records of that setting."
+    settings = grouped(records, lambda r: (r["track"], run_key(r)._replace(seed=0, oracle="").digest))
+    for (track, _), of_setting in settings.items():
+        cells, first = required_cells(track, version), of_setting[0]
+        done = {(r["model"]["name"], r["task"]["name"], r["seed"]) for r in of_setting}
+        seeds = sorted({seed for *cell, seed in done if tuple(cell) in cells} or {first["seed"]})
+        if not (missing := [(*cell, seed) for cell in cells for seed in seeds if (*cell, seed) not in done]):
+            continue
+        (model, task, seed), parameters = missing[0], first["method"]["parameters"]
+        flags = "".join(f" --param {shorten(f'{key}={value}')}" for key, value in parameters.items())
+        if version > 1 and (benchmark := benchmark_on(track)):
+            what, remedy = (
+                f"the cells of {benchmark.name}",
+                f"Evaluate the method with --seeds {seeds[-1] + 1}",
             )
+        else:
+            what, remedy = "the core tasks", f"Run the method with --task core --seed {seed}"
+        raise TruepatchError(
+            f"The records do not cover {what} with the same seeds. They lack {len(missing)} runs, such as "
+            f"{task} on {model} with seed {seed}. {remedy} --track {track}{flags}, or remove the records of "
+            "that setting."
+        )
 
 
-def _problem_of(record: Record) -> str | None:
-    name, circuit = record["method"]["name"], circuit_of(record)
-    taken = {BEST_KNOWN_NAME, *(entry.name for entry in built_ins())}
+def _problem_of(record: Record, version: int) -> str | None:
+    name, measurement = record["method"]["name"], measurement_of(record)
+    taken = {entry.name for entry in built_ins()}
+    is_measured = measurement.scores and measurement.scores["source"] == "measured"
     problems = {
         "its scores were handed in. Only a method that truepatch has run is accepted.": (
             record["origin"] != "harness"
@@ -130,7 +140,10 @@ def _problem_of(record: Record) -> str | None:
             record["method"]["family"] in (CONTROL, REFERENCE)
         ),
         "it has no measured circuit scores. Claim every site, and run `truepatch verify` on it.": (
-            TRACKS[record["track"]].has_circuits and not (circuit and circuit["source"] == "measured")
+            TRACKS[record["track"]].has_circuits and not is_measured
+        ),
+        "its worst case has not been measured. Run the method again.": (
+            version > 1 and is_measured and not measurement.has_worst_case
         ),
     }
     return next((problem for problem, holds in problems.items() if holds), None)
@@ -275,8 +288,8 @@ def read_submission(folder: Path) -> Submission:
         raise TruepatchError(f"{folder}: does not hold the records of exactly one method. {_AGAIN}")
     if len({run_key(record).digest for record in records}) < len(records):
         raise TruepatchError(f"{folder}: has two records of one run. {_AGAIN}")
-    require_acceptable(records)
-    return Submission(source, records)
+    require_acceptable(records, manifest["submission_version"])
+    return Submission(source, records, manifest["submission_version"])
 
 
 def _imports_parts(source: Source) -> bool:

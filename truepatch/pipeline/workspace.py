@@ -246,6 +246,14 @@ class Workspace:
             f"{self.out}. Build it with `truepatch oracle`, giving the same task, model and --out."
         )
 
+    def named_oracle(self, task: Task, track: Track, sha256: str) -> Oracle:
+        """Return the task's oracle of that hash, even where the user has built another."""
+        folders = (root / self._find_place(task, track) for root in self._oracle_roots[::-1])
+        for oracle in map(load_oracle, filter(Path.is_dir, folders)):
+            if oracle.sha256 == sha256:
+                return oracle
+        raise TruepatchError(f"The oracle {sha256[:8]} of {task.name} is missing. Install truepatch again.")
+
     def oracle_by_hash(self, sha256: str, track: Track) -> Oracle:
         """Find the oracle that a record names, whatever its task's file or templates were called."""
         damaged = []

@@ -5,8 +5,8 @@ To add one, mark a function that gives its rows with `@table`, and type its head
 """
 
 from truepatch.repro.maintenance.result_tables import (
+    benchmark,
     circuits,
-    finders,
     larger,
     nodes,
     residual,
@@ -15,4 +15,4 @@ from truepatch.repro.maintenance.result_tables import (
 )
 from truepatch.repro.maintenance.result_tables.rows import TABLES, Generator
 
-__all__ = ["TABLES", "Generator", "circuits", "finders", "larger", "nodes", "residual", "scores", "tasks"]
+__all__ = ["TABLES", "Generator", "benchmark", "circuits", "larger", "nodes", "residual", "scores", "tasks"]

@@ -7,10 +7,10 @@ from tempfile import TemporaryDirectory
 
 from truepatch.api.circuits import align, overlap
 from truepatch.base.storage import Json
-from truepatch.compare.rows import Row, grouped, role
-from truepatch.records.scores import CIRCUIT_F, CIRCUIT_SCORES, MINIMALITY, SUFFICIENCY
-from truepatch.records.types import REFERENCE
+from truepatch.compare.rows import Row, grouped
+from truepatch.records.scores import ALONE, CIRCUIT_SCORES, MINIMALITY, SUFFICIENCY
 from truepatch.repro.maintenance.result_tables.rows import (
+    CIRCUIT_FSM,
     CORE_TASKS,
     DEFAULT_BUDGET,
     OFTEN_SHOWN,
@@ -42,7 +42,7 @@ def _named(rows: Sequence[Row]) -> str:
 
 @table
 def gpt2_edges() -> Iterator[Cells]:
-    for row in (row for row in rows_of("gpt2", "edges", ["ioi"]) if role(row) != REFERENCE):
+    for row in sorted(rows_of("gpt2", "edges", ["ioi"]), key=lambda row: -(mean_score(ALONE, [row]) or -1)):
         yield (
             f"`{row['label']}`",
             form(row),
@@ -58,7 +58,7 @@ def gpt2_edges() -> Iterator[Cells]:
 
 def _means_over_tasks(rows: Iterable[Row]) -> Iterator[Cells]:
     groups = grouped(rows, lambda row: row["label"])
-    for label in sorted(groups, key=lambda label: -(mean_score(CIRCUIT_F, groups[label]) or -1)):
+    for label in sorted(groups, key=lambda label: -(mean_score(ALONE, groups[label]) or -1)):
         yield (
             f"`{label}`",
             form(groups[label][0]),
@@ -97,7 +97,7 @@ def published_circuit() -> Iterator[Cells]:
         yield (
             label,
             scores_cell([ioi], (SUFFICIENCY, MINIMALITY)),
-            *(scores_cell([row], CIRCUIT_SCORES[1:]) for row in (ioi, abc)),
+            *(scores_cell([row], CIRCUIT_FSM[1:]) for row in (ioi, abc)),
         )
 
 

@@ -6,14 +6,13 @@ from itertools import combinations
 from statistics import fmean
 
 from truepatch.base.correlation import spearman
-from truepatch.compare.rows import TaskEntry, role, value_of
+from truepatch.compare.rows import TaskEntry, value_of
 from truepatch.oracle import store as oracle_store
-from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS
-from truepatch.records.types import REFERENCE
+from truepatch.records.scores import ALONE, FAITHFULNESS
 from truepatch.repro.committed.regeneration import list_tasks
 from truepatch.repro.maintenance.result_tables.rows import (
     Cells,
-    circuit_f,
+    area_alone,
     committed_entries,
     flops,
     form,
@@ -35,32 +34,32 @@ Rankings = dict[object, list[TaskEntry]]
 
 
 def _rankings(model: str, tasks: Sequence[str], track: str) -> Rankings:
-    """Return the committed methods that have a circuit F there, best first."""
+    """Return the committed methods that have a ranking there, best first."""
     found: Rankings = defaultdict(list)
     for entry in committed_entries():
         row = entry.row
         is_wanted = (row["model"], row["track"]) == (model, track) and row["task"] in tasks
-        if is_wanted and CIRCUIT_F.of(row) and role(row) != REFERENCE:
+        if is_wanted and ALONE.of(row):
             found[row["method"], None if row["method"] == "random" else str(row["parameters"])].append(entry)
-    return dict(sorted(found.items(), key=lambda item: -circuit_f(*item[1]).value))
+    return dict(sorted(found.items(), key=lambda item: -area_alone(*item[1]).value))
 
 
 def _best_on_average_first(oracles: Sequence[Rankings]) -> list[object]:
-    return sorted(oracles[0], key=lambda key: -fmean(circuit_f(*one[key]).value for one in oracles))
+    return sorted(oracles[0], key=lambda key: -fmean(area_alone(*one[key]).value for one in oracles))
 
 
 def _method_cells(entries: Sequence[TaskEntry]) -> Cells:
     return f"`{entries[0].row['method']}`", form(entries[0].row)
 
 
-def _circuit_f_cell(entries: Sequence[TaskEntry]) -> str:
-    return scores_cell([entry.row for entry in entries], [CIRCUIT_F])
+def _area_cell(entries: Sequence[TaskEntry]) -> str:
+    return scores_cell([entry.row for entry in entries], [ALONE])
 
 
 def _agreement(new: Rankings, earlier: Rankings) -> Cells:
     """Return how well two rankings of the methods of `new` agree. The better half is by `earlier`."""
     methods = [(new[key], earlier[key]) for key in new]
-    means = [[circuit_f(*entries) for entries in both] for both in methods]
+    means = [[area_alone(*entries) for entries in both] for both in methods]
     differences = ([a - b for a, b in zip(*two, strict=True)] for two in combinations(means, 2))
     clear = [both for both in differences if all(abs(one.value) > one.margin for one in both)]
     circuit = [[mean.value for mean in both] for both in means]
@@ -109,7 +108,7 @@ def larger_methods() -> Iterator[Cells]:
     smaller = [_rankings(_SMALLER[model], [task], "nodes") for model, task in _LARGER]
     for key in _best_on_average_first(larger):
         cells = (
-            f"{_circuit_f_cell(one[key])} ({_circuit_f_cell(other[key])})"
+            f"{_area_cell(one[key])} ({_area_cell(other[key])})"
             for one, other in zip(larger, smaller, strict=True)
         )
         yield *_method_cells(larger[0][key]), *cells
@@ -119,7 +118,7 @@ def larger_methods() -> Iterator[Cells]:
 def screened_methods() -> Iterator[Cells]:
     oracles = [_rankings("gpt2", [task], "edges") for task in (*_SCREENED, "ioi")]
     for key in _best_on_average_first(oracles[:-1]):
-        yield *_method_cells(oracles[0][key]), *(_circuit_f_cell(one[key]) for one in oracles)
+        yield *_method_cells(oracles[0][key]), *(_area_cell(one[key]) for one in oracles)
 
 
 @table
@@ -145,9 +144,9 @@ def larger_leads() -> Iterator[Cells]:
         first, second, *_ = entries.values()
         yield (
             oracle_name(ours.row),
-            f"{value_of(CIRCUIT_F, ours.row):.3f}",
+            f"{value_of(ALONE, ours.row):.3f}",
             *(
-                f"`{other.row['method']}` {lead_cell(circuit_f(ours) - circuit_f(other))}"
+                f"`{other.row['method']}` {lead_cell(area_alone(ours) - area_alone(other))}"
                 for other in (first, second)
             ),
             f"{flops(ours.row) / flops(first.row):.0%}",

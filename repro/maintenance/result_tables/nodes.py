@@ -1,4 +1,4 @@
-"""The README's table, and those of docs/results/nodes.md and docs/neurons.md."""
+"""The tables of docs/results/nodes.md and docs/neurons.md."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -11,12 +11,11 @@ from truepatch.compare.audit import ESTIMATORS, gradient_estimates
 from truepatch.compare.rows import Row, grouped, value_of
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.scoring.site_scores import faithfulness
-from truepatch.records.scores import CIRCUIT_F, CIRCUIT_SCORES, FAITHFULNESS
+from truepatch.records.scores import ALONE, CIRCUIT_F, FAITHFULNESS
 from truepatch.repro.committed.regeneration import list_tasks
 from truepatch.repro.maintenance.result_tables.rows import (
-    CORE_TASKS,
+    CIRCUIT_FSM,
     DEFAULT_BUDGET,
-    OFTEN_SHOWN,
     Cells,
     by_method,
     committed_entries,
@@ -29,23 +28,6 @@ from truepatch.repro.maintenance.result_tables.rows import (
 )
 
 _BUDGETS = (0.05, 0.1, 0.2, 0.4)
-_HEADLINE = (
-    *(name for name in OFTEN_SHOWN if name not in ("budgeted-patching", "whole-state")),
-    *("best-known", "node-probe", "vanilla-gradient"),
-    *("nested-circuits", "matryoshka-attribution", "ugs", "gim"),
-)
-
-
-@table
-def headline() -> Iterator[Cells]:
-    for name, rows in by_method(rows_of("gpt2", "nodes", CORE_TASKS)).items():
-        if rows[0]["method"] in _HEADLINE:
-            yield (
-                f"`{name}`",
-                form(rows[0]),
-                *(scores_cell([row], CIRCUIT_SCORES) for row in rows),
-                scores_cell(rows, [FAITHFULNESS]),
-            )
 
 
 def _on_nodes() -> Iterator[tuple[str, list[Row], list[Row]]]:
@@ -59,7 +41,7 @@ def _on_nodes() -> Iterator[tuple[str, list[Row], list[Row]]]:
 def every_method() -> Iterator[Cells]:
     for name, rows, on_pythia in _on_nodes():
         gflop = f"{flops(rows[0]) / 1e9:.0f}" if rows[0]["cost"] else "n/a"
-        circuits = (scores_cell([row], CIRCUIT_SCORES) for row in rows)
+        circuits = (scores_cell([row], CIRCUIT_FSM) for row in rows)
         yield (
             f"`{name}`",
             rows[0]["family"],
@@ -145,10 +127,9 @@ def gradients() -> Iterator[Cells]:
 @table
 def neurons() -> Iterator[Cells]:
     rows = [row for model, tasks in list_tasks("neurons").items() for row in rows_of(model, "neurons", tasks)]
-    groups = grouped((row for row in rows if CIRCUIT_F.of(row)), lambda row: row["label"])
-    for label in sorted(groups, key=lambda label: -(mean_score(CIRCUIT_F, groups[label]) or 0)):
+    groups = grouped((row for row in rows if ALONE.of(row)), lambda row: row["label"])
+    for label in sorted(groups, key=lambda label: -(mean_score(ALONE, groups[label]) or 0)):
         cells = (
-            f"{scores_cell([row], [CIRCUIT_F])} ({scores_cell([row], [FAITHFULNESS])})"
-            for row in groups[label]
+            f"{scores_cell([row], [ALONE])} ({scores_cell([row], [FAITHFULNESS])})" for row in groups[label]
         )
         yield f"`{label}`", form(groups[label][0]), *cells, f"{flops(groups[label][0]) / 1e9:,.0f}"

@@ -7,9 +7,18 @@ from typing import Any
 
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.ranking import in_order
-from truepatch.compare.rows import Row, TaskEntry, grouped, value_of
+from truepatch.compare.rows import MethodRow, Row, TaskEntry, grouped, value_of
 from truepatch.compare.uncertainty import Mean, mean_of
-from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS, MINIMALITY, SUFFICIENCY, Score
+from truepatch.records.scores import (
+    ALONE,
+    CIRCUIT_F,
+    CIRCUIT_M,
+    CIRCUIT_S,
+    FAITHFULNESS,
+    MINIMALITY,
+    SUFFICIENCY,
+    Score,
+)
 from truepatch.records.types import Estimate
 
 Cells = Sequence[str]
@@ -18,6 +27,7 @@ Generator = Callable[[], Iterable[Cells]]
 TABLES: dict[str, Generator] = {}
 
 FSM = (FAITHFULNESS, SUFFICIENCY, MINIMALITY)
+CIRCUIT_FSM = (CIRCUIT_F, CIRCUIT_S, CIRCUIT_M)
 CORE_TASKS = ("ioi", "ioi-abc", "capital")
 DEFAULT_BUDGET = 0.2
 USUAL = {"budget": DEFAULT_BUDGET, "effort": 1}
@@ -75,7 +85,7 @@ def mean_score(score: Score, rows: Sequence[Row]) -> float | None:
     return fmean(value_of(score, row) for row in rows) if all(map(score.of, rows)) else None
 
 
-def form(row: Row) -> str:
+def form(row: MethodRow) -> str:
     return row["fidelity"] or ""
 
 
@@ -96,8 +106,8 @@ def flops(row: Row) -> float:
     return row["cost"]["flops_per_pair"]
 
 
-def circuit_f(*entries: TaskEntry) -> Mean:
-    return mean_of(CIRCUIT_F, [record for entry in entries for record in entry.records])
+def area_alone(*entries: TaskEntry) -> Mean:
+    return mean_of(ALONE, [record for entry in entries for record in entry.records])
 
 
 def lead_cell(difference: Mean) -> str:

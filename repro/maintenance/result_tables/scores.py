@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from statistics import median
+from statistics import fmean, median
 
 from truepatch.base.storage import Json
 from truepatch.compare.audit import PAIRS, correlations, site_against_circuit
-from truepatch.compare.means import EXACT, circuit_of
-from truepatch.compare.rows import role
-from truepatch.records.scores import CIRCUIT_F
-from truepatch.records.types import REFERENCE
+from truepatch.compare.means import circuit_of
+from truepatch.compare.rows import value_of
+from truepatch.oracle import store as oracle_store
+from truepatch.oracle.circuit_store import BEST_KNOWN, FILE_NAME, SUFFIX
+from truepatch.records.scores import ALONE
 from truepatch.repro.maintenance.result_tables.rows import (
     Cells,
     committed_entries,
+    number,
     oracle_name,
-    rows_of,
     scores_cell,
     table,
 )
@@ -22,19 +23,19 @@ from truepatch.repro.maintenance.result_tables.rows import (
 
 @table
 def best_known() -> Iterator[Cells]:
-    for reference in (entry for entry in committed_entries() if role(entry.row) == REFERENCE):
-        row, circuit = reference.row, circuit_of(reference.records[0])
+    for path in sorted(oracle_store.COMMITTED.glob(f"*/*/*{SUFFIX}/{FILE_NAME}")):
+        model, task, track = *path.parts[-4:-2], path.parent.stem
+        entries = [
+            e for e in committed_entries() if e.records[0]["path"].parts[-4:-1] == (model, task, track)
+        ]
+        best = max((entry for entry in entries if ALONE.of(entry.row)), key=lambda e: value_of(ALONE, e.row))
+        circuit = circuit_of(best.records[0])
         assert circuit is not None
-        ranked = rows_of(row["model"], row["track"], [row["task"]])
-        methods = [one for one in ranked if CIRCUIT_F.of(one) and role(one) != REFERENCE]
-        place = next((index for index, one in enumerate(methods) if one["method"] in EXACT), None)
         yield (
-            oracle_name(row),
+            oracle_name(best.row),
             f"{circuit['best_known_size']:.1f}",
-            scores_cell([row], [CIRCUIT_F]),
-            f"`{methods[0]['label']}` {scores_cell(methods[:1], [CIRCUIT_F])}",
-            "n/a" if place is None else scores_cell([methods[place]], [CIRCUIT_F]),
-            "n/a" if place is None else f"{place + 1} of {len(methods)}",
+            number(fmean(max(0, recovery) for recovery in BEST_KNOWN.read(path)["recovery"])),
+            f"`{best.row['label']}` {scores_cell([best.row], [ALONE])}",
         )
 
 

@@ -3,9 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from truepatch.compare.rows import role
 from truepatch.records.tracks import TRACKS
-from truepatch.records.types import REFERENCE
 from truepatch.repro.maintenance.result_tables.rows import Cells, committed_entries, table
 
 _MOST_NAMED = 5
@@ -15,7 +13,7 @@ _MOST_NAMED = 5
 def committed_oracles() -> Iterator[Cells]:
     """A model's tasks share a row if they have the same oracles."""
     rows = [entry.row for entry in committed_entries()]
-    with_circuits = {row["oracle"] for row in rows if role(row) == REFERENCE}
+    with_circuits = {row["oracle"] for row in rows if row["circuit"] and row["circuit"]["best_known"]}
     kinds = defaultdict[tuple[str, str], dict[str, str]](lambda: dict.fromkeys(TRACKS, ""))
     for row in rows:
         kind = "screened" if row["tolerance"] else "exact"
