@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
@@ -45,7 +46,7 @@ log = logging.getLogger(__name__)
 
 COMMITTED = Path(__file__).parent / "data"
 
-_CURRENT = f'"schema_version": {SCHEMA_VERSION}'.encode()
+_WITHOUT_SIDE_FILES = re.compile(rb'"schema_version": [4-9]')
 
 
 class RunKey(NamedTuple):
@@ -180,7 +181,7 @@ def find_measurements(folders: Iterable[Path], claim: str, dtype: str) -> list[M
     for path in (path for folder in folders for path in sorted(folder.glob("*.json"))):
         with suppress(TruepatchError, OSError):  # it may be damaged, another user's, or just set aside
             # This is far quicker than parsing every record. What an older one has is known only once read.
-            if _CURRENT in (content := path.read_bytes()) and claim.encode() not in content:
+            if _WITHOUT_SIDE_FILES.search(content := path.read_bytes()) and claim.encode() not in content:
                 continue
             circuit = (measurement := measurement_of(record := read_record(path))).scores
             made_in = record["engine"].get("dtype", FULL_PRECISION)

@@ -6,6 +6,7 @@ starts with this. `python -m truepatch.repro.maintenance.circuits 'gpt2/ioi/node
 
 import io
 import logging
+import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -70,9 +71,18 @@ def _run_in_order(runner: CircuitRunner, packed: np.ndarray, saved: Path) -> Non
         write_atomically(saved, content.getvalue())
 
 
+def update_committed(patterns: Sequence[str], work: Path) -> None:
+    """Measure the committed records that match. Copies are written, so that their commit is not dirty."""
+    matches = (path for pattern in patterns for path in sorted(COMMITTED.glob(f"{pattern}.json")))
+    copies = {path: work / "records" / path.relative_to(COMMITTED) for path in matches}
+    for folder, copy in {path.parent: copy.parent for path, copy in copies.items()}.items():
+        shutil.copytree(folder, copy, dirs_exist_ok=True)
+    measure_missing([*copies.values()], work)
+    for path, copy in copies.items():
+        write_atomically(path, copy.read_bytes())
+
+
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(message)s")
     log.setLevel(logging.INFO)
-    measure_missing(
-        [path for pattern in sys.argv[1:] for path in sorted(COMMITTED.glob(f"{pattern}.json"))], WORK
-    )
+    update_committed(sys.argv[1:], WORK)
