@@ -1,6 +1,6 @@
 """A leaderboard: ranked tables, which of their rows are shown, and the same as others may see it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,7 +18,7 @@ from truepatch.compare.rows import (
     is_own,
     variant_of,
 )
-from truepatch.compare.standings import BenchmarkRow, Standings, whole_benchmarks
+from truepatch.compare.standings import BenchmarkRow, Standings
 from truepatch.records.benchmarks import Benchmark
 from truepatch.records.publishing import published, published_reasons, without_paths
 from truepatch.records.types import Trials
@@ -36,7 +36,9 @@ class Board:
     chosen: Variant | None
     """The method that those tables test the others against."""
     trials: Sequence[Trials]
-    benchmark: Benchmark | None = None
+    benchmarks: Mapping[Benchmark, Sequence[TaskEntry]]
+    """The entries of each benchmark that has all of its cells here, unless it compares."""
+    benchmark: Benchmark | None
     """The one that is printed alone, if there is one."""
 
     @cached_property
@@ -61,12 +63,8 @@ class Board:
 
     @cached_property
     def standings(self) -> list[Standings]:
-        """One for each benchmark that has all of its cells here, and a row to show."""
-        found = (
-            []
-            if self.compares
-            else [Standings.of(one, self.entries) for one in whole_benchmarks(self.entries)]
-        )
+        """One for each of its benchmarks that has a row to show."""
+        found = (Standings.of(benchmark, entries) for benchmark, entries in self.benchmarks.items())
         return [standings for standings in found if self.rows_in(standings)]
 
     def rows_in(self, standings: Standings) -> list[BenchmarkRow]:
@@ -82,7 +80,8 @@ class Board:
         return self.rows_in(self.printed) if self.printed else self.rows
 
     def published(self) -> "Board":
-        return replace(self, entries=published_entries(self.entries))
+        benchmarks = {key: published_entries(entries) for key, entries in self.benchmarks.items()}
+        return replace(self, entries=published_entries(self.entries), benchmarks=benchmarks)
 
 
 def published_entries(entries: Sequence[TaskEntry]) -> list[TaskEntry]:

@@ -9,6 +9,7 @@ from truepatch.compare.means import entries_of
 from truepatch.compare.rows import TaskEntry
 from truepatch.records.benchmarks import Benchmark
 from truepatch.records.documents import TRIALS, json_files, trials_name
+from truepatch.records.measurement import measurement_of
 from truepatch.records.store import COMMITTED, find_records, place_key, run_key
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import Record, Trials
@@ -58,10 +59,16 @@ class RecordIndex:
         return self._entries(_not_superseded(committed, users), users)
 
     def on_benchmark(self, benchmark: Benchmark) -> list[TaskEntry]:
-        """Return the rows on its cells."""
+        """Return the rows on its cells. The user's rerun stands in only if its worst case is measured."""
         folders = [COMMITTED / cell.model / cell.task / benchmark.track for cell in benchmark.cells]
         committed = [record for folder in folders for record in _committed_records(folder)]
-        return self._entries(committed, [*filter(benchmark.counts, self.users)])
+        whole = {place_key(record).digest for record in committed if measurement_of(record).has_worst_case}
+        users = [
+            record
+            for record in filter(benchmark.counts, self.users)
+            if measurement_of(record).has_worst_case or place_key(record).digest not in whole
+        ]
+        return self._entries(committed, users)
 
     def _entries(self, committed: Sequence[Record], users: Sequence[Record]) -> list[TaskEntry]:
         current = with_stray_verifications(_current(committed, users), self._folders)

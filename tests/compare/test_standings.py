@@ -2,10 +2,11 @@
 
 import csv
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
-from stored import store_as
+from stored import before_the_worst_case, save_signed, store_as, stored_json
 
 import truepatch
 from truepatch.compare.index import RecordIndex
@@ -58,6 +59,13 @@ def test_a_users_method_with_cells_missing_is_shown_with_no_score_and_its_other_
     finished = cli("leaderboard")
     assert "mine: no score, because on ioi, ioi-abc, agr_sv_num_pp," in finished.out
     assert "1 of your records are not on nodes-1" in finished.err
+
+
+def test_a_rerun_from_before_the_worst_case_takes_no_committed_score_off_the_board():
+    before, (path,) = truepatch.leaderboard(), COMMITTED.glob("gpt2/ioi/nodes/acdc-??????????.json")
+    save_signed(before_the_worst_case(stored_json(path)), Path("results/records/old.json"))
+    assert truepatch.leaderboard() == before
+    assert truepatch.leaderboard(task="ioi", method="acdc")[0]["origin"] == "local"
 
 
 def test_filters_hide_rows_and_change_no_rank(cli):

@@ -17,6 +17,7 @@ from truepatch.compare.index import RecordIndex
 from truepatch.compare.naming import entries_named, families_named, method_names, one_variant
 from truepatch.compare.ranking import find_sort
 from truepatch.compare.rows import Row, TaskEntry, grouped, is_own, variant_of
+from truepatch.compare.standings import whole_benchmarks
 from truepatch.oracle.core.models import ModelOrName, ModelRef, pinned_name
 from truepatch.pipeline.workspace import model_ref
 from truepatch.records.benchmarks import BENCHMARKS, find_benchmark
@@ -92,7 +93,8 @@ def find_board(
     )
     compares = versus is not None if printed else is_named or len(_task_list(index, task)) > 1
     variants, trials = {variant_of(e.row) for e in shown}, _trials(index, model) if has_trials else []
-    return Board(entries, variants, order, compares, chosen, trials, printed)
+    benchmarks = {one: index.on_benchmark(one) for one in ([] if compares else whole_benchmarks(entries))}
+    return Board(entries, variants, order, compares, chosen, trials, benchmarks, printed)
 
 
 def _task_list(index: RecordIndex, given: Any) -> list[Any]:
