@@ -12,7 +12,7 @@ import stored
 import truepatch
 from truepatch import TruepatchError
 from truepatch.compare.index import RecordIndex
-from truepatch.compare.means import rows_of, summaries
+from truepatch.compare.means import rows_of
 from truepatch.compare.ranking import leaders_by_cost
 from truepatch.compare.tables.scores import View, oracle_tables
 from truepatch.methods.harness.discovery import built_in_methods
@@ -30,9 +30,8 @@ def test_every_committed_row_has_the_form_that_its_method_states_for_that_track(
     stated = {file.method.name: file.method for file in built_in_methods()}
     assert all(method.fidelity.keys() >= set(method.tracks) for method in stated.values())
     for row in (entry.row for entry in committed_entries()):
-        if row["family"] != "reference":
-            form = stated[row["method"]].find_fidelity(TRACKS[row["track"]], row["parameters"])
-            assert row["fidelity"] == form, row["label"]
+        form = stated[row["method"]].find_fidelity(TRACKS[row["track"]], row["parameters"])
+        assert row["fidelity"] == form, row["label"]
 
 
 def test_only_the_setting_that_departs_from_its_paper_is_adapted(study):
@@ -49,7 +48,7 @@ def test_every_kind_of_table_shows_each_rows_form(medium):
     lines = {line.of["method"]: " ".join(line.cells) for line in table.lines}
     assert "published" in lines["eap"]
     assert "adapted" in lines["edge-attribution-patching"]
-    assert not {"published", "adapted"} & set(lines["best-known"].split())
+    assert not {"published", "adapted"} & set(lines["random"].split())
 
 
 def test_a_users_method_may_state_its_form_and_a_wrong_one_is_refused(study, cli):
@@ -69,17 +68,17 @@ def priced(shares):
     """Records on ioi's nodes, with these shares of exact patching's FLOPs."""
     entries = RecordIndex().entries(["ioi"], "gpt2")
     records = {e.row["method"]: e.records[0] for e in entries if e.row["track"] == "nodes"}
-    records = {name: copy.deepcopy(records[name]) for name in (*shares, "activation-patching", "best-known")}
+    records = {name: copy.deepcopy(records[name]) for name in (*shares, "activation-patching")}
     exact = records["activation-patching"]["cost"]["flops"]
     for name, share in shares.items():
         records[name]["cost"]["flops"] = int(share * exact)
-    return [records[name] for name in (*shares, "best-known")]
+    return [records[name] for name in shares]
 
 
 def test_each_class_of_cost_has_the_best_method_that_is_no_dearer():
     shares = {"random": 0, "vanilla-gradient": 0.01, "attribution-patching": 0.05, "kernel-shap": 0.06}
     records = priced(shares | {"activation-patching": 1, "acdc": 1.01})
-    for record, f in zip(records, (0.9, 0.1, 0.2, 0.3, 0.4, 0.5, 0.9), strict=True):
+    for record, f in zip(records, (0.9, 0.1, 0.2, 0.3, 0.4, 0.5), strict=True):
         record["scores"]["circuit"]["faithfulness"]["value"] = f
     rows = rows_of(records)
     assert {name: row["method"] for name, row in leaders_by_cost(rows).items()} == {
@@ -100,9 +99,10 @@ def test_exact_patching_is_within_the_whole_of_its_own_cost_though_it_was_taken_
 
 def test_every_circuit_oracle_knows_the_price_of_exact_patching_and_a_mean_has_the_mean_price():
     entries = committed_entries()
-    assert all(entry.row["exact_flops_per_pair"] for entry in entries if entry.row["method"] == "best-known")
-    summary = next(s for s in summaries([e for e in entries if e.row["track"] == "nodes"]) if s.model is None)
-    exact = next(row for row in summary.rows if row["method"] == "activation-patching")
+    assert all(
+        e.row["exact_flops_per_pair"] for e in entries if e.row["circuit"] and e.row["circuit"]["best_known"]
+    )
+    (exact,) = truepatch.leaderboard(benchmark="nodes-1", method="activation-patching")
     assert exact["exact_flops_per_pair"] == pytest.approx(exact["cost"]["flops_per_pair"])
     assert exact["cost_class"] == "whole"
 

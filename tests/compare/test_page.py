@@ -64,7 +64,7 @@ def page_of(folder, **filters):
 
 @pytest.fixture(scope="module")
 def edges(tmp_path_factory):
-    method = ["eap", "eap-ig-inputs", "acdc", "best-known"]
+    method = ["eap", "eap-ig-inputs", "acdc"]
     return page_of(tmp_path_factory.mktemp("edges"), task="ioi", track="edges", method=method)
 
 
@@ -82,6 +82,16 @@ def saved(page, title):
     with page.expect_download() as download:
         page.get_by_role("button", name=f"Save {title}", exact=True).click()
     return Path(download.value.path()).read_bytes()
+
+
+def test_it_opens_on_the_benchmark_and_a_row_there_opens_its_claim(visit, tmp_path):
+    page = visit(page_of(tmp_path, benchmark="nodes-1", method="acdc,ugs,causal-scrubbing"))
+    rows = truepatch.leaderboard(benchmark="nodes-1", method="acdc,ugs")
+    assert [cell.split()[0] for cell in column(page, "score")] == [
+        f"{row['score']['value']:.3f}" for row in rows
+    ]
+    page.get_by_role("link", name="acdc [adapted]").click()
+    expect(page.locator("h1")).to_have_text("Circuit explorer")
 
 
 def test_columns_sort_from_the_keyboard_with_na_last(visit, index):
@@ -215,10 +225,8 @@ def test_edges_are_listed_and_drawn_with_their_signed_effects(visit, edges):
     assert column(section(page, "The largest that it missed"), "edge") == [oracle.sites[i] for i in missed]
     drawn = page.locator("path").evaluate_all("paths => paths.map(own => own.dataset.point)")
     assert set(drawn) == {oracle.sites[index] for index in [*top, *missed]}
-    assert page.locator("[data-curve]").evaluate_all("own => own.map(g => g.dataset.curve)") == [
-        "eap",
-        "best-known",
-    ]
+    assert page.locator("[data-curve]").evaluate_all("own => own.map(g => g.dataset.curve)") == ["eap"]
+    assert page.locator("[data-curve] polyline[stroke-dasharray]").get_attribute("points").count(",") == 12
 
 
 def test_a_claim_with_scores_and_a_circuit_missed_what_is_outside_that_circuit(visit, edges):

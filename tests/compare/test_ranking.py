@@ -5,7 +5,6 @@ import io
 import itertools
 import json
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -88,10 +87,10 @@ def test_a_table_with_no_measured_circuit_is_ranked_by_site_f(cli):
 
 @pytest.mark.parametrize("sort", [None, "cost"])
 def test_a_papers_files_agree_on_each_table(mine, no_figures, sort):
-    board = find_board([Path("results")], "core", sort=sort)
-    files = paper_of(replace(board, compares=False)).files()  # so that it has the usual means
+    board = find_board([Path("results")], sort=sort, benchmark="nodes-1")
+    files = paper_of(board).files()
     tables = [name.removesuffix(".md") for name in files if re.fullmatch(r"tables/.*\.md", name)]
-    assert "tables/gpt2-nodes" in tables
+    assert "tables/nodes-1" in tables
     for name in tables:
         table = printed(files[f"{name}.md"].decode())
         assert standings(json.loads(files[f"{name}.json"])["rows"]) == table

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from truepatch.compare.figures.details import share_held
 from truepatch.compare.index import RecordIndex
-from truepatch.compare.means import entries_of, summaries
+from truepatch.compare.means import entries_of, mean_entries
 from truepatch.compare.ranking import shared_ranks
 from truepatch.compare.studies import Study, contrast, pareto_front, plausibility
 from truepatch.compare.uncertainty import Mean
@@ -46,8 +46,8 @@ def records():
 
 
 def means(records):
-    found = list(summaries(entries_of(records, {record["fingerprint"] for record in records})))
-    return {row["method"]: row for row in found[-1].rows}
+    entries = entries_of([record for record in records if record["model"]["name"] == "gpt2"])
+    return {mean.row["method"]: mean.row for mean in mean_entries(entries, 2)}
 
 
 def f_of(record):

@@ -97,13 +97,15 @@ def test_trials_are_the_swaps_done_by_hand(study, facts, tiny_model, cli):
             margin = logits[answer] - np.delete(logits, answer).max()
             assert getattr(trial, f"{arm}_margin") == pytest.approx(margin, abs=1e-2)
     assert result["clamped"]["rates"]["real"]["successes"] == clamped.real_success.sum()
-    assert "clamped through layers 1 to 1" in " ".join(cli("leaderboard").out.split())
+    assert "clamped through layers 1 to 1" in " ".join(cli("leaderboard", track="residual").out.split())
 
     (path,) = Path("results/records").rglob("*.json")
     recount(path)
     assert truepatch.validate(path)[0]["valid"]
     assert "is reused" in cli("coordinate-swaps", model="tiny").err
-    assert "tiny / countries / coordinate swaps: 4 of 5 prompts kept" in cli("leaderboard").out
+    assert (
+        "tiny / countries / coordinate swaps: 4 of 5 prompts kept" in cli("leaderboard", track="residual").out
+    )
     path.write_text(path.read_text().replace('"seed": 0', '"seed": 1'))
     assert "fingerprint" in cli("validate", path).err
 
