@@ -56,7 +56,7 @@ class _Checkpoint:
 
 def load_model(ref: ModelRef, device: str = "cpu", dtype: str = FULL_PRECISION) -> Model:
     """Return the model in `dtype`, whatever the checkpoint's own precision."""
-    require_device(device)
+    checked_device(device)
     torch.set_float32_matmul_precision("highest")  # the environment can make torch start with TF32
     if ref.loaded:  # never kept, since its owner may change it
         with _explained(ref):
@@ -289,10 +289,11 @@ def nth_device(device: str, number: int) -> str:
     return f"cuda:{number % count}" if count else device
 
 
-def require_device(device: str) -> None:
+def checked_device(device: str) -> torch.device:
     kind, _, index = device.partition(":")
     counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
     if kind not in counts or not (index or "0").isdecimal():
         raise TruepatchError(f"There is no device {quote(device)}. Choose cpu, cuda or mps.")
     if int(index or 0) >= counts[kind]:
         raise TruepatchError(f"torch finds no {device} device on this machine. Use --device cpu.")
+    return torch.device(device)

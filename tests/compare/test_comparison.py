@@ -147,7 +147,7 @@ def cost_figure(methods):
 
 
 def test_a_few_points_fill_the_cost_figure_and_their_labels_do_not_meet():
-    methods = ["acdc", "ugs", "integrated-gradients", "activation-patching", "exact-noising"]
+    methods = ["acdc", "attribution-patching", "integrated-gradients", "activation-patching", "exact-noising"]
     axes = cost_figure(methods)
     points = np.vstack([line.get_xydata() for line in axes.lines if line.get_linestyle() == "None"])
     assert np.ptp(axes.transAxes.inverted().transform(axes.transData.transform(points)), axis=0).min() > 0.5

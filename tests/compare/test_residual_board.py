@@ -57,7 +57,7 @@ def test_a_task_is_shown_on_nodes_unless_it_has_none_or_the_user_has_other_recor
 
     assert (tracks(task="ioi"), tracks(task="agr_gender")) == ({"nodes"}, {"residual"})
     assert "--track residual shows more" in cli("leaderboard", task="ioi").err
-    assert tracks() == tracks(task="ioi", track="all") == {"nodes", "edges", "neurons", "residual"}
+    assert tracks(track="all") == tracks(task="ioi", track="all") == {"nodes", "edges", "neurons", "residual"}
     truepatch.score(range(48), "ioi", track="residual")
     assert tracks(task="ioi") == {"nodes", "residual"}
 

@@ -47,7 +47,11 @@ def row_of(method="attribution-patching", task="capital", track="nodes"):
 def test_side_files_are_read_as_part_of_their_record(old):
     own, added, verified = (json.loads(path.read_text()) for path in old)
     record = stored.stored_json(old[0])
-    assert (record["scores"]["circuit"], record["circuit_errors"]) == (added["circuit"], added["errors"])
+    circuit = record["scores"]["circuit"]
+    assert (circuit["alone"], record["circuit_errors"]) == (added["circuit"]["faithfulness"], added["errors"])
+    assert all(
+        circuit[key] == added["circuit"][key] for key in ("sufficiency", "minimality", "recovery", "claim")
+    )
     assert record["verifications"][0].items() >= {key: verified[key] for key in ("results", "time")}.items()
     assert (record["upgraded_from"], record["time"]) == (own["fingerprint"], own["time"])
     assert [report["valid"] for report in truepatch.validate("results")] == [True] * 5
@@ -75,7 +79,8 @@ def test_a_read_only_record_gives_the_verification_that_it_has(old, monkeypatch)
 def test_a_file_that_cannot_be_read_hides_no_other_records_measurement(old):
     (NODES / "a-link.json").symlink_to("gone.json")
     circuit = json.loads(old[1].read_text())["circuit"]
-    assert [found.scores for found in find_measurements([NODES], circuit["claim"], "float32")] == [circuit]
+    (found,) = find_measurements([NODES], circuit["claim"], "float32")
+    assert found.scores["alone"] == circuit["faithfulness"]
 
 
 def test_a_verification_without_its_replicates_is_refused(old):

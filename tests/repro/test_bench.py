@@ -11,6 +11,7 @@ import torch
 
 from truepatch import repro
 from truepatch.base.errors import TruepatchError
+from truepatch.oracle.engine import peak
 from truepatch.repro.benchmarks import timing, works
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.pair import Pair
@@ -74,9 +75,9 @@ def test_a_peer_is_charged_for_what_it_skips_and_must_agree(tiny_model, monkeypa
 def test_the_peak_is_that_of_the_fastest_route(monkeypatch):
     monkeypatch.undo()
     seconds = iter([3.0, 0.5, *[2.0] * 10])
-    monkeypatch.setattr(timing, "measure_time", lambda function, device: (next(seconds), None))
+    monkeypatch.setattr(peak, "measure_time", lambda function, device: (next(seconds), None))
     flops = 2 * 1024 * torch.get_num_threads() * 768 * 3072
-    assert timing.measure_peak(torch.device("cpu")) == pytest.approx(flops / 0.5 / 1e9)
+    assert peak.measure_peak(torch.device("cpu")) == pytest.approx(flops / 0.5 / 1e9)
 
 
 def test_pairs_that_the_peer_cannot_patch_are_refused(study, cli):

@@ -77,17 +77,17 @@ def estimate_cost(entrants: Sequence[Entrant], method_gflop_a_pair: float | None
 
     The method's cost is None if nothing says what it is.
     """
-    import torch
-
-    from truepatch.oracle.engine.loading import require_device
+    from truepatch.oracle.engine.loading import checked_device
     from truepatch.oracle.engine.peak import measure_peak
 
     def one_pass(cell: Cell, pairs: Sequence[TokenizedPair]) -> float:
         tokens = sum(len(pair.clean_ids) - pair.shared for pair in pairs)
         return tokens * _GFLOP_A_TOKEN.get(cell.workspace.ref.name, 0)
 
-    require_device(device)
-    cells, rate = [entrant.cell for entrant in entrants], _SHARE_OF_PEAK * measure_peak(torch.device(device))
+    cells, rate = (
+        [entrant.cell for entrant in entrants],
+        _SHARE_OF_PEAK * measure_peak(checked_device(device)),
+    )
     circuits = sum(
         _PASSES_FOR_CIRCUITS[cell.track.name] * one_pass(cell, cell.whole_splits.heldout) for cell in cells
     )

@@ -52,7 +52,10 @@ def verify_record(record: Record, workspace: Workspace, at_least: int, force: bo
         measured = _verify(cell, pairs, values.named[0], values.claims[0].scores, values.effects)
         verification = cast(Verification, {"record": fingerprint, **measured, **provenance.stamp()})
         record = update_record(record, verification=verification, path=path)
-    record = cell.update_circuits(record, measure=True)
+    if record["path"] == path:
+        record = cell.update_circuits(record, measure=True)
+    elif not measurement_of(record).has_worst_case and not cell.why_no_circuits:
+        log.info("It is read-only, so its worst case is not measured. Give another --out for a copy that is.")
     if reason := measurement_of(record).reason:
         log.info("It has no circuit scores, because %s.", reason)
     return verification_result(record, verification)
