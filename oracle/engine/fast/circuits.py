@@ -147,7 +147,8 @@ class _Sent:
 
     def __init__(self, runs: PairedRuns, senders: int) -> None:
         of_input = -_by_pair(runs.embedding_change)
-        self.changes = of_input.new_empty(1 + senders, *of_input.shape[1:])
+        # A pair's rows lie together in memory, since each product reads those of one pair.
+        self.changes = of_input.new_empty(of_input.shape[1], 1 + senders, *of_input.shape[2:]).transpose(0, 1)
         self.changes[1:2] = of_input
 
     @cached_property

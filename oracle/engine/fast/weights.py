@@ -35,8 +35,8 @@ FAMILIES = {
 }
 """By `model_type`, a block's norms: from the bridge's name for each to transformers'."""
 
-_PACKED_BYTES = 108 * 2**20
-"""The most that packed weights may take. More would raise GPT-2's peak memory by over a fifth."""
+_PACKED_BYTES = 216 * 2**20
+"""The most that packed weights may take. It holds all of GPT-2's MLPs, and is little beside a large model."""
 
 
 @dataclass(frozen=True)

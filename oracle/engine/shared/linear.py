@@ -27,7 +27,7 @@ Kernel = Literal["plain", "packed for training", "oneDNN"]
 _TANH_GELUS = ("gelu_fast", "gelu_new", "gelu_pytorch_tanh")
 _FUSED = {None: ("none", ""), "gelu": ("gelu", "none")} | dict.fromkeys(_TANH_GELUS, ("gelu", "tanh"))
 """oneDNN's names for the activations that it applies as it writes the product."""
-_LEAST_PRODUCT = 2**24
+_LEAST_PRODUCT = 2**22
 """In multiplications. Below this, writing code for a new shape costs oneDNN more than it saves."""
 _FEW_ROWS, _MANY_ROWS = 64, 256
 _GELU_SLOPE, _GELU_TILE = 2 * (2 / torch.pi) ** 0.5, 2**18
