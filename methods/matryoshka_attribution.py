@@ -5,10 +5,12 @@
 A masked site takes its corrupt value, scores start at 0, and the gradient passes through τ. The defaults are
 the authors' recipe for MIB: Adam at 0.05, T = ½, k uniform, and one pair for each of 500 steps on nodes and
 5,000 on edges. Their code also has `sizes=log`, a log-uniform k, and `loss=cmd`, the share of the pair's gap
-that is missed either way, which are closer to what circuit F measures.
+that is missed either way, which are closer to the area alone.
 
 Adapted in `loss=cmd`, on pairs whose gap is under one logit. Both divide by a gap of at least 1, but the
 authors then aim at one whole logit beyond the corrupt run, and this still aims at the clean run.
+`loss=worst` is not the authors'. It is the worst of three such shares, as `nested-circuits` has it, and shows
+what that objective alone is worth.
 On edges it is also adapted to fit the time limit: the same 5,000 draws are taken four to a step, at twice
 the rate. Neurons take the recipe for nodes. `steps=0` takes these numbers.
 """
@@ -21,19 +23,20 @@ from truepatch import Claim, Subject, method, run_as_script
 from truepatch.methods.parts.requirements import require_positive
 from truepatch.methods.parts.training import Minibatches, as_scores
 from truepatch.methods.parts.wiring import on_edges
+from truepatch.methods.parts.worst_case import CASES, Cases, weigh_cases
 
 _TEMPERATURE, _BISECTIONS = 0.5, 30
 _LEAST_GAP = 1.0
 _ON_NODES, _ON_EDGES = (500, 1), (1250, 4)
 """Steps, and pairs in each."""
-_CLOSEST = {"sizes": ["log"], "loss": ["cmd"]}
 
 
 @method(
     family="search",
     citation="Arora et al. 2026, arXiv 2609.25518",
     tracks=("nodes", "edges", "neurons"),
-    fidelity={"nodes": "published", "edges": "adapted", "neurons": "adapted", "loss=cmd": "adapted"},
+    fidelity={"nodes": "published"}
+    | dict.fromkeys(("edges", "neurons", "loss=cmd", "loss=worst"), "adapted"),
 )
 def matryoshka_attribution(
     subject: Subject,
@@ -42,20 +45,25 @@ def matryoshka_attribution(
     steps: int = 0,
     learning_rate: float = 0.05,
 ) -> Claim:
-    if sizes not in ("uniform", "log") or loss not in ("logit-diff", "cmd"):
-        raise ValueError("sizes must be uniform or log, and loss logit-diff or cmd")
+    if sizes not in ("uniform", "log") or loss not in ("logit-diff", "cmd", "worst"):
+        raise ValueError("sizes must be uniform or log, and loss logit-diff, cmd or worst")
     usual_steps, batch_size = _ON_EDGES if on_edges(subject) else _ON_NODES
     require_positive(steps=steps or usual_steps, learning_rate=learning_rate)
     scores, n_sites = subject.gates(0.0).requires_grad_(), len(subject.sites)
     optimiser = torch.optim.Adam([scores], lr=learning_rate * batch_size**0.5)
-    for batch in Minibatches(subject, batch_size).draw(steps or usual_steps):
-        places = torch.rand(len(batch.pairs), 1)
+    cases, copies = (Cases(subject), CASES) if loss == "worst" else (None, 1)
+    for batch in Minibatches(subject, batch_size, copies=copies).draw(steps or usual_steps):
+        places = torch.rand(len(batch.pairs) // copies, 1)
         k = n_sites**places if sizes == "log" else 1 + (n_sites - 1) * places
-        shortfalls = batch.masked(sigmoid_top_k(scores, k))
-        if loss == "cmd":
-            shortfalls = shortfalls.abs() / torch.from_numpy(batch.gaps).abs().clamp(min=_LEAST_GAP)
+        mask = sigmoid_top_k(scores, k)
+        losses = batch.masked(cases.masks(mask) if cases else mask)
+        if loss != "logit-diff":
+            losses = losses.abs() / torch.from_numpy(batch.gaps).abs().clamp(min=_LEAST_GAP)
+        if cases:
+            by_case = losses.unflatten(0, (CASES, -1))
+            losses = (weigh_cases(by_case) * by_case).sum(0)
         optimiser.zero_grad()
-        shortfalls.mean().backward()
+        losses.mean().backward()
         optimiser.step()
     return Claim(scores=as_scores(scores))
 

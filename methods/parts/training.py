@@ -57,9 +57,12 @@ def training_pairs(subject: Subject, count: int = _TRAINING_PAIRS) -> Sequence[T
 class Minibatches:
     """The training pairs in batches. Each keeps its unpatched runs, so those are paid for once."""
 
-    def __init__(self, subject: Subject, size: int, pairs: int = _TRAINING_PAIRS) -> None:
+    def __init__(self, subject: Subject, size: int, pairs: int = _TRAINING_PAIRS, copies: int = 1) -> None:
+        """A batch holds its pairs `copies` times over, so that one pass can run each under several masks."""
         chosen, self._rng = training_pairs(subject, pairs), subject.rng
-        self.all = [runner_of(subject, [chosen[i] for i in batch]) for batch in in_batches(chosen, size)]
+        self.all = [
+            runner_of(subject, [chosen[i] for i in batch * copies]) for batch in in_batches(chosen, size)
+        ]
 
     def draw(self, steps: int) -> Iterator[CircuitRunner]:
         """Yield a batch for each step: epoch after epoch, each in a new order."""

@@ -17,7 +17,7 @@ from torch.testing import assert_close
 from truepatch import Claim, Subject
 from truepatch.methods import matryoshka_attribution, ugs
 from truepatch.methods.harness.discovery import find_method
-from truepatch.methods.parts import training
+from truepatch.methods.parts import training, worst_case
 from truepatch.methods.parts.requirements import positive_numbers
 from truepatch.oracle.engine.shared.cost import FlopCounter
 
@@ -94,6 +94,7 @@ def test_a_sparse_mask_costs_only_its_own_nodes_and_its_divergence_is_the_subjec
         ("ugs", {"steps": 80, "exponents": "0.9"}),
         ("matryoshka-attribution", {"steps": 80}),
         ("matryoshka-attribution", {"steps": 120, "sizes": "log", "loss": "cmd"}),
+        ("matryoshka-attribution", {"steps": 120, "sizes": "log", "loss": "worst"}),
         ("nested-circuits", {"effort": 0.1}),
         ("acdc-sweep", {"thresholds": "10, 0.001"}),
     ],
@@ -178,3 +179,29 @@ def test_nested_circuits_are_as_good_as_the_true_one_where_single_patches_mislea
     circuits = np.array([[site.name in members for site in subject.sites] for members in (found, truth)])
     ours, true = training.runner_of(subject, pairs).recovery(circuits)
     assert ours > true - 0.02 > 0.8
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("nested-circuits", {"effort": 0.5}),
+        ("matryoshka-attribution", {"steps": 100, "sizes": "log", "loss": "worst"}),
+    ],
+)
+def test_training_on_the_worst_case_keeps_two_sites_whose_errors_cancel(name, parameters):
+    model = tiny.wrap(planted.motif_model("cancelling"))
+    pairs = model.tokenizer.tokenize_all(planted.pairs(8, both_ways=False))
+    subject = Subject(model, pairs, (), np.random.default_rng(0))
+    assert best(subject, claim_of(name, subject, **parameters), 3) == set(planted.MOTIFS["cancelling"])
+
+
+def test_the_three_cases_are_the_circuits_that_the_score_runs():
+    model = tiny.wrap(planted.motif_model("cancelling"))
+    pairs = model.tokenizer.tokenize_all(planted.pairs(2, both_ways=False))
+    subject = Subject(model, pairs, (), np.random.default_rng(0))
+    (batch,) = training.Minibatches(subject, 2, copies=worst_case.CASES).all
+    mask = torch.tensor([float(site.name == "a0.h0") for site in subject.sites]).expand(2, -1)
+    errors = (batch.masked(worst_case.Cases(subject).masks(mask)) / subject.gap).view(3, 2)
+    # The heads write 1, −0.3, 0.3 and six times 0.01.
+    expected = torch.tensor([0.06, -0.3, 0.36]) / 1.06
+    assert errors.mean(1).tolist() == pytest.approx(expected.tolist(), abs=0.02)

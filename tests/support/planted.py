@@ -76,6 +76,7 @@ MOTIFS = {
     "or": ["m1", "a0.h0"],
     "backup": ["a0.h0"],
     "negative": ["a0.h0", "a0.h1"],
+    "cancelling": ["a0.h0", "a0.h1", "a2.h0"],
 }
 """Each one's true circuit."""
 
@@ -89,6 +90,8 @@ def motif_model(motif):
         heads |= {(0, 0): (kind, first + output), (2, 0): (kind - first, output)}
     elif motif == "negative":
         heads |= {(0, 0): (kind, 2 * output), (0, 1): (kind, -output)}
+    elif motif == "cancelling":  # a0.h0 works alone, since the other two leave no error together
+        heads |= {(0, 0): (kind, output), (0, 1): (kind, -0.3 * output), (2, 0): (kind, 0.3 * output)}
     else:
         heads |= {(0, 0): (kind, first + 0.002 * output), (0, 1): (kind, second + 0.002 * output)}
         sign = 1 if motif == "and" else -1  # relu(a + b − 1), or −relu(−a − b − 1)
