@@ -5,6 +5,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json
 from truepatch.compare.audit import problems
@@ -18,20 +20,25 @@ from truepatch.compare.tables.formats import as_markdown
 from truepatch.compare.tables.tasks import comparison_table
 from truepatch.compare.tables.terminal import as_terminal
 from truepatch.methods.harness.discovery import load_method
+from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.pipeline.cell import Cell
 from truepatch.pipeline.entrants import enter_method
 from truepatch.pipeline.stages import make_record
 from truepatch.pipeline.submission import Submission, committed_oracle, read_submission, required_cells
 from truepatch.pipeline.workspace import Workspace
+from truepatch.records.measurement import measurement_of
+from truepatch.records.scores import CIRCUIT_SCORES
 from truepatch.records.tracks import TRACKS
-from truepatch.records.types import FULL_PRECISION, Record
+from truepatch.records.types import FULL_PRECISION, CircuitScores, Record
 from truepatch.records.validation import as_record
-from truepatch.repro.committed.rescore import rescore, rescore_circuits
+from truepatch.repro.review_records import require_consistent
 from truepatch.tasks.catalog import Catalog
 
 LEADERS = 3
-LEAST_TOLERANCE, COST_TOLERANCE = 0.02, 0.1
+LEAST_TOLERANCE, RELATIVE_TOLERANCE = 0.02, 0.1
 """Other hardware rounds differently, and training can magnify that."""
+CURVE_TOLERANCE = 0.01
+"""For the submitted claim's own circuits, where nothing magnifies it."""
 
 
 def review_submission(folder: Path, run: bool, markdown: bool, device: str) -> Json:
@@ -39,13 +46,7 @@ def review_submission(folder: Path, run: bool, markdown: bool, device: str) -> J
     for record in submission.records:
         oracle = committed_oracle(record)
         assert oracle is not None
-        try:
-            rescore_circuits(rescore(record["path"], oracle), oracle)
-        except TruepatchError as error:
-            raise TruepatchError(
-                f"{record['path']}: its scores are not those of its claim on the committed oracle. Run the "
-                "method again, and submit that."
-            ) from error
+        require_consistent(record, oracle)
     tasks = {record["task"]["name"] for record in submission.records}
     if found := problems(RecordIndex().entries(tasks, None, submission.records)):  # it would stop the page
         raise TruepatchError(found[0])
@@ -102,16 +103,21 @@ def _reruns(submission: Submission, device: str) -> Iterator[Json]:
                 cell, file, file.method.parameters(record["method"]["parameters"]), record["seed"]
             )
             again = as_record(make_record(entrant, force=True), Path())
+            # The runner remembers its circuits, so this costs nothing unless the claim has changed.
+            circuits = cell.measure_circuits(read_recorded(record).claims, force=True).scores
             yield {
                 "path": str(record["path"]),
                 "task": record_title(record),
                 "seed": record["seed"],
-                **compared_runs(record, again),
+                **compared_runs(record, again, circuits),
             }
 
 
-def compared_runs(submitted: Record, again: Record) -> Json:
-    """A score may move by the least tolerance, or by half of its new interval, which no author wrote."""
+def compared_runs(submitted: Record, again: Record, circuits: CircuitScores | None) -> Json:
+    """A score may move by the least tolerance, or by half of its new interval, which no author wrote.
+
+    `circuits` are the scores of the submitted claim's circuits, measured now.
+    """
     if again["status"] != "ok":
         return {"agrees": False, "reason": again["reason"], "values": {}}
     (first,), (second,) = rows_of([submitted]), rows_of([again])
@@ -122,9 +128,23 @@ def compared_runs(submitted: Record, again: Record) -> Json:
             tolerance = max(LEAST_TOLERANCE, (found["ci"][1] - found["ci"][0]) / 2 if found else 0)
             values[score.key] = _compared(stated["value"], found["value"] if found else None, tolerance)
     flops, now = (row["cost"]["flops_per_pair"] if row["cost"] else 0 for row in (first, second))
-    values["flops_per_pair"] = _compared(flops, now, COST_TOLERANCE * now)
+    values["flops_per_pair"] = _compared(flops, now, RELATIVE_TOLERANCE * now)
+    if circuits and (stated_circuits := measurement_of(submitted).scores):
+        values |= _compared_circuits(stated_circuits, circuits)
     off = [key for key, value in values.items() if not value["agrees"]]
     return {"agrees": not off, "reason": f"it differs in {', '.join(off)}" if off else None, "values": values}
+
+
+def _compared_circuits(stated: Any, found: Any) -> Iterator[tuple[str, Json]]:
+    """Yield each curve at the size where it is furthest off, and each score's spread over the resamples."""
+    for curve in ("recovery", "worst"):
+        if stated[curve]:
+            furthest = max(zip(stated[curve], found[curve], strict=True), key=lambda at: abs(at[0] - at[1]))
+            yield f"{curve}_curve", _compared(furthest[0], furthest[1], CURVE_TOLERANCE)
+    for score in CIRCUIT_SCORES:
+        if stated[score.name] and found[score.name]:
+            spread, now = (float(np.std(one["replicates"][score.name])) for one in (stated, found))
+            yield f"{score.key}_spread", _compared(spread, now, RELATIVE_TOLERANCE * now + 1e-4)
 
 
 def _compared(stated: float, found: float | None, tolerance: float) -> Json:

@@ -5,26 +5,35 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import stored
+import yaml
 
 import truepatch
 from truepatch import TruepatchError
 from truepatch.base.storage import file_sha256, fingerprint, json_bytes, json_hash
 from truepatch.methods.harness.discovery import load_method, read_source
+from truepatch.oracle import store as oracle_store
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.scoring.estimates import score_swaps
+from truepatch.pipeline.cell import Cell
 from truepatch.pipeline.submission import committed_oracle
+from truepatch.pipeline.workspace import Workspace
 from truepatch.records.benchmarks import BENCHMARKS
+from truepatch.records.measurement import Measurement
 from truepatch.records.store import (
     COMMITTED,
+    find_records,
     read_arrays,
     read_record,
     write_record,
 )
+from truepatch.records.tracks import NODES
 from truepatch.records.types import RecordFields
+from truepatch.repro.review_records import require_consistent
 from truepatch.repro.review_submission import compared_runs
 
 FOLDER = Path("records/submissions/mine")
@@ -148,7 +157,7 @@ def test_what_submit_refuses_review_refuses_too(results, change, message):
         ("link", "is a link"),
         ("raised score", "not those of its claim"),
         ("other claim", "not those of its claim"),
-        ("effects", "oracles are mixed"),
+        ("effects", "effects are not its oracle's"),
         ("renamed task", "not one that is committed"),
         ("repeated", "two records of one run"),
         ("not python", "holds a file that is not Python"),
@@ -173,6 +182,120 @@ def test_a_changed_submission_is_refused(results, cli, fault, message):
     finished = cli("repro", "review", FOLDER)
     assert (finished.code, finished.out) == (1, "")
     assert message in finished.err
+
+
+def circuit_of(record):
+    return record["scores"]["circuit"]
+
+
+def widened(record):
+    replicates = circuit_of(record)["replicates"]
+    replicates["faithfulness"] = [0.5 + 30 * (value - 0.5) for value in replicates["faithfulness"]]
+
+
+def rescored(change):
+    """Change the errors, and give the record the scores that they earn."""
+
+    def both(record):
+        change(errors := record["circuit_errors"])
+        folder = oracle_store.COMMITTED / "gpt2/ioi/nodes"
+        cell = Cell(Workspace("gpt2", None, "none"), None, NODES, oracle_store.load_oracle(folder))
+        record["scores"]["circuit"] = cell.score_errors(Measurement(errors=errors)).scores
+
+    return both
+
+
+FORGERIES = {
+    "an F of 7": (lambda own: circuit_of(own)["faithfulness"].update(value=7.0), "not those of its claim"),
+    "another curve": (lambda own: circuit_of(own).update(worst=[1.0] * 12), "not those of its claim"),
+    "wider replicates": (widened, "not those of its claim"),
+    "no errors": (lambda own: own.update(circuit_errors=None), "not the errors that it would come from"),
+    "more pairs": (lambda own: own["oracle"].update(explain_pairs=6400), "numbers of pairs"),
+    "more circuits' pairs": (lambda own: circuit_of(own).update(pairs=6400), "64 held-out pairs"),
+    "held-out effects": (lambda own: own["oracle"].update(heldout_effects=[0.5] * 156), "exact effects"),
+    "no cost": (lambda own: own.update(cost=None), "has no cost"),
+    "no FLOPs": (lambda own: own["cost"].update(flops=0), "but no FLOPs"),
+    "ragged errors": (lambda own: own["circuit_errors"]["rankings"][0][3].pop(), "one for each of its"),
+    "too few sizes": (
+        lambda own: own["circuit_errors"]["let_in"]["rest"]["rankings"][0].pop(),
+        "one for each",
+    ),
+    "two groups": (rescored(lambda own: own.update(groups=[0, 1] * 32)), "other pairs"),
+    "a worse empty circuit": (rescored(lambda own: own.update(empty=[10**6] * 64)), "its empty circuit"),
+    "other helpers": (
+        rescored(lambda own: own["let_in"].update(helpers_from="integrated-gradients")),
+        "from the oracle",
+    ),
+}
+
+
+def test_what_can_be_derived_is_compared_without_running_anything(results, cli):
+    truepatch.submit("mine.py")
+    (path,) = FOLDER.glob("records/gpt2/ioi/nodes/*.json")
+    honest, oracle = path.read_bytes(), committed_oracle(read_record(path))
+    require_consistent(read_record(path), oracle)
+    for forge, message in FORGERIES.values():
+        path.write_bytes(honest)
+        rewrite(path, forge)
+        with pytest.raises(TruepatchError, match=message):
+            require_consistent(read_record(path), oracle)
+    list_again()
+    finished = cli("repro", "review", FOLDER)
+    assert (finished.code, finished.out, "from the oracle" in finished.err) == (1, "", True)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        (None, None, None),
+        ("faithfulness", {"value": 0.9, "ci": [0.9, 0.9]}, "not that of its replicates"),
+        ("recovery", [0.0] * 12, "not that of its curve"),
+        ("recovery", [7.0] * 12, "not that of its curve"),
+    ],
+)
+def test_an_earlier_releases_scores_are_held_to_its_own_curve_and_replicates(results, key, value, message):
+    def as_it_was(own):
+        own.update(stored.before_the_worst_case(own), circuit_errors=None)
+        circuit_of(own).update({key: value} if key else {})
+
+    rewrite(path := Path("results/records/ioi.json"), as_it_was)
+    with pytest.raises(TruepatchError, match=message) if message else nullcontext():
+        require_consistent(record := read_record(path), committed_oracle(record))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("table", ["gpt2/ioi/nodes", "gpt2/ioi/neurons", "pythia-70m/gss_subord/edges"])
+def test_honest_records_of_every_kind_are_consistent(table):
+    for record in find_records(COMMITTED / table):
+        if record["status"] == "ok" and record["cost"]:
+            require_consistent(record, committed_oracle(record))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("mkdir new", None),
+        ("touch loose.json", "loose.json is not a submission's folder"),
+        ("touch .hidden", ".hidden is not a submission's folder"),
+        ("ln -s theirs link", "link is not a submission's folder"),
+        ("rm -r theirs", "theirs/ is removed or changed"),
+        ("echo 1 > theirs/file", "theirs/ is removed or changed"),
+    ],
+)
+def test_the_workflow_lets_only_new_folders_pass(change, message):
+    workflow = yaml.safe_load((Path(__file__).parents[2] / ".github/workflows/review.yml").read_text())
+    for side in ("base", "proposed"):
+        Path(side, "records/submissions/theirs").mkdir(parents=True)
+        Path(side, "records/submissions/theirs/file").touch()
+    subprocess.run(["bash", "-c", change], cwd="proposed/records/submissions", check=True)
+    script = 'truepatch() { echo "$3"; }\n' + workflow["jobs"]["review"]["steps"][-1]["run"]
+    environment = os.environ | {"GITHUB_STEP_SUMMARY": "reviewed"}
+    finished = subprocess.run(["bash", "-ec", script], env=environment, capture_output=True, text=True)
+    assert finished.returncode == bool(message)
+    if message:
+        assert message in finished.stderr
+    else:
+        assert Path("reviewed").read_text() == "proposed/records/submissions/new/\n"
 
 
 def test_nothing_is_replaced_unasked_and_only_a_submission_when_asked(results):
@@ -366,10 +489,18 @@ def test_an_errors_message_is_left_out_of_a_record_that_still_passes_review(sour
 
 def test_a_rerun_notices_a_raised_score_and_a_lowered_cost(results):
     true, stated = (read_record(Path("results/records/ioi.json")) for _ in range(2))
-    assert compared_runs(stated, true)["agrees"]
+    assert compared_runs(stated, true, circuit_of(true))["agrees"]
     stated["scores"]["circuit"]["faithfulness"] = {"value": 0.9, "ci": [0, 1]}
     stated["cost"]["flops"] /= 2
-    assert compared_runs(stated, true)["reason"] == "it differs in circuit_faithfulness, flops_per_pair"
+    assert compared_runs(stated, true, None)["reason"] == "it differs in circuit_faithfulness, flops_per_pair"
+
+
+def test_a_rerun_notices_a_bent_curve_and_a_wider_spread_that_leave_the_score_as_it_is(results):
+    true, stated = (read_record(Path("results/records/ioi.json")) for _ in range(2))
+    circuit_of(stated)["worst"][4:6] = circuit_of(true)["worst"][5:3:-1]
+    widened(stated)
+    reason = compared_runs(stated, true, circuit_of(true))["reason"]
+    assert reason == "it differs in worst_curve, circuit_faithfulness_spread"
 
 
 @pytest.mark.slow

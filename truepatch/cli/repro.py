@@ -42,10 +42,10 @@ def reviews(results: Sequence[Json]) -> str:
     (result,) = results
     lines = [
         result["text"],
-        f"Its {result['records']} records are whole, and their site scores are their claims'.",
+        f"Its {result['records']} records are whole, and their scores follow from their claims and errors.",
     ]
     if result["reruns"] is None:
-        lines.append("Its circuit scores and costs are self-reported. --run measures them again.")
+        lines.append("Its circuits' errors and its costs are self-reported. --run measures them again.")
     for rerun in result["reruns"] or ():
         lines.append(f"{rerun['task']}, seed {rerun['seed']}: {'the same' if rerun['agrees'] else 'differs'}")
         lines += [
