@@ -64,7 +64,7 @@ def test_a_tasks_name_takes_in_a_larger_model_only_if_it_is_asked_for_or_has_the
         return {row["model"] for row in truepatch.leaderboard(task="ioi", **filters)}
 
     def compared(**filters):
-        (found,) = truepatch.versus("integrated-gradients", "random", task="ioi", score="site F", **filters)
+        (found,) = truepatch.versus("integrated-gradients", "gim", task="ioi", score="site F", **filters)
         return {one["model"] for one in found["tasks"]}
 
     assert models() == models(track="all") == compared() == {"gpt2"}

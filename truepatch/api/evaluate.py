@@ -25,8 +25,8 @@ from truepatch.oracle.claims.scores_file import read_claim
 from truepatch.oracle.claims.scores_folder import find_scores_files
 from truepatch.pipeline.entrants import Entrant, enter_claim, enter_method
 from truepatch.pipeline.evaluation import Evaluation, estimate_cost, open_cells
-from truepatch.records.benchmarks import Benchmark, require_benchmark_on
-from truepatch.records.tracks import NODES, find_track
+from truepatch.records.benchmarks import BENCHMARKS, Benchmark, require_benchmark_on
+from truepatch.records.tracks import find_track, track_naming
 from truepatch.records.types import MethodInfo, Record
 from truepatch.records.validation import as_record
 
@@ -71,7 +71,7 @@ def evaluate(
     if seeds > MOST_SEEDS:
         raise TruepatchError(f"--seeds is {seeds}, and the limit is {MOST_SEEDS}. Give fewer.")
     if folder := _as_folder(method):
-        benchmark = require_benchmark_on(find_track(track or NODES.name).name)
+        benchmark = require_benchmark_on(find_track(track or BENCHMARKS[0].track).name)
         entrants = _enter_scores(folder, name, benchmark, params or {}, seeds, out, device)
     elif name is not None:
         raise TruepatchError("--name is for a folder of scores. Name a method with @method(name=…).")
@@ -117,7 +117,7 @@ def _enter_method(
     device: str,
 ) -> tuple[Benchmark, list[Entrant]]:
     file = find_method(method)
-    usual = NODES.name if NODES.name in file.method.tracks else None
+    usual = next((one.track for one in BENCHMARKS if one.track in file.method.tracks), None)
     benchmark, parameters = (
         require_benchmark_on(file.method.track(track or usual).name),
         file.method.parameters(params),
@@ -144,7 +144,7 @@ def _enter_scores(
     for key, cell in zip(benchmark.cells, open_cells(benchmark, out, device), strict=True):
         for seed, files in enumerate(by_seed):
             claim = read_claim(files[key], cell.track)
-            if (implied := implied_track(claim)) not in (NODES, cell.track):
+            if (implied := implied_track(claim)) not in (track_naming([]), cell.track):  # it may name none
                 raise TruepatchError(
                     f"{files[key]}: has scores of {implied.name}, and {benchmark.name} is of "
                     f"{benchmark.track}. Change --track."
