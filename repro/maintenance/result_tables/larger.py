@@ -7,18 +7,15 @@ from statistics import fmean
 
 from truepatch.base.correlation import spearman
 from truepatch.compare.rows import TaskEntry, value_of
+from truepatch.compare.uncertainty import Mean, mean_of
 from truepatch.oracle import store as oracle_store
 from truepatch.records.scores import ALONE, FAITHFULNESS
 from truepatch.repro.committed.regeneration import list_tasks
 from truepatch.repro.maintenance.result_tables.rows import (
     Cells,
-    area_alone,
     committed_entries,
-    flops,
     form,
-    lead_cell,
     number,
-    oracle_name,
     rows_of,
     scores_cell,
     table,
@@ -33,6 +30,10 @@ Rankings = dict[object, list[TaskEntry]]
 """For each method and setting, its entry on each of some tasks."""
 
 
+def _area_alone(*entries: TaskEntry) -> Mean:
+    return mean_of(ALONE, [record for entry in entries for record in entry.records])
+
+
 def _rankings(model: str, tasks: Sequence[str], track: str) -> Rankings:
     """Return the committed methods that have a ranking there, best first."""
     found: Rankings = defaultdict(list)
@@ -41,11 +42,11 @@ def _rankings(model: str, tasks: Sequence[str], track: str) -> Rankings:
         is_wanted = (row["model"], row["track"]) == (model, track) and row["task"] in tasks
         if is_wanted and ALONE.of(row):
             found[row["method"], None if row["method"] == "random" else str(row["parameters"])].append(entry)
-    return dict(sorted(found.items(), key=lambda item: -area_alone(*item[1]).value))
+    return dict(sorted(found.items(), key=lambda item: -_area_alone(*item[1]).value))
 
 
 def _best_on_average_first(oracles: Sequence[Rankings]) -> list[object]:
-    return sorted(oracles[0], key=lambda key: -fmean(area_alone(*one[key]).value for one in oracles))
+    return sorted(oracles[0], key=lambda key: -fmean(_area_alone(*one[key]).value for one in oracles))
 
 
 def _method_cells(entries: Sequence[TaskEntry]) -> Cells:
@@ -59,7 +60,7 @@ def _area_cell(entries: Sequence[TaskEntry]) -> str:
 def _agreement(new: Rankings, earlier: Rankings) -> Cells:
     """Return how well two rankings of the methods of `new` agree. The better half is by `earlier`."""
     methods = [(new[key], earlier[key]) for key in new]
-    means = [[area_alone(*entries) for entries in both] for both in methods]
+    means = [[_area_alone(*entries) for entries in both] for both in methods]
     differences = ([a - b for a, b in zip(*two, strict=True)] for two in combinations(means, 2))
     clear = [both for both in differences if all(abs(one.value) > one.margin for one in both)]
     circuit = [[mean.value for mean in both] for both in means]
@@ -115,13 +116,6 @@ def larger_methods() -> Iterator[Cells]:
 
 
 @table
-def screened_methods() -> Iterator[Cells]:
-    oracles = [_rankings("gpt2", [task], "edges") for task in (*_SCREENED, "ioi")]
-    for key in _best_on_average_first(oracles[:-1]):
-        yield *_method_cells(oracles[0][key]), *(_area_cell(one[key]) for one in oracles)
-
-
-@table
 def larger_order() -> Iterator[Cells]:
     for model, task in _LARGER:
         both = (_rankings(one, [task], "nodes") for one in (model, _SMALLER[model]))
@@ -133,21 +127,3 @@ def larger_order() -> Iterator[Cells]:
     for task in _SCREENED:
         for name, earlier in exact.items():
             yield f"gpt2 `{task}`, edges", name, *_agreement(_rankings("gpt2", [task], "edges"), earlier)
-
-
-@table
-def larger_leads() -> Iterator[Cells]:
-    oracles = [(model, task, "nodes") for model, task in _LARGER] + [("gpt2", t, "edges") for t in _SCREENED]
-    for model, task, track in oracles:
-        entries = {entry.row["method"]: entry for (entry,) in _rankings(model, [task], track).values()}
-        ours = entries.pop("nested-circuits")
-        first, second, *_ = entries.values()
-        yield (
-            oracle_name(ours.row),
-            f"{value_of(ALONE, ours.row):.3f}",
-            *(
-                f"`{other.row['method']}` {lead_cell(area_alone(ours) - area_alone(other))}"
-                for other in (first, second)
-            ),
-            f"{flops(ours.row) / flops(first.row):.0%}",
-        )

@@ -15,7 +15,6 @@ from truepatch.records.scores import ALONE, CIRCUIT_F, FAITHFULNESS
 from truepatch.repro.committed.regeneration import list_tasks
 from truepatch.repro.maintenance.result_tables.rows import (
     CIRCUIT_FSM,
-    DEFAULT_BUDGET,
     Cells,
     by_method,
     committed_entries,
@@ -70,9 +69,8 @@ def budgets() -> Iterator[Cells]:
     for row in (row for row in rows if row["method"] == "budgeted-patching"):
         share = flops(row) / exact[row["model"], row["task"]]
         found[row["task"]][float(row["parameters"]["budget"])] = value_of(FAITHFULNESS, row), share
-        if row["parameters"]["budget"] != DEFAULT_BUDGET:
-            models[row["task"]] = row["model"]
-    others = [task for task in found if task in models and task != "ioi"]
+        models[row["task"]] = row["model"]
+    others = [task for task in found if len(found[task]) == len(_BUDGETS) and task != "ioi"]
 
     def cells(result: Callable[[str, float], tuple[float, float]], tasks: Sequence[str]) -> Iterator[str]:
         for budget in _BUDGETS:

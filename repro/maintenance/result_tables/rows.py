@@ -8,9 +8,7 @@ from typing import Any
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.ranking import in_order
 from truepatch.compare.rows import MethodRow, Row, TaskEntry, grouped, value_of
-from truepatch.compare.uncertainty import Mean, mean_of
 from truepatch.records.scores import (
-    ALONE,
     CIRCUIT_F,
     CIRCUIT_M,
     CIRCUIT_S,
@@ -104,14 +102,6 @@ def value_cell(estimate: Estimate | None) -> str:
 def flops(row: Row) -> float:
     assert row["cost"] is not None
     return row["cost"]["flops_per_pair"]
-
-
-def area_alone(*entries: TaskEntry) -> Mean:
-    return mean_of(ALONE, [record for entry in entries for record in entry.records])
-
-
-def lead_cell(difference: Mean) -> str:
-    return f"{difference.value:+z.3f} ±{difference.margin:.3f}"
 
 
 def oracle_name(row: Mapping[str, Any]) -> str:
