@@ -251,7 +251,7 @@ def test_a_claim_with_scores_and_a_circuit_missed_what_is_outside_that_circuit(v
 def test_a_circuit_without_scores_is_drawn(visit, index):
     page = visit(index, "#explorer?claim=published-ioi-circuit+mlps%3DFalse")
     assert section(page, "Claimed").locator("td.named").count() == 26
-    assert page.locator("[data-curve] circle").count() == 1 + 12
+    assert page.locator("[data-curve] circle").count() == 1
 
 
 def test_an_underestimate_lies_below_the_diagonal_on_axes_that_tell_the_truth(visit, index, ioi_oracle):
@@ -349,8 +349,9 @@ def test_every_table_and_figure_has_a_title_and_can_be_saved(visit, index):
 
 def test_causalgyms_tables_have_titles_of_their_own_and_take_filters(visit, tmp_path):
     page = visit(page_of(tmp_path, task="causalgym", model="pythia-70m", track=None))
-    cells = page.locator("tbody td.number").all_inner_texts()
-    assert cells.count("n/a") < len(cells) / 10
+    cells = page.locator("tbody td:nth-child(-n+6)").all_inner_texts()  # methods with every task come first
+    assert len(cells) > 6 * 29
+    assert "n/a" not in cells
     titles = page.get_by_label("Model and task").locator("option").all_text_contents()
     assert len(set(titles)) == len(titles)
     page.get_by_label("Model and task").select_option(

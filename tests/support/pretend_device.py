@@ -105,6 +105,6 @@ def _as_index(part):
 
 @pytest.fixture(autouse=True)
 def _pretending(monkeypatch):
-    monkeypatch.setattr("truepatch.oracle.engine.loading._require_device", lambda device: None)
+    monkeypatch.setattr("truepatch.oracle.engine.loading.checked_device", torch.device)
     with _PythonData():
         yield

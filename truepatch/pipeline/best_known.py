@@ -44,7 +44,7 @@ def build_circuit_oracle(workspace: Workspace, task: Task, oracle: Oracle, force
         log.info("Wrote %s", folder)
         cell = Cell(workspace, task, oracle.track, oracle)  # which reads the new circuits
     if partial.exists():  # it goes last, so that a build that is stopped here goes on too
-        for record in find_records(cell.folder):
+        for record in find_records(cell.folder) if cell.folder.is_dir() else ():
             if record["oracle"]["sha256"] == cell.sha256 and measurement_of(record).scores:
                 cell.update_circuits(record, measure=True)
         shutil.rmtree(partial)
