@@ -23,7 +23,8 @@ _GFLOP_A_TOKEN = {"gpt2": 0.17, "pythia-70m": 0.038}
 """Twice the parameters of its blocks."""
 _PASSES_FOR_CIRCUITS = {"nodes": 17, "edges": 38}
 """What a ranking's 36 circuits cost in `repro bench`, in passes over the tokens from the first difference."""
-_SHARE_OF_PEAK = 0.6
+_SHARE_OF_PEAK, _SHARE_OF_ONEDNNS_PEAK = 0.6, 0.2
+"""Where oneDNN has the highest peak by far, memory sets the pace of this work."""
 
 
 def open_cells(benchmark: Benchmark, out: PathOrName, device: str) -> list[Cell]:
@@ -79,15 +80,15 @@ def estimate_cost(entrants: Sequence[Entrant], method_gflop_a_pair: float | None
     """
     from truepatch.oracle.engine.loading import checked_device
     from truepatch.oracle.engine.peak import measure_peak
+    from truepatch.oracle.engine.shared.linear import choose_kernel
 
     def one_pass(cell: Cell, pairs: Sequence[TokenizedPair]) -> float:
         tokens = sum(len(pair.clean_ids) - pair.shared for pair in pairs)
         return tokens * _GFLOP_A_TOKEN.get(cell.workspace.ref.name, 0)
 
-    cells, rate = (
-        [entrant.cell for entrant in entrants],
-        _SHARE_OF_PEAK * measure_peak(checked_device(device)),
-    )
+    cells, place = [entrant.cell for entrant in entrants], checked_device(device)
+    uses_onednn = place.type == "cpu" and choose_kernel() == "oneDNN"
+    rate = (_SHARE_OF_ONEDNNS_PEAK if uses_onednn else _SHARE_OF_PEAK) * measure_peak(place)
     circuits = sum(
         _PASSES_FOR_CIRCUITS[cell.track.name] * one_pass(cell, cell.whole_splits.heldout) for cell in cells
     )
