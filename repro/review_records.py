@@ -52,10 +52,8 @@ def _problems(record: Record, oracle: Oracle) -> Iterator[str]:
 def _misstated_oracle(record: Record, oracle: Oracle) -> Iterator[str]:
     """The number of pairs matters since a cost is shown for one pair."""
     writer, stated = SiteWriter(oracle), record["oracle"]
-    if (stated["explain_pairs"], stated["heldout_pairs"]) != (
-        len(oracle.splits.explain),
-        len(oracle.splits.heldout),
-    ):
+    counts = len(oracle.splits.explain), len(oracle.splits.heldout)
+    if (stated["explain_pairs"], stated["heldout_pairs"]) != counts:
         yield "its numbers of pairs are not its oracle's"
     true, arrays = writer.oracle_effects(), read_arrays(record)
     for ours, theirs in ((true[key], stated[key]) for key in ("effects", "heldout_effects")):
@@ -80,10 +78,8 @@ def _misfit_errors(record: Record, errors: CircuitErrors, groups: list[int], ora
     if let_in and let_in["helpers_from"] != "oracle":
         yield "its worst case did not take the sites that help from the oracle"
     committed = (other["circuit_errors"] for other in find_records(COMMITTED / oracle.place))
-    empty, is_exact = (
-        next(filter(None, committed))["empty"],
-        record["engine"].get("dtype") in (None, FULL_PRECISION),
-    )
+    empty = next(filter(None, committed))["empty"]
+    is_exact = record["engine"].get("dtype", FULL_PRECISION) == FULL_PRECISION
     # Half precision moves each pair's error, and leaves their mean as it is.
     summary = np.asarray if is_exact else np.mean
     if (
