@@ -7,7 +7,7 @@ from typing import Any
 
 from truepatch.base.errors import TruepatchError, name_some, quote
 from truepatch.base.user_files import PathOrName, read_text, user_path
-from truepatch.tasks.builtin import capital, causalgym, ioi
+from truepatch.tasks.builtin import capital, causalgym, ioi, planted
 from truepatch.tasks.experiment import Experiment
 from truepatch.tasks.readers.pairs_file import task_from_file, task_from_frame
 from truepatch.tasks.readers.spec_file import data_hash, is_spec, read_spec
@@ -19,6 +19,7 @@ GENERATED = {
         ("ioi", "indirect object identification; the corrupt prompt flips S2", ioi.draw_flipped),
         ("ioi-abc", "indirect object identification; the corrupt prompt has three fresh names", ioi.draw_abc),
         ("capital", "country → capital; the corrupt prompt has another country", capital.draw),
+        ("planted", "the planted models' task; the corrupt prompt has a blank for the cue", planted.draw),
     )
 }
 CORE = ("ioi", "ioi-abc", "capital")

@@ -17,6 +17,7 @@ from .api.leaderboard import versus as versus
 from .api.patch import check as check
 from .api.patch import patch as patch
 from .api.patch import path_patch as path_patch
+from .api.plant import plant as plant
 from .api.run import pairs as pairs
 from .api.run import run as run
 from .api.run import score as score

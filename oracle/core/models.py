@@ -11,6 +11,7 @@ from typing import Any
 from truepatch.base.errors import ModelUnavailableError, TruepatchError, quote, shorten
 from truepatch.base.storage import file_name, file_sha256, json_hash
 from truepatch.base.user_files import PathOrName, user_path
+from truepatch.records import planted
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,9 @@ PINNED = {
         "a10cc1512eabd3dde888204e902eca88bddb4951",
     ),
 }
+
+PLANTED = {name: Path(__file__).resolve().parents[1] / "data" / name for name in planted.MODELS}
+"""The folders of the committed planted models, which hold their oracles too."""
 
 ADAPTER = "adapter_config.json"
 
@@ -69,6 +73,11 @@ class ModelRef:
         return self.loaded is not None or Path(self.source).is_absolute()
 
     @property
+    def is_planted(self) -> bool:
+        """Whether it is one of the committed planted models, which its name alone finds."""
+        return self.loaded is None and PLANTED.get(self.name) == Path(self.source)
+
+    @property
     def chat_revision(self) -> str:
         """The revision, together with the chat templates that it does not cover."""
         return json_hash([self.revision, self.templates]) if self.templates else self.revision
@@ -76,7 +85,7 @@ class ModelRef:
     @property
     def key(self) -> str:
         """The folder name under which this model's oracles and records are kept."""
-        if PINNED.get(self.name) == (self.source, self.revision):
+        if self.is_planted or PINNED.get(self.name) == (self.source, self.revision):
             return self.name
         return f"{file_name(self.name)}-{json_hash([self.name, self.revision])[:8]}"
 
@@ -105,6 +114,11 @@ def resolve_model(model: PathOrName, revision: str | None = None) -> ModelRef:
         return _read_folder(folder)
     if not isinstance(model, str):
         raise missing_folder_error(folder)
+    if model.lower() in PLANTED:
+        ref = _read_folder(PLANTED[model.lower()])
+        if revision not in (None, ref.revision):
+            raise TruepatchError(f"{ref.name} has no other revisions. Leave out --revision.")
+        return ref
     return ModelRef(model, model, revision or "main")
 
 

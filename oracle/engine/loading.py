@@ -204,9 +204,7 @@ def _load_network(checkpoint: _Checkpoint, dtype: torch.dtype | str) -> tuple[An
     ref, options = checkpoint.ref, checkpoint.options
     if not pinned_name(ref.source) and transformers.utils.find_adapter_config_file(ref.source, **options):
         raise adapter_refusal(ref.name)
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()  # its report of the keys is given below
-    try:
+    with quiet_transformers():  # its report of the keys is given below
         stored = transformers.AutoConfig.from_pretrained(ref.source, **options, trust_remote_code=False).dtype
         network, report = transformers.AutoModelForCausalLM.from_pretrained(
             ref.source,
@@ -217,12 +215,28 @@ def _load_network(checkpoint: _Checkpoint, dtype: torch.dtype | str) -> tuple[An
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
-    finally:
-        transformers.logging.set_verbosity(verbosity)
     if getattr(network, "_hf_peft_config_loaded", False):
         raise adapter_refusal(ref.name)
     _require_all_weights(ref, network, report)
     return network, str(stored).removeprefix("torch.")
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide its warnings, and its bars for reading and writing weights. A download's bar stays."""
+    from transformers import logging as its
+
+    verbosity, hook = its.get_verbosity(), its.set_tqdm_hook(_without_bar)
+    its.set_verbosity_error()
+    try:
+        yield
+    finally:
+        its.set_verbosity(verbosity)
+        its.set_tqdm_hook(hook)
+
+
+def _without_bar(make_bar: Any, arguments: Any, options: Any) -> Any:
+    return make_bar(*arguments, **options | {"disable": True})
 
 
 def _require_all_weights(ref: ModelRef, network: Any, report: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from truepatch.base.storage import fingerprint, json_bytes, write_atomically
 from truepatch.base.user_files import read_json
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.circuit_store import FORMATS, SUFFIX
-from truepatch.oracle.core.models import PINNED
+from truepatch.oracle.core.models import PINNED, PLANTED, resolve_model
 from truepatch.records import store as record_store
 from truepatch.records.documents import json_files
 
@@ -35,6 +35,10 @@ def present_hashes() -> Hashes:
     """Taken over contents, so line endings do not matter. A record holds the hash of its .npz."""
     hashes: Hashes = {kind: {} for kind in _KINDS}
     hashes["models"] = {name: "@".join(pinned) for name, pinned in PINNED.items()}
+    for name, folder in PLANTED.items():
+        hashes["models"][name] = _DAMAGED
+        with suppress(TruepatchError):
+            hashes["models"][name] = resolve_model(folder).revision
     for manifest in sorted(oracle_store.COMMITTED.glob(f"*/*/*/{oracle_store.MANIFEST}")):
         name = manifest.parent.relative_to(oracle_store.COMMITTED).as_posix()
         hashes["tasks"][name] = hashes["oracles"][name] = _DAMAGED

@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from truepatch.api.plant import plant
 from truepatch.base.storage import Json, json_bytes, write_atomically
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.claims.recorded import read_recorded
+from truepatch.oracle.core.models import PLANTED
 from truepatch.oracle.scoring.estimates import score_claims, score_swaps
+from truepatch.records import planted
 from truepatch.records import store as record_store
 from truepatch.records.documents import TRIALS, json_files
 from truepatch.records.store import read_arrays, record_name
@@ -26,6 +29,9 @@ _WORK = Path("results/suite")
 
 def update(work: Path) -> None:
     committed = {"oracles": oracle_store.COMMITTED, "records": record_store.COMMITTED}
+    for name, (seed, size) in planted.MODELS.items():
+        if not PLANTED[name].exists():
+            plant(PLANTED[name], seed=seed, size=size)
     add_later_scores(record_store.COMMITTED)
     for name, folder in committed.items():
         shutil.copytree(folder, work / name, dirs_exist_ok=True)

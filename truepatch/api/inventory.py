@@ -9,7 +9,8 @@ from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.methods.harness.discovery import built_ins
 from truepatch.oracle.circuit_store import FORMATS
-from truepatch.oracle.core.models import PINNED
+from truepatch.oracle.core.models import PINNED, PLANTED, resolve_model
+from truepatch.oracle.planted.key import KEYS
 from truepatch.oracle.store import COMMITTED, MANIFEST, load_oracle, oracle_folders
 from truepatch.records.documents import json_files, read_document, unpack_arrays
 from truepatch.records.store import read_arrays
@@ -98,7 +99,9 @@ def _methods() -> Listing:
 
 
 def _models() -> Listing:
-    return [{"name": name, "id": hub_id, "revision": revision} for name, (hub_id, revision) in PINNED.items()]
+    planted = {name: (None, resolve_model(folder).revision) for name, folder in PLANTED.items()}
+    models = {**PINNED, **planted}
+    return [{"name": name, "id": hub_id, "revision": revision} for name, (hub_id, revision) in models.items()]
 
 
 def _report(file: Path, named: bool) -> dict[str, Any] | None:
@@ -114,7 +117,7 @@ def _report(file: Path, named: bool) -> dict[str, Any] | None:
             load_oracle(file.parent)
         elif (part := FORMATS.get(file.name)) and part.matches(document):
             unpack_arrays(part.checked(document, file)["arrays"], file)
-        elif file_format := other_format(document):
+        elif file_format := KEYS if KEYS.matches(document) else other_format(document):
             file_format.checked(document, file)
         elif has_no_oracle(document):
             as_record_without_oracle(document, file)

@@ -6,7 +6,7 @@ from typing import Any
 
 from truepatch.base.errors import TruepatchError
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.oracle.core.models import ModelOrName
+from truepatch.oracle.core.models import PLANTED, ModelOrName
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.store import COMMITTED, has_same_claim, read_record, record_name
 from truepatch.records.types import Record
@@ -47,6 +47,10 @@ def workspace_of(
     hub_id = record["model"]["id"]
     if model is not None and (workspace := Workspace(model, None, out, device)).ref.source != hub_id:
         return workspace
+    if (name := record["model"]["name"]) in PLANTED and hub_id is None:
+        workspace = Workspace(PLANTED[name], None, out, device)
+        if workspace.ref.revision == record["model"]["revision"]:
+            return workspace
     if hub_id is None:
         raise TruepatchError(f"{record['path']}: its model was a local one. Give that as --model.")
     return Workspace(hub_id, record["model"]["revision"], out, device)

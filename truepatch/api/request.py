@@ -99,7 +99,7 @@ class Request:
         source, templates = task.source
         sites = None if self.sites is None else list(self.sites)
         return Spec(
-            workspace.ref.source,
+            workspace.ref.name if workspace.ref.is_planted else workspace.ref.source,
             workspace.ref.chat_revision if workspace.rests_on_templates(task) else commit,
             source,
             templates,

@@ -150,7 +150,8 @@ def _of_one(
         else:
             names = [one.name for one in tasks] or [str(task), f"{task} (no BOS)"]
             users = [record for record in users if record["task"]["name"] in names]
-    entries = index.entries([] if ref and ref.is_local else names, ref.name if ref else None, users)
+    has_none = ref and ref.is_local and not ref.is_planted
+    entries = index.entries([] if has_none else names, ref.name if ref else None, users)
     if task is not None and track is None:
         return _on_usual_track(entries)
     return [entry for entry in entries if track in (None, "all", entry.row["track"])]

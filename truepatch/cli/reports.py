@@ -1,5 +1,6 @@
 """Most commands, each of which marks the function that prints its verb's results for people."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -11,6 +12,7 @@ from truepatch.api.display import circuit_summary, largest, run_summary
 from truepatch.api.evaluate import evaluate
 from truepatch.api.export import export
 from truepatch.api.patch import check, oracle, patch, path_patch
+from truepatch.api.plant import plant
 from truepatch.api.run import pairs, run, score, verify
 from truepatch.api.submit import submit
 from truepatch.base.errors import name_some, printable
@@ -55,7 +57,7 @@ def listing(entries: Sequence[Json]) -> str:
     def text(value: Any) -> str:
         if isinstance(value, dict):
             value = [f"{key}={item}" for key, item in value.items()]
-        return ", ".join(value) if isinstance(value, list) else str(value)
+        return ", ".join(value) if isinstance(value, list) else "" if value is None else str(value)
 
     return as_listing(plain_table(entries, text))
 
@@ -162,6 +164,22 @@ def _means(results: Sequence[Json]) -> Iterator[str]:
 
 
 command(submit, "method")(paths)
+
+
+@command(plant, "folder")
+def keys(results: Sequence[Json]) -> str:
+    (key,) = results
+    rows = [
+        {"mechanism": name, "nodes": sites, "strength": f"{key['strengths'][name]:.2f}"}
+        for name, sites in key["sites"].items()
+    ]
+    certificate = (
+        "Certified on {pairs} fresh pairs and {sets:,} sets of nodes: those outside the key move the output "
+        "by at most {outside:.3f} of the gap, and each one inside by at least {inside:.2f}."
+    ).format(**key["certificate"])
+    table = listing([*rows, {"mechanism": "decoys", "nodes": key["decoys"], "strength": ""}])
+    usage = f"To use it: truepatch run METHOD --task planted --model {shlex.quote(key['path'])}"
+    return "\n".join([table, "", *wrapped(certificate), printable(usage)])
 
 
 @command(coordinate_swaps)

@@ -14,6 +14,7 @@ from truepatch.base.storage import require_writable
 from truepatch.oracle.circuit_store import BestKnown, find_best_known
 from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.claims.recorded import read_recorded
+from truepatch.oracle.planted.key import Key, find_key
 from truepatch.oracle.scoring.circuit_scores import (
     BestCurve,
     ClaimedCircuits,
@@ -28,6 +29,7 @@ from truepatch.records.store import find_measurements, update_record
 from truepatch.records.tracks import NODES, Track
 from truepatch.records.types import Record
 from truepatch.records.upgrade import later_scores
+from truepatch.tasks.builtin.planted import list_pairs
 from truepatch.tasks.splits import MIN_PAIRS, Splits
 from truepatch.tasks.task import Task
 
@@ -111,6 +113,19 @@ class Cell:
         if self.oracle is None:
             return None
         return find_best_known(self.oracle, self.workspace.circuit_folders(self.oracle))
+
+    @cached_property
+    def key(self) -> Key | None:
+        """The key of a planted model. It holds of its nodes, on its own task's pairs."""
+        ref, options = self.workspace.ref, self._task and self._task.experiment.options
+        if self.track is not NODES or ref.loaded or not ref.is_local or options:
+            return None
+        given, own = (
+            {(pair.clean, pair.corrupt, pair.answer, pair.distractor) for pair in pairs}
+            for pairs in (self.splits.explain, list_pairs("explain"))
+        )
+        has_bos = not (self._task and self._task.reading.no_bos)
+        return find_key(Path(ref.source)) if given == own and has_bos else None
 
     @cached_property
     def helpers(self) -> Helpers:

@@ -11,6 +11,7 @@ from truepatch.base.storage import Json, json_hash, require_writable
 from truepatch.base.version import BENCHMARK_VERSION
 from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.claims.recorded import SiteWriter
+from truepatch.oracle.planted.key import compare_with_key
 from truepatch.oracle.scoring.agreement import run_checks
 from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims, score_swaps, sites_named_by
 from truepatch.pipeline.entrants import Entrant
@@ -79,7 +80,7 @@ def score_and_write(entrant: Entrant, outcome: Outcome, circuits: Measurement) -
         },
         "scores": with_circuit(score_claims(claims, oracle, outcome.swaps), circuits) if claims else None,
         "swaps": score_swaps(outcome.swaps, oracle) if outcome.swaps else None,
-        "diagnostics": {**outcome.diagnostics, **checks},
+        "diagnostics": {**_diagnostics(entrant, outcome), **checks},
         "site_diagnostics": writer.diagnostics(outcome.site_diagnostics),
         "claims": writer.claims(claims, named),
     }
@@ -130,11 +131,18 @@ def _describe_run(entrant: Entrant, outcome: Outcome, circuits: Measurement) -> 
         "engine": _engine(entrant),
         "status": outcome.status,
         "reason": outcome.reason,
-        "diagnostics": dict(outcome.diagnostics),
+        "diagnostics": _diagnostics(entrant, outcome),
         "cost": outcome.cost,
         "circuit_errors": circuits.errors,
         **provenance.stamp(),
     }
+
+
+def _diagnostics(entrant: Entrant, outcome: Outcome) -> dict[str, float | str | None]:
+    """Return the method's own, and on a planted model how its claim fits the key."""
+    key = entrant.cell.key if outcome.claims else None
+    fit = compare_with_key(outcome.claims, entrant.cell.site_names, key) if key else {}
+    return {**outcome.diagnostics, **fit}
 
 
 def _engine(entrant: Entrant) -> Engine:
