@@ -1,11 +1,15 @@
 """One method's result on a benchmark: what `evaluate` returns, and the files that a paper takes from it."""
 
+from collections.abc import Sequence
+
 from truepatch.base.storage import Json
 from truepatch.base.version import __version__
 from truepatch.compare.figures.across import across_tasks
+from truepatch.compare.figures.mechanisms import mechanisms_found
 from truepatch.compare.figures.scatters import score_against_cost
 from truepatch.compare.figures.style import figure_bytes, paper_style
-from truepatch.compare.rows import Variant, variant_of
+from truepatch.compare.planted import fits_by_method
+from truepatch.compare.rows import TaskEntry, Variant, variant_of
 from truepatch.compare.standings import BenchmarkRow, Standings
 from truepatch.compare.tables import formats, latex
 from truepatch.compare.tables.benchmark import benchmark_table
@@ -23,7 +27,10 @@ def describe_evaluation(standings: Standings, variant: Variant) -> Json:
     return {
         "benchmark": standings.benchmark.name,
         "method": row["method"],
-        **{key: dict(row)[key] for key in ("parameters", "score", "rank", "reason", "cells", "cost")},
+        **{
+            key: dict(row)[key]
+            for key in ("parameters", "score", "rank", "reason", "cells", "cost", "copies")
+        },
         "of": len(standings.scored),
         "rivals": {
             relation: leads[variant_of(rival)]
@@ -45,16 +52,20 @@ def _citation(standings: Standings, row: BenchmarkRow) -> str | None:
     )
 
 
-def evaluation_files(standings: Standings, variant: Variant) -> dict[str, bytes]:
+def evaluation_files(
+    standings: Standings, variant: Variant, planted: Sequence[TaskEntry]
+) -> dict[str, bytes]:
     """Return the files by their names: the method beside its rivals, and among all the others by cost."""
     row, name = standings.row_of(variant), standings.benchmark.name
     variants = {variant, *map(variant_of, standings.rivals(row).values())}
     rows = [one for one in standings.rows if variant_of(one) in variants]
     table = benchmark_table(standings, rows, View("document"))
+    fits = [(row, fit) for row, fit in fits_by_method(planted) if variant_of(row) in variants]
     with paper_style():
         pictures = {
             "cost": score_against_cost(standings, standings.scored),
             "cells": across_tasks(standings.compare(rows)),
+            "planted": mechanisms_found(fits) if variant in (variant_of(row) for row, _ in fits) else None,
         }
         figures = {
             f"{stem}.{suffix}": figure_bytes(picture.figure, suffix, _DPI)

@@ -7,8 +7,10 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from truepatch.compare.copies import mark_copies
 from truepatch.compare.ranking import cost_class, ranked
 from truepatch.compare.rows import (
+    UNCONFIRMED,
     Entry,
     MeanRow,
     MethodRow,
@@ -32,7 +34,7 @@ from truepatch.records.scores import (
     Score,
 )
 from truepatch.records.store import place_key
-from truepatch.records.types import ESTIMATED_FLOPS, CircuitScores, Estimate, Record
+from truepatch.records.types import ESTIMATED_FLOPS, PUBLISHED, CircuitScores, Estimate, Record
 
 EXACT = ("activation-patching", "exact-edge-patching")
 ACCURATE, NIL = 0.9, 0.02
@@ -53,7 +55,10 @@ def entries_of(records: Sequence[Record], committed: Collection[str] = ()) -> li
         oracle = seeds[0]["oracle"]["sha256"]
         entries.append(Entry(_task_row(seeds, committed, ceilings.get(oracle), prices.get(oracle)), seeds))
     entries.sort(key=lambda entry: table_of(entry.row))
-    return [entry for table in by_table(entries) for entry in ranked(table)]
+    tables = [*map(ranked, by_table(entries))]
+    for table in tables:
+        mark_copies(table)
+    return [entry for table in tables for entry in table]
 
 
 def rows_of(records: Sequence[Record]) -> list[Row]:
@@ -126,6 +131,7 @@ def _mean_entry(entries: Sequence[TaskEntry], n_tasks: int) -> Entry[MeanRow]:
         **_method_row(every, [entry.records for entry in whole], origin, price),
         "status": "no mean" if reason else "ok",
         "reason": reason,
+        "copies": [copy for entry in entries for copy in entry.row["copies"]],
         "tasks": covered,
         "of_tasks": n_tasks,
     }
@@ -138,14 +144,15 @@ def _method_row(every: Sequence[Record], tasks: Tasks, origin: str, exact_flops:
     records = [record for seeds in tasks for record in seeds]
     parts = [part for record in records for part in (record["scores"], record["swaps"]) if part]
     flops = _mean([_mean([*map(_flops_per_pair, seeds)]) for seeds in tasks])
-    row = {
+    is_own_word = origin != "committed" and method["version"] is None
+    row: dict[str, Any] = {
         "track": first["track"],
         "benchmark_version": first["benchmark_version"],
         "rank": None,
         "label": method["name"],
         "method": method["name"],
         "family": method["family"],
-        "fidelity": method["fidelity"],
+        "fidelity": UNCONFIRMED if is_own_word and method["fidelity"] == PUBLISHED else method["fidelity"],
         "parameters": dict(method["parameters"]),
         "version": method["version"],
         "source_sha256": method["source_sha256"],
@@ -160,6 +167,7 @@ def _method_row(every: Sequence[Record], tasks: Tasks, origin: str, exact_flops:
         "verified": _mean_verified(tasks, records),
         "reasons": {name: why for part in parts for name, why in part["reasons"].items()},
         "wrong_signs": 2 * sum(map(_has_wrong_signs, tasks)) > len(tasks),
+        "copies": [],
         "cost": _mean_cost(tasks, records),
         "exact_flops_per_pair": exact_flops,
         "cost_class": cost_class(flops, exact_flops),

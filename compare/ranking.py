@@ -14,6 +14,7 @@ from truepatch.compare.rows import (
     MethodRow,
     grouped,
     is_predicted,
+    is_unconfirmed,
     measured_score,
     role,
     value_of,
@@ -139,8 +140,13 @@ def cost_class(flops: float | None, exact_flops: float | None) -> str | None:
 
 
 def leaders_by_cost(rows: Sequence[MethodRow]) -> dict[str, MethodRow | None]:
-    """Return the row of best measured circuit F in each class of cost, if exact patching's cost is known."""
-    methods = [row for row in rows if measured_score(CIRCUIT_F, row) and not role(row)]
+    """Return the row of best measured circuit F in each class of cost, if exact patching's cost is known.
+
+    No row leads on its author's word alone.
+    """
+    methods = [
+        row for row in rows if measured_score(CIRCUIT_F, row) and not (role(row) or is_unconfirmed(row))
+    ]
     if len(methods) < 2 or not any(row["cost_class"] for row in methods):
         return {}
     return {

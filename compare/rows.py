@@ -20,6 +20,8 @@ from truepatch.records.types import (
     VerifiedEstimates,
 )
 
+UNCONFIRMED = "unconfirmed"
+
 
 class RowCost(TypedDict):
     forward_passes_per_pair: float
@@ -39,6 +41,14 @@ class RowCircuit(CircuitSummary):
     """The hash of the circuits that its S and M rest on; None for a mean over several sets of them."""
     rank: int | None
     """The row's own rank, if that is by circuit F."""
+
+
+class Copy(TypedDict):
+    """On this task, that share of a row's top sites are those `of` another row."""
+
+    task: str
+    of: str
+    overlap: float
 
 
 class MethodRow(SiteEstimates, SwapEstimates):
@@ -64,7 +74,9 @@ class MethodRow(SiteEstimates, SwapEstimates):
     verified: Verified | None
     circuit: RowCircuit | None
     wrong_signs: bool
+    copies: list[Copy]
     fidelity: str | None
+    """The record's, but UNCONFIRMED for a user's method that calls itself published."""
     exact_flops_per_pair: float | None
     """What exact patching costs on its oracle, if any record says."""
     cost_class: str | None
@@ -146,6 +158,11 @@ def is_of_one_task(row: MethodRow) -> TypeGuard[Row]:
 def is_own(row: MethodRow) -> bool:
     """Say whether the row is the user's, and so self-reported."""
     return row["origin"] != "committed"
+
+
+def is_unconfirmed(row: MethodRow) -> bool:
+    """Say whether only its author vouches for it, which is not so of a built-in method that the user ran."""
+    return is_own(row) and row["version"] is None
 
 
 def is_a_file(row: MethodRow) -> bool:

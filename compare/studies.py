@@ -20,6 +20,7 @@ from truepatch.compare.rows import (
     by_table,
     grouped,
     is_own,
+    is_unconfirmed,
     measured_score,
     role,
     shown_score,
@@ -38,7 +39,7 @@ SAME_SCALE = 3
 _UNFAITHFUL, _FAITHFUL = 0.5, 0.9
 CONTRAST_RULE = (
     f"The first is the most plausible method with a site F under {_UNFAITHFUL}, and the second the cheapest "
-    f"with one of {_FAITHFUL} or more. Controls are left out."
+    f"with one of {_FAITHFUL} or more. Controls and users' methods are left out."
 )
 PLAUSIBILITY_RULE = (
     "Plausibility is a proxy, computed from the claim alone: the mean of its sparsity (the Gini coefficient "
@@ -156,7 +157,7 @@ def scored(study: Study) -> list[MethodClaim]:
 
 def contrast(study: Study) -> tuple[MethodClaim, MethodClaim] | None:
     """Return a claim that looks convincing and is not, and a faithful one."""
-    methods = [claim for claim in scored(study) if not role(claim.row)]
+    methods = [claim for claim in scored(study) if not (role(claim.row) or is_unconfirmed(claim.row))]
     unfaithful = [claim for claim in methods if claim.faithfulness < _UNFAITHFUL]
     faithful = [claim for claim in methods if claim.faithfulness >= _FAITHFUL and claim.row["cost"]]
     if not (unfaithful and faithful):
@@ -176,11 +177,15 @@ def spread(claims: Sequence[MethodClaim], count: int) -> list[MethodClaim]:
 
 
 def pareto_front(rows: Sequence[MethodRow], score: Score = FAITHFULNESS) -> list[int]:
-    """Return the indices of the measured rows that none beats in both FLOPs and the score, cheapest first."""
+    """Return the indices of the measured rows that none beats in both FLOPs and the score, cheapest first.
+
+    A row that only its author vouches for is not on it, and hides no other.
+    """
     front: list[int] = []
     values = [value_of(score, row) for row in rows]
     for index in sorted(range(len(rows)), key=lambda i: (flops_of(rows[i]), -values[i])):
-        if measured_score(score, rows[index]) and (not front or values[index] > values[front[-1]]):
+        counts = measured_score(score, rows[index]) and not is_unconfirmed(rows[index])
+        if counts and (not front or values[index] > values[front[-1]]):
             front.append(index)
     return front
 

@@ -1,12 +1,13 @@
 """Checking, regenerating and timing what the project publishes. Each imports its own work when called."""
 
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
 from truepatch.api.arguments import OF_A_RECORD, names_in, verb
 from truepatch.base.errors import TruepatchError
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.tasks.experiment import require_seed
+from truepatch.tasks.experiment import MAX_SEED, require_seed
 
 __all__ = ["bench", "check", "replay", "review", "suite"]
 
@@ -92,16 +93,23 @@ def replay(
 
 @verb()
 def review(
-    folder: PathOrName, *, run: bool = False, markdown: bool = False, device: str = "cpu"
+    folder: PathOrName,
+    *,
+    run: bool = False,
+    seed: int | None = None,
+    markdown: bool = False,
+    device: str = "cpu",
 ) -> dict[str, Any]:
     """Check a submission without running it, and compare it with the leaders.
 
-    Returns {"method", "path", "records", "comparisons", "text", "reruns", "agrees"}. The last two are None
-    unless it is run.
+    Returns {"method", "path", "records", "comparisons", "text", "reruns", "trials", "seed", "agrees"}. The
+    last four are None unless it is run.
 
     Args:
         folder: A folder that `submit` made.
-        run: Also run its method again, and compare the scores. That runs its code, so read the code first.
+        run: Also run its method again, and on twins and a new planted model. That runs its code, so read the
+            code first.
+        seed: Chooses the twins and the planted model; by default a new one each time.
         markdown: Give the comparison as Markdown.
 
     Example:
@@ -109,7 +117,8 @@ def review(
     """
     from truepatch.repro.review_submission import review_submission
 
-    return review_submission(user_path(folder), run, markdown, device)
+    require_seed(seed := secrets.randbelow(MAX_SEED) if seed is None else seed)
+    return review_submission(user_path(folder), run, markdown, device, seed)
 
 
 @verb()

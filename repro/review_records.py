@@ -6,6 +6,8 @@ import numpy as np
 
 from truepatch.base.errors import TruepatchError
 from truepatch.oracle.claims.recorded import SiteWriter, read_recorded
+from truepatch.oracle.core.models import PLANTED
+from truepatch.oracle.planted.key import compare_with_key, find_key
 from truepatch.oracle.scoring.circuit_scores import DRAWS, N_SIZES, circuit_sizes
 from truepatch.oracle.scoring.estimates import groups_of
 from truepatch.oracle.store import Oracle
@@ -43,6 +45,10 @@ def _problems(record: Record, oracle: Oracle) -> Iterator[str]:
             yield from _misfit_errors(record, measured.errors, groups_of(whole.heldout), oracle)
         else:
             yield from _contradictions(measured.scores, len(oracle.sites))
+    if (folder := PLANTED.get(record["model"]["name"])) and (key := find_key(folder)):
+        fit = compare_with_key(read_recorded(record).claims, oracle.sites, key)
+        if not fit.items() <= record["diagnostics"].items():
+            yield "its fit to the planted key is not that of its claim"
     try:
         rescore_circuits(rescore(record["path"], oracle), oracle)
     except TruepatchError:

@@ -15,12 +15,13 @@ from truepatch.compare.index import RecordIndex
 from truepatch.compare.means import rows_of
 from truepatch.compare.naming import record_title
 from truepatch.compare.ranking import LEADING, leaders_by_cost
-from truepatch.compare.rows import is_own, role, variant_of
+from truepatch.compare.rows import grouped, is_own, role, variant_of
 from truepatch.compare.tables.formats import as_markdown
 from truepatch.compare.tables.tasks import comparison_table
 from truepatch.compare.tables.terminal import as_terminal
-from truepatch.methods.harness.discovery import load_method
+from truepatch.methods.harness.discovery import MethodFile, load_method
 from truepatch.oracle.claims.recorded import read_recorded
+from truepatch.oracle.core.models import PLANTED
 from truepatch.pipeline.cell import Cell
 from truepatch.pipeline.entrants import enter_method
 from truepatch.pipeline.stages import make_record
@@ -28,10 +29,12 @@ from truepatch.pipeline.submission import Submission, committed_oracle, read_sub
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records.measurement import measurement_of
 from truepatch.records.scores import CIRCUIT_SCORES
+from truepatch.records.store import run_key
 from truepatch.records.tracks import TRACKS
 from truepatch.records.types import FULL_PRECISION, CircuitScores, Record
 from truepatch.records.validation import as_record
 from truepatch.repro.review_records import require_consistent
+from truepatch.repro.review_unseen import Trial, mean_of_twins, try_on_planted, try_on_twin
 from truepatch.tasks.catalog import Catalog
 
 LEADERS = 3
@@ -41,7 +44,7 @@ CURVE_TOLERANCE = 0.01
 """For the submitted claim's own circuits, where nothing magnifies it."""
 
 
-def review_submission(folder: Path, run: bool, markdown: bool, device: str) -> Json:
+def review_submission(folder: Path, run: bool, markdown: bool, device: str, seed: int) -> Json:
     submission = read_submission(folder)
     for record in submission.records:
         oracle = committed_oracle(record)
@@ -52,7 +55,7 @@ def review_submission(folder: Path, run: bool, markdown: bool, device: str) -> J
         raise TruepatchError(found[0])
     comparisons = [*_with_leaders(submission)]
     tables = [*map(comparison_table, comparisons)]
-    reruns = [*_reruns(submission, device)] if run else None
+    reruns, trials = _run_again(submission, device, seed) if run else (None, None)
     return {
         "method": submission.records[0]["method"]["name"],
         "path": str(folder),
@@ -63,7 +66,11 @@ def review_submission(folder: Path, run: bool, markdown: bool, device: str) -> J
         ],
         "text": (as_markdown if markdown else as_terminal)(tables),
         "reruns": reruns,
-        "agrees": reruns and all(rerun["agrees"] for rerun in reruns),
+        "trials": trials,
+        "seed": seed if run else None,
+        "agrees": reruns
+        and all(one["agrees"] for one in reruns)
+        and not any(t["reason"] for t in trials or ()),
     }
 
 
@@ -90,27 +97,52 @@ def _with_leaders(submission: Submission) -> Iterator[Comparison]:
         yield comparison(tasks, [*own, *(e for e in rivals if variant_of(e.row) in leaders)], score, variant)
 
 
-def _reruns(submission: Submission, device: str) -> Iterator[Json]:
-    file = load_method(submission.source.path)
+def _run_again(submission: Submission, device: str, seed: int) -> tuple[list[Json], list[Trial]]:
+    """Run every record again; and each setting's first seed on its cells' twins and a planted model."""
+    file, rng = load_method(submission.source.path), np.random.default_rng(seed)
+    settings = _settings_to_try(submission)
+    reruns, on_twins = [], dict[Path, Trial]()
     with TemporaryDirectory() as out:
         for record in submission.records:
             (task,) = Catalog().find(record["task"]["name"])
-            workspace = Workspace(
-                record["model"]["name"], None, out, device, record["engine"].get("dtype", FULL_PRECISION)
-            )
+            name, dtype = record["model"]["name"], record["engine"].get("dtype", FULL_PRECISION)
+            workspace = Workspace(PLANTED.get(name, name), None, out, device, dtype)
             cell = Cell.with_oracle(workspace, task, TRACKS[record["track"]])
-            entrant = enter_method(
-                cell, file, file.method.parameters(record["method"]["parameters"]), record["seed"]
-            )
-            again = as_record(make_record(entrant, force=True), Path())
-            # The runner remembers its circuits, so this costs nothing unless the claim has changed.
-            circuits = cell.measure_circuits(read_recorded(record).claims, force=True).scores
-            yield {
-                "path": str(record["path"]),
-                "task": record_title(record),
-                "seed": record["seed"],
-                **compared_runs(record, again, circuits),
-            }
+            reruns.append(_rerun(file, record, cell))
+            if any(record is one for its in settings for one in its):
+                on_twins[record["path"]] = try_on_twin(file, record, cell, rng)
+    trials = []
+    for records in settings:
+        its = [on_twins[record["path"]] for record in records]
+        trials += [*its, *mean_of_twins(its)]
+    # No training is spent on a method that has failed already.
+    if settings and not any(trial["reason"] for trial in trials):
+        trials += try_on_planted(file, settings, seed)
+    return reruns, trials
+
+
+def _settings_to_try(submission: Submission) -> list[list[Record]]:
+    """Return each setting's records of its first seed on the required cells, if they have circuits."""
+    required = [
+        record
+        for record in submission.records
+        if (record["model"]["name"], record["task"]["name"])
+        in required_cells(record["track"], submission.version)
+        and measurement_of(record).has_worst_case
+    ]
+    settings = grouped(
+        required, lambda r: (r["track"], run_key(r)._replace(seed=0, oracle="").digest)
+    ).values()
+    return [[r for r in its if r["seed"] == min(one["seed"] for one in its)] for its in settings]
+
+
+def _rerun(file: MethodFile, record: Record, cell: Cell) -> Json:
+    entrant = enter_method(cell, file, file.method.parameters(record["method"]["parameters"]), record["seed"])
+    again = as_record(make_record(entrant, force=True), Path())
+    # The runner remembers its circuits, so this costs nothing unless the claim has changed.
+    circuits = cell.measure_circuits(read_recorded(record).claims, force=True).scores
+    about = {"path": str(record["path"]), "task": record_title(record), "seed": record["seed"]}
+    return about | compared_runs(record, again, circuits)
 
 
 def compared_runs(submitted: Record, again: Record, circuits: CircuitScores | None) -> Json:

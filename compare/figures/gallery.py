@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from truepatch.base.errors import printable
 from truepatch.compare.board import Board
 from truepatch.compare.figures import across, details, maps, scatters
+from truepatch.compare.figures.mechanisms import mechanisms_found
 from truepatch.compare.figures.style import Picture, figure_bytes, paper_style
+from truepatch.compare.planted import fits_by_method
 from truepatch.compare.rows import is_own, is_predicted
 from truepatch.compare.studies import Study, featured
 from truepatch.compare.tables.legends import PREDICTIONS, marks_legend
@@ -65,6 +67,7 @@ def _pictures(board: Board, studies: Sequence[Study]) -> Iterator[tuple[str, str
     for standings in board.standings:
         name = standings.benchmark.name
         yield name, f"The benchmark {name}", scatters.score_against_cost(standings, board.rows_in(standings))
+    yield "planted", "What methods find in the planted models", mechanisms_found(fits_by_method(board.shown))
     by_track = featured(studies)
     contrast = next(filter(None, map(maps.contrasted, by_track.values())), None)
     yield "contrast", "A convincing claim beside a faithful one", contrast

@@ -91,9 +91,9 @@ def _cost(rows: Sequence[MethodRow], score: Score, title: str) -> Picture | None
     draw_points(axes, score, shown, costs, [*cheapest.values()], costless)
     figure.legend(**_LEGEND)
     return Picture(
-        f"Each method's {score.heading} against its cost on {title}, with 95% intervals. None is both "
-        "cheaper and more faithful than one on the Pareto front, where each is named at its cheapest "
-        "setting. Handed-in scores have no cost, and a user's are dotted lines.",
+        f"Each method's {score.heading} against its cost on {title}, with 95% intervals. No built-in "
+        "method is both cheaper and more faithful than one on the Pareto front, where each is named at its "
+        "cheapest setting. Handed-in scores have no cost, and a user's are dotted lines.",
         figure,
     )
 

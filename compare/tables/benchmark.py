@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from truepatch.compare.planted import describe_fit
 from truepatch.compare.ranking import in_order
 from truepatch.compare.rows import grouped, is_own
 from truepatch.compare.standings import BenchmarkRow, Standings
@@ -34,7 +35,7 @@ def benchmark_table(standings: Standings, rows: Sequence[BenchmarkRow], view: Vi
     headings = [*_cells(standings.rows[0], view)]
     notes = [f"--all shows {len(rows) - len(shown)} more."] if len(shown) < len(rows) else []
     notes += [] if in_terminal or len(rows) < len(standings.rows) else cost_notes(rows)
-    notes += legends.shared_notes((row["label"], note) for row in shown for note in _notes(row, view))
+    notes += legends.shared_notes((view.name(row), note) for row in shown for note in _notes(row, view))
     by_model = grouped(benchmark.cells, lambda cell: cell.model).items()
     where = " and ".join(f"{len(cells)} tasks on {model}" for model, cells in by_model)
     more = [_RANKS, legends.FORMS, *legends.marks_legend(shown)]
@@ -80,6 +81,7 @@ def _notes(row: BenchmarkRow, view: View) -> Iterator[str]:
         yield f"no score, because {row['reason']}."
     elif max(counts) > 1 and (view.medium == "document" or is_own(row)):
         yield legends.seeds_note(counts)
+    yield from legends.copy_notes(row["copies"])
 
 
 def cell_lines(evaluation: Mapping[str, Any]) -> list[dict[str, str]]:
@@ -118,7 +120,15 @@ def evaluation_summary(evaluation: Mapping[str, Any]) -> str:
     return f"{heading}: {score}, rank {evaluation['rank']} of {evaluation['of']}"
 
 
-def evaluation_verdict(evaluation: Mapping[str, Any]) -> str:
+def evaluation_notes(evaluation: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the sentences about a method that has a score."""
+    yield _verdict(evaluation)
+    yield from (f"It is {note}" for note in legends.copy_notes(evaluation["copies"]))
+    if evaluation["planted"]:
+        yield describe_fit(evaluation["planted"])
+
+
+def _verdict(evaluation: Mapping[str, Any]) -> str:
     """Say what the method costs, and whether it beats the best one that costs no more."""
     if not evaluation["cost"]:
         return "Its scores were handed in, so its cost is not known."

@@ -41,6 +41,7 @@ _SYMBOLS = {
     "↓": r"$^\downarrow$",
     "†": r"$^\dagger$",
     "‡": r"$^\ddagger$",
+    "§": r"$^\S$",
 }
 _SPELLINGS = str.maketrans(_SYMBOLS)
 _NOT_IN_T1 = re.compile(f"[^ -~À-ÖØ-öø-ĥĨ-ķĹ-ľŁ-ňŌ-ťŨ-ž{re.escape(''.join(_SYMBOLS))}]")

@@ -1,16 +1,27 @@
 """The words around a table's numbers: its marks, its notes, and the parts of the legend that apply to it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
+from truepatch.base.errors import name_some
 from truepatch.compare.means import ACCURATE, NIL
 from truepatch.compare.ranking import leading_score
-from truepatch.compare.rows import MethodRow, Row, grouped, is_of_one_task, is_own, is_predicted, role
+from truepatch.compare.rows import (
+    UNCONFIRMED,
+    Copy,
+    MethodRow,
+    Row,
+    grouped,
+    is_of_one_task,
+    is_own,
+    is_predicted,
+    role,
+)
 from truepatch.compare.tables.cells import PREDICTED
 from truepatch.records.scores import ALONE, CIRCUIT_M, CIRCUIT_SCORES, SITE_SCORES, VERIFIED_SCORES, Score
 from truepatch.records.types import REFERENCE
 
-SELF_REPORTED, HANDED_IN, NEW_BEST = "†", "‡", "*"
+SELF_REPORTED, HANDED_IN, COPY, NEW_BEST = "†", "‡", "§", "*"
 
 SWAPS = (
     "Directions are swapped on held-out pairs and ranked among themselves by log odds-ratio. Selectivity is "
@@ -22,6 +33,7 @@ FORMS = (
     "A published row is its paper's method, on these sites and pairs. An adapted one departs from its paper, "
     "as its file says, and its score is no verdict on that paper. An original one follows no paper."
 )
+_UNCONFIRMED = "An unconfirmed row follows its paper on its own authors' word."
 _CIRCUITS = (
     "Circuit scores run a claim's top sites on held-out pairs. F (faithfulness) is how much of the model's "
     "output they recover, at worst, if other sites are let in, as a mean over sizes. S (sufficiency) is what "
@@ -43,7 +55,7 @@ PREDICTIONS = (
     f"{PREDICTED} Predicted by an earlier release and not measured, so it has no rank and no test. To "
     "measure it, hand the scores in again with truepatch score, or run truepatch verify on its record."
 )
-_NEW_BEST = f"{NEW_BEST} A new best: smaller than the best-known circuit."
+_NEW_BEST = f"{NEW_BEST} Smaller than the best-known circuit."
 _REFERENCE = "The reference is the ranking that an earlier release's long search found, and takes no rank."
 _VERIFIED = (
     "Verified on the model, on held-out pairs: the circuit's sufficiency when run alone, its "
@@ -53,6 +65,7 @@ _VERIFIED = (
 _MARKS = {
     SELF_REPORTED: "Self-reported: run by its own authors.",
     HANDED_IN: "Handed in: the harness did not run the method, so its cost is n/a.",
+    COPY: "Nearly a copy of a built-in method's claim, on at least one task.",
 }
 
 
@@ -70,6 +83,7 @@ def legend(rows: Sequence[MethodRow], scores: Sequence[Score], is_ranked: bool =
         SWAPS: any(row["log_odds"] for row in rows),
         _VERIFIED: any(score in VERIFIED_SCORES for score in scores),
         FORMS: any(row["fidelity"] for row in rows if not role(row)),
+        _UNCONFIRMED: any(row["fidelity"] == UNCONFIRMED for row in rows),
         _REFERENCE: any(role(row) == REFERENCE for row in rows),
         PREDICTIONS: any(map(is_predicted, rows)),
         _NEW_BEST: is_ranked and any(map(is_new_best, rows)),
@@ -78,8 +92,13 @@ def legend(rows: Sequence[MethodRow], scores: Sequence[Score], is_ranked: bool =
 
 
 def marks(row: MethodRow) -> str:
-    own = SELF_REPORTED if is_own(row) else ""
-    return own + HANDED_IN if row["handed_in"] and role(row) != REFERENCE else own
+    is_handed_in = row["handed_in"] and role(row) != REFERENCE
+    applies = {SELF_REPORTED: is_own(row), HANDED_IN: is_handed_in, COPY: row["copies"]}
+    return "".join(mark for mark in applies if applies[mark])
+
+
+def marked(row: MethodRow) -> str:
+    return f"{row['label']} {marks(row)}".rstrip()
 
 
 def marks_legend(rows: Sequence[MethodRow]) -> list[str]:
@@ -102,6 +121,14 @@ def shared_notes(notes: Iterable[tuple[str, str]]) -> list[str]:
     return [f"{', '.join(label for label, _ in pairs)}: {note}" for note, pairs in by_note.items()]
 
 
+def copy_notes(copies: Sequence[Copy]) -> Iterator[str]:
+    """Yield a note for each row that these are nearly copies of."""
+    for label, its in grouped(copies, lambda copy: copy["of"]).items():
+        where = name_some([copy["task"] for copy in its])
+        share = min(copy["overlap"] for copy in its)
+        yield f"nearly a copy of {label} on {where}: {share:.0%} or more of their top sites are the same."
+
+
 def seeds_note(counts: Sequence[int]) -> str:
     """Return the note of a mean that has these numbers of seeds on its tasks."""
     least, most = min(filter(None, counts)), max(counts)
@@ -114,7 +141,7 @@ def presence_note(rows: Sequence[Row]) -> str:
         sum(row["presence"][key] for row in rows if row["presence"]) for key in ("present", "unused")
     )
     return (
-        f"{rows[0]['label']}: present but not used: of {present:g} sites with an accuracy of {ACCURATE} or "
+        f"{marked(rows[0])}: present but not used: of {present:g} sites with an accuracy of {ACCURATE} or "
         f"more, {unused:g} have an exact effect under {NIL}."
     )
 

@@ -7,6 +7,7 @@ from typing import Literal
 from truepatch.compare.naming import distinct_titles
 from truepatch.compare.ranking import Sort, in_order, leaders_by_cost, standing
 from truepatch.compare.rows import (
+    UNCONFIRMED,
     AnyRow,
     MethodRow,
     Row,
@@ -39,6 +40,11 @@ TOP = 10
 """How many methods a shortened table has, besides the user's own and the controls."""
 _IN_A_TERMINAL = 4
 """How many scores fit there."""
+_FORMS = {
+    PUBLISHED: "as published.",
+    UNCONFIRMED: "its author says that it follows its paper.",
+    ADAPTED: "adapted from its paper.",
+}
 _EVERY_CIRCUIT_SCORE = " or ".join(score.heading for score in CIRCUIT_SCORES)
 
 
@@ -49,6 +55,10 @@ class View:
     medium: Literal["terminal", "document"] = "document"
     sort: Sort | None = None
     every_row: bool = True
+
+    def name(self, row: MethodRow) -> str:
+        """Return what a note calls a row. In a terminal, its line ends in a word in place of its marks."""
+        return row["label"] if self.medium == "terminal" else legends.marked(row)
 
 
 def oracle_tables(rows: Sequence[Row], view: View) -> Iterator[Table]:
@@ -93,7 +103,9 @@ def cost_notes(rows: Sequence[MethodRow]) -> list[str]:
     """Return the note that names the best method in each class of cost, if there is one."""
     if not (leaders := leaders_by_cost(rows).values()):
         return []
-    cheap, whole, dear = (f"{r['label']}, {_score_cell(CIRCUIT_F, r)}" if r else "none" for r in leaders)
+    cheap, whole, dear = (
+        f"{legends.marked(r)}, {_score_cell(CIRCUIT_F, r)}" if r else "none" for r in leaders
+    )
     return [
         f"Best circuit F within a twentieth of exact patching's FLOPs: {cheap}. Within the whole of "
         f"them: {whole}. At any cost: {dear}."
@@ -109,7 +121,9 @@ def _table(rows: Sequence[MethodRow], view: View) -> Table:
 
     notes = [f"--all shows {len(rows) - len(shown)} more."] if len(shown) < len(rows) else []
     notes += cost_notes(rows)
-    notes += legends.shared_notes((row["label"], note) for row in shown for note in _notes(row, scores, view))
+    notes += legends.shared_notes(
+        (view.name(row), note) for row in shown for note in _notes(row, scores, view)
+    )
     notes += [legends.presence_note([row]) for row in shown if is_of_one_task(row) and row["presence"]]
     if len({row["circuit"]["best_known"] for row in shown if row["circuit"]} - {None}) > 1:
         notes.append("Circuit S and M rest on more than one set of best-known circuits, so compare only F.")
@@ -172,8 +186,9 @@ def _notes(row: MethodRow, scores: Sequence[Score], view: View) -> Iterator[str]
         yield f"{row['status']}: {row['reason']}."
     if is_of_one_task(row) and len(row["seeds"]) > 1:
         yield f"the mean of {len(row['seeds'])} seeds."
-    if view.medium == "terminal" and is_own(row) and row["fidelity"] in (PUBLISHED, ADAPTED):
-        yield "as published." if row["fidelity"] == PUBLISHED else "adapted from its paper."
+    if view.medium == "terminal" and is_own(row) and row["fidelity"] in _FORMS:
+        yield _FORMS[row["fidelity"] or ""]
+    yield from legends.copy_notes(row["copies"])
     expected = dict.fromkeys([*CIRCUIT_SCORES, *scores] if TRACKS[row["track"]].has_circuits else scores)
     for reason, missing in grouped(expected, lambda score: why_missing(score, row)).items():
         if reason:

@@ -24,7 +24,7 @@ def comparison_table(found: Comparison) -> Table:
     if any(cell and cell["predicted"] for row in rows for cell in row["by_task"]):
         legend.append(legends.PREDICTIONS)
     legend += [
-        f"{ABOVE} and {BELOW} mark a row that is above or below {row['label']} in a paired test, "
+        f"{ABOVE} and {BELOW} mark a row that is above or below {legends.marked(row)} in a paired test, "
         f"at p < {SIGNIFICANT} after Holm's correction within the column. The test of a mean resamples "
         "the tasks too."
         for row in rows
@@ -35,7 +35,9 @@ def comparison_table(found: Comparison) -> Table:
         [[*_compared_lines(found)]],
         title=f"{found.models} / {score.heading} by task / {tasks[0]['track']}",
         subtitle=legends.setting_of(tasks) + ("" if score in CIRCUIT_SCORES else legends.screening(tasks)),
-        notes=legends.shared_notes((row["label"], note) for row in rows for note in _notes(found, row)),
+        notes=legends.shared_notes(
+            (legends.marked(row), note) for row in rows for note in _notes(found, row)
+        ),
         legend=[*dict.fromkeys(legend)],
         name=(f"comparison-{tasks[0]['track']}",),
         oracles=[task["oracle"] for task in tasks],
@@ -68,6 +70,7 @@ def _notes(found: Comparison, row: ComparedRow) -> Iterator[str]:
         yield legends.seeds_note(row["seeds"])
     if not row["mean"]:
         yield f"no mean, because {found.why_missing(row)}."
+    yield from legends.copy_notes(row["copies"])
 
 
 def versus_lines(result: Mapping[str, Any]) -> list[dict[str, str]]:
@@ -143,7 +146,8 @@ def _family_table(score: Score, rows: Sequence[Row]) -> Table:
     sections.append([line(f"all: mean of {len({row['oracle'] for row in rows})}", rows)])
 
     first, labelled = rows[0], [*zip(labels(methods), methods, strict=True)]
-    columns = [Column(f"{label} {legends.marks(row)}".rstrip(), of=row) for label, row in labelled]
+    labelled = [(f"{label} {legends.marks(row)}".rstrip(), row) for label, row in labelled]
+    columns = [Column(label, of=row) for label, row in labelled]
     probes = [by_variant[one] for one in ranked if score == SELECTIVITY and by_variant[one][0]["presence"]]
     forms = ((label, f"{row['fidelity']}.") for label, row in labelled if row["fidelity"])
     return Table(

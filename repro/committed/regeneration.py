@@ -22,7 +22,7 @@ from truepatch.repro.suites.suite_file import Job, merge_suites, read_suites
 from truepatch.tasks.task import Task
 
 SUITES = Path(__file__).with_name("suites.toml")
-_WITH_CIRCUIT_ORACLES = ("circuit-nodes", "edges", "larger-nodes", "edges-screened")
+_WITH_CIRCUIT_ORACLES = ("circuit-nodes", "edges", "larger-nodes", "edges-screened", "planted")
 
 
 def list_tasks(suite: str) -> dict[str, list[str]]:

@@ -142,7 +142,7 @@ class EvaluationResult(Result):
         yield html_table(benchmark.cell_lines(self))
         yield html_table(benchmark.rival_lines(self))
         if self["cells"]:
-            text = benchmark.evaluation_verdict(self) if self["score"] else self["reason"]
+            text = " ".join(benchmark.evaluation_notes(self)) if self["score"] else self["reason"]
             yield f"<p>{html_text(text)}</p>"
         for path in map(Path, self["files"]):
             if path.name == "cost.png" and path.is_file():

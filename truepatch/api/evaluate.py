@@ -13,9 +13,11 @@ from truepatch.base.generated import write_generated
 from truepatch.base.storage import Json, file_name, json_hash, require_writable
 from truepatch.base.user_files import PathOrName, user_path
 from truepatch.compare.board import published_entries
+from truepatch.compare.copies import mark_copies
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.means import circuit_of, entries_of
-from truepatch.compare.rows import TaskEntry, Variant, grouped, variant_of
+from truepatch.compare.planted import mean_fit
+from truepatch.compare.rows import TaskEntry, Variant, by_table, grouped, variant_of
 from truepatch.compare.standings import Standings
 from truepatch.compare.tables.cells import with_margin
 from truepatch.methods.harness.definition import Method, stated_parameters
@@ -24,8 +26,9 @@ from truepatch.oracle.claims.claim import implied_track
 from truepatch.oracle.claims.scores_file import read_claim
 from truepatch.oracle.claims.scores_folder import find_scores_files
 from truepatch.pipeline.entrants import Entrant, enter_claim, enter_method
-from truepatch.pipeline.evaluation import Evaluation, estimate_cost, open_cells
+from truepatch.pipeline.evaluation import Evaluation, estimate_cost, open_cells, open_planted_cells
 from truepatch.records.benchmarks import BENCHMARKS, Benchmark, require_benchmark_on
+from truepatch.records.planted import TASK
 from truepatch.records.tracks import find_track, track_naming
 from truepatch.records.types import MethodInfo, Record
 from truepatch.records.validation import as_record
@@ -50,9 +53,9 @@ def evaluate(
 ) -> Json:
     """Run the benchmark on a method, and give its score, its rank and a table for a paper.
 
-    Returns {"benchmark", "method", "parameters", "score", "rank", "of", "reason", "cells", "cost", "rivals",
-    "citation", "estimate", "files"}. A method that fails on a cell does not raise: its `score` is None, and
-    `reason` says why. If it is stopped, the same call goes on.
+    Returns {"benchmark", "method", "parameters", "score", "rank", "of", "reason", "cells", "cost", "copies",
+    "rivals", "planted", "citation", "estimate", "files"}. A method that fails on a cell does not raise: its
+    `score` is None, and `reason` says why. If it is stopped, the same call goes on.
 
     Args:
         method: A built-in method, a .py file, or a folder with a file of scores for each cell. In Python,
@@ -85,16 +88,27 @@ def evaluate(
     log.info("%s", _announcement(about["name"], benchmark, len(entrants), estimate))
     if dry_run:
         known = {"benchmark": benchmark.name, "method": about["name"], "parameters": about["parameters"]}
-        unknown = dict.fromkeys(("score", "rank", "of", "reason", "cost", "citation"))
-        return {**known, **unknown, "cells": [], "rivals": {}, "estimate": estimate, "files": []}
+        unknown = dict.fromkeys(("score", "rank", "of", "reason", "cost", "planted", "citation"))
+        return {
+            **known,
+            **unknown,
+            "cells": [],
+            "copies": [],
+            "rivals": {},
+            "estimate": estimate,
+            "files": [],
+        }
 
     from truepatch.compare.evaluation import describe_evaluation  # matplotlib is slow to import
 
     require_writable(place)
-    entries, variant = _beside_the_committed(_make_records(evaluation), committed)
+    records = _make_records(evaluation)
+    scored = [record for record in records if benchmark.counts(record)]
+    entries, variant = _beside_the_committed(scored, committed)
     result = describe_evaluation(Standings.of(benchmark, entries), variant)
-    files = _write_files(benchmark, entries, variant, place, force) if result["score"] else []
-    return result | {"estimate": estimate, "files": files}
+    planted = records[len(scored) :]
+    files = _write_files(benchmark, entries, planted, variant, place, force) if result["score"] else []
+    return result | {"planted": mean_fit(planted), "estimate": estimate, "files": files}
 
 
 def _as_folder(method: object) -> Path | None:
@@ -122,7 +136,7 @@ def _enter_method(
         require_benchmark_on(file.method.track(track or usual).name),
         file.method.parameters(params),
     )
-    cells = open_cells(benchmark, out, device)
+    cells = [*open_cells(benchmark, out, device), *open_planted_cells(benchmark, out)]
     return benchmark, [enter_method(cell, file, parameters, seed) for cell in cells for seed in range(seeds)]
 
 
@@ -211,15 +225,25 @@ def _beside_the_committed(
     counted = [[record for record in its if record["status"] != "ok"][:1] or its for its in by_cell]
     own = entries_of([record for its in counted for record in its])
     variant = variant_of(own[0].row)
-    return [*own, *(entry for entry in committed if variant_of(entry.row) != variant)], variant
+    entries = [*own, *(entry for entry in committed if variant_of(entry.row) != variant)]
+    for table in by_table(entries):
+        mark_copies(table)
+    return entries, variant
 
 
 def _write_files(
-    benchmark: Benchmark, entries: Sequence[TaskEntry], variant: Variant, folder: Path, force: bool
+    benchmark: Benchmark,
+    entries: Sequence[TaskEntry],
+    planted: Sequence[Record],
+    variant: Variant,
+    folder: Path,
+    force: bool,
 ) -> list[str]:
     from truepatch.compare.evaluation import evaluation_files
 
-    files = evaluation_files(Standings.of(benchmark, published_entries(entries)), variant)
+    with_keys = _beside_the_committed(planted, RecordIndex().entries([TASK]))[0] if planted else []
+    standings = Standings.of(benchmark, published_entries(entries))
+    files = evaluation_files(standings, variant, published_entries(with_keys))
     try:
         write_generated(folder, files, force)
     except TruepatchError as error:  # the result took minutes, and is still worth having

@@ -103,7 +103,7 @@ def evaluations(results: Sequence[Json]) -> str:
     if result["rivals"]:
         parts.append(f"{listing(benchmark.rival_lines(result))}\n{_LEADS}")
     if result["score"]:
-        sentences = [benchmark.evaluation_verdict(result), f"To cite: {result['citation']}"]
+        sentences = [*benchmark.evaluation_notes(result), f"To cite: {result['citation']}"]
         sentences += [f"Its table and figures are in {Path(path).parent}" for path in result["files"][:1]]
         parts.append("\n".join(line for text in sentences for line in wrapped(printable(text))))
     return "\n\n".join(parts)

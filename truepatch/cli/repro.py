@@ -34,7 +34,13 @@ def replays(results: Sequence[Json]) -> str:
 
 def _first_difference(result: Json) -> str | None:
     off = next((rerun for rerun in result["reruns"] or () if not rerun["agrees"]), None)
-    return off and f"{off['path']}: when it is run again, {off['reason']}. Ask its authors why."
+    if off:
+        return f"{off['path']}: when it is run again, {off['reason']}. Ask its authors why."
+    failed = next((trial for trial in result["trials"] or () if trial["reason"]), None)
+    return failed and (
+        f"{result['path']}: its score does not carry over. On {failed['where']} (--seed {result['seed']}), "
+        f"{failed['reason']}. A method must work its claim out from the model that it is given."
+    )
 
 
 @command(repro.review, "folder", failure=_first_difference, group=group)
@@ -53,6 +59,9 @@ def reviews(results: Sequence[Json]) -> str:
             for index, (key, value) in enumerate(rerun["values"].items())
             if not index or not value["agrees"]
         ]
+    for trial in result["trials"] or ():
+        kept = f"{trial['submitted']:.3f} submitted, {trial['now'] or 0:.3f} here"
+        lines.append(f"On {trial['where']}: {trial['reason'] or f'it carries over ({kept})'}")
     return "\n".join(lines)
 
 

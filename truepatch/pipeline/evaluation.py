@@ -8,12 +8,15 @@ from pathlib import Path
 
 from truepatch.base.storage import Json, json_hash, write_atomically
 from truepatch.base.user_files import PathOrName
+from truepatch.oracle.core.models import PLANTED
+from truepatch.oracle.store import load_oracle
 from truepatch.pipeline.cell import Cell
 from truepatch.pipeline.entrants import Entrant
 from truepatch.pipeline.stages import make_record, record_path, reuse_record
 from truepatch.pipeline.workspace import Workspace
+from truepatch.records import planted
 from truepatch.records.benchmarks import Benchmark
-from truepatch.records.tracks import TRACKS
+from truepatch.records.tracks import NODES, TRACKS
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.pair import TokenizedPair
 
@@ -35,6 +38,17 @@ def open_cells(benchmark: Benchmark, out: PathOrName, device: str) -> list[Cell]
         workspace, (task,) = workspaces[cell.model], Catalog().find(cell.task)
         cells.append(Cell(workspace, task, track, workspace.named_oracle(task, track, cell.oracle)))
     return cells
+
+
+def open_planted_cells(benchmark: Benchmark, out: PathOrName) -> list[Cell]:
+    """Return the cells of the committed planted models, whose keys are of nodes. They run on the CPU."""
+    if benchmark.track != NODES.name:
+        return []
+    (task,) = Catalog().find(planted.TASK)
+    return [
+        Cell(Workspace(folder, None, out), task, NODES, load_oracle(folder / task.key / NODES.name))
+        for folder in PLANTED.values()
+    ]
 
 
 @dataclass(frozen=True)
@@ -93,7 +107,7 @@ def estimate_cost(entrants: Sequence[Entrant], method_gflop_a_pair: float | None
         _PASSES_FOR_CIRCUITS[cell.track.name] * one_pass(cell, cell.whole_splits.heldout) for cell in cells
     )
     gradient = sum(2 * one_pass(cell, cell.splits.explain) for cell in cells)
-    pairs = sum(len(cell.splits.explain) for cell in cells)
+    pairs = sum(len(cell.splits.explain) for cell in cells if not cell.workspace.ref.is_planted)
     return {
         "runs": len(entrants),
         "circuits_seconds": circuits / rate,

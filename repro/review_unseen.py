@@ -1,0 +1,138 @@
+"""Running a submitted method where no committed file helps it: on twins, and on a new planted model."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+from typing import TypedDict
+
+import numpy as np
+
+from truepatch.compare.naming import record_title
+from truepatch.methods.harness.discovery import MethodFile
+from truepatch.methods.harness.execution import execute_and_swap
+from truepatch.methods.harness.outcome import Outcome
+from truepatch.oracle.claims.claim import CheckedClaim
+from truepatch.oracle.claims.recorded import read_recorded
+from truepatch.oracle.engine.twin import Twin
+from truepatch.oracle.planted.key import KEY_FILE
+from truepatch.pipeline.cell import Cell
+from truepatch.pipeline.planting import plant_model
+from truepatch.pipeline.workspace import Workspace
+from truepatch.records import planted
+from truepatch.records.measurement import measurement_of
+from truepatch.records.tracks import TRACKS
+from truepatch.records.types import CircuitScores, Record
+from truepatch.tasks.catalog import Catalog
+
+log = logging.getLogger(__name__)
+
+MEAN_FALL, ONE_FALL = 0.03, 0.15
+"""How far circuit F may fall on the twins: in the mean over the cells, and on any one of them."""
+PLANTED_SHARE = 0.5
+"""Of its score, what it must reach on the planted model."""
+_CHANCE = 0.2
+"""A score under this claims too little to be checked."""
+
+
+class Trial(TypedDict):
+    """A method's circuit F as it was `submitted`, and `now`. `reason` says why it fails, if it does."""
+
+    where: str
+    submitted: float
+    now: float | None
+    reason: str | None
+
+
+def try_on_twin(file: MethodFile, record: Record, cell: Cell, rng: np.random.Generator) -> Trial:
+    """Run the method on a twin of the cell's model, and score its claim where those heads came from."""
+    twin = Twin(cell.load_model(), rng)
+    parameters, places = (
+        file.method.parameters(record["method"]["parameters"]),
+        twin.places_of(cell.site_names),
+    )
+    outcome = execute_and_swap(file, parameters, lambda: twin.model, cell.splits, record["seed"], cell.track)
+    moved = [
+        replace(
+            claim,
+            **{
+                key: value[places]
+                for key in ("scores", "circuit")
+                if (value := getattr(claim, key)) is not None
+            },
+        )
+        for claim in outcome.claims
+    ]
+    trial = _trial(
+        f"the twin of {record_title(record)}", _stated(record), replace(outcome, claims=moved), cell
+    )
+    if trial["now"] is not None and trial["now"] < trial["submitted"] - ONE_FALL:
+        is_pasted = _are_equal(outcome.claims[0], read_recorded(record).claims[0])
+        cause = (
+            "it names the same places, though other heads are there"
+            if is_pasted
+            else "it does not follow the heads"
+        )
+        trial["reason"] = f"{_fall(trial)}: {cause}"
+    return trial
+
+
+def mean_of_twins(trials: Sequence[Trial]) -> Iterator[Trial]:
+    """Yield their mean, in which a seed's luck counts for less."""
+    found = [trial["now"] for trial in trials if trial["now"] is not None]
+    if len(found) == len(trials) > 1:
+        stated = fmean(trial["submitted"] for trial in trials)
+        mean = Trial(where=f"the {len(trials)} twins", submitted=stated, now=fmean(found), reason=None)
+        yield mean | {"reason": _fall(mean) if fmean(found) < stated - MEAN_FALL else None}
+
+
+def try_on_planted(file: MethodFile, settings: Sequence[Sequence[Record]], seed: int) -> Iterator[Trial]:
+    """Plant a model, and try each setting on it. A setting is given as its records on the benchmark."""
+    with TemporaryDirectory() as folder, TemporaryDirectory() as out:
+        log.info("Planting a model from the seed %d", seed)
+        plant_model(Path(folder), seed, "small")
+        Path(folder, KEY_FILE).unlink()
+        workspace, (task,) = Workspace(Path(folder), None, out), Catalog().find(planted.TASK)
+        for records in settings:
+            first = records[0]
+            cell = Cell.without_oracle(workspace, task, TRACKS[first["track"]])
+            parameters = file.method.parameters(first["method"]["parameters"])
+            outcome = execute_and_swap(
+                file, parameters, cell.load_model, cell.splits, first["seed"], cell.track
+            )
+            trial = _trial("a new planted model", fmean(map(_stated, records)), outcome, cell)
+            if trial["now"] is not None and trial["submitted"] > max(_CHANCE, trial["now"] / PLANTED_SHARE):
+                trial["reason"] = f"{_fall(trial)}: it does not find a mechanism that nobody has published"
+            yield trial
+
+
+def _trial(where: str, stated: float, outcome: Outcome, cell: Cell) -> Trial:
+    if outcome.status != "ok":
+        verb = "fails" if outcome.status == "error" else "skips"
+        return Trial(where=where, submitted=stated, now=None, reason=f"it {verb} ({outcome.reason})")
+    measured = cell.measure_circuits(outcome.claims, force=True)
+    now = _worst_case(measured.scores) if measured.scores else None
+    return Trial(where=where, submitted=stated, now=now, reason=measured.reason if now is None else None)
+
+
+def _stated(record: Record) -> float:
+    circuit = measurement_of(record).scores
+    assert circuit is not None
+    return _worst_case(circuit)
+
+
+def _worst_case(circuit: CircuitScores) -> float:
+    """Return a ranking's circuit F, or a set's worst case."""
+    found = circuit["faithfulness"] or (circuit["set"] and circuit["set"]["worst"])
+    return max(0, found["value"]) if found else 0
+
+
+def _fall(trial: Trial) -> str:
+    return f"its circuit F falls from {trial['submitted']:.2f} to {trial['now']:.2f}"
+
+
+def _are_equal(first: CheckedClaim, second: CheckedClaim) -> bool:
+    one, other = (claim.circuit if claim.scores is None else claim.scores for claim in (first, second))
+    return one is not None and other is not None and np.allclose(one, other, rtol=1e-3, atol=0)
