@@ -13,7 +13,7 @@ from truepatch import Claim, Subject, method, run_as_script
 @method(
     family="intervention",
     citation="Vig et al. 2020, arXiv 2004.12265; Meng et al. 2022, arXiv 2202.05262",
-    tracks=("nodes", "residual"),
+    tracks=("nodes", "residual", "positions"),
     fidelity="published",
 )
 def activation_patching(subject: Subject) -> Claim:

@@ -11,7 +11,7 @@ from truepatch import Claim, Subject, method, run_as_script
 @method(
     family="gradient",
     citation="Nanda 2023, Attribution Patching; Syed et al. 2023, arXiv 2310.10348",
-    tracks=("nodes", "residual", "neurons"),
+    tracks=("nodes", "residual", "neurons", "positions"),
     fidelity="published",
 )
 def attribution_patching(subject: Subject) -> Claim:

@@ -19,8 +19,8 @@ from truepatch.oracle.measure.screening import screened
 @method(
     family="intervention",
     citation="Mueller et al. 2025, arXiv 2504.13151",
-    tracks=("nodes", "edges"),
-    fidelity={"nodes": "published", "edges": "adapted"},
+    tracks=("nodes", "edges", "positions"),
+    fidelity={"nodes": "published", "edges": "adapted", "positions": "adapted"},
 )
 def exact_noising(subject: Subject, tolerance: float = 1e-4) -> Claim:
     if tolerance < 0:

@@ -17,7 +17,7 @@ from truepatch import Claim, Subject, method, run_as_script
 @method(
     family="gradient",
     citation="Sundararajan, Taly and Yan 2017, arXiv 1703.01365",
-    tracks=("nodes", "residual", "neurons"),
+    tracks=("nodes", "residual", "neurons", "positions"),
     fidelity="adapted",
 )
 def integrated_gradients(subject: Subject, steps: int = 16) -> Claim:

@@ -24,7 +24,7 @@ from truepatch.methods.parts.training import split_by_length
 @method(
     family="search",
     citation="Cao, Sanh and Rush 2021, arXiv 2104.03514; Conmy et al. 2023, arXiv 2304.14997",
-    tracks=("nodes", "edges"),
+    tracks=("nodes", "edges", "positions"),
     fidelity="adapted",
 )
 def learned_mask(

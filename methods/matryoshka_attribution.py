@@ -12,7 +12,7 @@ authors then aim at one whole logit beyond the corrupt run, and this still aims 
 `loss=worst` is not the authors'. It is the worst of three such shares, as `nested-circuits` has it, and shows
 what that objective alone is worth.
 On edges it is also adapted to fit the time limit: the same 5,000 draws are taken four to a step, at twice
-the rate. Neurons take the recipe for nodes. `steps=0` takes these numbers.
+the rate. Neurons and positions take the recipe for nodes. `steps=0` takes these numbers.
 """
 
 import torch
@@ -34,9 +34,9 @@ _ON_NODES, _ON_EDGES = (500, 1), (1250, 4)
 @method(
     family="search",
     citation="Arora et al. 2026, arXiv 2609.25518",
-    tracks=("nodes", "edges", "neurons"),
+    tracks=("nodes", "edges", "neurons", "positions"),
     fidelity={"nodes": "published"}
-    | dict.fromkeys(("edges", "neurons", "loss=cmd", "loss=worst"), "adapted"),
+    | dict.fromkeys(("edges", "neurons", "positions", "loss=cmd", "loss=worst"), "adapted"),
 )
 def matryoshka_attribution(
     subject: Subject,

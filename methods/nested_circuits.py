@@ -48,7 +48,7 @@ _LARGE_ERROR, _FORGETTING = 0.4, 0.3
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-@method(family="search", tracks=("nodes", "edges", "neurons"), fidelity="original", version=2)
+@method(family="search", tracks=("nodes", "edges", "neurons", "positions"), fidelity="original", version=2)
 def nested_circuits(subject: Subject, effort: float = 1.0) -> Claim:
     require_positive(effort=effort)
     steps, pairs = _ON_EDGES if track_of(subject).is_large else _ON_NODES

@@ -8,7 +8,10 @@ from truepatch import Claim, Subject, method, run_as_script
 
 
 @method(
-    name="random", family="control", tracks=("nodes", "edges", "residual", "neurons"), fidelity="original"
+    name="random",
+    family="control",
+    tracks=("nodes", "edges", "residual", "neurons", "positions"),
+    fidelity="original",
 )
 def random_control(subject: Subject, draws: int = 20) -> list[Claim]:
     noise = subject.rng.random((draws, len(subject.sites)))

@@ -31,7 +31,7 @@ _START, _LARGEST_GRADIENT, _BETAS, _MOST_FOR_A_HEAD = 1.0, 5.0, (0.9, 0.995), 2e
 @method(
     family="search",
     citation="Li and Janson 2024, arXiv 2409.09951",
-    tracks=("edges", "nodes"),
+    tracks=("edges", "nodes", "positions"),
     fidelity="adapted",
 )
 def ugs(

@@ -3,7 +3,7 @@
 from truepatch import Claim, Subject, method, run_as_script
 
 
-@method(family="control", tracks=("nodes", "edges", "residual", "neurons"), fidelity="original")
+@method(family="control", tracks=("nodes", "edges", "residual", "neurons", "positions"), fidelity="original")
 def whole_state(subject: Subject) -> Claim:
     return Claim(circuit=subject.sites)
 

@@ -10,6 +10,9 @@ import numpy as np
 from truepatch.tasks.pair import Region, Run, TokenizedPair
 from truepatch.tasks.spacing import has_case
 
+REST = "rest"
+"""The place of the tokens that are in no region."""
+
 _PAIRED = 10_000
 """What a word gains by being paired with itself."""
 _NEAR, _ANYWHERE = 4_500, 1
@@ -190,16 +193,18 @@ def regions_of(pair: TokenizedPair) -> tuple[Region, ...]:
     )
 
 
-def find_positions(pair: TokenizedPair, run: Run, place: str | None) -> range:
-    """Return a prompt's positions at a *place*: a region's name, a position, or None for everywhere."""
+def find_positions(pair: TokenizedPair, run: Run, place: str | None) -> Sequence[int]:
+    """Return a prompt's positions at a *place*: a region's name, REST, a position, or None for everywhere."""
     every = range(len(pair.ids(run)))
     if place is None:
         return every
     if re.fullmatch(r"[-+]?[0-9]{1,9}", place):
         every = every[: len(every) - pair.answered]
         return every[int(place) :][:1] if int(place) >= -len(every) else range(0)
-    spans = (getattr(region, run) for region in regions_of(pair) if region.name == place)
-    return range(*next(spans, (0, 0)))
+    spans = {region.name: range(*getattr(region, run)) for region in regions_of(pair)}
+    if place == REST and place not in spans:
+        return [at for at in every if not any(at in span for span in spans.values())]
+    return spans.get(place, ())
 
 
 def last_tokens(pair: TokenizedPair, run: Run) -> dict[str, int]:

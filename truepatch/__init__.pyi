@@ -21,8 +21,8 @@ from .api.plant import plant as plant
 from .api.run import pairs as pairs
 from .api.run import run as run
 from .api.run import score as score
-from .api.run import verify as verify
 from .api.submit import submit as submit
+from .api.verify import verify as verify
 from .base.errors import TruepatchError as TruepatchError
 from .base.version import __version__ as __version__
 from .cli import run_as_script as run_as_script

@@ -1,123 +1,218 @@
-"""A circuit as Graphviz text or as a figure, from the input at the bottom to the logits at the top."""
+"""A circuit as Graphviz text: layers go up from the input to the logits, and places from left to right."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import groupby
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from statistics import fmean
+from typing import NamedTuple
 
 from truepatch.base.errors import printable
-from truepatch.records.tracks.edges import INPUT, split_edge
+from truepatch.compare.rows import grouped
+from truepatch.records.tracks.edges import INPUT, LOGITS, split_edge
 from truepatch.records.tracks.nodes import parse_node
+from truepatch.records.tracks.placed import Groups, join_place, split_place
 
+_FONT = 'fontname="DejaVu Sans", fontsize=10'
 # Okabe and Ito's colours, which colour-blind readers can tell apart. An MLP and the logits have no port.
 _PORT_COLOURS = {"q": "#0072B2", "k": "#E69F00", "v": "#009E73", "": "#555555"}
+_POSITIVE, _NEGATIVE = "#56B4E9", "#D55E00"
+_LINKS_FOR_EACH_BOX = 1.5
+_LEGEND = (
+    "Arrows enter a query (blue), a key (orange), a value (green), or an MLP or the logits (grey). Width and "
+    "shade show size. A dashed arrow or a red box is negative."
+)
 
-_UNSCORED_WEIGHT = 0.1
+Scores = Mapping[str, float | None]
 
-_BEND = {"q": -0.12, "k": 0.02, "v": 0.14, "": -0.22}
-"""So that links between the same two nodes, or along a column, do not hide each other."""
-_GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
-_PORT_NAMES = {"q": "query", "k": "key", "v": "value", "": "MLP or logits"}
+
+class Box(NamedTuple):
+    """A node or a group of them, at one place."""
+
+    name: str
+    place: str | None
+    is_group: bool = False
+
+    @property
+    def key(self) -> str:
+        return join_place(f"group {self.name}" if self.is_group else self.name, self.place)
+
+
+class Link(NamedTuple):
+    sender: Box
+    receiver: Box
+    port: str
 
 
 @dataclass(frozen=True)
 class Circuit:
     title: str
     caption: str
-    scores: Mapping[str, float | None]
-    """By the names of its nodes and its edges, in any mix."""
+    scores: Scores
+    """By the names of its nodes and its edges, in any mix, and each with or without a place."""
+    connections: Scores = field(default_factory=dict)
+    """Other edges between its nodes, of which the strongest are drawn."""
+    groups: Groups = field(default_factory=dict)
+    """A group's nodes at one place share a box. A node that is named with no place is in it at any."""
+    places: Sequence[str] = ()
+    """From left to right. Others follow in the order in which they are named."""
 
-    @property
-    def links(self) -> list[tuple[str, str, str, float]]:
-        """Each edge's sender, receiver and port, and its score over the largest, from −1 to 1."""
-        edges = {ends: score for name, score in self.scores.items() if (ends := split_edge(name))}
-        largest = max((abs(score or 0) for score in edges.values()), default=0) or 1
-        return [(*ends, _UNSCORED_WEIGHT if own is None else own / largest) for ends, own in edges.items()]
+    @cached_property
+    def boxes(self) -> dict[Box, list[str]]:
+        """The nodes in each, in the order of computation."""
+        nodes = [(node, place) for node, places in self._places.items() for place in places]
+        by_box = grouped(sorted(nodes, key=lambda node: _depth(node[0])), lambda node: self._box(*node))
+        return {box: [node for node, _ in its] for box, its in by_box.items()}
 
-    @property
-    def rows(self) -> list[list[str]]:
-        """Its nodes and the ends of its edges, in the order of computation. A layer's heads share a row."""
-        names = dict.fromkeys(end for name in self.scores for end in (split_edge(name) or [name])[:2])
-        return [[*row] for _, row in groupby(sorted(names, key=_place), lambda name: _place(name)[:2])]
+    @cached_property
+    def links(self) -> dict[Link, float | None]:
+        """Each one's score, which between groups is a sum."""
+        others = {link: score or 0 for link, score in self._join(self.connections).items() if score}
+        by_size = sorted(others, key=lambda link: -abs(others[link]))
+        # Each box's strongest way in and way out are added, so that none is left loose.
+        ways = [{link[end]: link for link in reversed(by_size)} for end in (0, 1)]
+        ways[0] = {box: link for box, link in ways[0].items() if box != Box(INPUT, link.sender.place)}
+        chosen = {
+            *by_size[: round(_LINKS_FOR_EACH_BOX * len(self.boxes))],
+            *ways[0].values(),
+            *ways[1].values(),
+        }
+        return {link: others[link] for link in by_size if link in chosen} | self._join(self.scores)
 
-    def label(self, node: str) -> str:
-        return node if (score := self.scores.get(node)) is None else f"{node}\n{score:+.2g}"
+    def score_of(self, box: Box) -> float | None:
+        scores = [self.scores.get(join_place(node, box.place)) for node in self.boxes[box]]
+        return None if None in scores else sum(score or 0 for score in scores)
+
+    @cached_property
+    def _places(self) -> dict[str, list[str | None]]:
+        """Where each node is. A head that is known only by a key or a value is put where it reads that."""
+        found = defaultdict[str, list[str | None]](list)
+        named = [(split_edge(stem) or stem, place) for stem, place in map(split_place, self.scores)]
+        for node, place in (one for one in named if isinstance(one[0], str)):
+            found[str(node)].append(place)
+        edges = [(ends, place) for ends, place in named if not isinstance(ends, str)]
+        edges += [
+            (ends, place) for stem, place in map(split_place, self.connections) if (ends := split_edge(stem))
+        ]
+        there = [(sender, place) for (sender, _, _), place in edges]
+        there += [
+            (node, None if node == LOGITS else place)
+            for (_, node, port), place in edges
+            if port not in ("k", "v")
+        ]
+        for node, place in sorted(there, key=lambda one: one[1] is None):
+            if not ({place, None} & {*found[node]} or (place is None and found[node])):
+                found[node].append(place)
+        for (_, node, _), place in edges:
+            found[node] = found[node] or [place]
+        return dict(found)
+
+    def _box(self, node: str, place: str | None) -> Box:
+        names = {node, join_place(node, place)}
+        group = next((group for group, members in self.groups.items() if names & {*members}), None)
+        return Box(node, place) if group is None else Box(group, place, is_group=True)
+
+    def _join(self, scores: Scores) -> dict[Link, float | None]:
+        def boxes(node: str, place: str | None, is_anywhere: bool) -> list[Box]:
+            places = self._places[node]
+            return [
+                self._box(node, at) for at in ([place] if place in places and not is_anywhere else places)
+            ]
+
+        links: dict[Link, float | None] = {}
+        for name, score in scores.items():
+            stem, place = split_place(name)
+            if ends := split_edge(stem):
+                for sender in boxes(ends[0], place, False):
+                    # A key or a value is read by the head at its last place.
+                    receivers = boxes(ends[1], place, ends[2] in ("k", "v"))
+                    link = Link(sender, max(receivers, key=self.column_of), ends[2])
+                    if link.sender != link.receiver:
+                        links[link] = None if score is None else score + (links.get(link) or 0)
+        return links
+
+    def column_of(self, box: Box) -> int:
+        """Return 0 for what is everywhere."""
+        return [*dict.fromkeys([None, *self.places, *(split_place(n)[1] for n in self.scores)])].index(
+            box.place
+        )
 
 
-def _place(name: str) -> tuple[float, bool, int]:
+def _depth(name: str) -> tuple[float, int]:
     if (node := parse_node(name)) is None:
-        return -1 if name == INPUT else math.inf, False, 0
-    return node.layer, node.name == f"m{node.layer}", node.head or 0
+        return -1 if name == INPUT else math.inf, 0
+    return node.layer + (name == f"m{node.layer}") / 2, node.head or 0
 
 
 def as_dot(circuit: Circuit) -> str:
-    heading, rows = f"{printable(circuit.title)}\n{circuit.caption}", circuit.rows
+    linked = {box for link in circuit.links for box in link[:2]}
+    boxes = [box for box in circuit.boxes if box in linked or box.name != INPUT or box.is_group]
+    depths = {box: fmean(_depth(node)[0] for node in circuit.boxes[box]) for box in boxes}
+    rows = [its for _, its in sorted(grouped(boxes, depths.__getitem__).items())]
+    paragraphs = [circuit.title, circuit.caption, *([_LEGEND] if circuit.links else [])]
+    heading = "\n".join(line for text in paragraphs for line in textwrap.wrap(printable(text), 80))
     lines = [
-        "digraph circuit {",
-        f"  graph [rankdir=BT, labelloc=t, label={_quote(heading)}];",
-        "  node [shape=box, style=rounded];",
-        *(f"  {_quote(node)} [label={_quote(circuit.label(node))}];" for row in rows for node in row),
-        *(f"  {{rank=same; {' '.join(map(_quote, row))}}}" for row in rows),
+        f"graph [rankdir=BT, newrank=true, ranksep=0.22, nodesep=0.2, pad=0.1, labelloc=t, {_FONT}, "
+        f"label={_quote(heading)}];",
+        f'node [shape=box, style="rounded,filled", height=0.3, color=gray40, {_FONT}];',
+        "edge [arrowsize=0.6];",
+        *_boxes(circuit, boxes),
+        *_links(circuit),
+        *_frame(circuit, rows),
     ]
-    for sender, receiver, port, weight in circuit.links:
-        style = [f'color="{_PORT_COLOURS[port]}"', f"penwidth={0.5 + 4 * abs(weight):.2f}"]
-        if weight < 0:
-            style.append("style=dashed")
-        if port:
-            style.append(f"label={port}")
-        lines.append(f"  {_quote(sender)} -> {_quote(receiver)} [{', '.join(style)}];")
-    if not circuit.links and len(rows) > 1:  # only edges put rows in order
-        lines.append(f"  {' -> '.join(_quote(row[0]) for row in rows)} [style=invis];")
-    return "\n".join([*lines, "}", ""])
+    return "digraph circuit {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+def _boxes(circuit: Circuit, boxes: Sequence[Box]) -> Iterator[str]:
+    largest = max((abs(circuit.score_of(box) or 0) for box in boxes), default=0) or 1
+    for box in boxes:
+        score, members = circuit.score_of(box), "  ".join(circuit.boxes[box])
+        lines = [
+            *textwrap.wrap(printable(box.name), 24),
+            *(textwrap.wrap(members, 24) if box.is_group else ()),
+        ]
+        if score is not None:
+            lines[-1:] = [lines[-1], f"{score:+z.2g}"] if box.is_group else [f"{lines[-1]}  {score:+z.2g}"]
+        opacity = round(20 + 170 * math.sqrt(abs(score or 0) / largest))
+        fill = "#f0f0f0" if score is None else f"{_NEGATIVE if score < 0 else _POSITIVE}{opacity:02x}"
+        yield f'{_quote(box.key)} [label={_quote(chr(10).join(lines))}, fillcolor="{fill}"];'
+
+
+def _links(circuit: Circuit) -> Iterator[str]:
+    largest = max((abs(score or 0) for score in circuit.links.values()), default=0) or 1
+    for (sender, receiver, port), score in circuit.links.items():
+        width = 1.2 if score is None else 0.5 + 3 * math.sqrt(abs(score) / largest)
+        style = f'color="{_PORT_COLOURS[port]}", penwidth={width:.2f}'
+        style += ", style=dashed" if score and score < 0 else ""
+        ends = [fmean(_depth(node)[0] for node in circuit.boxes[box]) for box in (sender, receiver)]
+        style += "" if ends[0] < ends[1] else ", constraint=false"  # a group spans layers
+        yield f"{_quote(sender.key)} -> {_quote(receiver.key)} [{style}];"
+
+
+def _frame(circuit: Circuit, rows: Sequence[Sequence[Box]]) -> Iterator[str]:
+    """Yield the hidden points that hold the rows in order, and a band with a name for each place."""
+    yield 'node [shape=point, style=invis, width=0, height=0, label=""];'
+    yield "edge [style=invis];"
+    for number, row in enumerate(rows):
+        yield f"{{rank=same; row{number} {' '.join(_quote(box.key) for box in row)}}}"
+    yield from (f"row{lower} -> row{upper};" for lower, upper in pairwise(range(len(rows))))
+    columns = sorted(grouped((box for row in rows for box in row if box.place), circuit.column_of).items())
+    for number, boxes in columns:
+        members = " ".join(_quote(box.key) for box in boxes)
+        yield (
+            f"subgraph cluster{number} {{label={_quote(printable(boxes[0].place or ''))}; labelloc=t; "
+            f'fontsize=12; style="rounded,filled"; color="#f6f6f6"; foot{number} {members}}}'
+        )
+    if columns:
+        feet = [f"foot{number}" for number, _ in columns]
+        yield f"{{rank=same; row0 {' '.join(feet)}}}"
+        yield from (f"{left} -> {right};" for left, right in pairwise(feet))
 
 
 def _quote(text: str) -> str:
     for plain, escaped in (("\\", "\\\\"), ('"', '\\"'), ("&", "&amp;"), ("\n", "\\n")):
         text = text.replace(plain, escaped)
     return f'"{text}"'
-
-
-def circuit_figure(circuit: Circuit, file_format: str) -> bytes:
-    # matplotlib takes longer to import than Graphviz text takes to write.
-    from matplotlib.figure import Figure
-    from matplotlib.lines import Line2D
-    from matplotlib.patches import FancyArrowPatch
-
-    from truepatch.compare.figures.style import figure_bytes, plain
-
-    rows, links = circuit.rows, circuit.links
-    widest = max((len(row) for row in rows), default=1)
-    figure = Figure(figsize=(max(7.5, 0.8 * widest), 1.6 + 0.48 * len(rows)), layout="constrained")
-    axes = figure.subplots()
-    axes.set(xlim=(0, 1), ylim=(-0.6, len(rows) - 0.4))
-    axes.set_axis_off()
-    places = {}
-    for height, row in enumerate(rows):
-        # Each row is shifted differently, so that a link seldom passes behind a node that it skips.
-        shift = 0.35 * math.sin(_GOLDEN_ANGLE * height) if links and height < len(rows) - 1 else 0
-        for index, node in enumerate(row):
-            places[node] = ((index + 0.5 + shift) / len(row), height)
-            is_negative = (circuit.scores.get(node) or 0) < 0
-            fill = "#eeeeee" if "." not in node else "#fbe3d6" if is_negative else "#dfeaf6"
-            box = {"boxstyle": "round,pad=0.25", "facecolor": fill, "edgecolor": "0.4", "linewidth": 0.6}
-            axes.text(
-                *places[node], circuit.label(node), ha="center", va="center", size=8, bbox=box, zorder=3
-            )
-    for sender, receiver, port, weight in sorted(links, key=lambda link: abs(link[-1])):
-        arrow = FancyArrowPatch(
-            places[sender],
-            places[receiver],
-            arrowstyle="-",
-            connectionstyle=f"arc3,rad={_BEND[port]}",
-            color=_PORT_COLOURS[port],
-            linewidth=0.5 + 3 * abs(weight) ** 0.5,
-            linestyle="--" if weight < 0 else "-",
-            alpha=0.7,
-        )
-        axes.add_patch(arrow)
-    if links:
-        keys = [Line2D([], [], color=_PORT_COLOURS[port], label=name) for port, name in _PORT_NAMES.items()]
-        keys.append(Line2D([], [], color="0.4", linestyle="--", label="negative score"))
-        figure.legend(handles=keys, loc="outside lower center", ncols=len(keys), frameon=False, fontsize=8)
-    figure.suptitle(f"{plain(circuit.title, 90)}\n{circuit.caption}", size=10)
-    return figure_bytes(figure, file_format)

@@ -19,7 +19,7 @@ _TRAINING_PAIRS, _CHOOSING_PAIRS = 64, 16
 
 
 def runner_of(subject: Subject, pairs: Sequence[TokenizedPair]) -> CircuitRunner:
-    return CircuitRunner(model_of(subject), track_of(subject), pairs)
+    return CircuitRunner(model_of(subject), track_of(subject), pairs, subject.pairs)
 
 
 def on_fewer_pairs(subject: Subject, count: int) -> Subject:

@@ -53,6 +53,12 @@ class Budget:
         )
         return _evenly(indices, limit // tokens_each)
 
+    def split_pairs_on_edges(
+        self, members: Tensor, longest: int, window: int, nodes: int, gradient: bool
+    ) -> Sequence[Tensor]:
+        parts = self.split_pairs(members, longest)
+        return [batch for part in parts for batch in self.split_on_edges(part, window, nodes, gradient)]
+
     def split_on_edges(
         self, indices: Tensor, tokens_each: int, nodes: int, gradient: bool
     ) -> Sequence[Tensor]:

@@ -116,8 +116,7 @@ class EdgePatcher(BatchedPatcher[EdgeBatch]):
 
     def _split_pairs(self, members: Tensor, longest: int, window: int) -> Sequence[Tensor]:
         nodes = len(self._model.graph.senders)
-        parts = self._budget.split_pairs(members, longest)
-        return [batch for part in parts for batch in self._budget.split_on_edges(part, window, nodes, True)]
+        return self._budget.split_pairs_on_edges(members, longest, window, nodes, True)
 
     def _new_batch(self, pairs: Sequence[TokenizedPair]) -> EdgeBatch:
         model = self._model

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from truepatch.oracle.engine.budget import Budget, within_memory
+from truepatch.oracle.engine.fast.circuits import NodeCircuits
 from truepatch.oracle.engine.fast.nodes import FastNodes
-from truepatch.oracle.engine.fast.runs import run_whole
-from truepatch.oracle.engine.hooks.runs import HookedNodes, hooked_logits, node_hooks, recording
+from truepatch.oracle.engine.fast.runs import embed_whole, run_whole
+from truepatch.oracle.engine.hooks.runs import INPUT_HOOK, HookedNodes, hooked_logits, node_hooks, recording
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Patcher
 from truepatch.oracle.engine.shared.interventions import Ablation, Batch, slots
@@ -46,15 +47,27 @@ class LesionPatcher(Patcher):
         return FastNodes(model.weights, pairs, self._base, model.passes, self._ablation)
 
 
-def ablation_of(model: Model, pairs: Sequence[TokenizedPair], lesion: Lesion) -> Ablation:
+class LesionCircuits(LesionPatcher):
+    """On the fast path only. Its gates are 0 or 1, and a node that is ablated is not run."""
+
+    def _new_batch(self, pairs: Sequence[TokenizedPair]) -> Batch:
+        assert self._model.weights is not None
+        return NodeCircuits(self._model.weights, pairs, "clean", self._model.passes, self._ablation)
+
+
+def ablation_of(
+    model: Model, pairs: Sequence[TokenizedPair], lesion: Lesion, with_embedding: bool = False
+) -> Ablation:
     """Return the nodes' zeros, or their means over both prompts of all pairs."""
     prompts = [ids for pair in pairs for ids in (pair.clean_ids, pair.corrupt_ids)]
     if lesion == "zero":
-        length = max(map(len, prompts))
-        values = [torch.zeros(length, *shape) for shape in model.node_shapes]
+        shapes = [*model.node_shapes, *([(model.shape.d_model,)] if with_embedding else [])]
+        values = [torch.zeros(max(map(len, prompts)), *shape) for shape in shapes]
     else:
-        values = within_memory(model, lambda: average_by_slot(model, prompts, partial(_read_nodes, model)))
-    return Ablation([by_slot.to(model.device, model.dtype) for by_slot in values])
+        read = partial(_read_nodes, model, with_embedding)
+        values = within_memory(model, lambda: average_by_slot(model, prompts, read))
+    values = [by_slot.to(model.device, model.dtype) for by_slot in values]
+    return Ablation(values[:-1], embedding=values[-1]) if with_embedding else Ablation(values)
 
 
 @torch.no_grad()
@@ -84,13 +97,15 @@ def split_prompts(model: Model, prompts: Prompts) -> Iterator[Prompts]:
         yield [prompts[index] for index in batch.tolist()]
 
 
-def _read_nodes(model: Model, prompts: Prompts) -> Iterator[list[Tensor]]:
-    """Yield each prompt's values, as [position, …] for each of the model's `node_shapes`."""
+def _read_nodes(model: Model, with_embedding: bool, prompts: Prompts) -> Iterator[list[Tensor]]:
+    """Yield each prompt's values, as [position, …] for each of `node_shapes`, and any embedding."""
     if model.weights is None:
         names, seen = node_hooks(model.hooked("nodes")), dict[str, Tensor]()
+        names += [INPUT_HOOK] if with_embedding else []
         hooked_logits(model.bridge, prompts, recording(names, seen))
         return ([seen[name][row, : len(ids)] for name in names] for row, ids in enumerate(prompts))
     layers, _ = run_whole(model.weights, prompts)
     model.passes.forward += len(prompts)
     values = [value for layer in layers for value in (layer.z, layer.mlp)]
+    values += [embed_whole(model.weights, prompts)] if with_embedding else []
     return ([value[-len(ids) :, 0, row] for value in values] for row, ids in enumerate(prompts))

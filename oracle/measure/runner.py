@@ -19,16 +19,16 @@ from truepatch.oracle.engine.loading import unrounded
 from truepatch.oracle.engine.model import Model
 from truepatch.oracle.engine.patcher import Measurement, Patcher, SitePatcher
 from truepatch.oracle.engine.shared.interventions import Ablation
-from truepatch.oracle.engine.shared.metrics import of_function
+from truepatch.oracle.engine.shared.metrics import Metric, of_function
 from truepatch.oracle.engine.shared.precision import float32_arithmetic
 from truepatch.oracle.engine.tracks import patcher_class, track_sites
 from truepatch.oracle.measure.screening import screened
 from truepatch.records.tracks import Track
 from truepatch.records.tracks.track import Site
 from truepatch.records.types import FULL_PRECISION, Precision, Screen
-from truepatch.tasks.alignment import align, find_positions, regions_of
+from truepatch.tasks.alignment import REST, align, find_positions, regions_of
 from truepatch.tasks.experiment import WHOLE_ANSWER, Experiment
-from truepatch.tasks.pair import Region, TokenizedPair
+from truepatch.tasks.pair import Region, Run, TokenizedPair
 
 log = logging.getLogger(__name__)
 
@@ -56,13 +56,12 @@ class ExperimentRunner:
         `fine` sites take the place of the track's, and a user's `function` of the logits that of the metric.
         """
         self._fine, self._function, self._base = fine, function, experiment.base
-        named = "log-probability" if experiment.metric == WHOLE_ANSWER else experiment.metric
-        self._metric = of_function(function) if function else named
+        self._metric = metric_of(experiment, function)
         self.pairs, self._model, self._track, self._experiment = pairs, model, track, experiment
         self._is_lesion = experiment.ablation in ("zero", "mean")
         if self._is_lesion and not fine:
             track.require("lesions")
-        self._patched = _with_donors(pairs, experiment.seed) if experiment.ablation == "resample" else pairs
+        self._patched = with_donors(pairs, experiment.seed) if experiment.ablation == "resample" else pairs
         self.places = self._list_places()
         self.sites: Sequence[Site]
         if fine:
@@ -75,8 +74,8 @@ class ExperimentRunner:
 
     @cached_property
     def unpatched(self) -> Patches:
-        steps = [step for pair in self.pairs for step in _answer_steps(pair, True)]
-        return _sum_steps(
+        steps = [step for pair in self.pairs for step in answer_steps(pair, True)]
+        return sum_steps(
             Patcher(self._model, steps, metric=self._metric).unpatched().as_patches(), self.pairs
         )
 
@@ -150,7 +149,7 @@ class ExperimentRunner:
         effects, screen = screened(changes, risks, exact, tolerance, step)
         advance(left)
         patched = np.vstack([estimates.base + effects * gap, joint.patched])
-        _require_finite(patched)
+        require_finite(patched)
         return replace(joint, patched=patched), screen
 
     def estimate_rounding(self, largest_first: Sequence[int]) -> Precision | None:
@@ -188,7 +187,7 @@ class ExperimentRunner:
         pairs = [self._patched[index] for index in members]
         if is_limited := place is not None and not self._is_lesion and not self._fine:
             pairs = [self._limit(pair, place) for pair in pairs]
-        pairs = [step for pair in pairs for step in _answer_steps(pair, not is_limited)]
+        pairs = [step for pair in pairs for step in answer_steps(pair, not is_limited)]
         model, base, metric = self._model, self._base, self._metric
         if self._fine:
             return FinePatcher(self._fine, pairs, place, base, metric, self._fine_ablation)
@@ -200,21 +199,21 @@ class ExperimentRunner:
         )
 
     def _as_patches(self, measured: Measurement, members: Sequence[int]) -> Patches:
-        patches = _sum_steps(measured.as_patches(), [self.pairs[index] for index in members])
-        _require_finite(patches.patched)
+        patches = sum_steps(measured.as_patches(), [self.pairs[index] for index in members])
+        require_finite(patches.patched)
         if self._experiment.ablation == "resample":  # its other run was the donor's
             return replace(patches, corrupt=self.unpatched.corrupt[list(members)])
         return patches
 
     @cached_property
     def _ablation(self) -> Ablation:
-        return ablation_of(self._model, _with_answers(self.pairs), cast(Lesion, self._experiment.ablation))
+        return ablation_of(self._model, with_answers(self.pairs), cast(Lesion, self._experiment.ablation))
 
     @cached_property
     def _fine_ablation(self) -> BySlot | None:
         if not self._fine or not self._is_lesion:
             return None
-        return self._fine.ablation(_with_answers(self.pairs), self._experiment.ablation == "mean")
+        return self._fine.ablation(with_answers(self.pairs), self._experiment.ablation == "mean")
 
     def _require_fine(self, sites: Sequence[FineSite]) -> None:
         for site in sites:
@@ -223,7 +222,7 @@ class ExperimentRunner:
             if site.region is not None and self.places != [None]:
                 raise TruepatchError(f"{shorten(site.name)}: has a place already. Leave out --at and --by.")
             if site.region is not None:
-                self._require_place(site.region)
+                require_place(self._patched, self._base, site.region)
         if not any(site.kind == "pattern" for site in sites):
             return
         if self._is_lesion:
@@ -244,17 +243,8 @@ class ExperimentRunner:
             first = 0 if len(lengths) == 1 else -max(lengths)  # unequal prompts are counted from the end
             return [str(first + step) for step in range(max(lengths))]
         if at is not None:
-            self._require_place(at)
+            require_place(self._patched, self._base, at)
         return [at]
-
-    def _require_place(self, place: str) -> None:
-        if not any(find_positions(pair, self._base, place) for pair in self._patched):
-            longest = max(len(pair.ids(self._base)) for pair in self.pairs)
-            regions = [region.name for region in regions_of(self.pairs[0])]
-            raise TruepatchError(
-                f"No prompt has a token at {quote(place)}. Give a position from 0 to {longest - 1}, one "
-                f"counted from the end such as -1, or a region: {name_some(regions)}."
-            )
 
     def tokens(self) -> dict[str, str]:
         """Return the text at each place, from the first base prompt that has any there."""
@@ -273,7 +263,23 @@ class ExperimentRunner:
         return patcher_class(self._track).limit(pair, kept)
 
 
-def _answer_steps(pair: TokenizedPair, patches_answer: bool) -> list[TokenizedPair]:
+def metric_of(experiment: Experiment, function: Callable[..., Any] | None) -> str | Metric:
+    """Return what is read from each of a pair's `answer_steps`."""
+    named = "log-probability" if experiment.metric == WHOLE_ANSWER else experiment.metric
+    return of_function(function) if function else named
+
+
+def require_place(pairs: Sequence[TokenizedPair], run: Run, place: str) -> None:
+    if not any(find_positions(pair, run, place) for pair in pairs):
+        longest = max(len(pair.ids(run)) for pair in pairs)
+        regions = [*(region.name for region in regions_of(pairs[0])), REST]
+        raise TruepatchError(
+            f"No prompt has a token at {quote(place)}. Give a position from 0 to {longest - 1}, one "
+            f"counted from the end such as -1, or a region: {name_some(regions)}."
+        )
+
+
+def answer_steps(pair: TokenizedPair, patches_answer: bool) -> list[TokenizedPair]:
     """Return a pair for each token of the answer that is read, with those before it after both prompts."""
     answer, steps = (pair.answer_id, *pair.later_answer_ids), [pair]
     for count, token in enumerate(answer[1:], 1):
@@ -292,23 +298,23 @@ def _answer_steps(pair: TokenizedPair, patches_answer: bool) -> list[TokenizedPa
     return steps
 
 
-def _with_answers(pairs: Sequence[TokenizedPair]) -> list[TokenizedPair]:
+def with_answers(pairs: Sequence[TokenizedPair]) -> list[TokenizedPair]:
     """Return the pairs at their longest, with all but the answer's last token after both prompts."""
-    return [_answer_steps(pair, True)[-1] for pair in pairs]
+    return [answer_steps(pair, True)[-1] for pair in pairs]
 
 
-def _sum_steps(steps: Patches, pairs: Sequence[TokenizedPair]) -> Patches:
+def sum_steps(steps: Patches, pairs: Sequence[TokenizedPair]) -> Patches:
     """Add up each pair's steps: log p(answer) = Σ log p(token | the prompt, and the tokens before it)."""
     starts = np.cumsum([0, *(1 + len(pair.later_answer_ids) for pair in pairs[:-1])])
     return Patches(*(np.add.reduceat(values, starts, axis=-1) for values in vars(steps).values()))
 
 
-def _require_finite(metrics: Floats) -> None:
+def require_finite(metrics: Floats) -> None:
     if not np.isfinite(metrics).all():
         raise TruepatchError("A patched run overflowed. If --dtype is float16, use bfloat16 or float32.")
 
 
-def _with_donors(pairs: Sequence[TokenizedPair], seed: int) -> list[TokenizedPair]:
+def with_donors(pairs: Sequence[TokenizedPair], seed: int) -> list[TokenizedPair]:
     """Return each pair with another's corrupt prompt, drawn from those that are neither of its own."""
     rng, found = random.Random(seed), []
     for pair in pairs:
@@ -325,5 +331,8 @@ def _with_donors(pairs: Sequence[TokenizedPair], seed: int) -> list[TokenizedPai
             for region, other in zip(pair.token_regions, donor.token_regions, strict=False)
         )
         alignment = align(pair.clean_ids, donor.corrupt_ids, regions)
+        # Left to itself, `changed` would be all that differs from the donor.
+        own = zip(regions_of(pair), regions_of(donor), strict=False)
+        regions = regions or tuple(Region(region.name, region.clean, other.corrupt) for region, other in own)
         found.append(replace(pair, corrupt_ids=donor.corrupt_ids, token_regions=regions, alignment=alignment))
     return found

@@ -65,16 +65,16 @@ def verify_claim(
             results |= _areas(curves)
 
     estimates = {
-        score.name: _estimate(results[score.name], score.bounds) if score.name in results else None
+        score.name: as_estimate(results[score.name], score.bounds) if score.name in results else None
         for score in VERIFIED_SCORES
     }
     return {
         "named": int(named.sum()),
         "metric": {key: float(means[0, 0]) for key, means in metric.items()},
         "results": cast(VerifiedEstimates, estimates),
-        "of_clean": {key: _estimate(values[:, 0]) for key, values in of_clean.items()},
+        "of_clean": {key: as_estimate(values[:, 0]) for key, values in of_clean.items()},
         "drops": {
-            runner.sites[index].name: _estimate(drop) for index, drop in zip(top, drops.T, strict=True)
+            runner.sites[index].name: as_estimate(drop) for index, drop in zip(top, drops.T, strict=True)
         },
         "curves": {"shares": list(SHARES)}
         | {key: curve[0].round(6).tolist() for key, curve in curves.items()},
@@ -98,7 +98,7 @@ def _areas(curves: dict[str, Floats]) -> dict[str, Floats]:
     return {key: np.trapezoid(height, SHARES) for key, height in heights.items()}
 
 
-def _estimate(values: Floats, bounds: tuple[float, float] = UNBOUNDED) -> Estimate:
+def as_estimate(values: Floats, bounds: tuple[float, float] = UNBOUNDED) -> Estimate:
     """Make an estimate from the value on all pairs, which is followed by its resamples."""
     values = _finite(values)
     return estimate(round(float(values[0]), 6), values[1:], bounds)

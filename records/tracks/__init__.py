@@ -6,10 +6,11 @@ from truepatch.base.errors import TruepatchError, quote
 from truepatch.records.tracks.edges import EDGES as EDGES
 from truepatch.records.tracks.neurons import NEURONS as NEURONS
 from truepatch.records.tracks.nodes import NODES as NODES
+from truepatch.records.tracks.positions import POSITIONS as POSITIONS
 from truepatch.records.tracks.residual import RESIDUAL as RESIDUAL
 from truepatch.records.tracks.track import Track as Track
 
-TRACKS: dict[str, Track] = {track.name: track for track in (NODES, EDGES, RESIDUAL, NEURONS)}
+TRACKS: dict[str, Track] = {track.name: track for track in (NODES, EDGES, RESIDUAL, NEURONS, POSITIONS)}
 """In the order in which a paper shows them."""
 
 

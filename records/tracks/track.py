@@ -17,7 +17,7 @@ Use = Literal["circuits", "heads", "lesions", "options", "screening", "direction
 
 _REFUSALS: dict[Use, str] = {
     "circuits": "The {} track has no circuits to run. Choose another --track.",
-    "heads": "The {} track has no graph. Draw it with `truepatch heatmap` or `truepatch patch --figure`.",
+    "heads": "The {} track has no graph for MIB. Draw it with --format svg, or with `truepatch heatmap`.",
     "lesions": "Zero or mean ablation is of heads and MLPs, not of the {} track. Use --track nodes.",
     "options": "A {} oracle takes none of patch's options. Use `truepatch patch`.",
     "screening": "The {} track's sites are not screened. Leave out --tolerance.",

@@ -17,7 +17,7 @@ from truepatch.pipeline.entrants import enter_method, enter_oracle
 from truepatch.pipeline.stages import make_record
 from truepatch.pipeline.verification import VERIFIED_PAIRS, verify_record
 from truepatch.pipeline.workspace import Workspace
-from truepatch.records.tracks import NEURONS, Track
+from truepatch.records.tracks import NEURONS, POSITIONS, Track
 from truepatch.repro.suites.suite_file import Job, merge_suites, read_suites
 from truepatch.tasks.task import Task
 
@@ -67,6 +67,7 @@ def circuit_oracles(suites: Mapping[str, list[Job]]) -> list[tuple[str, Task, Tr
 
 
 def is_verified(record: Mapping[str, Any]) -> bool:
+    unverified = NEURONS.name, POSITIONS.name
     return bool(
-        record["model"]["name"] == "gpt2" and record["track"] != NEURONS.name and record["status"] == "ok"
+        record["model"]["name"] == "gpt2" and record["track"] not in unverified and record["status"] == "ok"
     )

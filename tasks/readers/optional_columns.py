@@ -191,6 +191,12 @@ def _carry_over(spans: dict[str, Span], pair: Pair, row: Row) -> dict[str, Span]
             steps if end - start == other_end - other_start else ((start, other_start), (end, other_end))
         ):
             images.setdefault(clean[here], []).append(corrupt[there])
+    # A span may end inside a word, such as a year, that has another of its length in its place.
+    in_corrupt = set(pairwise(corrupt))
+    for start, end in pairwise(clean):
+        first, last = max(images.get(start, [-1])), min(images.get(end, [-1]))
+        if (first, last) in in_corrupt and last - first == end - start:
+            images |= {offset: [first + offset - start] for offset in range(start + 1, end)}
     if any(offset not in images for span in spans.values() for offset in span):
         raise _Unusable(
             row, 'a span has no clear place in the corrupt prompt; add a column "corrupt_positions"'

@@ -65,7 +65,9 @@ def test_the_run_that_is_trained_is_the_engines_on_the_saved_model(base):
     (network := Network(3, 8)).save(Path("net"))
     model = load_model(resolve_model("net"))
     pairs, gates = model.tokenizer.tokenize_all(list_pairs("explain")[:2]), torch.rand(5, 27)
-    own, other = (torch.tensor([p.ids(run) for p in pairs]) for run in sorted(("clean", "corrupt"), key=base.__ne__))
+    own, other = (
+        torch.tensor([p.ids(run) for p in pairs]) for run in sorted(("clean", "corrupt"), key=base.__ne__)
+    )
     output, _ = network(own, gates[:, None].expand(-1, 2, -1), network(other)[1])
     expected = Patcher(model, pairs, base).measure(gates).patched
     torch.testing.assert_close(GAP * output.detach() * torch.tensor([1, -1]), expected, atol=1e-4, rtol=0)
@@ -91,11 +93,13 @@ class Hooked:
         parts = dict(zip(names, value.chunk(len(names), -1), strict=True))
         if self.patched is None:
             self.saved |= parts
-        return torch.cat([(self.saved if name in (self.patched or ()) else parts)[name] for name in names], -1)
+        return torch.cat(
+            [(self.saved if name in (self.patched or ()) else parts)[name] for name in names], -1
+        )
 
     @torch.no_grad()
     def __call__(self, base, patched):
-        for run, self.patched in (("corrupt" if base == "clean" else "clean", None), (base, patched)):  # noqa: B020
+        for run, self.patched in (("corrupt" if base == "clean" else "clean", None), (base, patched)):
             logits = self.model(self.ids[run]).logits[:, -1]
         return float(((logits[:, 1] - logits[:, 2]) * torch.tensor([1, -1]).repeat(8)).mean() / GAP)
 
@@ -197,7 +201,11 @@ def test_nothing_of_the_users_is_replaced(cli, path):
     Path(path).parent.mkdir(exist_ok=True)
     Path(path).write_text("my work")
     finished = cli("plant", "mine")
-    assert (finished.code, "not an empty folder" in finished.err, Path(path).read_text()) == (1, True, "my work")
+    assert (finished.code, "not an empty folder" in finished.err, Path(path).read_text()) == (
+        1,
+        True,
+        "my work",
+    )
 
 
 def test_a_copy_is_an_ordinary_model_whose_key_holds_only_of_its_weights_and_pairs():

@@ -11,7 +11,7 @@ import yaml
 from truepatch.base.errors import printable
 from truepatch.compare.means import rows_of
 from truepatch.compare.naming import record_title, title_of
-from truepatch.compare.tables import benchmark
+from truepatch.compare.tables import benchmark, verdict
 from truepatch.compare.tables.cells import Table, plain_table, with_margin
 from truepatch.compare.tables.formats import as_html, html_text
 from truepatch.compare.tables.scores import View
@@ -26,8 +26,10 @@ def html_table(rows: Sequence[Mapping[str, Any]], most: int = MOST_ROWS) -> str:
     return as_html(plain_table(rows, _short), most) if rows else ""
 
 
-def html_image(png: bytes) -> str:
-    return f'<img alt="figure" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+def html_image(content: bytes) -> str:
+    """Show a PNG or an SVG."""
+    kind = "png" if content.startswith(b"\x89PNG") else "svg+xml"
+    return f'<img alt="figure" src="data:image/{kind};base64,{base64.b64encode(content).decode()}">'
 
 
 def _short(value: Any) -> str:
@@ -157,6 +159,10 @@ class VerifyResult(Result):
         )
 
     def _parts(self) -> Iterator[str]:
+        if "knockout" in self:
+            yield html_table(verdict.question_lines(self))
+            yield from (f"<p>{html_text(note)}</p>" for note in verdict.verdict_notes(self))
+            return
         found = [(score.name.replace("_", " "), self["results"][score.name]) for score in VERIFIED_SCORES]
         yield html_table([{name: with_margin(value) for name, value in found if value}])
         drops = self["drops"].items()
@@ -200,7 +206,7 @@ class FileResult(Result):
         return printable(self["path"])
 
     def _parts(self) -> Iterator[str]:
-        if (path := Path(self["path"])).suffix == ".png" and path.is_file():
+        if (path := Path(self["path"])).suffix in (".png", ".svg") and path.is_file():
             yield html_image(path.read_bytes())
 
 

@@ -1,88 +1,194 @@
-"""`export`: a record's circuit as another tool's file, or as a figure."""
+"""`export`: a circuit as a drawing, or as another tool's file."""
 
 import json
 import logging
+import os
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
 from truepatch.api.arguments import OF_A_RECORD, require_count, verb
 from truepatch.api.display import FileResult
+from truepatch.api.named_sites import GROUPS, GivenGroups, NamedSites, find_named_sites, read_groups
 from truepatch.api.record_file import RecordOrPath, names_of, open_record, workspace_of
-from truepatch.base.errors import TruepatchError, quote
-from truepatch.base.storage import write_unless_different
+from truepatch.api.request import find_tasks
+from truepatch.base.errors import TruepatchError, UnsupportedModelError, name_some, quote
+from truepatch.base.storage import sha256, write_unless_different
 from truepatch.base.user_files import PathOrName, user_path
-from truepatch.compare.figures.circuit import Circuit, as_dot, circuit_figure
+from truepatch.compare.figures.circuit import Circuit, as_dot
+from truepatch.compare.figures.graphviz import draw_graph
 from truepatch.compare.naming import record_title
+from truepatch.oracle.claims.claim import known_names
 from truepatch.oracle.claims.graph_file import graph_document
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.core.effects import Floats
-from truepatch.oracle.core.models import ModelOrName
+from truepatch.oracle.core.models import PINNED, PLANTED, ModelOrName, ModelRef
 from truepatch.oracle.scoring.site_scores import top_named
-from truepatch.records.tracks import NODES, TRACKS
-from truepatch.records.tracks.edges import Graph
+from truepatch.pipeline.workspace import Workspace, model_ref
+from truepatch.records.tracks import EDGES, NODES, TRACKS, track_naming
+from truepatch.records.tracks.edges import LOGITS, Graph, split_edge
 from truepatch.records.tracks.nodes import Mixer, parse_node
+from truepatch.records.tracks.placed import Groups, split_place
 from truepatch.records.types import Record
+from truepatch.tasks.catalog import Catalog
+from truepatch.tasks.task import Columns, Reading, Task
 
 log = logging.getLogger(__name__)
 
-_SUFFIXES = {"mib": ".graph.json", "dot": ".dot", "png": ".png", "pdf": ".pdf"}
-_OTHER_NAMES = {"": "mib", "json": "mib", "gv": "dot", "graphviz": "dot"}
+_SUFFIXES = {"mib": ".graph.json", "dot": ".dot", "svg": ".svg", "png": ".png", "pdf": ".pdf"}
+_OTHER_NAMES = {"json": "mib", "gv": "dot", "graphviz": "dot"}
 _LINKS_FOR_EACH_NODE = 2
 
 
-@verb(OF_A_RECORD, shows=FileResult)
+@verb(OF_A_RECORD, {"groups": GROUPS}, shows=FileResult)
 def export(
-    record: RecordOrPath,
+    record: RecordOrPath | Sequence[str],
     *,
     format: str | None = None,
     output: PathOrName | None = None,
     top: int = 100,
+    groups: GivenGroups | None = None,
+    task: Any = None,
+    templates: PathOrName | None = None,
+    columns: Columns | None = None,
+    answers: PathOrName | None = None,
+    verbatim: bool = False,
+    no_bos: bool = False,
     model: ModelOrName | None = None,
     out: PathOrName = "results",
     force: bool = False,
 ) -> dict[str, Any]:
-    """Write a record's circuit for MIB or Graphviz, or draw it.
+    """Draw a circuit, or write it for Graphviz or MIB.
 
-    Returns {"format", "path"}. Nodes are drawn with the edges between them, for which the model is run unless
-    the task has an edge oracle.
+    Returns {"format", "path"}. Nodes are drawn with the strongest edges between them, for which the model is
+    run unless a record's task has an edge oracle.
 
     Args:
-        format: mib (graph JSON), dot (Graphviz), png or pdf; by default the output's suffix, or mib.
+        record: Nodes and edges such as a9.h9@end,m0,8.6->9.9q; or the JSON file of a record, a run with no
+            oracle or a verification. In Python, also a list, a dict of groups, or what those verbs returned.
+        format: svg, pdf, png, dot (Graphviz) or mib (graph JSON). By default the output's suffix; or mib for
+            a record, and otherwise svg.
         output: The file to write; by default one in the folder of results.
         top: The most sites to draw.
+        task: For sites: the task on which to measure them and the edges between them.
+        model: For sites, any model; by default gpt2. For a record, the model's folder if it was a local one.
 
     Example:
         truepatch.export(truepatch.run("eap-ig-inputs", "ioi"), output="circuit.pdf", top=50)
     """
-    suffix = user_path(output or "").suffix.lower().removeprefix(".")
-    chosen = _OTHER_NAMES.get(format or suffix, format or suffix)
-    if chosen not in _SUFFIXES:
+    named, suffix = find_named_sites(record), user_path(output or "").suffix.lower().removeprefix(".")
+    given = format or suffix or ("svg" if named else "mib")
+    if (chosen := _OTHER_NAMES.get(given, given)) not in _SUFFIXES:
         raise TruepatchError(
             f"Cannot export {quote(chosen)}. Choose a --format from: {', '.join(_SUFFIXES)}."
         )
     require_count(top, "--top")
-    opened = open_record(record, out)
-    path = user_path(output or user_path(out) / "exports" / (opened["path"].stem + _SUFFIXES[chosen]))
-    if path.resolve() == opened["path"].resolve():
+    by_group, reading = read_groups(groups), Reading.checked(columns, answers, verbatim, no_bos)
+    if named:
+        source = user_path(record) if isinstance(record, str | Path) else None
+        known_model = named.source.get("model", "gpt2")
+        ref = (
+            model_ref(known_model if model is None else model)
+            if model is not None or known_model in PINNED | PLANTED
+            else None
+        )
+        if chosen == "mib":
+            content = _list_as_graph([*named.scores], ref)
+        else:
+            its_task = _task_of(named, task, templates, reading)
+            content = _draw(_of_sites(named, top, its_task, ref, out), by_group, chosen)
+        stem = f"circuit-{sha256(content)[:8]}"
+    elif task is not None:
+        raise TruepatchError("A record names its own task. Leave out --task, or give sites.")
+    else:
+        require_claim(opened := open_record(cast(RecordOrPath, record), out))
+        source, stem = opened["path"], opened["path"].stem
+        content = (
+            _as_graph(opened, model)
+            if chosen == "mib"
+            else _draw(_of_record(opened, top, model, out), by_group, chosen)
+        )
+    path = user_path(output or user_path(out) / "exports" / (stem + _SUFFIXES[chosen]))
+    if source and os.path.isfile(source) and path.resolve() == source.resolve():  # noqa: PTH113
         raise TruepatchError(f"{path}: is the record itself. Choose another --output.")
-    write_unless_different(path, _content(opened, chosen, top, model, out), force)
+    write_unless_different(path, content, force)
     return {"format": chosen, "path": str(path)}
 
 
-def _content(record: Record, file_format: str, top: int, model: ModelOrName | None, out: PathOrName) -> bytes:
-    """Return the file of the record's first claim."""
-    TRACKS[record["track"]].require("heads")
-    require_claim(record)
-    if file_format == "mib":
-        return _as_graph(record, model)
-    if file_format == "dot":
-        return as_dot(_circuit(record, top, model, out)).encode()
-    return circuit_figure(_circuit(record, top, model, out), file_format)
+def _draw(circuit: Circuit, groups: Groups, file_format: str) -> bytes:
+    stems = [split_place(name)[0] for name in circuit.scores]
+    if others := [stem for stem in stems if not (NODES.spell(stem) or _is_an_edge(stem))]:
+        raise TruepatchError(
+            f"{name_some(others)}: only heads, MLPs and edges can be drawn. Check the spelling, or use "
+            "`truepatch heatmap` or `truepatch patch --figure`."
+        )
+    dot = as_dot(replace(circuit, groups={**circuit.groups, **groups}))
+    return dot.encode(errors="backslashreplace") if file_format == "dot" else draw_graph(dot, file_format)
+
+
+def _is_an_edge(name: str) -> bool:
+    ends = split_edge(name) if EDGES.spell(name) else None
+    return bool(ends and (ends[1] == LOGITS or NODES.spell(ends[1])))
+
+
+def _task_of(named: NamedSites, task: Any, templates: PathOrName | None, reading: Reading) -> Task | None:
+    """Return the task that is given, or else the built-in one that the sites came from."""
+    if task is None:
+        return Catalog().tasks.get(named.source.get("task", ""))
+    if (tasks := find_tasks(task, templates, reading)).is_group:
+        raise TruepatchError("A circuit is drawn on one task. Name it with --task.")
+    return tasks.members[0]
+
+
+def _of_sites(
+    named: NamedSites, top: int, task: Task | None, ref: ModelRef | None, out: PathOrName
+) -> Circuit:
+    scores = dict(islice(named.scores.items(), top))
+    caption = f"{_count(len(named.scores), 'site', top)}. {named.meaning}".strip()
+    circuit = Circuit(named.title, caption, scores, groups=named.groups, places=named.places)
+    if not scores or not all(NODES.spell(s) or EDGES.spell(s) for s, _ in map(split_place, scores)):
+        return circuit
+    if task is None or ref is None:
+        log.info("To draw sizes and the edges between nodes, give --task, and any --model.")
+        return circuit
+    from truepatch.pipeline.named_circuit import estimate_connections
+
+    try:
+        shares, connections, places = estimate_connections([*scores], Workspace(ref, None, out), task)
+    except UnsupportedModelError as error:
+        log.warning("The edges between the nodes are not drawn. %s", error)
+        return circuit
+    what = "Arrows between nodes" if named.meaning else "Sizes"
+    caption = f"{caption} {what} are shares of the logit difference, by integrated gradients."
+    title = named.title if named.source else f"{ref.name} / {task.name}"
+    return Circuit(title, caption, scores if named.meaning else shares, connections, named.groups, places)
+
+
+def _count(count: int, unit: str, top: int) -> str:
+    return f"{count} {unit}s" + (f", of which the top {top} are drawn" if top < count else "")
+
+
+def _list_as_graph(names: Sequence[str], ref: ModelRef | None) -> bytes:
+    if ref is None or len({track_naming([name]) for name in names}) > 1 or any("@" in name for name in names):
+        raise TruepatchError(
+            "MIB's graph is of either nodes or edges, with no places, on a known --model. Use --format svg."
+        )
+    from truepatch.oracle.engine.loading import load_shape
+
+    graph = (shape := load_shape(ref)).graph
+    sites = [edge.name for edge in graph.edges] if EDGES.spell(names[0]) else graph.senders[1:]
+    members = np.isin(sites, known_names(names, sites))
+    return json.dumps(
+        graph_document(graph, shape.d_model, {"model": ref.name}, sites, None, members)
+    ).encode()
 
 
 def _as_graph(record: Record, model: ModelOrName | None) -> bytes:
+    TRACKS[record["track"]].require("heads")
     values = read_recorded(record)
     if any(isinstance(parse_node(name), Mixer) for name in values.sites):
         raise TruepatchError(
@@ -104,15 +210,26 @@ def _as_graph(record: Record, model: ModelOrName | None) -> bytes:
     return json.dumps(graph_document(graph, shape.d_model, about, values.sites, scores, named)).encode()
 
 
-def _circuit(record: Record, top: int, model: ModelOrName | None, out: PathOrName) -> Circuit:
+def _of_record(record: Record, top: int, model: ModelOrName | None, out: PathOrName) -> Circuit:
+    """Return the circuit of the record's first claim."""
     values = read_recorded(record)
     scores, named = values.claims[0].scores, values.named[0]
     shown = np.sort(top_named(named, scores, values.effects, top)).tolist()
-    title = f"{record['method']['name']}: {record_title(record)}"
-    caption = f"{named.sum()} {values.track.unit}s"
-    if top < named.sum():
-        caption += f", of which the top {top} are drawn"
-    drawn = {values.sites[index]: None if scores is None else scores[index] for index in shown}
+    title, caption = (
+        f"{record['method']['name']}: {record_title(record)}",
+        _count(named.sum(), values.track.unit, top),
+    )
+    drawn = {values.sites[index]: None if scores is None else float(scores[index]) for index in shown}
+    places = [*dict.fromkeys(filter(None, (split_place(site)[1] for site in values.sites)))]
+    if (
+        places
+        and (task := Catalog().tasks.get(record["task"]["name"]))
+        and task.kind == record["task"]["kind"]
+    ):
+        source = {"model": record["model"]["name"], "task": task.name}
+        sites = NamedSites(drawn, title, "A site's number is the method's score.", source=source)
+        return _of_sites(sites, top, task, workspace_of(record, model, out).ref, out)
+    connections = {}
     if nodes := [*filter(parse_node, drawn)]:
         try:
             graph, effects = _edge_effects(record, nodes, model, out)
@@ -120,9 +237,9 @@ def _circuit(record: Record, top: int, model: ModelOrName | None, out: PathOrNam
             log.warning("The connections between the nodes are not drawn. %s", error)
         else:
             chosen = graph.strongest_among(nodes, effects, _LINKS_FOR_EACH_NODE)
-            drawn |= {graph.edges[index].name: effects[index] for index in chosen if effects[index]}
+            connections = {graph.edges[index].name: float(effects[index]) for index in chosen}
             caption += ", and the edges between them that have the largest exact effects"
-    return Circuit(title, caption, drawn)
+    return Circuit(title, f"{caption}.", drawn, connections, places=places)
 
 
 def _edge_effects(

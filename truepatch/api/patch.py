@@ -259,8 +259,9 @@ def path_patch(
     """Measure the effect of each sender through chosen receivers alone.
 
     Args:
-        receivers: Inputs such as 'a8.h6<v>' or 8.6v, heads, MLPs or logits.
-        senders: Heads, MLPs or input; by default all earlier ones.
+        receivers: Inputs such as 'a8.h6<v>' or 8.6v, heads, MLPs or logits. With @S2 or @-1, each reads the
+            senders at that place alone.
+        senders: Heads, MLPs or input, each with or without a place; by default all earlier ones.
         base: The run that is patched: corrupt, or clean as in the paper.
 
     Example:

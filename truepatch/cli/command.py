@@ -115,11 +115,11 @@ def _declare(parameter: inspect.Parameter, text: str, is_argument: bool) -> clic
     return click.Option([f"--{flag}"], help=text, **settings)
 
 
-def _read_settings(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+def _read_settings(_context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
     values: dict[str, str] = {}
     for setting in given:
         key, equals, value = setting.partition("=")
         if not equals or key.strip() in values:
-            raise TruepatchError(f"--param {shorten(setting)}: give each parameter once, as key=value.")
+            raise TruepatchError(f"{option.opts[0]} {shorten(setting)}: give each one once, as key=value.")
         values[key.strip()] = value
     return values

@@ -13,15 +13,16 @@ from truepatch.api.evaluate import evaluate
 from truepatch.api.export import export
 from truepatch.api.patch import check, oracle, patch, path_patch
 from truepatch.api.plant import plant
-from truepatch.api.run import pairs, run, score, verify
+from truepatch.api.run import pairs, run, score
 from truepatch.api.submit import submit
+from truepatch.api.verify import verify
 from truepatch.base.errors import name_some, printable
 from truepatch.base.storage import Json
 from truepatch.cli.command import command
 from truepatch.compare.means import rows_of
 from truepatch.compare.naming import record_title, title_of
 from truepatch.compare.rows import Row, grouped
-from truepatch.compare.tables import benchmark
+from truepatch.compare.tables import benchmark, verdict
 from truepatch.compare.tables.cells import plain_table, with_margin
 from truepatch.compare.tables.scores import View
 from truepatch.compare.tables.tasks import row_tables
@@ -287,6 +288,11 @@ command(export, "record")(paths)
 def verifications(results: Sequence[Json]) -> str:
     (result,) = results
     record, scores = result["record"], result["results"]
+    if "knockout" in result:
+        notes = (line for note in verdict.verdict_notes(result) for line in wrapped(printable(note)))
+        return "\n".join(
+            [verdict.verdict_title(result), "", listing(verdict.question_lines(result)), "", *notes]
+        )
     draw = f" (the first of {record['draws']} draws)" if record["draws"] > 1 else ""
     parts = [
         f"{printable(record['method'])}{draw} on {title_of(record)}: {result['named']} sites, "

@@ -91,7 +91,7 @@ class Cell:
         return self.workspace.model_of(self.oracle) if self.oracle else self.workspace.model
 
     def circuit_runner(self) -> "CircuitRunner":
-        return self.workspace.circuit_runner(self.load_model(), self.track, self.whole_splits.heldout)
+        return self.workspace.circuit_runner(self.load_model(), self.track, self.whole_splits)
 
     @cached_property
     def site_names(self) -> list[str]:

@@ -1,15 +1,12 @@
-"""Verifying a record's circuit, or a list of sites that has no oracle."""
+"""Verifying a record's circuit and its ranking."""
 
 import logging
 from collections.abc import Sequence
 from typing import cast
 
-import numpy as np
-
 from truepatch.base import provenance
 from truepatch.base.errors import TruepatchError
 from truepatch.base.storage import Json, require_writable
-from truepatch.oracle.claims.claim import Claim, check_claim, implied_track
 from truepatch.oracle.claims.recorded import read_recorded, require_claim
 from truepatch.oracle.core.effects import Flags, Floats
 from truepatch.pipeline.cell import Cell
@@ -19,8 +16,7 @@ from truepatch.records.store import read_record, update_record, writable_path
 from truepatch.records.types import Record, Verification
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.pair import TokenizedPair
-from truepatch.tasks.splits import MIN_PAIRS, Splits, subsample
-from truepatch.tasks.task import Task
+from truepatch.tasks.splits import subsample
 
 log = logging.getLogger(__name__)
 
@@ -59,24 +55,6 @@ def verify_record(record: Record, workspace: Workspace, at_least: int, force: bo
     if reason := measurement_of(record).reason:
         log.info("It has no circuit scores, because %s.", reason)
     return verification_result(record, verification)
-
-
-def verify_sites(claim: Claim, workspace: Workspace, task: Task, at_least: int) -> Json:
-    """Return what a record of this claim would. A file that is too small to be split gives all its pairs."""
-    track, splits = implied_track(claim), None
-    if task.pairs and len(task.pairs) < MIN_PAIRS:
-        every = tuple(workspace.pairs_to_patch(task, track))
-        splits = Splits(every, every)
-    cell = Cell.without_oracle(workspace, task, track, splits)
-    checked = check_claim(claim, cell.site_names, track)
-    assert checked.circuit is not None
-    pairs = subsample(cell.whole_splits.heldout, at_least)
-    about = {"method": "sites", "model": workspace.ref.name, "task": task.name, "task_kind": task.kind}
-    return {
-        "record": {"fingerprint": None, **about, "track": track.name, "draws": 1},
-        **_verify(cell, pairs, checked.circuit, None, np.zeros(len(checked.circuit))),
-        "circuit": cell.measure_circuits([checked]).scores,
-    }
 
 
 def _verify(

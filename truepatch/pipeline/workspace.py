@@ -293,12 +293,12 @@ class Workspace:
         folders = [root / oracle.place.with_name(track.name) for root in self._oracle_roots]
         return (found for found in map(load_oracle, filter(Path.is_dir, folders)) if not found.splits.flaw)
 
-    def circuit_runner(self, model: "Model", track: Track, pairs: Sequence[TokenizedPair]) -> "CircuitRunner":
+    def circuit_runner(self, model: "Model", track: Track, splits: Splits) -> "CircuitRunner":
         """Return a runner. The last one is kept, since its unpatched runs cost as much as a claim does."""
         from truepatch.oracle.measure.circuits import CircuitRunner
 
-        if self._runner is None or (self._runner.track, self._runner.pairs) != (track, pairs):
-            self._runner = CircuitRunner(model, track, pairs)
+        if self._runner is None or (self._runner.track, self._runner.pairs) != (track, splits.heldout):
+            self._runner = CircuitRunner(model, track, splits.heldout, splits.explain)
         return self._runner
 
     def draw_splits(self, task: Task) -> Splits:

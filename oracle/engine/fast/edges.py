@@ -29,6 +29,7 @@ from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.records.tracks.edges import Graph
 
 EdgeGates = Float[Tensor, "intervention pair edge"]
+TokenGates = Float[Tensor, "intervention pair position edge"]
 ByNode = Float[Tensor, "intervention node pair position d_model"]
 
 
@@ -93,6 +94,10 @@ class FastEdges:
 
     def run(self, gates: EdgeGates, probes: EdgeGates | None = None) -> Prediction:
         """`probes` add that multiple of each edge's D to its receiver's input."""
+        return self.run_by_token(gates[:, :, None], None if probes is None else probes[:, :, None])
+
+    def run_by_token(self, gates: TokenGates, probes: TokenGates | None = None) -> Prediction:
+        """The positions are the window's, or one that stands for all."""
         graph, runs, weights = self.graph, self.runs, self.runs.weights
         everything = gates.requires_grad or probes is not None
         run = np.arange(len(graph.senders)) > 0 if everything else self.nodes_to_run(gates)
@@ -103,13 +108,14 @@ class FastEdges:
             stage, length = graph.stages[number], changes.shape[3]
             rows = np.flatnonzero(graph.inputs_of(run, number))
             direct, gated = (
-                g[..., stage.span].unflatten(-1, stage.shape)[:, :, rows] for g in (on_differences, gates)
+                g[:, :, -length:, stage.span].unflatten(-1, stage.shape)[..., rows, :]
+                for g in (on_differences, gates)
             )
             result = _by_node(stream[-length:])
             for span, through in self._branches:
                 if (start := span.start) < (stop := min(span.stop, stage.n_senders)):
                     differences = self.differences[start:stop, :, -length:]
-                    shift = torch.einsum("iprs,sptm->irptm", direct[..., start:stop], differences)
+                    shift = torch.einsum("iptrs,sptm->irptm", direct[..., start:stop], differences)
                     senders, first = start + np.flatnonzero(run[start:stop]), run[:start].sum()
                     own = changes[:, first : first + len(senders)]
                     result = result + through(self._with_changes(shift, gated[..., senders], own))
@@ -132,13 +138,16 @@ class FastEdges:
         return runs.predict(inputs(2 * graph.n_layers, runs.layers[-1].after_block)[:, 0, :, -1])
 
     def _with_changes(
-        self, inputs: ByNode, gates: Float[Tensor, "intervention pair receiver sender"], changes: ByNode
+        self,
+        inputs: ByNode,
+        gates: Float[Tensor, "intervention pair position receiver sender"],
+        changes: ByNode,
     ) -> ByNode:
         if not changes.shape[1]:
             return inputs
         if not gates.requires_grad and not gates.any():
             return inputs + changes.sum(1, keepdim=True)
-        passed = torch.einsum("iprs,isptm->irptm", 1 - gates, changes)
+        passed = torch.einsum("iptrs,isptm->irptm", 1 - gates, changes)
         if not self.runs.all_have_partners:
             has_partner = _by_node(self.runs.has_partner[-changes.shape[3] :]) > 0
             passed = passed.where(has_partner, changes.sum(1, keepdim=True))

@@ -70,6 +70,11 @@ def run_whole(
     return run_unpatched(weights, embed(weights, tokens, window), window, None, keeps_neurons), positions
 
 
+def embed_whole(weights: Weights, prompts: Sequence[Sequence[int]]) -> Stream:
+    tokens, positions = left_padded(prompts, [0] * len(prompts), weights.like.device)
+    return embed(weights, tokens, Window(weights, positions, positions[:0]))
+
+
 def last_logits(weights: Weights, ids: Sequence[int]) -> Float[Tensor, "vocab"]:
     """All logits after one prompt, for comparison with the model's own."""
     layers, _ = run_whole(weights, [ids])
@@ -174,7 +179,12 @@ class PairedRuns:
 
         base_tokens, _ = left_padded([pair.ids(base) for pair in pairs], [0] * len(pairs), device)
         self.embedded = embed(weights, base_tokens[-length:], self.window)
-        self.embedding_change = (self._aligned(other_embedded) - self.embedded) * self.has_partner
+        toward = (
+            ablated[-1]
+            if ablation and ablated and ablation.embedding is not None
+            else self._aligned(other_embedded)
+        )
+        self.embedding_change = (toward - self.embedded) * self.has_partner
 
     def block_input(self, layer: int) -> Stream:
         return self.layers[layer - 1].after_block if layer else self.embedded

@@ -22,6 +22,7 @@ from truepatch.oracle.engine.hooks.runs import (
     recording,
 )
 from truepatch.oracle.engine.shared.architecture import Architecture, Outlet, normed
+from truepatch.oracle.engine.shared.interventions import Ablation
 from truepatch.oracle.engine.shared.prediction import Prediction
 from truepatch.records.tracks.edges import Graph
 from truepatch.tasks.pair import Run, TokenizedPair
@@ -87,10 +88,16 @@ class _Sent:
 
 class HookedEdges(HookedRuns):
     def __init__(
-        self, bridge: Any, architecture: Architecture, pairs: Sequence[TokenizedPair], base: Run, graph: Graph
+        self,
+        bridge: Any,
+        architecture: Architecture,
+        pairs: Sequence[TokenizedPair],
+        base: Run,
+        graph: Graph,
+        ablation: Ablation | None = None,
     ) -> None:
         self.graph, self._architecture, names = graph, architecture, [INPUT_HOOK, *node_hooks(bridge)]
-        super().__init__(bridge, pairs, base, names)
+        super().__init__(bridge, pairs, base, [*names[1:], INPUT_HOOK], ablation)
         unpatched: dict[str, Tensor] = {}
         self._predict(1, recording(names, unpatched))
         self._differences = torch.cat(
@@ -99,6 +106,11 @@ class HookedEdges(HookedRuns):
 
     def run(self, gates: Float[Tensor, "intervention pair edge"], probes: Tensor | None = None) -> Prediction:
         """As `FastEdges.run`."""
+        return self.run_by_token(gates[:, :, None], None if probes is None else probes[:, :, None])
+
+    def run_by_token(
+        self, gates: Float[Tensor, "intervention pair position edge"], probes: Tensor | None = None
+    ) -> Prediction:
         with separate_inputs(self._bridge):
             return self._predict(len(gates), self._hooks(gates, probes))
 
@@ -122,7 +134,7 @@ class HookedEdges(HookedRuns):
             stage = graph.stages[number]
 
             def weighted(weights: Tensor, by_sender: BySender, start: int) -> Tensor:
-                weighting = torch.unflatten(weights[..., stage.span], -1, stage.shape)[:, :, None, rows]
+                weighting = torch.unflatten(weights[..., stage.span], -1, stage.shape)[..., rows, :]
                 return weighting[..., start : start + by_sender.shape[-2]] @ by_sender
 
             def apply(live: Tensor, hook: Any) -> Tensor:

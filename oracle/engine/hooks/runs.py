@@ -97,12 +97,22 @@ def recording(names: Sequence[str], into: dict[str, Tensor]) -> list[Hook]:
 class HookedRuns:
     """Two unpatched runs of some pairs. The other run's values at `names` are aligned to the base run."""
 
-    def __init__(self, bridge: Any, pairs: Sequence[TokenizedPair], base: Run, names: Sequence[str]) -> None:
+    def __init__(
+        self,
+        bridge: Any,
+        pairs: Sequence[TokenizedPair],
+        base: Run,
+        names: Sequence[str],
+        ablation: Ablation | None = None,
+    ) -> None:
+        """An `ablation` has a value for each of the names, which takes the other run's place."""
         self._bridge, self._prompts = bridge, [pair.ids(base) for pair in pairs]
         other: dict[str, Tensor] = {}
         other_prompts = [pair.ids(other_run(base)) for pair in pairs]
         self.base = Prediction(hooked_logits(bridge, self._prompts, []), None)
-        self.other = Prediction(hooked_logits(bridge, other_prompts, recording(names, other)), None)
+        self.other = Prediction(
+            hooked_logits(bridge, other_prompts, recording(() if ablation else names, other)), None
+        )
 
         partners = torch.full((len(pairs), max(map(len, self._prompts))), -1)
         for row, pair in enumerate(pairs):
@@ -112,13 +122,18 @@ class HookedRuns:
         rows = torch.arange(len(pairs), device=partners.device)[:, None]
         self._has_partner = partners >= 0
         self._other = {name: value[rows, partners] for name, value in other.items()}
+        if ablation:
+            last = torch.tensor([[len(ids) - 1] for ids in self._prompts], device=partners.device)
+            positions = torch.arange(partners.shape[1], device=partners.device)
+            self._has_partner = ablation.covers(pairs, positions[:, None]).T
+            self._other = dict(zip(names, ablation.at(positions.minimum(last), last), strict=True))
 
     def _predict(self, count: int, hooks: Iterable[Hook]) -> Prediction:
         logits = hooked_logits(self._bridge, self._prompts * count, list(hooks))
         return Prediction(logits.unflatten(0, (count, -1)), None)
 
-    def _gate(self, name: str, gates: Float[Tensor, "intervention pair site"]) -> Hook:
-        other, gate = self._other[name], gates[:, :, None] * self._has_partner[..., None]
+    def _gate(self, name: str, gates: Float[Tensor, "intervention pair position site"]) -> Hook:
+        other, gate = self._other[name], gates * self._has_partner[..., None]
         gate = gate[..., None] if other.ndim == 4 else gate  # only heads have an axis of their own
 
         def apply(live: Tensor, hook: Any) -> Tensor:
@@ -132,14 +147,12 @@ class HookedNodes(HookedRuns):
         self, bridge: Any, pairs: Sequence[TokenizedPair], base: Run, ablation: Ablation | None = None
     ) -> None:
         self._names = node_hooks(bridge)
-        super().__init__(bridge, pairs, base, () if ablation else self._names)
-        if ablation:
-            last = torch.tensor([[len(ids) - 1] for ids in self._prompts], device=self._has_partner.device)
-            positions = torch.arange(self._has_partner.shape[1], device=last.device)
-            self._has_partner = ablation.covers(pairs, positions[:, None]).T
-            self._other = dict(zip(self._names, ablation.at(positions.minimum(last), last), strict=True))
+        super().__init__(bridge, pairs, base, self._names, ablation)
 
     def run(self, flat: Float[Tensor, "intervention pair site"]) -> Prediction:
+        return self.run_by_token(flat[:, :, None])
+
+    def run_by_token(self, flat: Float[Tensor, "intervention pair position site"]) -> Prediction:
         counts = [self._other[name].shape[2:-1].numel() for name in self._names]
         return self._predict(len(flat), map(self._gate, self._names, flat.split_with_sizes(counts, -1)))
 
@@ -150,7 +163,9 @@ class HookedNeurons(HookedRuns):
         super().__init__(bridge, pairs, base, self._names)
 
     def run(self, flat: Float[Tensor, "intervention pair site"]) -> Prediction:
-        return self._predict(len(flat), map(self._gate, self._names, flat.chunk(len(self._names), -1)))
+        return self._predict(
+            len(flat), map(self._gate, self._names, flat[:, :, None].chunk(len(self._names), -1))
+        )
 
 
 def trace_hooked(bridge: Any, prompts: Sequence[Sequence[int]]) -> list[Trace]:

@@ -27,20 +27,23 @@ class Ablation:
 
     values: Sequence[Float[Tensor, "slot ..."]]
     """For each of a model's `node_shapes`."""
-    where: Callable[[TokenizedPair], range] | None = None
+    where: Callable[[TokenizedPair], Sequence[int]] | None = None
     """The positions of a pair's clean prompt that it applies to; by default all."""
+    embedding: Float[Tensor, "slot d_model"] | None = None
+    """Only edges need it."""
 
     def covers(
         self, pairs: Sequence[TokenizedPair], positions: Int[Tensor, "position pair"]
     ) -> Bool[Tensor, "position pair"]:
         spans = [self.where(pair) if self.where else range(len(pair.clean_ids)) for pair in pairs]
-        starts, stops = positions.new_tensor([(span.start, span.stop) for span in spans]).T
-        return positions.ge(starts) & positions.lt(stops)
+        by_pair = positions.expand(-1, len(pairs)).T.tolist()
+        found = [[at in span for at in own] for own, span in zip(by_pair, spans, strict=True)]
+        return positions.new_tensor(found).T.bool()
 
     def at(self, positions: Int[Tensor, "..."], last: Int[Tensor, "..."]) -> list[Tensor]:
-        """Return the values for tokens at `positions` of prompts that end at `last`."""
+        """Return the values for tokens at `positions` of prompts that end at `last`; any embedding's last."""
         slot = slots(positions, last)
-        return [by_slot[slot] for by_slot in self.values]
+        return [by_slot[slot] for by_slot in (*self.values, self.embedding) if by_slot is not None]
 
 
 def slots(positions: Int[Tensor, "..."], last: Int[Tensor, "..."]) -> Int[Tensor, "..."]:

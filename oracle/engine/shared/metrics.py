@@ -3,9 +3,11 @@
 import inspect
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import cycle
-from typing import Any
+from typing import Any, cast
 
+import torch
 from torch import Tensor
 
 from truepatch.base.errors import TruepatchError, quote, shorten
@@ -21,6 +23,10 @@ METRICS: dict[str, Metric] = {
     "log-probability": lambda patched, _, pairs: log_likelihood(patched, pairs),
     "kl": lambda patched, clean, _: clean.divergence(patched),
 }
+
+
+class NoGradientError(TruepatchError):
+    """A user's metric has been asked for a gradient that it does not have."""
 
 
 def as_metric(metric: str | Metric) -> Metric:
@@ -49,7 +55,16 @@ def of_function(function: Callable[..., Any]) -> Metric:
             )
         return found
 
+    def with_gradient(logits: Tensor, pair: TokenizedPair) -> Tensor:
+        with suppress(Exception):  # it has worked without a gradient
+            if (found := function(logits, pair) if takes_pair else function(logits)).requires_grad:
+                return cast(Tensor, found).reshape(())
+        raise NoGradientError("The metric has no gradient. Compute it with torch, and return the tensor.")
+
     def metric(patched: Prediction, _clean: Prediction, pairs: Sequence[TokenizedPair]) -> Tensor:
+        if patched.features.requires_grad:
+            tensors = [*map(with_gradient, patched.each_run(), cycle(pairs))]
+            return torch.stack(tensors).to(patched.features).view(patched.features.shape[:-1])
         values = [*map(value, patched.each_run(), cycle(pairs))]
         return patched.features.new_tensor(values).view(patched.features.shape[:-1])
 
