@@ -8,7 +8,7 @@ Size = Literal["small", "large"]
 SIZES: dict[Size, int] = {"small": 4, "large": 6}
 """Their numbers of layers."""
 MODELS: dict[str, tuple[int, Size]] = {
-    f"planted-{seed}": (seed, "small" if seed <= 3 else "large") for seed in range(1, 6)
+    f"planted-{seed}": (seed, "large" if seed == 4 else "small") for seed in range(1, 6)
 }
 """The seed and the size of each."""
 

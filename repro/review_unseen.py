@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -10,6 +11,7 @@ from typing import TypedDict
 
 import numpy as np
 
+from truepatch.base.errors import TruepatchError
 from truepatch.compare.naming import record_title
 from truepatch.methods.harness.discovery import MethodFile
 from truepatch.methods.harness.execution import execute_and_swap
@@ -33,6 +35,7 @@ MEAN_FALL, ONE_FALL = 0.03, 0.15
 """How far circuit F may fall on the twins: in the mean over the cells, and on any one of them."""
 PLANTED_SHARE = 0.5
 """Of its score, what it must reach on the planted model."""
+_SEEDS = 3
 _CHANCE = 0.2
 """A score under this claims too little to be checked."""
 
@@ -91,8 +94,7 @@ def mean_of_twins(trials: Sequence[Trial]) -> Iterator[Trial]:
 def try_on_planted(file: MethodFile, settings: Sequence[Sequence[Record]], seed: int) -> Iterator[Trial]:
     """Plant a model, and try each setting on it. A setting is given as its records on the benchmark."""
     with TemporaryDirectory() as folder, TemporaryDirectory() as out:
-        log.info("Planting a model from the seed %d", seed)
-        plant_model(Path(folder), seed, "small")
+        _plant(Path(folder), seed)
         Path(folder, KEY_FILE).unlink()
         workspace, (task,) = Workspace(Path(folder), None, out), Catalog().find(planted.TASK)
         for records in settings:
@@ -106,6 +108,16 @@ def try_on_planted(file: MethodFile, settings: Sequence[Sequence[Record]], seed:
             if trial["now"] is not None and trial["submitted"] > max(_CHANCE, trial["now"] / PLANTED_SHARE):
                 trial["reason"] = f"{_fall(trial)}: it does not find a mechanism that nobody has published"
             yield trial
+
+
+def _plant(folder: Path, seed: int) -> None:
+    """Plant a model. A seed whose key is not certified gives way to the next."""
+    log.info("Planting a new model")
+    for earlier in range(seed, seed + _SEEDS - 1):
+        with suppress(TruepatchError):
+            plant_model(folder, earlier, "small")
+            return
+    plant_model(folder, seed + _SEEDS - 1, "small")
 
 
 def _trial(where: str, stated: float, outcome: Outcome, cell: Cell) -> Trial:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
@@ -155,9 +154,9 @@ def as_dot(circuit: Circuit) -> str:
     paragraphs = [circuit.title, circuit.caption, *([_LEGEND] if circuit.links else [])]
     heading = "\n".join(line for text in paragraphs for line in textwrap.wrap(printable(text), 80))
     lines = [
-        f"graph [rankdir=BT, newrank=true, ranksep=0.22, nodesep=0.2, pad=0.1, labelloc=t, {_FONT}, "
+        f"graph [rankdir=BT, ranksep=0.3, nodesep=0.2, pad=0.1, labelloc=t, {_FONT}, "
         f"label={_quote(heading)}];",
-        f'node [shape=box, style="rounded,filled", height=0.3, color=gray40, {_FONT}];',
+        f'node [shape=box, style="rounded,filled", height=0.3, width=0.5, margin=0.05, color=gray40, {_FONT}];',
         "edge [arrowsize=0.6];",
         *_boxes(circuit, boxes),
         *_links(circuit),
@@ -175,7 +174,7 @@ def _boxes(circuit: Circuit, boxes: Sequence[Box]) -> Iterator[str]:
             *(textwrap.wrap(members, 24) if box.is_group else ()),
         ]
         if score is not None:
-            lines[-1:] = [lines[-1], f"{score:+z.2g}"] if box.is_group else [f"{lines[-1]}  {score:+z.2g}"]
+            lines.append(f"{score:+z.2f}" if 0.1 <= largest < 100 else f"{score:+z.2g}")
         opacity = round(20 + 170 * math.sqrt(abs(score or 0) / largest))
         fill = "#f0f0f0" if score is None else f"{_NEGATIVE if score < 0 else _POSITIVE}{opacity:02x}"
         yield f'{_quote(box.key)} [label={_quote(chr(10).join(lines))}, fillcolor="{fill}"];'
@@ -193,23 +192,35 @@ def _links(circuit: Circuit) -> Iterator[str]:
 
 
 def _frame(circuit: Circuit, rows: Sequence[Sequence[Box]]) -> Iterator[str]:
-    """Yield the hidden points that hold the rows in order, and a band with a name for each place."""
+    """Yield what holds the rows in order, and each place's boxes between two walls, above its name.
+
+    Graphviz's clusters would do that too, but they change places and let edges cross boxes.
+    """
+    columns = sorted(
+        {circuit.column_of(box): box.place for row in rows for box in row if box.name != LOGITS}.items()
+    )
+    walls = range(len(columns) + 1 if any(place for _, place in columns) else 1)
+    names = [f"place{number}" for number in walls[:-1]]
+    for name, (_, place) in zip(names, columns, strict=False):
+        label = _quote(printable(place or "all positions"))
+        yield f'{name} [shape=plain, style="", fontsize=12, label={label}];'
     yield 'node [shape=point, style=invis, width=0, height=0, label=""];'
     yield "edge [style=invis];"
-    for number, row in enumerate(rows):
-        yield f"{{rank=same; row{number} {' '.join(_quote(box.key) for box in row)}}}"
-    yield from (f"row{lower} -> row{upper};" for lower, upper in pairwise(range(len(rows))))
-    columns = sorted(grouped((box for row in rows for box in row if box.place), circuit.column_of).items())
-    for number, boxes in columns:
-        members = " ".join(_quote(box.key) for box in boxes)
-        yield (
-            f"subgraph cluster{number} {{label={_quote(printable(boxes[0].place or ''))}; labelloc=t; "
-            f'fontsize=12; style="rounded,filled"; color="#f6f6f6"; foot{number} {members}}}'
-        )
-    if columns:
-        feet = [f"foot{number}" for number, _ in columns]
-        yield f"{{rank=same; row0 {' '.join(feet)}}}"
-        yield from (f"{left} -> {right};" for left, right in pairwise(feet))
+    index = {column: number for number, (column, _) in enumerate(columns)}
+    keys = [
+        [
+            (_quote(box.key), index[circuit.column_of(box)] if box.name != LOGITS else len(columns) - 1)
+            for box in row
+        ]
+        for row in rows
+    ]
+    for level, row in enumerate([[*zip(names, walls, strict=False)], *keys]):
+        posts = [f"wall{number}_{level}" for number in walls]
+        order = [f"{posts[number]} -> {key} -> {posts[number + 1]};" for key, number in row if names]
+        yield f"{{rank=same; {' -> '.join(posts)}; {' '.join([*(key for key, _ in row), *order])}}}"
+    style = "style=dotted, color=gray60, arrowhead=none, weight=1000" if names else ""
+    for number in walls:
+        yield f"{' -> '.join(f'wall{number}_{level}' for level in range(len(rows) + 1))} [{style}];"
 
 
 def _quote(text: str) -> str:

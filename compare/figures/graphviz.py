@@ -4,6 +4,7 @@ It runs in a process of its own, since it writes to the terminal and reads its f
 """
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -45,4 +46,5 @@ def draw_graph(dot: str, file_format: str) -> bytes:
             raise TruepatchError(
                 "Graphviz could not lay the circuit out. Draw fewer sites with --top, or use --format dot."
             ) from error
-        return output.read_bytes()
+        # Some builds of cairo ignore that epoch.
+        return re.sub(rb"(/CreationDate \(D:)\d{14}", rb"\g<1>19700101000000", output.read_bytes())

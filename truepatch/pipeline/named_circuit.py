@@ -24,7 +24,7 @@ from truepatch.tasks.pair import TokenizedPair
 from truepatch.tasks.splits import MIN_PAIRS, Splits, subsample
 from truepatch.tasks.task import Task
 
-_SEARCHED_PAIRS = 8
+_SEARCHED_PAIRS, _DRAWN_PAIRS = 8, 4
 
 
 def verify_sites(
@@ -108,7 +108,7 @@ def estimate_connections(
     """
     pairs = subsample(_find_splits(workspace, task, Experiment()).explain, _SEARCHED_PAIRS)
     wiring = Wiring(workspace.model, names, pairs, EDGES)
-    shares = WiredRunner(wiring, pairs, Experiment()).attribute()
+    shares = WiredRunner(wiring, pairs[:: -(-len(pairs) // _DRAWN_PAIRS)], Experiment()).attribute()
     scores = {
         one.name: float(shares[wiring.sites_of(one), wiring.places.index(one.place)].sum())
         for one in wiring.members

@@ -37,7 +37,7 @@ def tokens_at(pair, place):
 
 
 def brute_force(reference, graph, pair, names, toward, removes):
-    """The metric when each receiver reads `toward(sender, position)` outside the circuit, or only inside it."""
+    """The metric when each receiver reads `toward(sender, position)` outside the circuit, or inside."""
     named, nodes = defaultdict(set), set()
     for name in names:
         stem, _, place = name.partition("@")
