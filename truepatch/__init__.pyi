@@ -18,6 +18,7 @@ from .api.patch import check as check
 from .api.patch import patch as patch
 from .api.patch import path_patch as path_patch
 from .api.plant import plant as plant
+from .api.robustness import robustness as robustness
 from .api.run import pairs as pairs
 from .api.run import run as run
 from .api.run import score as score

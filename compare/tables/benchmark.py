@@ -16,6 +16,9 @@ from truepatch.records.types import Estimate
 
 RELATIONS = {"best": "best", "above": "above", "below": "below", "at_its_cost": "best at its cost"}
 
+ORDERS = "Each cell is a place among these rows, and a circuit F with its 95% interval."
+_CHANGES = {"benchmark": "benchmark", "kl": "under KL", "mean": "mean ablation", "transfer": "ioi → ioi-abc"}
+
 _SCORE = (
     "The score is the mean circuit F (faithfulness) of the cells: how much of the model's output a ranking's "
     "top sites recover, at worst, if other sites are let in."
@@ -109,6 +112,15 @@ def rival_lines(evaluation: Mapping[str, Any]) -> list[dict[str, str]]:
             "W/T/L": "{wins}/{ties}/{losses}".format(**its[0][1]),
         }
         for label, its in rivals.items()
+    ]
+
+
+def order_lines(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+    """Return the cells of `robustness`'s rows by their headings."""
+    return [
+        {"method": f"{row['method']} {legends.SELF_REPORTED}" if row["self_reported"] else row["method"]}
+        | {heading: f"{row[key]['place']:2}: {with_margin(row[key])}" for key, heading in _CHANGES.items()}
+        for row in rows
     ]
 
 

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from truepatch.api.plant import plant
+from truepatch.api.robustness import robustness
 from truepatch.base.storage import Json, json_bytes, write_atomically
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.claims.directions import Swaps
 from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.core.models import PLANTED
 from truepatch.oracle.scoring.estimates import score_claims, score_swaps
+from truepatch.pipeline.robustness import FILE_NAME, MEASURED, read_measured
 from truepatch.records import planted
 from truepatch.records import store as record_store
 from truepatch.records.documents import TRIALS, json_files
@@ -42,6 +44,12 @@ def update(work: Path) -> None:
         shutil.copytree(work / name, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*"))
     drop_all_but(records, record_store.COMMITTED)
     rewrite_records(record_store.COMMITTED)
+    robustness(out=work / "orders")
+    if (measured := work / "orders" / FILE_NAME).exists():
+        known = read_measured(record_store.COMMITTED)
+        MEASURED.write(
+            {"results": known | read_measured(measured.parent)}, record_store.COMMITTED / FILE_NAME
+        )
     shutil.rmtree(work)
 
 

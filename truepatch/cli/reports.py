@@ -13,6 +13,7 @@ from truepatch.api.evaluate import evaluate
 from truepatch.api.export import export
 from truepatch.api.patch import check, oracle, patch, path_patch
 from truepatch.api.plant import plant
+from truepatch.api.robustness import robustness
 from truepatch.api.run import pairs, run, score
 from truepatch.api.submit import submit
 from truepatch.api.verify import verify
@@ -108,6 +109,11 @@ def evaluations(results: Sequence[Json]) -> str:
         sentences += [f"Its table and figures are in {Path(path).parent}" for path in result["files"][:1]]
         parts.append("\n".join(line for text in sentences for line in wrapped(printable(text))))
     return "\n\n".join(parts)
+
+
+@command(robustness, "method")
+def orders(results: Sequence[Json]) -> str:
+    return "\n".join([listing(benchmark.order_lines(results)), *wrapped(benchmark.ORDERS)])
 
 
 def failure_of(record: Json) -> str | None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from truepatch.api.robustness import compare_orders
 from truepatch.compare.ranking import leaders_by_cost
 from truepatch.compare.rows import MethodRow, role, value_of
 from truepatch.compare.standings import BenchmarkRow, Standings
+from truepatch.compare.tables.benchmark import order_lines
 from truepatch.compare.tables.cells import with_margin
 from truepatch.compare.tables.scores import gflop_cell
 from truepatch.compare.tables.tasks import lead_cell
@@ -79,3 +81,10 @@ def cost_classes() -> Iterator[Cells]:
             f"`{benchmark.name}`",
             *(f"`{one['label']}` {value_of(CIRCUIT_F, one):.3f}" if one else "none" for one in leaders),
         )
+
+
+@table
+def orders() -> Iterator[Cells]:
+    for line in order_lines(compare_orders(_standings("nodes-1"), [], "cpu", None, False)):
+        name, *cells = line.values()
+        yield f"`{name}`", *map(str.strip, cells)
