@@ -11,7 +11,8 @@ from truepatch.records.planted import AVERAGE_PRECISION, DECOYS, MECHANISMS, MOD
 from truepatch.records.scores import Score
 from truepatch.records.types import Record
 
-_USUALLY, _SELDOM = 0.8, 0.2
+USUALLY, SELDOM = 0.8, 0.2
+_FEWEST = 5
 
 
 class Fit(TypedDict):
@@ -48,7 +49,7 @@ def agreement_with_keys(entries: Sequence[TaskEntry], score: Score) -> list[floa
     for table in by_table(_on_planted_models(entries)):
         both = [(score.of(entry.row), mean_fit(entry.records)) for entry in table]
         values = [(found["value"], fit["average_precision"]) for found, fit in both if found and fit]
-        correlations.append(spearman(*zip(*values, strict=True)))
+        correlations += [spearman(*zip(*values, strict=True))] if len(values) >= _FEWEST else []
     return correlations
 
 
@@ -64,7 +65,7 @@ def describe_fit(fit: Fit) -> str:
 
     def grade(name: str) -> int:
         share = round(fit["found"][name], 6)
-        return (share < _USUALLY) + (share <= _SELDOM)
+        return (share < USUALLY) + (share <= SELDOM)
 
     verbs, decoys = ("finds", "sometimes finds", "misses"), ("is not", "is sometimes", "is")[grade(DECOYS)]
     by_grade = sorted(grouped(MECHANISMS, grade).items())

@@ -12,6 +12,7 @@ import tiny
 from scipy import stats
 
 import truepatch
+from truepatch.oracle.core.models import PLANTED
 from truepatch.oracle.store import load_oracle
 from truepatch.pipeline import evaluation
 from truepatch.records import benchmarks
@@ -67,6 +68,7 @@ def small(_built, tmp_path, monkeypatch):
     folder, benchmark = _built
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     monkeypatch.setattr("truepatch.compare.index.COMMITTED", folder / "committed")
+    monkeypatch.setattr(evaluation, "PLANTED", {})
     real, benchmarks.BENCHMARKS[:] = benchmarks.BENCHMARKS[:], [benchmark]
     yield
     benchmarks.BENCHMARKS[:] = real
@@ -159,11 +161,29 @@ def test_a_function_and_a_built_in_method_that_give_one_claim_get_one_score(smal
     assert truepatch.evaluate("attribution-patching")["estimate"]["runs"] == 0
 
 
+def test_what_it_finds_in_the_planted_models_is_beside_the_score_and_not_in_it(
+    small, no_figures, monkeypatch, cli
+):
+    without = truepatch.evaluate("attribution-patching")
+    monkeypatch.setattr(evaluation, "PLANTED", PLANTED)
+    finished = cli("evaluate", "attribution-patching")
+    result = truepatch.evaluate("attribution-patching")
+    fits = [
+        read_record(path)["diagnostics"] for path in COMMITTED.glob("planted-*/*/*/attribution-patching-*")
+    ]
+    assert (without["planted"], result["score"], len(fits)) == (None, without["score"], 5)
+    assert result["planted"]["found"]["chain"] == np.mean([fit["key_chain"] for fit in fits])
+    assert result["planted"]["average_precision"] == pytest.approx(
+        np.mean([fit["key_average_precision"] for fit in fits]), abs=0.02
+    )
+    assert re.search(r"It finds direct paths.*; misses .*backups", " ".join(finished.out.split()))
+
+
 def test_a_dry_run_says_the_cost_and_runs_and_writes_nothing(cli):
     Path("mine.py").write_text(MINE)
     own, known = (cli("evaluate", name, "--dry-run", "--json") for name in ("mine.py", "acdc"))
     assert (own.code, own.json["score"], own.json["estimate"]["method_seconds"]) == (0, None, None)
-    assert "mine on nodes-1 is 8 runs" in own.err
+    assert "mine on nodes-1 is 13 runs" in own.err
     assert known.json["estimate"]["method_seconds"] > 5 * known.json["estimate"]["gradient_seconds"] > 0
     assert truepatch.evaluate("eap", dry_run=True)["benchmark"] == "edges-1"
     assert [path.name for path in Path().iterdir()] == ["mine.py"]
@@ -190,7 +210,7 @@ def test_a_folder_of_scores_ends_in_one_screen_a_table_a_figure_and_a_sentence(c
     values = [record["scores"]["circuit"]["faithfulness"]["value"] for record in records]
     assert result["score"]["value"] == pytest.approx(np.mean(values))
     lines = finished.out.splitlines()
-    assert (finished.code, len(lines) <= 24, max(map(len, lines)) <= 100) == (0, True, True)
+    assert (finished.code, len(lines) <= 26, max(map(len, lines)) <= 100) == (0, True, True)
     assert re.match(
         rf"my scores on nodes-1: {np.mean(values):.3f} ±0.0\d\d, rank \d+ of {result['of']}", lines[0]
     )

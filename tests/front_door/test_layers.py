@@ -31,9 +31,11 @@ BELOW = {
     "oracle.engine.hooks": ["oracle.engine.shared"],
     "oracle.engine": ["oracle.engine.fast", "oracle.engine.hooks"],
     "oracle.measure": ["oracle.engine", "oracle.scoring"],
+    "oracle.planted.key": ["oracle.claims"],
+    "oracle.planted": ["oracle.engine", "oracle.planted.key", "tasks.builtin"],
     "methods.harness": ["oracle.measure"],
     "methods.parts": ["methods.harness", "tasks.builtin"],
-    "pipeline": ["methods.harness", "tasks.catalog"],
+    "pipeline": ["methods.harness", "oracle.planted", "tasks.catalog"],
     "compare": ["records"],
     "compare.tables": ["compare"],
     "compare.figures": ["compare.tables"],
@@ -49,7 +51,7 @@ BELOW = {
     SCRIPTS: ["cli"],
 }
 ONLY_NAMESPACES = {"", "methods", "oracle"}
-WITH_TORCH = ("oracle.engine", "oracle.measure", "methods", "repro.benchmarks")
+WITH_TORCH = ("oracle.engine", "oracle.measure", "oracle.planted", "methods", "repro.benchmarks")
 FOLDERS = ("truepatch", "tasks", "oracle", "methods", "records", "compare", "repro")
 
 WITHOUT_A_MODEL = """

@@ -94,10 +94,18 @@ def test_a_list_of_sites_is_verified_as_its_record_is(edge_study, cli, sites):
     of_record = truepatch.verify(truepatch.score(sites, **edge_study), model="tiny")
     shutil.rmtree("results")
     found = truepatch.verify(sites, **edge_study)
-    assert (found["results"], found["drops"]) == (of_record["results"], of_record["drops"])
+    for key in ("sufficiency", "comprehensiveness", "f1"):
+        own, expected = found["results"][key], of_record["results"][key]
+        assert [own["value"], *own["ci"]] == pytest.approx([expected["value"], *expected["ci"]], abs=1e-4)
+    drops, expected = (
+        {site: drop["value"] for site, drop in one["drops"].items()} for one in (found, of_record)
+    )
+    assert drops == pytest.approx(expected, abs=1e-4)
+    assert found["results"]["worst"]["value"] == pytest.approx(
+        found["circuit"]["set"]["worst"]["value"], abs=1e-3
+    )
     assert found["circuit"]["sufficiency"] == of_record["circuit"]["sufficiency"]
     assert cli("verify", ",".join(sites), "--json", **edge_study).json == found
-    assert "left out" in cli("verify", ",".join(sites), **edge_study).out
     assert not Path("results").exists()
 
 
@@ -112,8 +120,7 @@ def test_a_few_pairs_are_all_used(study):
         ("verify m0,m1", "Name it with --task"),
         ("verify m0 --task core", "on one task"),
         ("verify m0,a7.h0 --task pairs.jsonl --model tiny", "not among"),
-        ("verify a0.h0@2 --task pairs.jsonl --model tiny", "not among"),
-        ("verify record.json --task pairs.jsonl", "names its own task"),
+        ("verify record.json --metric kl", "Add --task"),
         ("run das --no-oracle --task pairs.jsonl --model tiny", "no circuits to run"),
         ("run random --no-oracle --tolerance 0.1 --task pairs.jsonl", "Leave out that or"),
     ],

@@ -85,7 +85,7 @@ def test_each_circuit_oracle_is_small():
         for model, task, track in circuit_oracles(read_suites(SUITES))
     ]
     assert sorted(folders) == sorted(store.COMMITTED.glob("*/*/*.circuits"))
-    assert len(folders) == 20
+    assert len(folders) == 25
     for folder in folders:
         assert sum(path.stat().st_size for path in folder.iterdir()) < 150e3
 

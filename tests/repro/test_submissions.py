@@ -18,6 +18,7 @@ from truepatch.base.storage import file_sha256, fingerprint, json_bytes, json_ha
 from truepatch.methods.harness.discovery import load_method, read_source
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.claims.directions import Swaps
+from truepatch.oracle.core.models import PLANTED
 from truepatch.oracle.scoring.estimates import score_swaps
 from truepatch.pipeline.cell import Cell
 from truepatch.pipeline.submission import committed_oracle
@@ -504,7 +505,7 @@ def test_a_rerun_notices_a_bent_curve_and_a_wider_spread_that_leave_the_score_as
 
 
 @pytest.mark.slow
-def test_a_method_is_run_submitted_and_run_again(source, cli):
+def test_a_method_is_run_submitted_and_run_again(source, cli, monkeypatch):
     """On the neuron track, which has one core task; a set is one circuit to run."""
     Path("mine.py").write_text(
         "from truepatch import Claim, method\n"
@@ -512,10 +513,18 @@ def test_a_method_is_run_submitted_and_run_again(source, cli):
         "def mine(subject):\n"
         "    return Claim(circuit=['m0.n1', 'm11.n2'])\n"
     )
+    monkeypatch.setattr(
+        "truepatch.repro.review_unseen.plant_model",
+        lambda folder, *_: shutil.copytree(PLANTED["planted-2"], folder, dirs_exist_ok=True),
+    )
     truepatch.run("mine.py", "ioi")
     truepatch.submit("mine.py")
     finished = cli("repro", "review", FOLDER, "--run", "--json")
     assert (finished.code, finished.json["agrees"], len(finished.json["reruns"])) == (0, True, 1)
+    assert [trial["where"] for trial in finished.json["trials"]] == [
+        "the twin of gpt2 / ioi / neurons",
+        "a new planted model",
+    ]
 
 
 @pytest.mark.slow

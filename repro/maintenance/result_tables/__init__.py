@@ -9,10 +9,24 @@ from truepatch.repro.maintenance.result_tables import (
     circuits,
     larger,
     nodes,
+    planted,
+    positions,
     residual,
     scores,
     tasks,
 )
 from truepatch.repro.maintenance.result_tables.rows import TABLES, Generator
 
-__all__ = ["TABLES", "Generator", "benchmark", "circuits", "larger", "nodes", "residual", "scores", "tasks"]
+__all__ = [
+    "TABLES",
+    "Generator",
+    "benchmark",
+    "circuits",
+    "larger",
+    "nodes",
+    "planted",
+    "positions",
+    "residual",
+    "scores",
+    "tasks",
+]
