@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-slow test-exhaustive test-gpu lint lint-workflows data manual golden hashes
+.PHONY: demo test test-slow test-exhaustive test-gpu lint lint-workflows data manual site golden hashes
 
 demo: $(INSTALLED)
 	$(BIN)/truepatch evaluate attribution-patching
@@ -12,12 +12,12 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 -
 test: $(INSTALLED)
 	$(PYTEST) -m "not slow and not gpu"
 
-# Real models, the committed data made again, the wheel, the lowest versions, the page in a browser, Dask and LaTeX.
+# Real models, the committed data made again, the wheel, the lowest versions, the page in two browsers, Dask and LaTeX.
 test-slow: $(INSTALLED)
 	@command -v chromium >/dev/null || $(BIN)/playwright install --only-shell chromium
 	$(PYTEST) -m "slow and not exhaustive"
 
-# What CI has no time for: the tutorial, every committed record, and every method on more families and devices.
+# What CI has no time for: the long examples, every committed record, and every method on more families and devices.
 test-exhaustive: $(INSTALLED)
 	$(PYTEST) -m exhaustive
 
@@ -42,6 +42,10 @@ data: $(INSTALLED)
 manual: $(INSTALLED)
 	$(BIN)/python -m truepatch.repro.maintenance.schemas
 	$(BIN)/python -m truepatch.repro.maintenance.manual
+
+# Builds the manual into paper/manual, and fails on a broken link.
+site: $(INSTALLED)
+	$(BIN)/mkdocs build
 
 # Writes the golden claims of each method that is new or has a new version.
 golden: $(INSTALLED)

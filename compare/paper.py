@@ -70,7 +70,8 @@ class Paper:
         return gallery(self._board, self._studies, file_formats)
 
     def _page(self, figures: Sequence["Drawn"]) -> str:
-        return render(leaderboard_content(self._tables, self._studies, figures, self._sources))
+        counted = {one.benchmark.name: one.entries for one in self._board.standings}
+        return render(leaderboard_content(self._tables, self._studies, figures, self._sources, counted))
 
 
 def _named_tables(board: Board) -> dict[str, Table]:

@@ -111,9 +111,21 @@ def mean_of(score: Score, records: Sequence[Record]) -> Mean:
 
 def lead_over(score: Score, ours: Sequence[Record], theirs: Sequence[Record]) -> Mean:
     """Return our mean less theirs, on the same tasks. Over several, it is a lead across tasks."""
-    first, second = (grouped(records, lambda r: r["oracle"]["sha256"]) for records in (ours, theirs))
-    by_task = [mean_of(score, first[task]).value - mean_of(score, second[task]).value for task in first]
-    return (mean_of(score, ours) - mean_of(score, theirs)).across_tasks(by_task)
+    return leads_among(score, [theirs, ours])[1][0]
+
+
+def leads_among(score: Score, methods: Sequence[Sequence[Record]]) -> list[list[Mean]]:
+    """Return each method's `lead_over` each of those before it."""
+    means = [mean_of(score, records) for records in methods]
+    tasks = (grouped(records, lambda record: record["oracle"]["sha256"]).items() for records in methods)
+    by_task = [{task: mean_of(score, records).value for task, records in its} for its in tasks]
+    return [
+        [
+            (means[i] - means[j]).across_tasks([value - by_task[j][task] for task, value in ours.items()])
+            for j in range(i)
+        ]
+        for i, ours in enumerate(by_task)
+    ]
 
 
 def mean_estimate(score: Score, records: Sequence[Record]) -> Estimate | None:

@@ -1,4 +1,4 @@
-"""The format of records, verifications and trials. docs/records.md has the keys' meanings.
+"""The format of records, verifications and trials. docs/reference/files.md has the keys' meanings.
 
 It is written down here alone: files are checked against these types, and schemas/ is generated from them.
 """

@@ -53,7 +53,7 @@ class Tokenizer:
         self._bos_id = backend.eos_token_id if backend.bos_token_id is None else backend.bos_token_id
         if self._bos_id is None:
             raise TruepatchError("The tokenizer has neither a BOS nor an EOS token. Set one in its config.")
-        self._bos_text = backend.decode([self._bos_id])
+        self._bos_text = backend.decode([self._bos_id], clean_up_tokenization_spaces=False)
         self.text_of = lru_cache(maxsize=None)(self._text_of)
         # The rows of a file often share long lists of words.
         self._continuations = lru_cache(maxsize=1024)(self._uncached_continuations)
@@ -160,7 +160,7 @@ class Tokenizer:
 
     def _text_of(self, token: int) -> str:
         """Decoding drops the space of a first token that has SentencePiece's mark for one."""
-        text: str = self.backend.decode([token])
+        text: str = self.backend.decode([token], clean_up_tokenization_spaces=False)
         is_marked = (self.backend.convert_ids_to_tokens(token) or "").startswith("▁")
         return f" {text}" if is_marked and not text.startswith(" ") else text
 

@@ -1,4 +1,4 @@
-name: Publish the leaderboard
+name: Publish the leaderboard and the manual
 on:
   push:
     branches: [main]
@@ -18,11 +18,13 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install --constraint repro/constraints.txt .
+      - run: pip install --constraint repro/constraints.txt . mkdocs-material
       - name: Write the page, with merged submissions as self-reported rows
         run: |
           mkdir -p records/submissions
           truepatch leaderboard records/submissions --out paper
+      - name: Build the manual beside it
+        run: mkdocs build
       - uses: actions/upload-pages-artifact@v3
         with:
           path: paper

@@ -106,7 +106,7 @@ def sizes(study: Study) -> Picture | None:
 
 
 def share_held(scores: Values, exact: Values) -> Values:
-    """Return c(k) of docs/scoring.md, for k from 1. Tied sites share their mean."""
+    """Return c(k) of docs/reference/scores.md, for k from 1. Tied sites share their mean."""
     _, tie, size = np.unique(-np.abs(scores), return_inverse=True, return_counts=True)
     means = np.bincount(tie, np.abs(exact)) / size
     return np.asarray(np.cumsum(np.repeat(means, size)) / np.abs(exact).sum())

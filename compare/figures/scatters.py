@@ -85,15 +85,13 @@ def _cost(rows: Sequence[MethodRow], score: Score, title: str) -> Picture | None
     if steps:
         axes.step(*zip(*steps, strict=True), where="post", color="0.55", linewidth=0.8, label="Pareto front")
     costless = [row for row in rows if is_own(row) and not row["cost"]][:_MOST_OWN_LABELS]
-    cheapest: dict[str, int] = {}
-    for index in front:
-        cheapest.setdefault(shown[index]["method"], index)
-    draw_points(axes, score, shown, costs, [*cheapest.values()], costless)
+    best = {shown[index]["method"]: index for index in front}
+    draw_points(axes, score, shown, costs, [*reversed(best.values())], costless)
     figure.legend(**_LEGEND)
     return Picture(
         f"Each method's {score.heading} against its cost on {title}, with 95% intervals. No built-in "
         "method is both cheaper and more faithful than one on the Pareto front, where each is named at its "
-        "cheapest setting. Handed-in scores have no cost, and a user's are dotted lines.",
+        "best setting there. Handed-in scores have no cost, and a user's are dotted lines.",
         figure,
     )
 
@@ -142,13 +140,16 @@ def draw_points(
     axes.set_ylim(min(heights) - 0.1 * span, max(heights) + 0.16 * span)
     low, high = max(score.bounds[0], axes.viewLim.y0), min(score.bounds[1], axes.viewLim.y1)
     axes.set_yticks([tick for tick in axes.get_yticks() if low <= round(tick, 9) <= high])
-    named = range(len(rows)) if len(rows) <= _ALL_NAMED else named
+    labels = {index: name_of(row) for index, row in enumerate(rows)}
+    if len(rows) > _ALL_NAMED:  # there is no room for settings
+        labels = {index: name_of({**rows[index], "label": rows[index]["method"]}) for index in named}
     own_rows = [index for index, row in enumerate(rows) if is_own(row)][:_MOST_OWN_LABELS]
     for row in lines:
         axes.axhline(value_of(score, row), color="black", linestyle=":", linewidth=0.7)
         own_rows.append(len(points))
         points.append((axes.transData.inverted().transform((axes.bbox.x1 - 9, 0))[0], value_of(score, row)))
-    _label_points(axes, points, {index: name_of([*rows, *lines][index]) for index in [*own_rows, *named]})
+    own = {index: name_of([*rows, *lines][index]) for index in own_rows}
+    _label_points(axes, points, own | {index: label for index, label in labels.items() if index not in own})
 
 
 def _group_of(row: MethodRow, score: Score) -> str:

@@ -1,8 +1,34 @@
 // The address holds the whole view, by name: #explorer?task=…&claim=…. Controls change it, and pages read it.
 
+const PAUSE_MS = 500;
+// Safari limits how often the address may change, so what is typed waits here for a pause.
+let unwritten = null;
+let timer;
+
 function address() {
-  const [page, query] = location.hash.slice(1).split(/\?(.*)/s);
+  const [page, query] = (unwritten ?? location.hash).slice(1).split(/\?(.*)/s);
   return { page, view: new URLSearchParams(query) };
+}
+
+function scrolls() {
+  const places = [...document.querySelectorAll(".scrolls")].map((own) => [own.scrollLeft, own.scrollTop]);
+  return [[scrollX, scrollY], ...places];
+}
+
+function scrollBackTo(places) {
+  [window, ...document.querySelectorAll(".scrolls")].forEach((own, index) => own.scrollTo(...(places?.[index] ?? [0, 0])));
+}
+
+// It takes the place of this view in the history, so that Back leaves the page, and comes back to the same place.
+function writeAddress() {
+  clearTimeout(timer);
+  history.replaceState(scrolls(), "", unwritten);
+  unwritten = null;
+}
+
+function follow(href) {
+  writeAddress();
+  location.assign(href);
 }
 
 // A value may be a list. Empty ones are left out.
@@ -12,23 +38,24 @@ function link(page, values = {}) {
   return `#${page}${query && "?"}${query.replaceAll("%2F", "/")}`;
 }
 
-// It takes the place of this view in the history, so that Back leaves the page.
-function change(values) {
+function change(values, isTyped = false) {
   const { page, view } = address();
   const kept = Object.fromEntries([...view.keys()].map((key) => [key, view.getAll(key)]));
-  history.replaceState(null, "", link(page || [...PAGES.keys()][0], { ...kept, ...values }));
-  const focused = document.activeElement.id;
-  const scrolled = [...document.querySelectorAll(".scrolls")].map((own) => [own.scrollLeft, own.scrollTop]);
+  unwritten = link(page || [...PAGES.keys()][0], { ...kept, ...values });
+  const [focused, places] = [document.activeElement.id, scrolls()];
   draw();
-  document.querySelectorAll(".scrolls").forEach((own, index) => own.scrollTo(...(scrolled[index] ?? [0, 0])));
+  scrollBackTo(places);
   document.getElementById(focused)?.focus({ preventScroll: true });
+  clearTimeout(timer);
+  if (isTyped) timer = setTimeout(writeAddress, PAUSE_MS);
+  else writeAddress();
 }
 
 // The one of `items` that the address names. A name that is not here is said to be so, and not guessed at.
 function chosen(items, name, notices, otherwise = items[0]) {
   const key = address().view.get(name);
   const found = items.find((item) => item.key === key);
-  if (key && !found) notices.push(element("p", { class: "notice", role: "alert" }, `There is no “${key}” here.`));
+  if (key && !found) notices.push(notice(`There is no “${key}” here.`));
   return found ?? otherwise;
 }
 

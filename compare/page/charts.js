@@ -6,9 +6,20 @@ const [WIDE, HIGH, LEFT, BELOW, EDGE] = [360, 330, 48, 42, 12];
 
 function chart(title, width, height, content, caption) {
   const look = { "font-family": "sans-serif", "font-size": 11, fill: "currentColor", width };
-  const node = element("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title, ...look }, content);
+  const node = element("svg", { viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": title, ...look }, content);
   const saved = () => new XMLSerializer().serializeToString(node);
   return titled(title, ["svg", saved], element("div", { class: "chart" }, node), faint(caption));
+}
+
+// Marks of sites, which the arrow keys go through in order of their exact effects' size.
+function siteMarks(study, marks, describe, choose) {
+  const ordered = marks.sort(([a], [b]) => Math.abs(study.exact[b]) - Math.abs(study.exact[a]));
+  const nodes = ordered.map(([site, tag, look]) => {
+    const pick = () => choose(site);
+    const attributes = { ...look, "data-point": study.sites[site], role: "img", mouseenter: pick, focus: pick };
+    return element(tag, attributes, element("title", {}, describe(site)));
+  });
+  return rove(nodes, (index, up, right) => nodes[index + right - up]);
 }
 
 // An axis is {label, ticks, share}, where `share` takes a value to its place from 0 to 1.
@@ -35,7 +46,7 @@ function key(names) {
 }
 
 // Both axes have one scale, linear near 0 and logarithmic beyond, so a point on the diagonal is exactly right.
-function scatter(study, claims, choose) {
+function scatter(study, claims, describe, choose) {
   const values = [...study.exact, ...claims.flatMap((claim) => claim.scores)];
   const stretched = (value) => Math.asinh(value / 0.01);
   const [low, high] = [Math.min(-0.01, ...values), Math.max(0.01, ...values)].map((own) => 1.06 * stretched(own));
@@ -46,13 +57,13 @@ function scatter(study, claims, choose) {
   if (ticks.length < 3) ticks.push(-0.01, 0.01);
   const { x, y, frame } = axes({ label: "exact effect", ticks, share }, { label: "claimed", ticks, share });
   const ends = { x1: LEFT, y1: HIGH - BELOW, x2: WIDE - EDGE, y2: EDGE };
-  const points = claims.map((claim, number) =>
+  const dots = claims.flatMap((claim, number) =>
     claim.scores.flatMap((score, site) => {
-      if (score === null) return [];
-      const look = { r: 3, fill: SERIES[number], "fill-opacity": 0.6, "data-point": study.sites[site] };
-      return element("circle", { cx: x(study.exact[site]), cy: y(score), mouseenter: () => choose(site), ...look });
+      const look = { cx: x(study.exact[site]), cy: y(score), r: 3, fill: SERIES[number], "fill-opacity": 0.6 };
+      return score === null ? [] : [[site, "circle", look]];
     }),
   );
+  const points = siteMarks(study, dots, describe, choose);
   const names = claims.length > 1 ? key(claims.map((claim, number) => [claim.label, SERIES[number]])) : [];
   const content = [frame, element("line", { ...ends, stroke: GREY, "stroke-dasharray": 3 }), points, names];
   const units = claims.filter((own) => !own.isEstimate).map((own) => ` The scores of ${own.label} are not on the effects' scale.`);
@@ -126,8 +137,7 @@ function edgeGraph(study, claim, describe, choose) {
       "stroke-width": 0.7 + 5 * Math.sqrt(Math.abs(study.exact[site]) / largest),
       "stroke-dasharray": isLeftOut(site) ? "5 4" : null,
     };
-    const attributes = { ...look, "data-point": study.sites[site], mouseenter: () => choose(site) };
-    return element("path", attributes, element("title", {}, describe(site)));
+    return [site, "path", look];
   });
   const boxes = [...places].map(([node, [x, y]]) => [
     element("rect", { x: x - 25, y: y - 9, width: 50, height: 18, rx: 4, fill: "#eef1f4", stroke: GREY }),
@@ -136,5 +146,5 @@ function edgeGraph(study, claim, describe, choose) {
   const caption =
     `Its top edges and the largest that it missed. Dashed ones are outside its ${claim.isSet ? "circuit" : "top"}. ` +
     "Width is the exact effect; red is negative.";
-  return chart(`Edges of ${claim.label}`, width, height, [paths, boxes], caption);
+  return chart(`Edges of ${claim.label}`, width, height, [siteMarks(study, paths, describe, choose), boxes], caption);
 }

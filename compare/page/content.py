@@ -1,7 +1,9 @@
 """What the page shows, as the JSON that its script reads, and the page made of it."""
 
 import base64
+import gzip
 import hashlib
+import io
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,6 +17,7 @@ from numpy.typing import NDArray
 from truepatch.base.errors import printable
 from truepatch.base.storage import Json
 from truepatch.compare.means import circuit_of
+from truepatch.compare.page.leads import leads_in
 from truepatch.compare.rows import (
     MethodRow,
     Row,
@@ -30,10 +33,10 @@ from truepatch.compare.rows import (
 )
 from truepatch.compare.studies import MethodClaim, Study, Values, featured, is_an_estimate
 from truepatch.compare.tables.cells import PREDICTED, Line, Table, with_margin
-from truepatch.compare.tables.legends import PREDICTIONS, marks
+from truepatch.compare.tables.legends import PREDICTIONS, marks, marks_legend
 from truepatch.compare.tables.scores import cost_notes, gflop_cell
 from truepatch.records.scores import FAITHFULNESS_HEADS
-from truepatch.records.tracks import NODES, RESIDUAL
+from truepatch.records.tracks import NODES, RESIDUAL, TRACKS
 from truepatch.records.tracks.track import Grid
 
 if TYPE_CHECKING:
@@ -46,6 +49,7 @@ _MEANINGS = {
     "circuit S": "output that they recover alone at the best-known size",
     "circuit M": "best-known size ÷ its own",
     "site F": "agreement with single patches",
+    "heads F": "the same on heads alone",
     "log odds": "how far its swap moves the answer",
     "selectivity": "that less a control task's",
     "swap F": "how near the whole vector's swap",
@@ -71,8 +75,12 @@ def leaderboard_content(
     studies: Sequence[Study],
     figures: Sequence["Drawn"],
     sources: Sources,
+    on_benchmarks: Mapping[str, Sequence[TaskEntry]],
 ) -> Json:
-    """Return the page's data. `tables` are by their files' names, which the address uses too."""
+    """Return the page's data. `tables` are by their files' names, which the address uses too.
+
+    A benchmark may count a committed record where a task's table has the user's, so its entries come apart.
+    """
     entries = [entry for study in studies for entry in study.entries]
     methods = grouped(entries, lambda entry: _method_key(entry.row))
     about = _row_keys(entries)
@@ -80,7 +88,11 @@ def leaderboard_content(
     shown = [_study(s, about) | {"key": of_task[s.row["oracle"]]} for s in studies if s.claiming]
     return {
         "methods": [_method(key, methods[key], sources) for key in sorted(methods)],
-        "tables": [_table(name, table, about, of_task) for name, table in tables.items()],
+        "tables": [
+            _table(name, table, about, of_task) | {"leads": leads_in(table, on_benchmarks.get(name, entries))}
+            for name, table in tables.items()
+        ],
+        "tracks": {name: track.about for name, track in TRACKS.items()},
         "studies": shown,
         "featured": of_task[featured(studies).get(NODES.name, studies[0]).row["oracle"]],
         "meanings": _MEANINGS,
@@ -90,11 +102,20 @@ def leaderboard_content(
                 "title": drawn.title,
                 "caption": drawn.caption,
                 "inches": drawn.inches,
-                "png": base64.b64encode(drawn.files["png"]).decode(),
+                "png": base64.b64encode(_with_a_palette(drawn.files["png"])).decode(),
             }
             for drawn in figures
         ],
     }
+
+
+def _with_a_palette(png: bytes) -> bytes:
+    """Return the picture in 256 colours, which takes a third of the room."""
+    from PIL import Image
+
+    picture = Image.open(io.BytesIO(png)).convert("RGB")
+    picture.quantize(method=Image.Quantize.MAXCOVERAGE).save(content := io.BytesIO(), "png")
+    return content.getvalue()
 
 
 def _method_key(row: MethodRow) -> str:
@@ -228,7 +249,7 @@ def _study(study: Study, about: Callable[[Row], Json]) -> Json:
             "size": int(members.sum()),
             "isSet": _gives_a_set(entry),
             "set": _set(entry),
-            "legend": PREDICTIONS if is_predicted(row) else "",
+            "legend": [*marks_legend([row]), *([PREDICTIONS] if is_predicted(row) else [])],
             "isEstimate": claimed is not None and is_an_estimate(np.nan_to_num(claimed), exact),
             "seeds": len(entry.records),
             "own": is_own(row),
@@ -237,7 +258,12 @@ def _study(study: Study, about: Callable[[Row], Json]) -> Json:
             "worst": [*zip(circuit["sizes"], circuit["worst"], strict=False)] if circuit else [],
         }
 
-    content = {"title": study.title, "nSites": len(exact), "claims": [*map(claim, study.claiming)]}
+    content = {
+        "title": study.title,
+        "track": study.track.name,
+        "nSites": len(exact),
+        "claims": [*map(claim, study.claiming)],
+    }
     if not study.track.is_large and study.grid:
         return explorer_content(study.title, "", study.grid, exact) | content
     ranks = np.argsort(_largest(exact, len(exact))) + 1
@@ -310,10 +336,10 @@ def rounded(values: Iterable[float]) -> list[float | None]:
 def render(data: Mapping[str, Any]) -> str:
     files = Path(__file__).parent
     script = "\n".join((files / name).read_text("utf-8") for name in _SCRIPTS)
+    text = json.dumps(data, separators=(",", ":"), allow_nan=False)
     return Template((files / "page.html").read_text("utf-8")).substitute(
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=(files / "page.css").read_text("utf-8"),
         script=script,
-        # Without "<" the data cannot end its element.
-        data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c"),
+        data=base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode(),
     )

@@ -1,7 +1,8 @@
 // Elements are built from nodes and text, never from HTML, so a record's text cannot become markup.
-"use strict";
 
-const DATA = JSON.parse(document.getElementById("data").textContent);
+const bytesOf = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+const PACKED = new Response(bytesOf(document.getElementById("data").textContent)).body;
+const DATA = await new Response(PACKED.pipeThrough(new DecompressionStream("gzip"))).json();
 const SVG_TAGS = new Set(["svg", "g", "circle", "rect", "line", "path", "polyline", "text", "title"]);
 
 function element(tag, attributes = {}, ...children) {
@@ -18,6 +19,25 @@ function element(tag, attributes = {}, ...children) {
 
 function faint(text) {
   return text ? element("p", { class: "faint" }, text) : [];
+}
+
+function notice(...content) {
+  return element("p", { class: "notice", role: "alert" }, content);
+}
+
+// The marks take one stop of Tab between them. `next` gives the mark that an arrow key leads to, if any.
+function rove(marks, next) {
+  marks.forEach((mark, index) => {
+    mark.setAttribute("tabindex", index ? -1 : 0);
+    mark.addEventListener("focus", () => marks.forEach((own) => own.setAttribute("tabindex", own === mark ? 0 : -1)));
+    mark.addEventListener("keydown", (event) => {
+      const step = { ArrowUp: [1, 0], ArrowDown: [-1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] }[event.key];
+      if (!step) return;
+      event.preventDefault();
+      next(index, ...step)?.focus();
+    });
+  });
+  return marks;
 }
 
 // `content` gives the file's text, or its bytes.

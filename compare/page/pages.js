@@ -1,8 +1,6 @@
 // The pages. Each is drawn afresh from the address.
 
-const INTRODUCTION =
-  "Interpretability methods claim that parts of a language model cause a behaviour. " +
-  "These tables score each claim by what its circuits do. Higher is better, and ± is a 95% interval.";
+const INTRODUCTION = "Which interpretability methods find the parts of a model that cause a behaviour? Higher is better; ± is a 95% interval.";
 
 function methodList() {
   const rows = DATA.methods.map((own) => ({
@@ -48,14 +46,16 @@ function methodPage(method) {
 }
 
 function figures() {
-  const shown = DATA.figures.map(({ title, caption, inches, png }) => {
+  const shown = DATA.figures.map(({ name, title, caption, inches, png }) => {
     const image = element("img", { src: `data:image/png;base64,${png}`, alt: title });
-    const bytes = () => Uint8Array.from(atob(png), (letter) => letter.charCodeAt(0));
-    const figure = titled(title, ["png", bytes], image, faint(caption));
+    const figure = titled(title, ["png", () => bytesOf(png)], image, faint(caption));
+    figure.id = `figure-${name}`;
     figure.style.width = `${inches * 160}px`;
     return figure;
   });
-  return element("div", { class: "panels" }, shown);
+  const entry = ({ name, title }) => element("li", {}, element("a", { href: link("figures", { figure: name }) }, title));
+  const index = element("nav", { "aria-label": "Figures" }, element("ol", { class: "index" }, DATA.figures.map(entry)));
+  return [index, element("div", { class: "panels" }, shown)];
 }
 
 const PAGES = new Map(
@@ -81,10 +81,20 @@ function draw() {
   document.querySelector("main").replaceChildren(element("h1", {}, title), ...notices, ...[build()].flat(Infinity));
 }
 
-if (links.length > 1) document.querySelector("nav").append(...links);
-addEventListener("hashchange", () => {
+if (links.length > 1) document.querySelector("header nav").append(...links);
+async function arrive() {
+  clearTimeout(timer);
+  unwritten = null;
   draw();
+  await Promise.all([...document.images].map((image) => image.decode().catch(() => {})));
+  scrollBackTo(history.state);
+  if (!history.state) document.getElementById(`figure-${address().view.get("figure")}`)?.scrollIntoView();
+}
+
+history.scrollRestoration = "manual";
+addEventListener("click", (event) => event.target.closest("a[href^='#']") && writeAddress(), true);
+addEventListener("hashchange", () => {
+  arrive();
   document.querySelector("main").focus({ preventScroll: true });
-  scrollTo(0, 0);
 });
-draw();
+arrive();

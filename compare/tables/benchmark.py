@@ -19,10 +19,6 @@ RELATIONS = {"best": "best", "above": "above", "below": "below", "at_its_cost": 
 ORDERS = "Each cell is a place among these rows, and a circuit F with its 95% interval."
 _CHANGES = {"benchmark": "benchmark", "kl": "under KL", "mean": "mean ablation", "transfer": "ioi → ioi-abc"}
 
-_SCORE = (
-    "The score is the mean circuit F (faithfulness) of the cells: how much of the model's output a ranking's "
-    "top sites recover, at worst, if other sites are let in."
-)
 _ALONE = "Alone lets in none."
 _UNITS = "± is a 95% interval. Cost is per pair."
 _RANKS = "Rows share a rank unless they differ significantly on these cells."
@@ -52,7 +48,7 @@ def benchmark_table(standings: Standings, rows: Sequence[BenchmarkRow], view: Vi
         subtitle=f"{len(standings.scored)} methods, over {where}"
         + ("" if in_terminal else f"; {legends.setting_of(standings.tasks)}"),
         notes=notes,
-        legend=[_SCORE, _ALONE, _UNITS, *([] if in_terminal else more)],
+        legend=[legends.SCORE, _ALONE, _UNITS, *more],
         name=(benchmark.name,),
         oracles=benchmark.oracles,
     )
@@ -66,12 +62,11 @@ def _cells(row: BenchmarkRow, view: View) -> dict[str, str]:
         "method": row["label"] if in_terminal else legends.name_with_marks(row),
         "score": with_margin(row["score"], digits=3),
     }
-    if not in_terminal:
-        cells |= {cell["task"]: _value(cell["faithfulness"]) for cell in row["cells"]}
     cells["alone"] = _value(ALONE.of(row), digits=3)
     if isinstance(view.sort, Score) and view.sort not in (CIRCUIT_F, ALONE):
         cells[view.sort.key.replace("_", " ")] = with_margin(view.sort.of(row))
-    return cells | {"GFLOP": gflop_cell(row)} | ({"": kind_of(row)} if in_terminal else {})
+    by_cell = {cell["task"]: _value(cell["faithfulness"]) for cell in row["cells"]}
+    return cells | {"GFLOP": gflop_cell(row)} | ({"": kind_of(row)} if in_terminal else by_cell)
 
 
 def _value(estimate: Estimate | None, digits: int = 2) -> str:

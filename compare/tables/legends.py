@@ -23,6 +23,17 @@ from truepatch.records.types import REFERENCE
 
 SELF_REPORTED, HANDED_IN, COPY, NEW_BEST = "†", "‡", "§", "*"
 
+IN_BRIEF = "± is a 95% interval. `truepatch list terms` explains the columns and the marks."
+"""A terminal's whole legend."""
+SCORE = (
+    "The score is the mean circuit F (faithfulness) of the cells: how much of the model's output a ranking's "
+    "top sites recover, at worst, if other sites are let in."
+)
+LEADS = (
+    "A lead is a paired difference. Over several tasks its interval resamples the tasks too, and W/T/L are "
+    "those won, tied and lost. p is two-sided, and Holm's correction is for the number of baselines. Where a "
+    "method has one seed, the interval leaves out what another would give."
+)
 SWAPS = (
     "Directions are swapped on held-out pairs and ranked among themselves by log odds-ratio. Selectivity is "
     "that less a control task's, and IIA gain what the swap adds to interchange accuracy; each is the mean "
@@ -67,6 +78,26 @@ _MARKS = {
     HANDED_IN: "Handed in: the harness did not run the method, so its cost is n/a.",
     COPY: "Nearly a copy of a built-in method's claim, on at least one task.",
 }
+
+
+TERMS = {
+    "score": SCORE,
+    "circuit F, S, M": _CIRCUITS,
+    "alone": _ALONE,
+    "site F, S, M": _SITES,
+    "noise ceiling": _CEILING,
+    "log odds, swap F": SWAPS,
+    "±, GFLOP": _UNITS,
+    "rank": _RANKS.format("the first score"),
+    "lead, W/T/L, p": LEADS,
+    "published, adapted": f"{FORMS} {_UNCONFIRMED}",
+    "control": "A method whose result is known beforehand, such as a random ranking.",
+    "reference": _REFERENCE,
+    "local": _MARKS[SELF_REPORTED],
+    "handed-in": _MARKS[HANDED_IN],
+    **{text[0]: text[2:] for text in (_NEW_BEST, PREDICTIONS)},
+}
+"""The words and marks of a terminal's tables."""
 
 
 def legend(rows: Sequence[MethodRow], scores: Sequence[Score], is_ranked: bool = True) -> list[str]:

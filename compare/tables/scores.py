@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from truepatch.compare.naming import distinct_titles
-from truepatch.compare.ranking import Sort, in_order, leaders_by_cost, standing
+from truepatch.compare.ranking import LEADING, Sort, in_order, leaders_by_cost, leading_score, standing
 from truepatch.compare.rows import (
     UNCONFIRMED,
     AnyRow,
@@ -124,17 +124,26 @@ def _table(rows: Sequence[MethodRow], view: View) -> Table:
     notes += legends.shared_notes(
         (view.name(row), note) for row in shown for note in _notes(row, scores, view)
     )
+    if view.medium == "terminal" and any(
+        map(is_predicted, shown)
+    ):  # it has a remedy, so it is no mere legend
+        notes.append(legends.PREDICTIONS)
     notes += [legends.presence_note([row]) for row in shown if is_of_one_task(row) and row["presence"]]
     if len({row["circuit"]["best_known"] for row in shown if row["circuit"]} - {None}) > 1:
         notes.append("Circuit S and M rest on more than one set of best-known circuits, so compare only F.")
 
     # A method that is shown alone is first of nothing.
     is_ranked = sum(row["rank"] or 0 for row in rows) > 1
-    headings = [*_cells(rows[0], scores, view, is_ranked)]
+    ranked_by = [
+        score for score in LEADING if any(row["rank"] and leading_score(row) == score for row in rows)
+    ]
+    first = ranked_by[0] if is_ranked else None
+    headings = [*_cells(rows[0], scores, view, first)]
+    notes += [f"A rank in brackets is by {score.heading}, among those rows alone." for score in ranked_by[1:]]
 
     def line(row: MethodRow) -> Line:
         bold = [headings.index("method")] if is_own(row) else []
-        return Line([*_cells(row, scores, view, is_ranked).values()], bold, row)
+        return Line([*_cells(row, scores, view, first).values()], bold, row)
 
     marks = legends.marks_legend(shown) if view.medium == "document" else []
     return Table(
@@ -167,9 +176,10 @@ def _scores_shown(rows: Sequence[MethodRow], view: View) -> list[Score]:
     return scores[:most]
 
 
-def _cells(row: MethodRow, scores: Sequence[Score], view: View, is_ranked: bool) -> dict[str, str]:
-    """Return a row's cells by their headings."""
-    cells = {"rank": str(row["rank"] or "")} if is_ranked else {}
+def _cells(row: MethodRow, scores: Sequence[Score], view: View, ranked_by: Score | None) -> dict[str, str]:
+    """Return a row's cells by their headings. A rank by another score than the table's is in brackets."""
+    rank = str(row["rank"] or "")
+    cells = {"rank": f"({rank})" if rank and leading_score(row) != ranked_by else rank} if ranked_by else {}
     cells["method"] = row["label"] if view.medium == "terminal" else legends.name_with_marks(row)
     for score in scores:
         is_shown = shown_score(score, row) or score == view.sort

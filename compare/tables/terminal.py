@@ -6,7 +6,8 @@ from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells, set_cell_size
 
-from truepatch.compare.tables.cells import Table, joint_legend
+from truepatch.compare.tables.cells import Table
+from truepatch.compare.tables.legends import IN_BRIEF
 
 WIDTH = 100
 
@@ -19,7 +20,7 @@ def as_terminal(shown: Sequence[Table]) -> str:
     for table in shown:
         lines += [*wrapped(f"{table.title}: {table.subtitle}"), "", *_aligned(table)]
         lines += [*(line for note in table.notes for line in wrapped(note)), ""]
-    return "\n".join([*map(str.rstrip, lines), *wrapped(joint_legend(shown), indent=""), ""])
+    return "\n".join([*map(str.rstrip, lines), IN_BRIEF if any(table.legend for table in shown) else "", ""])
 
 
 def as_listing(table: Table) -> str:

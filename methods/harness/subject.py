@@ -38,7 +38,9 @@ class Subject:
     Attributes:
         sites: The track's sites, in the order of gates and scores. Each has a `name`, `layer`, `head` and
             `region`, and on the neuron track a `neuron`.
-        pairs: The `explain` pairs, as text and tokens.
+        pairs: The `explain` pairs. Each has `clean` and `corrupt`, their `clean_ids` and `corrupt_ids`,
+            `answer_id` and `distractor_id` (or lists, as `answer_ids` and `distractor_ids`), `alignment`,
+            `token_regions` and `labels`.
         rng: A numpy generator, seeded with the run's seed.
 
     Example:
@@ -69,7 +71,7 @@ class Subject:
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:
-        """`sites`, on the edge track."""
+        """`sites`, on the edge track. Each has its `sender`, `receiver`, receiving `node` and `port`."""
         if not (edges := tuple(site for site in self.sites if isinstance(site, Edge))):
             raise ValueError('only the edge track has edges. Use @method(tracks=("edges",))')
         return edges
@@ -189,7 +191,7 @@ class Subject:
         return read_activations(self._model, self.pairs, _checked_run(run), gradients)
 
     def values(self, run: Run = "clean") -> Vectors:
-        """Each residual site's vector in the unpatched `run`; zero where it cannot be patched.
+        """Each residual site's vector in the unpatched `run`, as [pair, site, d_model]; zero where idle.
 
         Args:
             run: "clean" or "corrupt".
@@ -200,7 +202,10 @@ class Subject:
         return self._values[key].clone()
 
     def log_odds(self, shifts: Vectors) -> Float[Tensor, "site pair"]:
-        """The change in the corrupt metric when each site alone has its shift added. Differentiable once.
+        """The change in the corrupt metric, [site, pair], when each site alone has its shift added.
+
+        Shifts have the shape of `values`. Differentiable once.
+
 
         Args:
             shifts: [pair, site, d_model]. What to add to each site of the corrupt run.

@@ -1,4 +1,4 @@
-"""A causal-scrubbing hypothesis, read from JSON. docs/circuits.md gives the format."""
+"""A causal-scrubbing hypothesis, read from JSON. docs/reference/methods.md gives the format."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

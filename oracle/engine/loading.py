@@ -65,7 +65,7 @@ def load_model(ref: ModelRef, device: str = "cpu", dtype: str = FULL_PRECISION) 
         _require_harmless_global_hooks(_kept[key].network)
         return _kept[key]
     forget_model()
-    log.info("Loading %s", ref.name)
+    log.info("Loading %s" if ref.is_local or find_snapshot(ref) else "Downloading %s, once", ref.name)
     with pause_garbage_collection(), _open_checkpoint(ref) as checkpoint:
         network, stored = _load_network(checkpoint, getattr(torch, dtype))
         tokenizer = _load_tokenizer(checkpoint)
@@ -223,7 +223,7 @@ def _load_network(checkpoint: _Checkpoint, dtype: torch.dtype | str) -> tuple[An
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Hide its warnings, and its bars for reading and writing weights. A download's bar stays."""
+    """Hide its warnings, and its bars for reading and writing weights. A download's bar is the hub's."""
     from transformers import logging as its
 
     verbosity, hook = its.get_verbosity(), its.set_tqdm_hook(_without_bar)

@@ -5,7 +5,7 @@ With m(X) the mean metric of the clean run when all but X is ablated, M the whol
     f(X) = (m(X) − m(∅)) / (m(M) − m(∅))
 
     sufficient   f(C)                                    necessary   1 − f(M ∖ C)
-    faithful     the worst case of docs/scoring.md       complete    1 − max over K of |f(C ∖ K) − f(M ∖ K)|
+    faithful     the worst case, as in circuit F         complete    1 − max over K of |f(C ∖ K) − f(M ∖ K)|
     minimal      the share of members v with |f(C ∖ K) − f(C ∖ K ∖ v)| ≥ 0.01 for some K
 
 The last two are those of Wang et al. 2022 (arXiv 2211.00593), with a shorter search.

@@ -1,4 +1,4 @@
-"""A claim's circuit, checked on the model. docs/circuits.md defines each number.
+"""A claim's circuit, checked on the model. docs/guides/verify.md defines each number.
 
 f(circuit) = (m(circuit) − m(empty)) / (m(full) − m(empty)), where m is the mean metric of the clean run with
 every site outside the circuit corrupted (Mueller et al. 2025, arXiv 2504.13151).

@@ -1,4 +1,4 @@
-"""Circuit faithfulness, sufficiency and minimality, as docs/scoring.md defines them. numpy alone.
+"""Circuit faithfulness, sufficiency and minimality, as docs/reference/scores.md defines them. numpy alone.
 
 With m(C, p) the metric on pair p when every site outside C is corrupted, a circuit's *error* on p is
 |m(C, p) − m(all, p)|, and

@@ -1,4 +1,4 @@
-"""Faithfulness, sufficiency and minimality, as docs/scoring.md defines them. numpy alone.
+"""Faithfulness, sufficiency and minimality, as docs/reference/scores.md defines them. numpy alone.
 
 Arrays are [site] unless stated. e are the effects on `explain`, h those on `heldout`, and
 share = |e| / Σ|e|. Effects may have leading axes, such as one for resamples, and the result then has them

@@ -195,6 +195,7 @@ def _list_names(graph: Graph) -> tuple[str, ...]:
 
 class Edges(Track):
     name, unit, axes = "edges", "edge", ("sender", "receiver")
+    about = "connections between heads and MLPs"
     patcher = "truepatch.oracle.engine.edge_patcher:EdgePatcher"
     circuit_patcher = "truepatch.oracle.engine.circuit_patcher:EdgeCircuitPatcher"
     uses = ("circuits", "heads", "options", "screening")

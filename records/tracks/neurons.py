@@ -33,6 +33,7 @@ def parse_neuron(spelling: str) -> Neuron | None:
 
 class Neurons(Track):
     name, unit, axes = "neurons", "neuron", ("layer", "neuron")
+    about = "the MLPs' neurons"
     patcher = "truepatch.oracle.engine.neuron_patcher:NeuronPatcher"
     uses = ("circuits", "options", "screening")
     is_large, tolerance, oracle_pairs, timed_sites = True, 1e-4, 16, 256

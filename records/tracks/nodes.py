@@ -40,6 +40,7 @@ def parse_node(spelling: str) -> Site | None:
 
 class Nodes(Track):
     name, unit, axes = "nodes", "node", ("layer", "head")
+    about = "attention heads and MLPs"
     patcher = "truepatch.oracle.engine.patcher:Patcher"
     circuit_patcher = "truepatch.oracle.engine.circuit_patcher:NodeCircuitPatcher"
     uses = ("circuits", "heads", "lesions", "options", "screening")

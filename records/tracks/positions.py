@@ -24,6 +24,7 @@ def position_sites(nodes: Sequence[Site], regions: Sequence[str]) -> tuple[Site,
 
 class Positions(Track):
     name, axes = "positions", ("node", "region")
+    about = "heads and MLPs, at each region of the prompt"
     patcher = "truepatch.oracle.engine.placed_patcher:PositionPatcher"
     uses = ("circuits",)
 

@@ -24,6 +24,7 @@ def residual_sites(n_layers: int, regions: Sequence[str]) -> tuple[Site, ...]:
 
 class Residual(Track):
     name, axes = "residual", ("layer", "region")
+    about = "the residual stream, by layer and region"
     patcher = "truepatch.oracle.engine.residual_patcher:ResidualPatcher"
     uses = ("directions",)
     adds_up = False  # a later layer's patch overwrites an earlier one's

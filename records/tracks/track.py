@@ -104,6 +104,8 @@ class Track(ABC):
     """A kind of site. Its sites are patched, claimed and ranked together."""
 
     name: str
+    about = "sites"
+    """What its sites are, in a few words."""
     unit = "site"
     """What one of its sites is called."""
     axes: tuple[str, str]

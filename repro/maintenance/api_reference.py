@@ -4,7 +4,8 @@ import importlib
 import inspect
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ from truepatch.api.arguments import documented_arguments
 from truepatch.api.patch import oracle
 
 _INTRODUCTION = """\
-# The Python API
+# Commands and the Python API
 
 <!-- `make manual` writes this page from the docstrings. Edit those. -->
 
@@ -26,8 +27,10 @@ record = truepatch.run("attribution-patching", task="ioi")
 print(record["scores"]["faithfulness"]["value"])
 ```
 
-[Formats](records.md) has a record's keys, and the [glossary](glossary.md) the terms.
+A command's flags are its function's arguments. `--json` prints only JSON, and a flag that is given twice is
+refused, except `--param` and `--group`. [Files](files.md#records) describes a record's keys.
 """
+_SHARED = "These mean the same wherever an entry below does not explain them."
 _FOR_METHODS = ("method", "run_as_script")
 
 
@@ -70,15 +73,19 @@ def reference() -> str:
     sections: dict[str, dict[str, Any]] = {title: {} for title in titles}
     for name, public in public_api().items():
         sections[section_of(name, public)][name] = public
-    blocks = [_INTRODUCTION.rstrip()]
+    uses = Counter(item for public in public_api().values() for item in documented_arguments(public).items())
+    shared: dict[str, str] = {}
+    for (name, text), count in uses.most_common():
+        if count > 1:
+            shared.setdefault(name, text)
+    blocks = [_INTRODUCTION.rstrip(), "## Shared arguments", _SHARED, _listed(dict(sorted(shared.items())))]
     for title, members in sections.items():
-        links = ", ".join(f"[`{name}`](#{name.replace('.', '').lower()})" for name in members)
-        blocks += [f"## {title}", links] if len(members) > 1 else [f"## {title}"]
-        blocks += (block for name, public in members.items() for block in _described(name, public))
+        blocks.append(f"## {title}")
+        blocks += (block for name, public in members.items() for block in _described(name, public, shared))
     return "\n\n".join(blocks) + "\n"
 
 
-def _described(name: str, public: Any) -> Iterator[str]:
+def _described(name: str, public: Any, shared: Mapping[str, str]) -> Iterator[str]:
     """The Markdown blocks of one entry."""
     yield f"### `{name}`"
     if (parameters := parameters_of(name, public)) is not None:
@@ -86,13 +93,15 @@ def _described(name: str, public: Any) -> Iterator[str]:
     docstring = inspect.getdoc(public) or ""
     yield _escaped(re.split(r"\n\n(?:Args|Attributes|Example):\n", docstring)[0])
     attributes = re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", docstring.partition("\nAttributes:\n")[2], re.M)
-    for heading, texts in (("argument", documented_arguments(public)), ("attribute", dict(attributes))):
-        if texts:
-            cells = {key: _escaped(" ".join(text.split())).replace("|", r"\|") for key, text in texts.items()}
-            rows = "".join(f"\n| `{key}` | {cell} |" for key, cell in cells.items())
-            yield f"| {heading} | meaning |\n|---|---|{rows}"
+    own = {key: text for key, text in documented_arguments(public).items() if text != shared.get(key)}
+    if texts := own | dict(attributes):
+        yield _listed(texts)
     if example := example_of(public):
         yield f"```python\n{example}\n```"
+
+
+def _listed(texts: Mapping[str, str]) -> str:
+    return "\n".join(f"- `{key}`: {_escaped(' '.join(text.split()))}" for key, text in texts.items())
 
 
 def _signature(name: str, parameters: Sequence[inspect.Parameter]) -> str:
@@ -106,4 +115,4 @@ def _signature(name: str, parameters: Sequence[inspect.Parameter]) -> str:
 
 def _escaped(text: str) -> str:
     """Outside code spans, Markdown would take the <q> of an edge's name for a tag."""
-    return re.sub(r"(`[^`]*`)|<", lambda found: found[1] or r"\<", text)
+    return re.sub(r"(`[^`]*`)|<", lambda found: found[1] or "&lt;", text)

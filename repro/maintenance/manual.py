@@ -9,7 +9,7 @@ from truepatch.base.storage import write_atomically
 from truepatch.repro.maintenance.api_reference import reference
 from truepatch.repro.maintenance.result_tables import TABLES, Generator
 
-REFERENCE = "docs/api.md"
+REFERENCE = "docs/reference/api.md"
 
 _MARKED = re.compile(r"^<!-- table: (\S+) -->\n((?:\|.*\n){2})?(?:\|.*(?:\n|\Z))*", re.MULTILINE)
 """A marker, the two lines of its table's header, and the rows."""

@@ -37,7 +37,7 @@ _PIECE = re.compile(r"( ?)\{([^{}]+)\}|((?:(?! ?\{)[^{}])+)")
 """A slot with the space before it, or the literal text between slots. Each is a region."""
 
 _MAX_TRIES = 50_000
-_SEE = "docs/tasks.md describes the format."
+_SEE = "docs/reference/tasks.md describes the format."
 
 
 OFFICIAL_URL = (

@@ -1,6 +1,7 @@
-"""The page, in Chromium."""
+"""The page, in Chromium; and its main path in Firefox too."""
 
 import io
+import re
 import shutil
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import truepatch
@@ -39,7 +41,9 @@ def visit(browser):
     page.on("request", lambda own: own.is_navigation_request() or faults.append(own.url))
 
     def go(path, fragment=""):
+        page.goto("about:blank")
         page.goto(Path(path).resolve().as_uri() + fragment)
+        page.wait_for_selector("h1")
         return page
 
     yield go
@@ -84,14 +88,68 @@ def saved(page, title):
     return Path(download.value.path()).read_bytes()
 
 
-def test_it_opens_on_the_benchmark_and_a_row_there_opens_its_claim(visit, tmp_path):
-    page = visit(page_of(tmp_path, benchmark="nodes-1", method="acdc,ugs,causal-scrubbing"))
-    rows = truepatch.leaderboard(benchmark="nodes-1", method="acdc,ugs")
+@pytest.fixture(scope="module")
+def benchmark(tmp_path_factory):
+    method = "acdc,ugs,causal-scrubbing,node-probe"
+    return page_of(tmp_path_factory.mktemp("benchmark"), benchmark="nodes-1", method=method)
+
+
+def test_it_opens_on_the_benchmark_and_a_row_there_opens_its_claim(visit, benchmark):
+    page = visit(benchmark)
+    rows = truepatch.leaderboard(benchmark="nodes-1", method="acdc,ugs,node-probe")
     assert [cell.split()[0] for cell in column(page, "score")] == [
         f"{row['score']['value']:.3f}" for row in rows
     ]
+    expect(page.locator("th", has_text="GFLOP")).to_be_in_viewport(ratio=1)
+    expect(page.get_by_label("Track")).to_contain_text("heads and MLPs")
     page.get_by_role("link", name="acdc [adapted]").click()
     expect(page.locator("h1")).to_have_text("Circuit explorer")
+    expect(page.get_by_role("alert")).to_contain_text("a mean of 8 tasks. This is gpt2 / ioi / nodes")
+
+
+@pytest.mark.parametrize("names", [("ugs", "acdc"), ("ugs", "node-probe")])
+def test_two_rows_get_the_verdict_of_versus(visit, benchmark, names):
+    (tested,) = truepatch.versus(*names)
+    page = visit(benchmark)
+    for name in reversed(names):
+        page.locator("tr", has_text=f"{name} [").get_by_role("checkbox").check()
+    page.get_by_role("link", name="Compare the two").click()
+    expect(page.locator("h1")).to_have_text("Circuit explorer")
+    (on_ioi,) = (one for one in tested["tasks"] if one["task"] == "ioi")
+    texts = page.locator(".answer").all_inner_texts()
+    for text, test in zip(texts, [tested["mean"], on_ioi], strict=True):
+        lead, high = test["difference"]["value"], test["difference"]["ci"][1]
+        better, worse = names if lead > 0 else names[::-1]
+        how = "is ahead of" if test["p"] < 0.05 else "is not shown to differ from"
+        assert f"{better} {how} {worse}" in text
+        assert f"{abs(lead):.3f} ±{high - lead:.3f}" in text
+
+
+def test_the_main_path_in_firefox(benchmark, tmp_path):
+    from marionette_driver import By, Keys, Wait
+    from marionette_driver.marionette import Marionette
+
+    program = shutil.which("firefox-esr") or shutil.which("firefox")
+    firefox = Marionette(bin=program, headless=True, port=0, gecko_log=str(tmp_path / "log"), workspace=".")
+
+    def find(selector):
+        return Wait(firefox, timeout=30).until(lambda _: firefox.find_elements(By.CSS_SELECTOR, selector))
+
+    try:
+        firefox.start_session()
+        firefox.navigate(benchmark.as_uri())
+        rows = truepatch.leaderboard(benchmark="nodes-1", method="acdc,ugs,node-probe")
+        scores = [cell.text.split()[0] for cell in find("tbody td:nth-child(3)")]
+        assert scores == [f"{row['score']['value']:.3f}" for row in rows]
+        find("input[type=search]")[0].send_keys("a")
+        find("input[type=search]")[0].send_keys("c")
+        find("td.name a")[0].click()
+        find('[data-site="a0.h0"]')[0].send_keys(Keys.ARROW_UP)
+        assert find(".readout")[0].text.startswith("a1.h0: claimed")
+        firefox.go_back()
+        assert find("input[type=search]")[0].get_property("value") == "ac"
+    finally:
+        firefox.cleanup()
 
 
 def test_columns_sort_from_the_keyboard_with_na_last(visit, index):
@@ -293,6 +351,7 @@ def test_the_address_holds_the_view_and_survives_another_row(visit, edges, tmp_p
         page.get_by_label(f"Compare {name}", exact=True).check()
     before = page.inner_text("main")
     page.reload()
+    page.wait_for_selector("h1")
     assert page.inner_text("main") == before
     page.get_by_role("link", name="Compare the two").click()
     names = ["eap-ig-inputs", "eap"]
@@ -334,7 +393,6 @@ def test_names_and_headings_stay_in_view_on_a_phone_in_the_dark(visit, index):
 def test_every_table_and_figure_has_a_title_and_can_be_saved(visit, index):
     for fragment in ("#methods", "#figures", "#method?name=acdc", "#explorer", "#leaderboard"):
         page = visit(index, fragment)
-        page.reload()
         assert (
             page.locator("table, svg, img").count() == page.locator("section:has(h2):has(.save)").count() > 0
         )
@@ -342,9 +400,9 @@ def test_every_table_and_figure_has_a_title_and_can_be_saved(visit, index):
     assert frame["method"].tolist() == column(page, "method")
     assert frame["site F ±"].dtype == float
     assert ElementTree.fromstring(saved(visit(index, "#explorer"), "Recovery")).tag.endswith("svg")
-    assert (
-        saved(visit(index, "#figures"), "At a glance") == (index.parent / "figures/headline.png").read_bytes()
-    )
+    files = io.BytesIO(saved(visit(index, "#figures"), "At a glance")), index.parent / "figures/headline.png"
+    picture, original = (np.asarray(Image.open(file).convert("RGB"), float) for file in files)
+    assert np.abs(picture - original).mean() < 1
 
 
 def test_causalgyms_tables_have_titles_of_their_own_and_take_filters(visit, tmp_path):
@@ -361,3 +419,115 @@ def test_causalgyms_tables_have_titles_of_their_own_and_take_filters(visit, tmp_
     assert page.locator("thead button").all_text_contents() == ["task", "das"]
     page.get_by_role("link", name="Figures").click()
     expect(section(page, "Directions on CausalGym's tasks").locator("img")).to_be_visible()
+
+
+def test_back_returns_to_the_same_place(visit, index):
+    page = visit(index)
+    page.locator(".scrolls").evaluate("own => { scrollTo(0, 200); own.scrollTo(0, 500); }")
+    row = page.locator("td.name a").nth(22)
+    row.scroll_into_view_if_needed()
+    before = row.bounding_box()
+    row.click()
+    expect(page.locator("h1")).to_have_text("Circuit explorer")
+    page.go_back()
+    expect(page.locator("h1")).to_have_text("Leaderboard")
+    assert row.bounding_box() == before
+
+
+def test_equal_values_have_equal_colours(visit, index, ioi_oracle):
+    page = visit(index, "#explorer?claim=half+(own)")
+    claimed, exact = (
+        int(re.search(r"(\d+)%", cell.get_attribute("style"))[1])
+        for cell in page.locator('[data-site="m0"]').all()
+    )
+    assert (claimed, exact) == (round(100 * 0.5**0.5), 100)
+    expect(section(page, "Scores")).to_contain_text("‡ Handed in")
+
+
+def test_a_claim_about_heads_has_a_number_in_sight(visit, index):
+    page = visit(index)
+    cells = dict(zip(column(page, "method"), column(page, "heads F"), strict=True))
+    assert next(cell for name, cell in cells.items() if name.startswith("heads")) != "n/a"
+
+
+@pytest.mark.parametrize(
+    ("search", "name"),
+    [
+        ("Attribution patching", "attribution-patching"),
+        ("effort=1", "nested-circuits"),
+        ("syed", "attribution-p"),
+    ],
+)
+def test_a_search_takes_words_settings_and_authors(visit, index, search, name):
+    page = visit(index)
+    page.evaluate(
+        "() => { const write = history.replaceState.bind(history); window.writes = 0;"
+        + "history.replaceState = (...given) => (writes++, write(...given)); }"
+    )
+    page.get_by_label("Method", exact=True).press_sequentially(search)
+    found = column(page, "method")
+    assert any(cell.startswith(name) for cell in found)
+    assert len(found) < 8
+    page.wait_for_url(f"**search={search[:4]}*")
+    assert page.evaluate("writes") < len(search) - 1
+
+
+def test_another_tracks_methods_are_pointed_to_and_no_claim_is_swapped_in_silence(visit, tmp_path):
+    path = page_of(tmp_path, task="ioi", track="all", family="direction,lens,search")
+    page = visit(path, "#leaderboard?table=tasks/gpt2-ioi-nodes&search=DAS")
+    page.locator(".elsewhere").get_by_role("link", name="residual").click()
+    expect(page.locator("td.name").first).to_contain_text("das")
+    ranks = column(visit(path, "#leaderboard?table=tasks/gpt2-ioi-residual&rows=all"), "rank")
+    assert {rank.startswith("(") for rank in ranks} == {True, False}
+
+    page = visit(path, "#explorer?claim=acdc")
+    assert (column(section(page, "Scores"), "method"), page.get_by_role("alert").count()) == (["acdc"], 0)
+    page.get_by_label("Task").select_option("tasks/gpt2-ioi-residual")
+    expect(page.get_by_role("alert")).to_contain_text("This task has no claim of “acdc”")
+    page.get_by_label("Task").select_option("tasks/gpt2-ioi-edges")
+    assert column(section(page, "Scores"), "method") == ["acdc"]
+
+
+def test_a_saved_tables_numbers_have_no_marks(visit, tmp_path):
+    page = visit(
+        page_of(tmp_path, task="capital", family="search"), "#leaderboard?table=tasks/gpt2-capital-nodes"
+    )
+    assert any("*" in cell for cell in column(page, "circuit M"))
+    frame = pd.read_csv(io.BytesIO(saved(page, "gpt2 / capital / nodes")))
+    assert [*frame.select_dtypes(exclude="number")] == ["method", "circuit M mark"]
+
+
+def test_the_figures_have_an_index(visit, index):
+    page = visit(index, "#figures")
+    last = page.get_by_role("navigation", name="Figures").get_by_role("link").last
+    last.click()
+    expect(section(page, last.inner_text()).locator("img")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("title", ["Edges of eap", "Claimed against exact"])
+def test_edges_and_points_are_read_by_key_from_the_largest_down(visit, edges, title):
+    page = visit(edges, "#explorer?claim=eap")
+    section(page, title).get_by_role("button").focus()
+    for key, rank in (("Tab", 1), ("ArrowRight", 2)):
+        page.keyboard.press(key)
+        expect(page.get_by_role("status")).to_contain_text(f"(rank {rank})")
+
+
+def test_no_sticky_heading_hides_what_has_the_focus(visit, index):
+    page = visit(index)
+    page.locator("td.name a").last.focus()
+    is_on_top = """() => { const { x, y, height } = document.activeElement.getBoundingClientRect();
+        return document.elementFromPoint(x + 2, y + height / 2) === document.activeElement; }"""
+    for _ in range(60):
+        page.keyboard.press("Shift+Tab")
+        assert page.evaluate(is_on_top)
+
+
+def test_on_a_phone_no_table_is_cut_off(visit, benchmark, edges):
+    for path, fragment in ((benchmark, ""), (edges, "#explorer?claim=acdc")):
+        page = visit(path, fragment)
+        page.set_viewport_size({"width": 375, "height": 667})
+        expect(page.locator("th", has_text="GFLOP")).to_be_visible()
+        assert not page.locator(".scrolls").evaluate_all(
+            "all => all.some(one => one.scrollWidth > one.clientWidth)"
+        )

@@ -1,5 +1,7 @@
 """No absolute path and no error's message reaches what is published. The text here is model-written."""
 
+import base64
+import gzip
 import re
 from pathlib import Path
 
@@ -82,6 +84,12 @@ def private():
         store_as("shy", task=task, status="skipped", reason="there is no C:\\Users\\secret\\w.pt")
 
 
+def unpacked(text):
+    """The page's data are compressed."""
+    packed = re.findall(r'type="text/plain">([^<]*)', text)
+    return text + "".join(gzip.decompress(base64.b64decode(data)).decode() for data in packed)
+
+
 FILTERS = [
     {"task": "capital", "family": "custom"},
     {"task": "capital,ioi", "method": "mine,bad,shy,/srv/secret/scores"},
@@ -93,7 +101,7 @@ FILTERS = [
 def test_no_format_has_a_path_or_a_message(private, cli, monkeypatch, filters):
     monkeypatch.setattr("truepatch.compare.paper.Paper._figures", lambda *_: [])
     for name in ("md", "csv", "json", "latex", "html"):
-        text = cli("leaderboard", format=name, **filters).out
+        text = unpacked(cli("leaderboard", format=name, **filters).out)
         assert "mine" in text
         assert "secret" not in text
 
@@ -102,7 +110,7 @@ def test_no_format_has_a_path_or_a_message(private, cli, monkeypatch, filters):
 def test_no_file_of_a_paper_has_one_and_a_filtered_run_removes_none(private):
     files = [Path(name) for name in truepatch.paper(**FILTERS[1])]
     assert any(b"mine (cache=&lt;path " in file.read_bytes() for file in files if file.suffix == ".svg")
-    assert [file for file in files if b"secret" in file.read_bytes()] == []
+    assert [file for file in files if "secret" in unpacked(file.read_text("latin-1"))] == []
     assert len(truepatch.paper(task="capital", method="bad")) < len(files)
     assert all(map(Path.exists, files))
 

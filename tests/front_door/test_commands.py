@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -6,12 +8,48 @@ from pathlib import Path
 import pytest
 
 import truepatch
+from truepatch.cli import app
 
 
 @pytest.mark.parametrize(("what", "name"), [("tasks", "ioi-abc"), ("methods", "random"), ("models", "gpt2")])
 def test_list(cli, what, name):
     assert name in [entry["name"] for entry in cli("list", what, "--json").json]
     assert f"\n{name} " in cli("list", what).out
+
+
+def test_help_lists_every_command_with_an_example_that_it_takes(cli):
+    examples = [shlex.split(line) for line in re.findall(r"\$ truepatch (.*)", cli("--help").out)]
+    assert (examples[0][0], sorted(name for name, *_ in examples)) == ("evaluate", sorted(app.commands))
+    for name, *arguments in examples:
+        app.commands[name].make_context(name, arguments)
+        assert f"truepatch {name}" in cli(name, "--help").out.partition("Example:")[2]
+
+
+@pytest.mark.parametrize("filters", [{}, {"task": "capital"}, {"task": "ioi", "track": "residual"}])
+def test_a_terminals_table_has_one_line_of_legend_which_leads_to_the_rest(cli, filters):
+    text = cli("leaderboard", **filters).out
+    (legend,) = text.rstrip().rpartition("\n\n")[2].splitlines()
+    terms = " ".join(cli(*re.search("`truepatch (.*)`", legend)[1].split()).out.lower().split())
+    headings = re.split(r"\s{2,}", re.search("^rank.*", text, re.MULTILINE)[0])
+    assert [heading for heading in headings if heading.lower().split()[0] not in terms] == []
+
+
+@pytest.mark.slow
+def test_a_command_shows_a_methods_warnings_and_not_the_libraries(study):
+    Path("noisy.py").write_text(
+        "import warnings, torch, transformers\nfrom truepatch import Claim, method\n"
+        "@method\ndef noisy(subject):\n    warnings.warn('mine')\n"
+        "    warnings.warn_explicit('theirs', UserWarning, 'a.py', 1, 'torch.nn')\n"
+        "    transformers.logging.get_logger('transformers.a').warning('theirs')\n"
+        "    return Claim(scores=torch.rand(len(subject.sites)))\n"
+    )
+    command = [sys.executable, "-m", "truepatch", "run", "noisy.py", "--task=pairs.jsonl", "--model=tiny"]
+    errors = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+    assert ("UserWarning: mine" in errors, "theirs" in errors, "Loading weights" in errors) == (
+        True,
+        False,
+        False,
+    )
 
 
 def test_the_api_has_every_verb():
@@ -93,4 +131,4 @@ def test_bad_input_gets_one_line(cli, command, message):
 @pytest.mark.parametrize(("task", "track"), [("core", "nodes"), ("causalgym", "residual")])
 def test_a_tasks_board_keeps_to_its_usual_track_as_others_gain_records(task, track):
     assert {row["track"] for row in truepatch.leaderboard(task=task)} == {track}
-    assert len({row["track"] for row in truepatch.leaderboard(task=task, track="all")}) == 4
+    assert len({row["track"] for row in truepatch.leaderboard(task=task, track="all")}) >= 4

@@ -25,7 +25,7 @@ def python_blocks(path):
     return re.findall(r"```python\n(.*?)```", path.read_text(), flags=re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/own-method.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/guides/write-a-method.md"])
 def test_the_example_method_runs(checkout, study, cli, page):
     Path("mine.py").write_text(python_blocks(checkout / page)[0])
     finished = cli("run", "./mine.py", "--json", **study)
@@ -45,7 +45,7 @@ def test_make_manual_would_change_nothing(checkout):
 def test_make_manual_rewrites_only_the_marked_rows(monkeypatch, tmp_path):
     monkeypatch.setattr(manual, "TABLES", {"sums": lambda: [("one", "1")]})
     Path("README.md").write_text(PAGE)
-    assert manual.update(tmp_path) == [tmp_path / "README.md", tmp_path / "docs/api.md"]
+    assert manual.update(tmp_path) == [tmp_path / "README.md", tmp_path / "docs/reference/api.md"]
     assert Path("README.md").read_text() == PAGE.replace("| stale | 0 |\n| rows | 0 |", "| one | 1 |")
     assert manual.update(tmp_path) == []
 
@@ -66,7 +66,9 @@ def test_a_marker_and_its_table_must_match(page, tables, message):
 
 
 def test_the_reference_has_the_whole_api(checkout):
-    headings = set(re.findall(r"^### `(.*)`", (checkout / "docs/api.md").read_text(), flags=re.MULTILINE))
+    headings = set(
+        re.findall(r"^### `(.*)`", (checkout / "docs/reference/api.md").read_text(), flags=re.MULTILINE)
+    )
     assert headings >= {*truepatch.__all__, "list", "repro.suite", "Subject.gap"} - {"__version__", "repro"}
 
 
@@ -104,9 +106,9 @@ def test_a_wrong_example_is_caught(example):
         check_calls(example)
 
 
-@pytest.mark.parametrize("page", ["architecture", "contributing", "engine", "recipes"])
+@pytest.mark.parametrize("page", ["architecture", "index"])
 def test_the_files_and_targets_that_contributors_are_sent_to_exist(checkout, page):
-    text = (checkout / f"docs/{page}.md").read_text()
+    text = (checkout / f"docs/contributing/{page}.md").read_text()
     paths = re.findall(r"`((?:truepatch|tasks|oracle|methods|records|compare|repro|tests)/[a-z_/.]*)`", text)
     assert paths
     assert [path for path in paths if not (checkout / path).exists()] == []
@@ -115,7 +117,9 @@ def test_the_files_and_targets_that_contributors_are_sent_to_exist(checkout, pag
 
 
 def test_the_example_hypothesis_is_one(checkout):
-    (text,) = re.findall(r"```json\n(.*?)```", (checkout / "docs/circuits.md").read_text(), flags=re.DOTALL)
+    (text,) = re.findall(
+        r"```json\n(.*?)```", (checkout / "docs/reference/methods.md").read_text(), flags=re.DOTALL
+    )
     Path("h.json").write_text(text)
     hypothesis = as_hypothesis(read_document(Path("h.json")), node_sites(12, 12), Path("h.json"))
     assert hypothesis.nodes["name mover"].inputs == {"q": ("S-inhibition",)}
@@ -123,7 +127,7 @@ def test_the_example_hypothesis_is_one(checkout):
 
 def test_the_example_pairs_and_suite_are_read(checkout):
     for page, name in (("own-pairs", "pairs.csv"), ("suites", "suite.toml")):
-        text = (checkout / f"docs/{page}.md").read_text()
+        text = (checkout / f"docs/guides/{page}.md").read_text()
         Path(name).write_text(re.findall(rf"```{Path(name).suffix[1:]}\n(.*?)```", text, flags=re.DOTALL)[0])
     assert [pair.answer for pair in Catalog().find("pairs.csv")[0].pairs] == ["8", "8"]
     jobs = read_suites(Path("suite.toml"))["suite"]
@@ -134,12 +138,13 @@ def test_the_example_pairs_and_suite_are_read(checkout):
 
 
 def test_the_example_experiment_runs(checkout, study):
-    exec(python_blocks(checkout / "docs/patching.md")[0].replace("pythia-70m", "tiny"))
+    exec(python_blocks(checkout / "docs/guides/patch.md")[0].replace("pythia-70m", "tiny"))
     assert Path("effects.png").exists()
 
 
-def test_links_lead_somewhere(checkout):
-    for page in [checkout / "README.md", *checkout.glob("docs/**/*.md")]:
+def test_the_readmes_links_lead_somewhere(checkout):
+    """`make site` checks the manual's own."""
+    for page in (checkout / "README.md", checkout / "CHANGELOG.md"):
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / (file or page.name)
             assert target.exists(), f"{page.name}: {file}"
@@ -150,6 +155,11 @@ def test_links_lead_somewhere(checkout):
                 )
 
 
+def test_the_manual_lists_every_method(checkout):
+    named = re.findall("`(.*?)`", (checkout / "docs/reference/methods.md").read_text())
+    assert {entry["name"] for entry in truepatch.list("methods")} <= {*named}
+
+
 def test_the_example_direction_method_runs(checkout, gym, cli):
-    Path("mine.py").write_text(python_blocks(checkout / "docs/residual.md")[0])
+    Path("mine.py").write_text(python_blocks(checkout / "docs/guides/directions.md")[0])
     assert cli("run", "./mine.py", "--json", **gym).json["arrays"]["shapes"]["directions"] == [12, 2, 32]

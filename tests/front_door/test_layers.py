@@ -51,7 +51,14 @@ BELOW = {
     SCRIPTS: ["cli"],
 }
 ONLY_NAMESPACES = {"", "methods", "oracle"}
-WITH_TORCH = ("oracle.engine", "oracle.measure", "oracle.planted", "methods", "repro.benchmarks")
+WITH_TORCH = (
+    "oracle.engine",
+    "oracle.measure",
+    "oracle.planted",
+    "methods",
+    "pipeline.planting",
+    "repro.benchmarks",
+)
 FOLDERS = ("truepatch", "tasks", "oracle", "methods", "records", "compare", "repro")
 
 WITHOUT_A_MODEL = """

@@ -17,7 +17,7 @@ print(json.dumps(found | {"neurons": len(neurons["effects"]), "screen": neurons[
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_the_tutorial_finds_the_known_induction_circuit(checkout):
-    notebook = nbformat.read(checkout / "docs/tutorial.ipynb", as_version=4)
+    notebook = nbformat.read(checkout / "docs/guides/induction.ipynb", as_version=4)
     (neurons,) = (cell for cell in notebook.cells if "tolerance=3e-3" in cell.source)
     neurons.source = neurons.source.replace("3e-3", "1e-2")  # which saves two minutes
     notebook.cells.append(nbformat.v4.new_code_cell(REPORT))

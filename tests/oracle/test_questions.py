@@ -146,6 +146,9 @@ def test_what_cannot_be_verified_is_refused(cli, arguments, message):
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_the_manuals_replication_of_greater_than_runs(checkout):
-    exec("\n".join(manuals.blocks((checkout / "docs/greater-than.md").read_text(), "python")), made := {})
+    exec(
+        "\n".join(manuals.blocks((checkout / "docs/guides/greater-than.md").read_text(), "python")),
+        made := {},
+    )
     assert values(made["verification"])["sufficiency"] > 0.5
     assert Path("greater-than.svg").exists()

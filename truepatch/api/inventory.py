@@ -7,6 +7,8 @@ from typing import Any
 from truepatch.api.arguments import verb
 from truepatch.base.errors import TruepatchError, quote
 from truepatch.base.user_files import PathOrName, user_path
+from truepatch.compare.tables.legends import TERMS
+from truepatch.compare.tables.trials import LEGEND
 from truepatch.methods.harness.discovery import built_ins
 from truepatch.oracle.circuit_store import FORMATS
 from truepatch.oracle.core.models import PINNED, PLANTED, resolve_model
@@ -29,15 +31,15 @@ Listing = builtins.list[dict[str, Any]]
 
 @verb()
 def list(what: str = "tasks") -> builtins.list[dict[str, Any]]:
-    """List the built-in tasks, methods or models.
+    """List the built-in tasks, methods or models, or the tables' terms.
 
     Args:
-        what: tasks, methods or models.
+        what: tasks, methods, models or terms.
 
     Example:
         on_edges = [entry["name"] for entry in truepatch.list("methods") if "edges" in entry["tracks"]]
     """
-    listings = {"tasks": _tasks, "methods": _methods, "models": _models}
+    listings = {"tasks": _tasks, "methods": _methods, "models": _models, "terms": _terms}
     if what not in listings:
         raise TruepatchError(f"Cannot list {quote(what)}. Choose from: {', '.join(listings)}.")
     return listings[what]()
@@ -102,6 +104,12 @@ def _models() -> Listing:
     planted = {name: (None, resolve_model(folder).revision) for name, folder in PLANTED.items()}
     models = {**PINNED, **planted}
     return [{"name": name, "id": hub_id, "revision": revision} for name, (hub_id, revision) in models.items()]
+
+
+def _terms() -> Listing:
+    return [
+        {"term": term, "meaning": meaning} for term, meaning in (TERMS | {"coordinate swaps": LEGEND}).items()
+    ]
 
 
 def _report(file: Path, named: bool) -> dict[str, Any] | None:

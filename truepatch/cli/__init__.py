@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from truepatch.base.errors import TruepatchError, printable_lines
 from truepatch.cli import leaderboard, reports, repro
 from truepatch.cli.command import app
+from truepatch.cli.quiet import quiet_libraries
 
 __all__ = ["app", "leaderboard", "main", "reports", "repro", "run_as_script"]
 
@@ -18,6 +19,8 @@ class _Printable(logging.Formatter):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # a caller in Python keeps its own settings
+        quiet_libraries()
     logger, handler = logging.getLogger("truepatch"), logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Printable())
     logger.addHandler(handler)
@@ -45,4 +48,5 @@ def run_as_script(file: str) -> None:
         if __name__ == "__main__":
             truepatch.run_as_script(__file__)
     """
+    quiet_libraries()
     main(["run", file, *sys.argv[1:]])

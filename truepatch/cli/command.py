@@ -11,6 +11,7 @@ import click
 from truepatch.api.arguments import documented_arguments
 from truepatch.base.errors import TruepatchError, printable_lines, shorten
 from truepatch.base.version import __version__
+from truepatch.cli.menu import Menu
 
 Report = Callable[[Sequence[Any]], str]
 """From a verb's results to what people are shown."""
@@ -20,10 +21,10 @@ Failures = Callable[[Any], str | None]
 _LISTS = ("sites", "senders", "receivers", "family", "columns", "method")
 
 
-@click.group("truepatch", context_settings={"show_default": True})
+@click.group("truepatch", cls=Menu, context_settings={"show_default": True})
 @click.version_option(__version__, message="%(prog)s %(version)s", help="Print the version.")
 def app() -> None:
-    """Score interpretability methods against exact activation patching."""
+    """A benchmark for interpretability methods. `truepatch COMMAND --help` has a command's options."""
 
 
 class _Command(click.Command):

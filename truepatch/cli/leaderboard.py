@@ -25,7 +25,7 @@ from truepatch.compare.audit import ESTIMATORS, LEAST_ERROR, PAIRS
 from truepatch.compare.board import Board
 from truepatch.compare.naming import title_of
 from truepatch.compare.tables.formats import as_csv, as_json, as_markdown
-from truepatch.compare.tables.legends import PREDICTIONS
+from truepatch.compare.tables.legends import IN_BRIEF, PREDICTIONS
 from truepatch.compare.tables.scores import View
 from truepatch.compare.tables.tasks import versus_lines
 from truepatch.compare.tables.terminal import as_terminal, wrapped
@@ -41,11 +41,6 @@ _VERIFIED = (
     "circuit's sufficiency when it is run alone."
 )
 _CIRCUITS = "Spearman's correlation of site F with circuit F, over n rankings and over their better half."
-_VERSUS = (
-    "± is a paired 95% interval, over held-out pairs and any seeds. p is two-sided, and Holm's correction\n"
-    "is for the number of baselines. The mean's interval resamples the tasks too.\n"
-    "Where a method has one seed, the interval leaves out what another would give."
-)
 
 
 @verb(BOARD_FILTERS)
@@ -112,7 +107,7 @@ def leads(results: Sequence[Json]) -> str:
         f"{first['method']} less each baseline, in {first['score'].replace('_', ' ')} on {first['track']}"
     )
     table = listing([line for result in results for line in versus_lines(result)])
-    lines = [printable(heading), "", table, "", _VERSUS]
+    lines = [printable(heading), "", table, "", IN_BRIEF]
     if any(one["predicted"] for result in results for one in result["tasks"]):
         lines += wrapped(PREDICTIONS, indent="")
     return "\n".join(lines)

@@ -25,6 +25,7 @@ from truepatch.compare.naming import record_title, title_of
 from truepatch.compare.rows import Row, grouped
 from truepatch.compare.tables import benchmark, verdict
 from truepatch.compare.tables.cells import plain_table, with_margin
+from truepatch.compare.tables.legends import IN_BRIEF
 from truepatch.compare.tables.scores import View
 from truepatch.compare.tables.tasks import row_tables
 from truepatch.compare.tables.terminal import as_listing, as_terminal, wrapped
@@ -52,9 +53,6 @@ _RESULTS = {
 }
 
 
-_LEADS = "± is a 95% interval, and a lead's resamples the cells too. W/T/L are the cells won, tied and lost."
-
-
 def listing(entries: Sequence[Json]) -> str:
     def text(value: Any) -> str:
         if isinstance(value, dict):
@@ -68,7 +66,13 @@ def paths(results: Sequence[Json]) -> str:
     return "\n".join(result["path"] for result in results)
 
 
-command(inventory.list, "what")(listing)
+@command(inventory.list, "what")
+def listings(entries: Sequence[Json]) -> str:
+    if "term" not in entries[0]:
+        return listing(entries)
+    width = max(len(entry["term"]) for entry in entries) + 2
+    texts = (f"{entry['term']:{width}}{entry['meaning']}" for entry in entries)
+    return "\n".join(line for text in texts for line in wrapped(text, indent=" " * width))
 
 
 def invalidity_of(report: Json) -> str | None:
@@ -103,7 +107,7 @@ def evaluations(results: Sequence[Json]) -> str:
         return ""
     parts = [printable(benchmark.evaluation_summary(result)), listing(benchmark.cell_lines(result))]
     if result["rivals"]:
-        parts.append(f"{listing(benchmark.rival_lines(result))}\n{_LEADS}")
+        parts.append(f"{listing(benchmark.rival_lines(result))}\n{IN_BRIEF}")
     if result["score"]:
         sentences = [*benchmark.evaluation_notes(result), f"To cite: {result['citation']}"]
         sentences += [f"Its table and figures are in {Path(path).parent}" for path in result["files"][:1]]

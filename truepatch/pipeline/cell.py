@@ -118,14 +118,15 @@ class Cell:
     def key(self) -> Key | None:
         """The key of a planted model. It holds of its nodes, on its own task's pairs."""
         ref, options = self.workspace.ref, self._task and self._task.experiment.options
-        if self.track is not NODES or ref.loaded or not ref.is_local or options:
+        if ref.loaded or not ref.is_local or options:
             return None
         given, own = (
             {(pair.clean, pair.corrupt, pair.answer, pair.distractor) for pair in pairs}
             for pairs in (self.splits.explain, list_pairs("explain"))
         )
         has_bos = not (self._task and self._task.reading.no_bos)
-        return find_key(Path(ref.source)) if given == own and has_bos else None
+        key = find_key(Path(ref.source)) if given == own and has_bos else None
+        return key if key and {*key["decoys"]} <= {*self.site_names} else None
 
     @cached_property
     def helpers(self) -> Helpers:

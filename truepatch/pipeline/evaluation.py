@@ -16,7 +16,7 @@ from truepatch.pipeline.stages import make_record, record_path, reuse_record
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records import planted
 from truepatch.records.benchmarks import Benchmark
-from truepatch.records.tracks import NODES, TRACKS
+from truepatch.records.tracks import TRACKS
 from truepatch.tasks.catalog import Catalog
 from truepatch.tasks.pair import TokenizedPair
 
@@ -41,13 +41,13 @@ def open_cells(benchmark: Benchmark, out: PathOrName, device: str) -> list[Cell]
 
 
 def open_planted_cells(benchmark: Benchmark, out: PathOrName) -> list[Cell]:
-    """Return the cells of the committed planted models, whose keys are of nodes. They run on the CPU."""
-    if benchmark.track != NODES.name:
-        return []
-    (task,) = Catalog().find(planted.TASK)
+    """Return the cells of the committed planted models, if they have its track. They run on the CPU."""
+    track, (task,) = TRACKS[benchmark.track], Catalog().find(planted.TASK)
+    oracles = {folder: folder / task.key / track.name for folder in PLANTED.values()}
     return [
-        Cell(Workspace(folder, None, out), task, NODES, load_oracle(folder / task.key / NODES.name))
-        for folder in PLANTED.values()
+        Cell(Workspace(folder, None, out), task, track, load_oracle(oracle))
+        for folder, oracle in oracles.items()
+        if oracle.is_dir()
     ]
 
 

@@ -18,7 +18,8 @@ from truepatch.repro.maintenance.result_tables.rows import CIRCUIT_FSM, FSM, Cel
 @table
 def certificates() -> Iterator[Cells]:
     for name, folder in PLANTED.items():
-        assert (key := find_key(folder))
+        key = find_key(folder)
+        assert key is not None
         found = key["certificate"]
         measured = (f"{found[measure]:.3f}" for measure in ("outside", "inside", "off_formula"))
         yield f"`{name}`", key["size"], f"{key['steps']:,}", f"{found['sets']:,}", *measured
@@ -41,8 +42,8 @@ def key_agreement() -> Iterator[Cells]:
             yield score.heading, f"{fmean(found):+.2f}", f"{min(found):+.2f} to {max(found):+.2f}"
     scores = {variant_of(row): row["score"] for row in Standings.of(BENCHMARKS[0], committed_entries()).rows}
     both = [
-        (score["value"], fit["average_precision"])
+        (its["value"], fit["average_precision"])
         for row, fit in fits_by_method(committed_entries())
-        if (score := scores.get(variant_of(row)))
+        if (its := scores.get(variant_of(row)))
     ]
     yield "the score on `nodes-1`", f"{spearman(*zip(*both, strict=True)):+.2f}", ""

@@ -1,4 +1,4 @@
-"""The table of docs/tasks.md."""
+"""The table of docs/reference/tasks.md."""
 
 from collections import defaultdict
 from collections.abc import Iterator
