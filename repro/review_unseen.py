@@ -19,7 +19,7 @@ from truepatch.methods.harness.outcome import Outcome
 from truepatch.oracle.claims.claim import CheckedClaim
 from truepatch.oracle.claims.recorded import read_recorded
 from truepatch.oracle.engine.twin import Twin
-from truepatch.oracle.planted.key import KEY_FILE
+from truepatch.oracle.planted.key import KEY_FILE, Key, compare_with_key, find_key
 from truepatch.pipeline.cell import Cell
 from truepatch.pipeline.planting import plant_model
 from truepatch.pipeline.workspace import Workspace
@@ -34,14 +34,14 @@ log = logging.getLogger(__name__)
 MEAN_FALL, ONE_FALL = 0.03, 0.15
 """How far circuit F may fall on the twins: in the mean over the cells, and on any one of them."""
 PLANTED_SHARE = 0.5
-"""Of its score, what it must reach on the planted model."""
+"""Of its score, the circuit F that it must reach on the planted model, on a track that has no key."""
 _SEEDS = 3
 _CHANCE = 0.2
 """A score under this claims too little to be checked."""
 
 
 class Trial(TypedDict):
-    """A method's circuit F as it was `submitted`, and `now`. `reason` says why it fails, if it does."""
+    """A circuit F as it was `submitted`, and that or the fit to a key `now`. `reason` says why it fails."""
 
     where: str
     submitted: float
@@ -95,6 +95,8 @@ def try_on_planted(file: MethodFile, settings: Sequence[Sequence[Record]], seed:
     """Plant a model, and try each setting on it. A setting is given as its records on the benchmark."""
     with TemporaryDirectory() as folder, TemporaryDirectory() as out:
         _plant(Path(folder), seed)
+        key = find_key(Path(folder))
+        assert key is not None
         Path(folder, KEY_FILE).unlink()
         workspace, (task,) = Workspace(Path(folder), None, out), Catalog().find(planted.TASK)
         for records in settings:
@@ -104,10 +106,22 @@ def try_on_planted(file: MethodFile, settings: Sequence[Sequence[Record]], seed:
             outcome = execute_and_swap(
                 file, parameters, cell.load_model, cell.splits, first["seed"], cell.track
             )
-            trial = _trial("a new planted model", fmean(map(_stated, records)), outcome, cell)
-            if trial["now"] is not None and trial["submitted"] > max(_CHANCE, trial["now"] / PLANTED_SHARE):
-                trial["reason"] = f"{_fall(trial)}: it does not find a mechanism that nobody has published"
-            yield trial
+            yield _planted_trial(fmean(map(_stated, records)), outcome, cell, key)
+
+
+def _planted_trial(score: float, outcome: Outcome, cell: Cell, key: Key) -> Trial:
+    """Judge nodes by the key. With so few, a blind ranking can get the circuit F of a weak, honest one."""
+    if outcome.status == "ok" and {*key["decoys"]} <= {*cell.site_names}:
+        fit = compare_with_key(outcome.claims, cell.site_names, key)
+        now, least = fit[planted.PREFIX + planted.AVERAGE_PRECISION], score
+        trial = Trial(where="a new planted model's key", submitted=score, now=now, reason=None)
+        fall = f"its average precision of {now:.2f} is under its score of {score:.2f}"
+    else:
+        trial, least = _trial("a new planted model", score, outcome, cell), PLANTED_SHARE * score
+        fall = _fall(trial) if trial["now"] is not None else ""
+    if trial["now"] is not None and score > _CHANCE and trial["now"] < least:
+        trial["reason"] = f"{fall}: it does not find a mechanism that nobody has published"
+    return trial
 
 
 def _plant(folder: Path, seed: int) -> None:
