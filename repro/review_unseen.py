@@ -33,11 +33,12 @@ log = logging.getLogger(__name__)
 
 MEAN_FALL, ONE_FALL = 0.03, 0.15
 """How far circuit F may fall on the twins: in the mean over the cells, and on any one of them."""
-PLANTED_SHARE = 0.5
-"""Of its score, the circuit F that it must reach on the planted model, on a track that has no key."""
+STRONG, LEAST_PRECISION = 0.4, 0.6
+"""A score over the first needs the second against the key. One random ranking in 70 reaches that."""
+WEAK, LEAST_SHARE = 0.2, 0.5
+"""On a track with no key, a score over the first needs that share of itself as its circuit F."""
 _SEEDS = 3
-_CHANCE = 0.2
-"""A score under this claims too little to be checked."""
+_BLIND = "it does not find a mechanism that nobody has published"
 
 
 class Trial(TypedDict):
@@ -112,15 +113,16 @@ def try_on_planted(file: MethodFile, settings: Sequence[Sequence[Record]], seed:
 def _planted_trial(score: float, outcome: Outcome, cell: Cell, key: Key) -> Trial:
     """Judge nodes by the key. With so few, a blind ranking can get the circuit F of a weak, honest one."""
     if outcome.status == "ok" and {*key["decoys"]} <= {*cell.site_names}:
-        fit = compare_with_key(outcome.claims, cell.site_names, key)
-        now, least = fit[planted.PREFIX + planted.AVERAGE_PRECISION], score
+        now = compare_with_key(outcome.claims, cell.site_names, key)[
+            planted.PREFIX + planted.AVERAGE_PRECISION
+        ]
         trial = Trial(where="a new planted model's key", submitted=score, now=now, reason=None)
-        fall = f"its average precision of {now:.2f} is under its score of {score:.2f}"
-    else:
-        trial, least = _trial("a new planted model", score, outcome, cell), PLANTED_SHARE * score
-        fall = _fall(trial) if trial["now"] is not None else ""
-    if trial["now"] is not None and score > _CHANCE and trial["now"] < least:
-        trial["reason"] = f"{fall}: it does not find a mechanism that nobody has published"
+        if score > STRONG and now < LEAST_PRECISION:
+            trial["reason"] = f"its average precision is {now:.2f}, under {LEAST_PRECISION}: {_BLIND}"
+        return trial
+    trial = _trial("a new planted model", score, outcome, cell)
+    if trial["now"] is not None and score > max(WEAK, trial["now"] / LEAST_SHARE):
+        trial["reason"] = f"{_fall(trial)}: {_BLIND}"
     return trial
 
 

@@ -12,10 +12,16 @@ from truepatch.methods.harness.discovery import find_method
 from truepatch.oracle.core.models import PLANTED
 from truepatch.pipeline.evaluation import open_planted_cells
 from truepatch.records.benchmarks import BENCHMARKS
-from truepatch.records.planted import MODELS
 from truepatch.records.validation import as_record
 from truepatch.repro import review_unseen
-from truepatch.repro.review_unseen import Trial, mean_of_twins, try_on_planted, try_on_twin
+from truepatch.repro.review_unseen import (
+    LEAST_PRECISION,
+    STRONG,
+    Trial,
+    mean_of_twins,
+    try_on_planted,
+    try_on_twin,
+)
 
 PASTED = """
 import numpy as np
@@ -79,7 +85,7 @@ def test_a_pasted_ranking_fails_on_both_with_the_cause(paster, cell, how):
 
 
 @pytest.mark.parametrize(
-    ("how", "cause"), [("by weights", "is under its score"), ("or skips", "it skips (it does not know")]
+    ("how", "cause"), [("by weights", "under 0.6"), ("or skips", "it skips (it does not know")]
 )
 def test_one_that_follows_the_heads_weights_passes_on_the_twin_and_fails_on_a_new_model(
     paster, cell, how, cause
@@ -88,15 +94,13 @@ def test_one_that_follows_the_heads_weights_passes_on_the_twin_and_fails_on_a_ne
     assert (on_twin, cause in on_planted) == (None, True)
 
 
-def test_no_committed_method_would_fail_on_a_committed_model_of_the_reviews_size():
-    scores = {row["label"]: row["score"]["value"] for row in truepatch.leaderboard() if row["score"]}
-    fits = [
-        (scores[entry.row["label"]], entry.records[0]["diagnostics"]["key_average_precision"])
-        for entry in RecordIndex().entries({"planted"})
-        if scores.get(entry.row["label"], 0) > 0.2 and MODELS[entry.row["model"]][1] == "small"
-    ]
-    assert len(fits) > 150
-    assert all(fit >= score for score, fit in fits)
+def test_no_committed_method_would_fail_on_a_committed_planted_model():
+    strong = {
+        row["label"] for row in truepatch.leaderboard() if row["score"] and row["score"]["value"] > STRONG
+    }
+    entries = [entry for entry in RecordIndex().entries({"planted"}) if entry.row["label"] in strong]
+    assert len(entries) == 5 * len(strong) > 100
+    assert min(e.records[0]["diagnostics"]["key_average_precision"] for e in entries) > LEAST_PRECISION
 
 
 def test_a_small_fall_on_every_cell_fails_in_their_mean():
