@@ -156,7 +156,7 @@ def as_dot(circuit: Circuit) -> str:
     lines = [
         f"graph [rankdir=BT, ranksep=0.3, nodesep=0.2, pad=0.1, labelloc=t, {_FONT}, "
         f"label={_quote(heading)}];",
-        f'node [shape=box, style="rounded,filled", height=0.3, width=0.5, margin=0.05, {_FONT}];',
+        f'node [shape=box, style="rounded,filled", height=0.3, width=0.5, margin="0.12,0.05", {_FONT}];',
         "edge [arrowsize=0.6];",
         *_boxes(circuit, boxes),
         *_links(circuit),

@@ -6,12 +6,10 @@ To add one, mark a function that gives its rows with `@table`, and type its head
 
 from truepatch.repro.maintenance.result_tables import (
     benchmark,
-    circuits,
-    larger,
-    nodes,
+    directions,
+    elsewhere,
     planted,
-    positions,
-    residual,
+    published_circuit,
     scores,
     tasks,
 )
@@ -21,12 +19,10 @@ __all__ = [
     "TABLES",
     "Generator",
     "benchmark",
-    "circuits",
-    "larger",
-    "nodes",
+    "directions",
+    "elsewhere",
     "planted",
-    "positions",
-    "residual",
+    "published_circuit",
     "scores",
     "tasks",
 ]

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from truepatch.base.correlation import spearman
-from truepatch.compare.planted import SELDOM, USUALLY, agreement_with_keys, fits_by_method
-from truepatch.compare.rows import role, variant_of
+from truepatch.compare.planted import agreement_with_keys, fits_by_method
+from truepatch.compare.rows import variant_of
 from truepatch.compare.standings import Standings
 from truepatch.oracle.core.models import PLANTED
 from truepatch.oracle.planted.key import find_key
 from truepatch.records.benchmarks import BENCHMARKS
-from truepatch.records.planted import DECOYS, MECHANISMS
 from truepatch.records.scores import ALONE
 from truepatch.repro.maintenance.result_tables.rows import CIRCUIT_FSM, FSM, Cells, committed_entries, table
 
@@ -23,16 +22,6 @@ def certificates() -> Iterator[Cells]:
         found = key["certificate"]
         measured = (f"{found[measure]:.3f}" for measure in ("outside", "inside", "off_formula"))
         yield f"`{name}`", key["size"], f"{key['steps']:,}", f"{found['sets']:,}", *measured
-
-
-@table
-def mechanisms() -> Iterator[Cells]:
-    """How many methods usually find each mechanism, and how many usually miss it."""
-    fits = [fit for row, fit in fits_by_method(committed_entries()) if not role(row)]
-    for name in (*MECHANISMS, DECOYS):
-        shares = [round(fit["found"][name], 6) for fit in fits]
-        finds, misses = sum(share >= USUALLY for share in shares), sum(share <= SELDOM for share in shares)
-        yield MECHANISMS.get(name, "no decoy"), *map(str, (finds, len(fits) - finds - misses, misses))
 
 
 @table

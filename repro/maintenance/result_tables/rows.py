@@ -17,7 +17,6 @@ from truepatch.records.scores import (
     SUFFICIENCY,
     Score,
 )
-from truepatch.records.types import Estimate
 
 Cells = Sequence[str]
 Generator = Callable[[], Iterable[Cells]]
@@ -26,22 +25,7 @@ TABLES: dict[str, Generator] = {}
 
 FSM = (FAITHFULNESS, SUFFICIENCY, MINIMALITY)
 CIRCUIT_FSM = (CIRCUIT_F, CIRCUIT_S, CIRCUIT_M)
-CORE_TASKS = ("ioi", "ioi-abc", "capital")
-DEFAULT_BUDGET = 0.2
-USUAL = {"budget": DEFAULT_BUDGET, "effort": 1}
-OFTEN_SHOWN = (
-    "activation-patching",
-    "budgeted-patching",
-    "relevance-patching",
-    "integrated-gradients",
-    "acdc",
-    "attribution-patching",
-    "direct-logit-attribution",
-    "layer-prior",
-    "random",
-    "whole-state",
-)
-"""The methods that the shorter tables share."""
+USUAL = {"budget": 0.2, "effort": 1}
 
 
 def table(generator: Generator) -> Generator:
@@ -67,7 +51,7 @@ def rows_of(model: str, track: str, tasks: Sequence[str] | None = None) -> list[
 
 
 def by_method(rows: Iterable[Row]) -> dict[str, list[Row]]:
-    """Our entries' other budgets have tables to themselves. Some methods' variants count as methods."""
+    """Our entries' other budgets are left out. Some methods' variants count as methods."""
     return grouped(
         (
             row
@@ -93,10 +77,6 @@ def number(value: float | None) -> str:
 
 def scores_cell(rows: Sequence[Row], scores: Sequence[Score] = FSM) -> str:
     return " / ".join(number(mean_score(score, rows)) for score in scores)
-
-
-def value_cell(estimate: Estimate | None) -> str:
-    return number(estimate["value"] if estimate else None)
 
 
 def flops(row: Row) -> float:

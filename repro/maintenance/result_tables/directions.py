@@ -1,16 +1,14 @@
-"""The tables of docs/results/residual.md and docs/results/coordinate-swaps.md."""
+"""The tables of docs/results/directions.md."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from truepatch.compare.index import RecordIndex
-from truepatch.compare.rows import Row, grouped
-from truepatch.records.scores import ACCURACY_GAIN, LOG_ODDS, SELECTIVITY, SWAP_F, Score
+from truepatch.compare.rows import Row
+from truepatch.records.scores import ACCURACY_GAIN, LOG_ODDS, SELECTIVITY, SWAP_F
 from truepatch.records.types import Rate
 from truepatch.repro.maintenance.result_tables.rows import (
-    FSM,
     Cells,
     by_method,
-    form,
     rows_of,
     scores_cell,
     table,
@@ -35,43 +33,14 @@ def _on_causalgym() -> Iterator[tuple[str, list[Row]]]:
 
 
 @table
-def causalgym_log_odds() -> Iterator[Cells]:
-    families = ("agreement", "licensing", "garden-path", "gross-syntactic-state", "long-distance")
-    for name, rows in _on_causalgym():
-        by_family = grouped(rows, lambda row: row["task_family"] or "")
-        yield (
-            name,
-            *(scores_cell(group, [LOG_ODDS]) for group in (rows, *(by_family[key] for key in families))),
-        )
-
-
-@table
 def causalgym_scores() -> Iterator[Cells]:
     for name, rows in _on_causalgym():
         flagged = sum(len(row["beyond_full_swap"]) for row in rows)
         yield (
             name,
-            *(scores_cell(rows, [score]) for score in (SELECTIVITY, SWAP_F, ACCURACY_GAIN)),
+            *(scores_cell(rows, [score]) for score in (LOG_ODDS, SELECTIVITY, SWAP_F, ACCURACY_GAIN)),
             str(flagged),
         )
-
-
-def _on_gpt2s_residuals(with_directions: bool, scores: Sequence[Score]) -> Iterator[Cells]:
-    tasks = ("ioi", "capital", "agr_sv_num_pp")
-    for name, rows in by_method(rows_of("gpt2", "residual", tasks)).items():
-        if bool(rows[0]["log_odds"]) == with_directions:
-            cells = {row["task"]: scores_cell([row], scores) for row in rows}
-            yield f"`{name}`", form(rows[0]), *(cells.get(task, "n/a") for task in tasks)
-
-
-@table
-def gpt2_directions() -> Iterator[Cells]:
-    return _on_gpt2s_residuals(True, (LOG_ODDS, SELECTIVITY, SWAP_F))
-
-
-@table
-def gpt2_residual() -> Iterator[Cells]:
-    return _on_gpt2s_residuals(False, FSM)
 
 
 @table

@@ -1,12 +1,14 @@
-"""The tables of docs/results/positions.md."""
+"""The tables of docs/results/published-circuit.md."""
 
 from collections.abc import Iterator
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from truepatch.api.circuits import overlap
 from truepatch.compare.rows import role
 from truepatch.oracle.claims.recorded import read_recorded
-from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS
+from truepatch.records.scores import CIRCUIT_F
 from truepatch.repro.maintenance.result_tables.rows import (
     Cells,
     by_method,
@@ -17,8 +19,21 @@ from truepatch.repro.maintenance.result_tables.rows import (
 )
 from truepatch.tasks.builtin.ioi import ROLES
 
+_SHOWN = (
+    *("integrated-gradients", "acdc", "activation-patching", "attribution-patching"),
+    *("direct-logit-attribution", "layer-prior", "random"),
+)
 _PUBLISHED = {"duplicate token": "S2", "induction": "S2", "previous token": None}
 """Where Wang et al. put each class. The others are at the end, and `ioi` cannot show the token after S1."""
+
+
+@table
+def overlap_nodes() -> Iterator[Cells]:
+    with TemporaryDirectory() as empty:
+        (methods,) = (result["methods"] for result in overlap(out=empty) if result["track"] == "nodes")
+    for found in (one for one in methods if one["method"] in _SHOWN):
+        measures = (f"{found[key]:.2f}" for key in ("precision", "recall", "roc_auc"))
+        yield f"`{found['method']}`", f"{found['heads']:.0f}", *measures
 
 
 @table
@@ -44,7 +59,7 @@ def positions() -> Iterator[Cells]:
         name = f"`{rows[0]['label']}`" + (f" ({role(rows[0])})" if role(rows[0]) else "")
         yield (
             name,
-            *(scores_cell([row], [CIRCUIT_F, FAITHFULNESS]) for row in rows),
+            *(scores_cell([row], [CIRCUIT_F]) for row in rows),
             str(at_best),
             str(in_top),
         )

@@ -1,4 +1,4 @@
-"""The tables of docs/results/larger.md."""
+"""The tables of docs/results/elsewhere.md."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,20 +6,20 @@ from itertools import combinations
 from statistics import fmean
 
 from truepatch.base.correlation import spearman
-from truepatch.compare.rows import TaskEntry, value_of
+from truepatch.compare.rows import TaskEntry, grouped, value_of
 from truepatch.compare.uncertainty import Mean, mean_of
-from truepatch.oracle import store as oracle_store
 from truepatch.records.scores import ALONE, FAITHFULNESS
 from truepatch.repro.committed.regeneration import list_tasks
 from truepatch.repro.maintenance.result_tables.rows import (
     Cells,
     committed_entries,
+    flops,
     form,
+    mean_score,
     number,
     rows_of,
     scores_cell,
     table,
-    value_cell,
 )
 
 _LARGER = [(model, task) for model, (task,) in list_tasks("larger-nodes").items()]
@@ -45,18 +45,6 @@ def _rankings(model: str, tasks: Sequence[str], track: str) -> Rankings:
     return dict(sorted(found.items(), key=lambda item: -_area_alone(*item[1]).value))
 
 
-def _best_on_average_first(oracles: Sequence[Rankings]) -> list[object]:
-    return sorted(oracles[0], key=lambda key: -fmean(_area_alone(*one[key]).value for one in oracles))
-
-
-def _method_cells(entries: Sequence[TaskEntry]) -> Cells:
-    return f"`{entries[0].row['method']}`", form(entries[0].row)
-
-
-def _area_cell(entries: Sequence[TaskEntry]) -> str:
-    return scores_cell([entry.row for entry in entries], [ALONE])
-
-
 def _agreement(new: Rankings, earlier: Rankings) -> Cells:
     """Return how well two rankings of the methods of `new` agree. The better half is by `earlier`."""
     methods = [(new[key], earlier[key]) for key in new]
@@ -74,48 +62,6 @@ def _agreement(new: Rankings, earlier: Rankings) -> Cells:
 
 
 @table
-def larger_oracles() -> Iterator[Cells]:
-    for model, task in _LARGER:
-        oracle = oracle_store.load_oracle(oracle_store.COMMITTED / model / task / "nodes")
-        manifest, kept = oracle.manifest, len(oracle.splits.explain + oracle.splits.heldout)
-        yield (
-            f"`{model}`",
-            f"`{task}`",
-            str(len(oracle.sites)),
-            f"{(manifest['accuracy'] or 0) * kept / (kept + oracle.splits.dropped):.0%}",
-            number(manifest["clean"] - manifest["corrupt"]),
-            number(manifest["additivity"]),
-            value_cell(rows_of(model, "nodes")[0]["noise_ceiling"]),
-        )
-
-
-@table
-def screened_oracles() -> Iterator[Cells]:
-    for task in _SCREENED:
-        oracle = oracle_store.load_oracle(oracle_store.COMMITTED / "gpt2" / task / "edges")
-        yield (
-            f"`{task}`",
-            f"{len(oracle.splits.explain)} / {len(oracle.splits.heldout)}",
-            f"{oracle.manifest['screen']['exact_share']:.1%}",
-            f"{oracle.manifest['screen']['audit_error']:.0e}".replace("e-0", "e-"),
-            number(oracle.manifest["additivity"]),
-            value_cell(rows_of("gpt2", "edges", [task])[0]["noise_ceiling"]),
-        )
-
-
-@table
-def larger_methods() -> Iterator[Cells]:
-    larger = [_rankings(model, [task], "nodes") for model, task in _LARGER]
-    smaller = [_rankings(_SMALLER[model], [task], "nodes") for model, task in _LARGER]
-    for key in _best_on_average_first(larger):
-        cells = (
-            f"{_area_cell(one[key])} ({_area_cell(other[key])})"
-            for one, other in zip(larger, smaller, strict=True)
-        )
-        yield *_method_cells(larger[0][key]), *cells
-
-
-@table
 def larger_order() -> Iterator[Cells]:
     for model, task in _LARGER:
         both = (_rankings(one, [task], "nodes") for one in (model, _SMALLER[model]))
@@ -127,3 +73,14 @@ def larger_order() -> Iterator[Cells]:
     for task in _SCREENED:
         for name, earlier in exact.items():
             yield f"gpt2 `{task}`, edges", name, *_agreement(_rankings("gpt2", [task], "edges"), earlier)
+
+
+@table
+def neurons() -> Iterator[Cells]:
+    rows = [row for model, tasks in list_tasks("neurons").items() for row in rows_of(model, "neurons", tasks)]
+    groups = grouped((row for row in rows if ALONE.of(row)), lambda row: row["label"])
+    for label in sorted(groups, key=lambda label: -(mean_score(ALONE, groups[label]) or 0)):
+        cells = (
+            f"{scores_cell([row], [ALONE])} ({scores_cell([row], [FAITHFULNESS])})" for row in groups[label]
+        )
+        yield f"`{label}`", form(groups[label][0]), *cells, f"{flops(groups[label][0]) / 1e9:,.0f}"
