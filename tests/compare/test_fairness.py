@@ -86,7 +86,7 @@ def test_each_class_of_cost_has_the_best_method_that_is_no_dearer():
         "whole": "activation-patching",
         "any": "acdc",
     }
-    assert "FLOPs: attribution-patching, 0.20" in next(oracle_tables(rows, View())).notes[0]
+    assert "FLOPs: attribution-patching †, 0.20" in next(oracle_tables(rows, View())).notes[0]
     assert leaders_by_cost([row for row in rows if row["cost_class"] != "twentieth"])["twentieth"] is None
     assert not leaders_by_cost(rows_of(priced(shares)))
 

@@ -1,14 +1,12 @@
 """No absolute path and no error's message reaches what is published. The text here is model-written."""
 
-import base64
-import gzip
 import re
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from stored import store_as
+from stored import store_as, unpacked
 
 import truepatch
 from truepatch.records.publishing import published, published_parameters, without_paths
@@ -82,12 +80,6 @@ def private():
         store_as("/srv/secret/scores", task=task, origin="handed-in", circuit=None)
         store_as("bad", task=task, status="error", reason=f"bad.py, line 5: KeyError: '{PROMPT}'")
         store_as("shy", task=task, status="skipped", reason="there is no C:\\Users\\secret\\w.pt")
-
-
-def unpacked(text):
-    """The page's data are compressed."""
-    packed = re.findall(r'type="text/plain">([^<]*)', text)
-    return text + "".join(gzip.decompress(base64.b64decode(data)).decode() for data in packed)
 
 
 FILTERS = [

@@ -27,8 +27,11 @@ def printed(markdown):
     lines = itertools.takewhile(str.strip, markdown[markdown.index("\n| ") + 1 :].splitlines())
     headings, _, *cells = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     rows = [dict(zip(headings, line, strict=True)) for line in cells]
-    names = (re.sub(r"\\|\*\*| \\\[\w+\\\]| [†‡]+", "", row["method"]) for row in rows)
-    return [(name, int(row.get("rank") or 0) or None) for name, row in zip(names, rows, strict=True)]
+    names = (re.sub(r"\\|\*\*| \\\[\w+\\\]| [†‡§]+", "", row["method"]) for row in rows)
+    return [
+        (name, int(row.get("rank", "").strip("()") or 0) or None)
+        for name, row in zip(names, rows, strict=True)
+    ]
 
 
 def standings(rows):
@@ -143,7 +146,7 @@ def test_figures_mark_a_prediction_and_keep_it_off_the_front():
     assert [*lines["~ predicted"].get_ydata()] == [value]
     assert max(lines["Pareto front"].get_ydata()) < value
     for picture in pictures:
-        assert "mine †~" in [line.get_label() for line in picture.figure.axes[0].lines]
+        assert "mine †§~" in [line.get_label() for line in picture.figure.axes[0].lines]
 
 
 def test_the_legends_of_the_fullest_figure_are_whole_and_apart():

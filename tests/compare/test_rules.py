@@ -88,7 +88,10 @@ def test_plausibility_is_its_definition(scores):
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, max_size=12, unique=True))
 def test_the_pareto_front_is_what_nothing_dominates(points):
-    rows = [{"cost": {"flops_per_pair": cost}, "faithfulness": {"value": f}} for cost, f in points]
+    rows = [
+        {"cost": {"flops_per_pair": cost}, "faithfulness": {"value": f}, "origin": "committed"}
+        for cost, f in points
+    ]
     front = [p for p in points if not any(q != p and q[0] <= p[0] and q[1] >= p[1] for q in points)]
     assert [points[index] for index in pareto_front(rows)] == sorted(front)
 

@@ -17,7 +17,8 @@ from packaging.version import Version
 from truepatch.repro.suites.local_cluster import start_local_cluster
 
 FOLDERS = ("truepatch", "tasks", "oracle", "methods", "records", "compare", "repro")
-NEEDED_BY_DASK = {"cryptography"}
+NEEDED_ELSEWHERE = {"cryptography", "pygraphviz"}
+"""By Dask, and by the process that draws a circuit."""
 """For its temporary keys, though it does not declare it."""
 UNIX_ONLY = {
     *("crypt", "curses", "fcntl", "grp", "posix", "pty", "pwd", "readline", "resource", "syslog", "termios"),
@@ -81,7 +82,7 @@ def test_the_source_imports_exactly_what_is_declared(sources, floors):
     needed = {
         canonicalize_name(homes[name][0]) for name in packages - sys.stdlib_module_names - {"truepatch"}
     }
-    assert needed | NEEDED_BY_DASK == floors.keys()
+    assert needed | NEEDED_ELSEWHERE == floors.keys()
 
 
 def test_nothing_that_windows_lacks_is_used_there(sources):

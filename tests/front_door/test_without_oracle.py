@@ -96,7 +96,10 @@ def test_a_list_of_sites_is_verified_as_its_record_is(edge_study, cli, sites):
     found = truepatch.verify(sites, **edge_study)
     for key in ("sufficiency", "comprehensiveness", "f1"):
         own, expected = found["results"][key], of_record["results"][key]
-        assert [own["value"], *own["ci"]] == pytest.approx([expected["value"], *expected["ci"]], abs=1e-4)
+        assert own["value"] == pytest.approx(expected["value"], abs=1e-4)
+        assert own["ci"] == pytest.approx(
+            expected["ci"], rel=2e-3, abs=1e-4
+        )  # a resample's gap can be near 0
     drops, expected = (
         {site: drop["value"] for site, drop in one["drops"].items()} for one in (found, of_record)
     )

@@ -129,7 +129,7 @@ def test_the_board_shows_a_verification_until_its_record_changes(study, cli):
 
     Path("found.json").write_text(json.dumps(found))
     assert truepatch.validate("found.json")[0]["valid"]
-    assert "not a record" in cli("verify", "found.json", model="tiny").err
+    assert "Name it with --task" in cli("verify", "found.json", model="tiny").err
     (path,) = Path("results/records").rglob("*.json")
     text = path.read_text()
     path.write_text(text.replace('"pairs": ', '"pairs": 1'))

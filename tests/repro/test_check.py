@@ -166,6 +166,7 @@ def test_make_data_keeps_the_suites_records_and_drops_the_rest(record, monkeypat
         return [kept]
 
     monkeypatch.setattr(data, "regenerate", regenerate)
+    monkeypatch.setattr(data, "robustness", lambda out: None)
     data.update(Path("work"))
     left = sorted(path.name for path in record_store.COMMITTED.rglob("*.json"))
     assert [name.split("-")[0] for name in left] == ["acdc", "coordinate"]

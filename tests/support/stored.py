@@ -1,5 +1,8 @@
 """Users' records that need no model: committed ones, changed and signed again."""
 
+import base64
+import gzip
+import re
 from pathlib import Path
 
 from truepatch.base.storage import json_bytes, json_hash, sign, write_atomically
@@ -10,6 +13,12 @@ from truepatch.records.validation import as_stored
 def stored_json(path):
     """Return a record of any version as the current one stores it."""
     return as_stored(read_record(path))
+
+
+def unpacked(text):
+    """Return a text with the data of any page in it, which are compressed."""
+    packed = re.findall(r'type="text/plain">([^<]*)', text)
+    return text + "".join(gzip.decompress(base64.b64decode(data)).decode() for data in packed)
 
 
 def save_signed(record, path):

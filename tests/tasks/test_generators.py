@@ -37,7 +37,7 @@ def region_text(pair, name, run):
     return "".join(getattr(pair, f"{run}_tokens")[start:end])
 
 
-@pytest.mark.parametrize("name", GENERATED)
+@pytest.mark.parametrize("name", [name for name in GENERATED if name != "planted"])  # which has no filter
 def test_splits_are_seeded_full_filtered_and_share_no_prompt(name):
     splits = draw(name, failing_percent=15)
     assert splits.sha256 == draw.__wrapped__(name, failing_percent=15).sha256 != draw(name).sha256
@@ -49,7 +49,7 @@ def test_splits_are_seeded_full_filtered_and_share_no_prompt(name):
     assert not any(first & second for first, second in combinations(prompts, 2))
 
 
-@pytest.mark.parametrize("name", GENERATED)
+@pytest.mark.parametrize("name", [name for name in GENERATED if name != "planted"])  # which has no filter
 def test_a_model_at_chance_is_told_that_it_cannot_do_the_task(name):
     with pytest.raises(TruepatchError, match=f"cannot do {name}"):
         draw(name, failing_percent=55)

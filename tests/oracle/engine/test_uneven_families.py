@@ -10,6 +10,7 @@ import pytest
 import tiny
 import torch
 import transformers
+from stored import unpacked
 from torch.testing import assert_close
 
 import truepatch
@@ -125,7 +126,7 @@ def test_a_hybrids_mixers_are_in_its_oracle_and_its_circuits(study):
     sites = ["mix0", "m0", *(f"a1.h{head}" for head in range(4)), "m1", "mix2", "m2"]
     result = truepatch.patch(**arguments)
     assert [*result["effects"]] == truepatch.oracle(**arguments)["sites"] == sites
-    assert "mix2" in result.to_html()
+    assert "mix2" in unpacked(result.to_html())
     # The prompts end alike, so with all sites patched nothing of the base prompt is left.
     rows = [pair for pair in tiny.random_pairs(24) if len(pair.clean.split()) == len(pair.corrupt.split())]
     even = arguments | {"task": tiny.write_pairs(Path("even.jsonl"), rows)}
