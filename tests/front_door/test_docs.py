@@ -137,8 +137,8 @@ def test_the_example_pairs_and_suite_are_read(checkout):
     ]
 
 
-def test_the_example_experiment_runs(checkout, study):
-    exec(python_blocks(checkout / "docs/guides/patch.md")[0].replace("pythia-70m", "tiny"))
+def test_the_example_experiment_runs(checkout):
+    exec(python_blocks(checkout / "docs/guides/patch.md")[0])
     assert Path("effects.png").exists()
 
 

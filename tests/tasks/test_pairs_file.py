@@ -317,3 +317,11 @@ def test_positions_are_carried_to_the_corrupt_prompt(bos, subject):
         own.name: ["".join(pair.corrupt_tokens[slice(*own.corrupt)]), own.clean] for own in pair.token_regions
     }
     assert found == {"subject": [f" {subject}", (2, 3)], "end": [" gan", (4, 5)]}
+
+
+@pytest.mark.parametrize(("corrupt", "span"), [("1701", (6, 8)), ("901", None)])
+def test_a_span_inside_a_word_is_carried_over_if_the_words_are_as_long(corrupt, span):
+    row = {"clean": "the 1732 war", "corrupt": f"the {corrupt} war", "answer": " a", "distractor": " b"}
+    Path("years.jsonl").write_text(json.dumps(row | {"positions": {"YY": [6, 8]}}))
+    (pair,) = Catalog().find("years.jsonl")[0].pairs
+    assert [region.corrupt for region in pair.regions] == ([span] if span else [])
