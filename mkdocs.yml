@@ -3,15 +3,9 @@ site_name: truepatch
 site_dir: paper/manual
 strict: true
 use_directory_urls: false
-theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
-  palette:
-    - {media: "(prefers-color-scheme: light)", scheme: default}
-    - {media: "(prefers-color-scheme: dark)", scheme: slate}
-plugins: [search]
-markdown_extensions: [tables, pymdownx.superfences, {toc: {permalink: true}}]
+theme: {name: readthedocs, highlightjs: false, navigation_depth: 2} # the highlighter would come from elsewhere
+markdown_extensions: [{toc: {permalink: true}}]
+extra_css: [tables.css]
 validation:
   omitted_files: warn
   anchors: warn

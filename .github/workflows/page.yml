@@ -18,7 +18,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install --constraint repro/constraints.txt . mkdocs-material
+      - run: pip install --constraint repro/constraints.txt . mkdocs
       - name: Write the page, with merged submissions as self-reported rows
         run: |
           mkdir -p records/submissions
