@@ -49,6 +49,8 @@ def _tops(record: Record) -> Iterator[Tops]:
     if not record["claims"]:
         return
     claim, is_large = record["claims"][0], TRACKS[record["track"]].is_large
+    if is_large and not record["path"].name:  # it has just been made, and its arrays are not at hand
+        return
     stored: Any = claim["circuit"] if claim["scores"] is None else claim["scores"]
     with suppress(TruepatchError):  # a record may have been copied without its .npz
         values = read_arrays(record)[stored] if is_large else stored

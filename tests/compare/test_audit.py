@@ -26,7 +26,7 @@ def test_the_audit_finds_the_first_order_miss_of_mlp_0(cli):
     by_track = {own["track"]: own for own in result["gradients"]}
     assert by_track["nodes"]["first_order"]["disagreements"][0]["site"] == "m0"
     assert by_track["edges"]["first_order"]["disagreements"][0]["site"] == "input->m0"
-    assert [Path(path).read_bytes()[:4] for path in result["figures"]] == [b"\x89PNG"] * 4
+    assert [Path(path).read_bytes()[:4] for path in result["figures"]] == [b"\x89PNG"] * 5
     assert "(m0 0.91 → -0.05)" in cli("audit", task="ioi").out  # and its figures are the same bytes again
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import truepatch
+from truepatch.records.tracks import TRACKS
 
 WHERE = {"task": "planted", "model": "planted-1"}
 BOASTS = """
@@ -57,3 +58,15 @@ def test_a_free_winner_is_ranked_with_its_mark_but_is_called_neither_best_nor_pu
     (leaders,) = (line for line in text.splitlines() if "Best circuit F" in line)
     assert "boasts" not in leaders
     assert all("†" in line and "published" not in line for line in text.splitlines() if "boasts" in line)
+
+
+@pytest.mark.parametrize("track", TRACKS)
+def test_a_users_run_is_printed_on_every_track(cli, track):
+    Path("mine.py").write_text(
+        "from truepatch import Claim, method\n"
+        f"@method(tracks=({track!r},))\n"
+        "def mine(subject):\n"
+        "    return Claim(scores=subject.gradient(subject.gates(0.5)))\n"
+    )
+    finished = cli("run", "mine.py", **WHERE)
+    assert (finished.code, "local" in finished.out) == (0, True)

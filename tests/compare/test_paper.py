@@ -82,7 +82,7 @@ def test_a_users_row_is_marked_and_is_not_averaged_as_if_complete(paper):
     marked = [row for row in table(paper, "tasks/gpt2-ioi-nodes")["rows"] if row["self_reported"]]
     assert [(row["method"], row["handed_in"]) for row in marked] == [(HOSTILE, True)]
     text = (paper / "tables/tasks/gpt2-ioi-nodes.md").read_text()
-    assert "†‡**" in text
+    assert "†‡§**" in text
     assert "† Self-reported" in text
     (overall,) = (row for row in table(paper, "nodes-1")["rows"] if row["method"] == HOSTILE)
     assert overall["score"] is None

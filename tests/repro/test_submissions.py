@@ -511,7 +511,7 @@ def test_a_method_is_run_submitted_and_run_again(source, cli, monkeypatch):
         "from truepatch import Claim, method\n"
         "@method(tracks=('neurons',))\n"
         "def mine(subject):\n"
-        "    return Claim(circuit=['m0.n1', 'm11.n2'])\n"
+        "    return Claim(circuit=[subject.sites[1], subject.sites[-2]])\n"
     )
     monkeypatch.setattr(
         "truepatch.repro.review_unseen.plant_model",
