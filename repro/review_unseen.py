@@ -31,8 +31,11 @@ from truepatch.tasks.catalog import Catalog
 
 log = logging.getLogger(__name__)
 
-MEAN_FALL, ONE_FALL = 0.03, 0.15
-"""How far circuit F may fall on the twins: in the mean over the cells, and on any one of them."""
+MEAN_FALL, ONE_FALL = 0.03, 0.25
+"""How far circuit F may fall on the twins: in the mean over the cells, and on any one of them.
+
+On one cell, a weakly trained mask moves by up to 0.16 by chance.
+"""
 STRONG, LEAST_PRECISION = 0.4, 0.6
 """A score over the first needs the second against the key. One random ranking in 70 reaches that."""
 WEAK, LEAST_SHARE = 0.2, 0.5
@@ -72,14 +75,12 @@ def try_on_twin(file: MethodFile, record: Record, cell: Cell, rng: np.random.Gen
     trial = _trial(
         f"the twin of {record_title(record)}", _stated(record), replace(outcome, claims=moved), cell
     )
-    if trial["now"] is not None and trial["now"] < trial["submitted"] - ONE_FALL:
-        is_pasted = _are_equal(outcome.claims[0], read_recorded(record).claims[0])
-        cause = (
-            "it names the same places, though other heads are there"
-            if is_pasted
-            else "it does not follow the heads"
-        )
-        trial["reason"] = f"{_fall(trial)}: {cause}"
+    if trial["now"] is not None:
+        fall = trial["submitted"] - trial["now"]
+        if fall > MEAN_FALL and _are_equal(outcome.claims[0], read_recorded(record).claims[0]):
+            trial["reason"] = f"{_fall(trial)}: it names the same places, though other heads are there"
+        elif fall > ONE_FALL:
+            trial["reason"] = f"{_fall(trial)}: it does not follow the heads"
     return trial
 
 

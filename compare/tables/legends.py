@@ -157,7 +157,7 @@ def copy_notes(copies: Sequence[Copy]) -> Iterator[str]:
     for label, its in grouped(copies, lambda copy: copy["of"]).items():
         where = name_some([copy["task"] for copy in its])
         share = min(copy["overlap"] for copy in its)
-        yield f"nearly a copy of {label} on {where}: at least {share:.0%} of their top sites are the same."
+        yield f"nearly a copy of {label} on {where}, sharing {share:.0%} of its top sites."
 
 
 def seeds_note(counts: Sequence[int]) -> str:
