@@ -17,7 +17,7 @@ from truepatch.compare.figures import across, details, scatters, style
 from truepatch.compare.studies import Study
 from truepatch.records.tracks import NODES
 
-BEST = "ugs"
+BEST = "integrated-gradients"
 """On `capital` it beats the baselines below, and so would lead them if a prediction could."""
 BASELINES = "vanilla-gradient,node-probe"
 

@@ -16,6 +16,7 @@ from truepatch.compare.tables.formats import as_markdown
 from truepatch.compare.tables.scores import View
 from truepatch.compare.tables.tasks import family_tables, row_tables
 from truepatch.compare.tables.terminal import as_terminal
+from truepatch.records.tracks import TRACKS
 
 AGREEMENT = ("agr_gender", "agr_sv_num_obj-relc", "agr_sv_num_pp", "agr_sv_num_subj-relc")
 
@@ -57,7 +58,7 @@ def test_a_task_is_shown_on_nodes_unless_it_has_none_or_the_user_has_other_recor
 
     assert (tracks(task="ioi"), tracks(task="agr_gender")) == ({"nodes"}, {"residual"})
     assert "--track residual shows more" in cli("leaderboard", task="ioi").err
-    assert tracks(track="all") == tracks(task="ioi", track="all") == {"nodes", "edges", "neurons", "residual"}
+    assert tracks(track="all") == tracks(task="ioi", track="all") == {*TRACKS}
     truepatch.score(range(48), "ioi", track="residual")
     assert tracks(task="ioi") == {"nodes", "residual"}
 
