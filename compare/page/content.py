@@ -44,9 +44,9 @@ if TYPE_CHECKING:
 
 _MEANINGS = {
     "score": "mean circuit F of the tasks",
-    "circuit F": "output that its top sites recover at worst, over all sizes",
+    "circuit F": "what its top sites recover, at worst",
     "area alone": "the same with no other site let in",
-    "circuit S": "output that they recover alone at the best-known size",
+    "circuit S": "recovery alone, at the best-known size",
     "circuit M": "best-known size ÷ its own",
     "site F": "agreement with single patches",
     "heads F": "the same on heads alone",

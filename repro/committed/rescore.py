@@ -15,6 +15,7 @@ from truepatch.oracle.core.models import pinned_name
 from truepatch.oracle.scoring.agreement import CHECKS, PREFIX, run_checks
 from truepatch.oracle.scoring.circuit_scores import ClaimedCircuits, why_no_circuits
 from truepatch.oracle.scoring.estimates import noise_ceiling, score_claims, score_swaps
+from truepatch.pipeline import robustness
 from truepatch.pipeline.cell import Cell
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records import store as record_store
@@ -34,7 +35,7 @@ def check_committed(seed: int | None, device: str, models: Sequence[str] | None)
     """Return a report for each file. Given a seed, the whole oracles are also sampled on their models."""
     committed = sorted({path.parent.name for path in oracle_store.COMMITTED.glob("*/*")})
     for model in models or ():
-        if pinned_name(model) not in committed:
+        if (pinned_name(model) or model) not in committed:
             raise TruepatchError(
                 f"{quote(model)} has no committed oracle. Choose from: {', '.join(committed)}."
             )
@@ -47,7 +48,7 @@ def check_committed(seed: int | None, device: str, models: Sequence[str] | None)
 
     whole = (Path(report["path"]) for report in oracles if report["valid"])
     folders = [path.parent for path in whole if path.name == oracle_store.MANIFEST]
-    chosen = set(map(pinned_name, models or committed))
+    chosen = {pinned_name(model) or model for model in models or committed}
     return reports + recompute([folder for folder in folders if folder.parts[-3] in chosen], seed, device)
 
 
@@ -59,6 +60,8 @@ def _rescore_committed() -> list[dict[str, Any]]:
         try:
             if path.name.startswith(TRIALS.prefix):
                 recount(path)
+            elif path.name == robustness.FILE_NAME:  # only the model could give its numbers again
+                robustness.MEASURED.read(path)
             else:
                 rescore_circuits(rescore(path, oracle := load_once(folder)), oracle)
             reports.append({"path": str(path), "valid": True, "error": None})

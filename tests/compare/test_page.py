@@ -516,7 +516,7 @@ def test_edges_and_points_are_read_by_key_from_the_largest_down(visit, edges, ti
 def test_no_sticky_heading_hides_what_has_the_focus(visit, index):
     page = visit(index)
     page.locator("td.name a").last.focus()
-    is_on_top = """() => { const { x, y, height } = document.activeElement.getBoundingClientRect();
+    is_on_top = """() => { const { x, y, height } = document.activeElement.getClientRects()[0];
         return document.elementFromPoint(x + 2, y + height / 2) === document.activeElement; }"""
     for _ in range(60):
         page.keyboard.press("Shift+Tab")

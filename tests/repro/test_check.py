@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 import stored
 
+import truepatch
 from truepatch.base.storage import fingerprint, json_bytes
 from truepatch.oracle import store as oracle_store
 from truepatch.oracle.core import models
 from truepatch.pipeline.workspace import Workspace
 from truepatch.records import store as record_store
 from truepatch.records.documents import json_files
+from truepatch.records.tracks import TRACKS
 from truepatch.repro.committed import hashes, recompute, regeneration, rescore
 from truepatch.repro.maintenance import data
 from truepatch.repro.suites.suite_file import read_suites
@@ -39,6 +41,13 @@ def test_what_is_committed_reproduces(cli, monkeypatch, stride, small):
     assert sampled == {path.parent for model in small for path in ORACLES.glob(f"{model}/*/*/manifest.json")}
     records = sorted(record_store.COMMITTED.rglob("*.json"))[::stride]
     assert set(map(str, records)) <= {report["path"] for report in finished.json}
+
+
+def test_every_committed_file_that_is_no_record_is_checked_too(monkeypatch):
+    others = [path for path in json_files(SOURCE) if path.parent.name not in TRACKS]
+    monkeypatch.setattr(rescore, "json_files", lambda _: others)
+    assert [report["error"] for report in rescore._rescore_committed()] == [None] * 2
+    assert all(report["valid"] for report in truepatch.validate(*others))
 
 
 @pytest.fixture

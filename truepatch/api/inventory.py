@@ -14,7 +14,8 @@ from truepatch.oracle.circuit_store import FORMATS
 from truepatch.oracle.core.models import PINNED, PLANTED, resolve_model
 from truepatch.oracle.planted.key import KEYS
 from truepatch.oracle.store import COMMITTED, MANIFEST, load_oracle, oracle_folders
-from truepatch.records.documents import json_files, read_document, unpack_arrays
+from truepatch.pipeline.robustness import MEASURED
+from truepatch.records.documents import Format, json_files, read_document, unpack_arrays
 from truepatch.records.store import read_arrays
 from truepatch.records.tracks import TRACKS
 from truepatch.records.validation import (
@@ -25,6 +26,8 @@ from truepatch.records.validation import (
     other_format,
 )
 from truepatch.tasks.catalog import Catalog
+
+_OWN_FILES: tuple[Format[Any], ...] = (KEYS, MEASURED)
 
 Listing = builtins.list[dict[str, Any]]
 
@@ -125,7 +128,9 @@ def _report(file: Path, named: bool) -> dict[str, Any] | None:
             load_oracle(file.parent)
         elif (part := FORMATS.get(file.name)) and part.matches(document):
             unpack_arrays(part.checked(document, file)["arrays"], file)
-        elif file_format := KEYS if KEYS.matches(document) else other_format(document):
+        elif file_format := next(
+            (one for one in _OWN_FILES if one.matches(document)), other_format(document)
+        ):
             file_format.checked(document, file)
         elif has_no_oracle(document):
             as_record_without_oracle(document, file)
