@@ -1,1 +1,1 @@
-"""Records: their types, scores and tracks, and reading, writing and checking them.."""
+"""Records: their types, scores and tracks, and reading, writing and checking them."""

@@ -124,10 +124,8 @@ def _table(rows: Sequence[MethodRow], view: View) -> Table:
     notes += legends.shared_notes(
         (view.name(row), note) for row in shown for note in _notes(row, scores, view)
     )
-    if view.medium == "terminal" and any(
-        map(is_predicted, shown)
-    ):  # it has a remedy, so it is no mere legend
-        notes.append(legends.PREDICTIONS)
+    if view.medium == "terminal" and any(map(is_predicted, shown)):
+        notes.append(legends.PREDICTIONS)  # it has a remedy, so it is no mere legend
     notes += [legends.presence_note([row]) for row in shown if is_of_one_task(row) and row["presence"]]
     if len({row["circuit"]["best_known"] for row in shown if row["circuit"]} - {None}) > 1:
         notes.append("Circuit S and M rest on more than one set of best-known circuits, so compare only F.")

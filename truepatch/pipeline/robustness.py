@@ -41,14 +41,11 @@ class Trial(NamedTuple):
     experiment: Experiment
     scores: Sequence[Floats]
 
-    @property
-    def tops(self) -> list[np.ndarray]:
-        return [top_sets(ranking(one), circuit_sizes(len(one))) for one in self.scores]
-
-    @property
-    def keys(self) -> list[str]:
+    def circuits(self) -> list[tuple[str, np.ndarray]]:
+        """Return each ranking's top sets, after the key under which their result is kept."""
         about = self.cell.sha256, self.experiment.options, PAIRS
-        return [json_hash([*about, np.packbits(tops).tolist()])[:16] for tops in self.tops]
+        every = (top_sets(ranking(one), circuit_sizes(len(one))) for one in self.scores)
+        return [(json_hash([*about, np.packbits(tops).tolist()])[:16], tops) for tops in every]
 
 
 def measure_trials(
@@ -57,16 +54,15 @@ def measure_trials(
     """Yield each trial's results. Those that are new are kept under `out`; with None there must be none."""
     known = {} if force else read_measured(COMMITTED) | (read_measured(out) if out else {})
     for trial in trials:
-        if missing := {
-            key: tops for key, tops in zip(trial.keys, trial.tops, strict=True) if key not in known
-        }:
+        circuits = trial.circuits()
+        if missing := {key: tops for key, tops in circuits if key not in known}:
             assert out is not None, "`make data` measures it"
             known |= (found := dict(zip(missing, _measure(trial, [*missing.values()]), strict=True)))
             with locked(out):
                 MEASURED.write(
                     {"results": dict(sorted((read_measured(out) | found).items()))}, out / FILE_NAME
                 )
-        yield [known[key] for key in trial.keys]
+        yield [known[key] for key, _ in circuits]
 
 
 def read_measured(folder: Path) -> dict[str, tuple[float, float]]:

@@ -66,8 +66,9 @@ def score_and_write(entrant: Entrant, outcome: Outcome, circuits: Measurement) -
     claims, effects, writer = outcome.claims, oracle.explain.effects(), SiteWriter(oracle)
     named = [sites_named_by(claim, effects) for claim in claims]
     checks = run_checks(entrant.checks, named[0], effects) if claims else {}
+    run = _describe_run(entrant, outcome, circuits)
     fields: RecordFields = {
-        **_describe_run(entrant, outcome, circuits),
+        **run,
         "oracle": {
             "sha256": entrant.cell.sha256,
             "explain_pairs": len(oracle.splits.explain),
@@ -80,7 +81,7 @@ def score_and_write(entrant: Entrant, outcome: Outcome, circuits: Measurement) -
         },
         "scores": with_circuit(score_claims(claims, oracle, outcome.swaps), circuits) if claims else None,
         "swaps": score_swaps(outcome.swaps, oracle) if outcome.swaps else None,
-        "diagnostics": {**_diagnostics(entrant, outcome), **checks},
+        "diagnostics": {**run["diagnostics"], **checks},
         "site_diagnostics": writer.diagnostics(outcome.site_diagnostics),
         "claims": writer.claims(claims, named),
     }

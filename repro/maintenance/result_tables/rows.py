@@ -25,7 +25,6 @@ TABLES: dict[str, Generator] = {}
 
 FSM = (FAITHFULNESS, SUFFICIENCY, MINIMALITY)
 CIRCUIT_FSM = (CIRCUIT_F, CIRCUIT_S, CIRCUIT_M)
-USUAL = {"budget": 0.2, "effort": 1}
 
 
 def table(generator: Generator) -> Generator:
@@ -51,15 +50,7 @@ def rows_of(model: str, track: str, tasks: Sequence[str] | None = None) -> list[
 
 
 def by_method(rows: Iterable[Row]) -> dict[str, list[Row]]:
-    """Our entries' other budgets are left out. Some methods' variants count as methods."""
-    return grouped(
-        (
-            row
-            for row in rows
-            if all(row["parameters"].get(key, usual) == usual for key, usual in USUAL.items())
-        ),
-        lambda row: row["label"] if row["method"] in ("lesion", "matryoshka-attribution") else row["method"],
-    )
+    return grouped(rows, lambda row: row["method"])
 
 
 def mean_score(score: Score, rows: Sequence[Row]) -> float | None:
