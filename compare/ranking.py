@@ -19,7 +19,7 @@ from truepatch.compare.rows import (
     role,
     value_of,
 )
-from truepatch.compare.uncertainty import ROUNDING, Mean, mean_of
+from truepatch.compare.uncertainty import Mean, mean_of
 from truepatch.records import scores
 from truepatch.records.publishing import published_parameters
 from truepatch.records.scores import ALONE, CIRCUIT_F, CIRCUIT_M, CIRCUIT_S, FAITHFULNESS, LOG_ODDS, Score
@@ -125,8 +125,7 @@ def shared_ranks(means: Sequence[Mean]) -> list[int]:
     """
     ranks, leader = [], 0
     for index, mean in enumerate(means):
-        lead = means[leader] - mean
-        if lead.value > max(ROUNDING, lead.margin):
+        if (means[leader] - mean).is_clear:
             leader = index
         ranks.append(leader + 1)
     return ranks

@@ -20,7 +20,7 @@ from truepatch.compare.rows import grouped
 from truepatch.records.scores import SWAP_SCORES, UNBOUNDED, Z_95, Score, clipped
 from truepatch.records.types import Estimate, Record
 
-ROUNDING = 1e-4
+_ROUNDING = 1e-4
 """Replicates have four decimals, so a smaller difference is none."""
 _OF_SWAPS = {score.key for score in SWAP_SCORES}
 
@@ -82,11 +82,16 @@ class Mean:
         return float(stdtrit(self._freedom, 0.975)) * self._error
 
     @property
+    def is_clear(self) -> bool:
+        """Whether its 95% interval leaves out 0."""
+        return abs(self.value) > max(_ROUNDING, self.margin)
+
+    @property
     def p_value(self) -> float:
         """The two-sided p, against a true value of 0."""
         from scipy.special import stdtr
 
-        if abs(self.value) <= ROUNDING:
+        if abs(self.value) <= _ROUNDING:
             return 1.0
         return float(2 * stdtr(self._freedom, -abs(self.value) / self._error)) if self._error else 0.0
 

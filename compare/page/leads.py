@@ -6,7 +6,7 @@ from truepatch.base.storage import Json
 from truepatch.compare.ranking import leading_score
 from truepatch.compare.rows import TaskEntry, grouped, measured_score, variant_of
 from truepatch.compare.tables.cells import Table
-from truepatch.compare.uncertainty import ROUNDING, Mean, leads_among
+from truepatch.compare.uncertainty import Mean, leads_among
 
 
 def leads_in(table: Table, entries: Iterable[TaskEntry]) -> list[Json]:
@@ -32,5 +32,4 @@ def leads_in(table: Table, entries: Iterable[TaskEntry]) -> list[Json]:
 
 def _test(lead: Mean) -> tuple[int, int, bool]:
     """Return the lead and its margin in thousandths, and whether it is significant."""
-    margin = lead.margin
-    return round(1000 * lead.value), round(1000 * margin), abs(lead.value) > max(ROUNDING, margin)
+    return round(1000 * lead.value), round(1000 * lead.margin), lead.is_clear

@@ -144,7 +144,8 @@ class _ProductWithGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.transposed(*gradients), None, None
+        # With other strides torch would take a product for each pair, and read the weight as often.
+        return ctx.transposed(gradients[0].contiguous()), None, None
 
 
 @cache

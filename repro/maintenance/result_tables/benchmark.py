@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from truepatch.api.robustness import compare_orders
-from truepatch.compare.rows import role, value_of
+from truepatch.compare.rows import value_of
 from truepatch.compare.standings import BenchmarkRow, Standings
 from truepatch.compare.tables.benchmark import order_lines
 from truepatch.compare.tables.cells import with_margin
@@ -25,7 +25,7 @@ def _standings(name: str) -> Standings:
 
 def _score_cells(row: BenchmarkRow) -> Cells:
     score, alone = with_margin(row["score"], digits=3), f"{value_of(ALONE, row):.3f}"
-    return str(row["rank"]), f"`{row['label']}`", role(row) or form(row), score, alone, gflop_cell(row)
+    return str(row["rank"]), f"`{row['label']}`", form(row), score, alone, gflop_cell(row)
 
 
 @table

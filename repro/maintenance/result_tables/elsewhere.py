@@ -50,7 +50,7 @@ def _agreement(new: Rankings, earlier: Rankings) -> Cells:
     methods = [(new[key], earlier[key]) for key in new]
     means = [[_area_alone(*entries) for entries in both] for both in methods]
     differences = ([a - b for a, b in zip(*two, strict=True)] for two in combinations(means, 2))
-    clear = [both for both in differences if all(abs(one.value) > one.margin for one in both)]
+    clear = [both for both in differences if all(one.is_clear for one in both)]
     circuit = [[mean.value for mean in both] for both in means]
     site = [[fmean(value_of(FAITHFULNESS, e.row) for e in entries) for entries in both] for both in methods]
     better = sorted(circuit, key=lambda both: -both[1])[: (len(circuit) + 1) // 2]

@@ -7,7 +7,7 @@ from typing import Any
 
 from truepatch.compare.index import RecordIndex
 from truepatch.compare.ranking import in_order
-from truepatch.compare.rows import MethodRow, Row, TaskEntry, grouped, value_of
+from truepatch.compare.rows import MethodRow, Row, TaskEntry, grouped, role, value_of
 from truepatch.records.scores import (
     CIRCUIT_F,
     CIRCUIT_M,
@@ -59,7 +59,7 @@ def mean_score(score: Score, rows: Sequence[Row]) -> float | None:
 
 
 def form(row: MethodRow) -> str:
-    return row["fidelity"] or ""
+    return role(row) or row["fidelity"] or ""
 
 
 def number(value: float | None) -> str:
