@@ -30,7 +30,7 @@ def test_the_wheel_is_whole_and_works_without_the_checkout(checkout, tmp_path, s
         [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True
     )
     (wheel,) = source.glob("dist/*.whl")
-    assert wheel.stat().st_size < 80e6
+    assert wheel.stat().st_size < 95e6  # PyPI takes up to 100 MB
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info" not in name} == {
             f"truepatch/{n}" for n in expected
