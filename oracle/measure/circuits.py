@@ -40,7 +40,7 @@ class CircuitRunner:
         self.sites = track_sites(model, track, explain or pairs)
         self.n_sites = len(self.sites)
         self._patcher = circuit_patcher_for(model, track, pairs, self.sites, _KEPT_BATCHES)
-        self.known: dict[bytes, Floats] = {}
+        self._known: dict[bytes, Floats] = {}
         """The shortfalls of each circuit that has been run, by its packed bits."""
 
     @cached_property
@@ -52,13 +52,13 @@ class CircuitRunner:
         """Return [circuit, pair], running no circuit twice. `advance` is told how many passes are done."""
         keys = [row.tobytes() for row in np.packbits(circuits, axis=1)]
         # In this order neighbours share their first layers, which are then run once.
-        new = sorted({key: index for index, key in enumerate(keys) if key not in self.known}.items())
+        new = sorted({key: index for index, key in enumerate(keys) if key not in self._known}.items())
         advance((len(keys) - len(new)) * len(self.pairs))
         if new:
             gates = torch.from_numpy(~circuits[[index for _, index in new]])
             measured = self._patcher.measure(gates, advance=advance).as_patches()
-            self.known |= zip((key for key, _ in new), measured.clean - measured.patched, strict=True)
-        return np.array([self.known[key] for key in keys]).reshape(len(keys), len(self.pairs))
+            self._known |= zip((key for key, _ in new), measured.clean - measured.patched, strict=True)
+        return np.array([self._known[key] for key in keys]).reshape(len(keys), len(self.pairs))
 
     def restore(self, sets: Flags, advance: Callable[[int], object]) -> Patches:
         """Patch each set into the corrupt run, where a circuit has the rest patched into the clean one."""

@@ -22,7 +22,6 @@ from truepatch.records.upgrade import later_scores
 from truepatch.records.validation import as_record, as_stored
 from truepatch.repro.committed.regeneration import regenerate
 from truepatch.repro.committed.rescore import rescore
-from truepatch.repro.maintenance import circuits
 from truepatch.repro.maintenance.rewrite import rewrite_records
 
 _WORK = Path("results/suite")
@@ -37,7 +36,6 @@ def update(work: Path) -> None:
     add_later_scores(record_store.COMMITTED)
     for name, folder in committed.items():
         shutil.copytree(folder, work / name, dirs_exist_ok=True)
-    circuits.measure_missing([work / "records"], work)
     # The trials are named by their lens, so just looking for them would fit it, which is slow.
     records = regenerate("cpu", work, with_trials=not any(TRIALS.among(json_files(work / "records"))))
     for name, folder in committed.items():

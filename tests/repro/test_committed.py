@@ -79,6 +79,13 @@ def test_exactly_the_records_of_gpt2_are_verified():
 
 
 @pytest.mark.slow
+def test_all_committed_circuits_have_their_worst_case():
+    with_circuits = [record for record in find_records(COMMITTED) if record["circuit_errors"]]
+    assert with_circuits
+    assert [record["path"] for record in with_circuits if "let_in" not in record["circuit_errors"]] == []
+
+
+@pytest.mark.slow
 def test_each_circuit_oracle_is_small():
     folders = [
         store.COMMITTED / model / task.key / f"{track.name}.circuits"

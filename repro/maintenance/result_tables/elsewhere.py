@@ -8,7 +8,7 @@ from statistics import fmean
 from truepatch.base.correlation import spearman
 from truepatch.compare.rows import TaskEntry, grouped, value_of
 from truepatch.compare.uncertainty import Mean, mean_of
-from truepatch.records.scores import ALONE, FAITHFULNESS
+from truepatch.records.scores import CIRCUIT_F, FAITHFULNESS
 from truepatch.repro.committed.regeneration import list_tasks
 from truepatch.repro.maintenance.result_tables.rows import (
     Cells,
@@ -30,8 +30,8 @@ Rankings = dict[object, list[TaskEntry]]
 """For each method and setting, its entry on each of some tasks."""
 
 
-def _area_alone(*entries: TaskEntry) -> Mean:
-    return mean_of(ALONE, [record for entry in entries for record in entry.records])
+def _circuit_f(*entries: TaskEntry) -> Mean:
+    return mean_of(CIRCUIT_F, [record for entry in entries for record in entry.records])
 
 
 def _rankings(model: str, tasks: Sequence[str], track: str) -> Rankings:
@@ -40,15 +40,15 @@ def _rankings(model: str, tasks: Sequence[str], track: str) -> Rankings:
     for entry in committed_entries():
         row = entry.row
         is_wanted = (row["model"], row["track"]) == (model, track) and row["task"] in tasks
-        if is_wanted and ALONE.of(row):
+        if is_wanted and CIRCUIT_F.of(row):
             found[row["method"], None if row["method"] == "random" else str(row["parameters"])].append(entry)
-    return dict(sorted(found.items(), key=lambda item: -_area_alone(*item[1]).value))
+    return dict(sorted(found.items(), key=lambda item: -_circuit_f(*item[1]).value))
 
 
 def _agreement(new: Rankings, earlier: Rankings) -> Cells:
     """Return how well two rankings of the methods of `new` agree. The better half is by `earlier`."""
     methods = [(new[key], earlier[key]) for key in new]
-    means = [[_area_alone(*entries) for entries in both] for both in methods]
+    means = [[_circuit_f(*entries) for entries in both] for both in methods]
     differences = ([a - b for a, b in zip(*two, strict=True)] for two in combinations(means, 2))
     clear = [both for both in differences if all(one.is_clear for one in both)]
     circuit = [[mean.value for mean in both] for both in means]
@@ -78,9 +78,10 @@ def larger_order() -> Iterator[Cells]:
 @table
 def neurons() -> Iterator[Cells]:
     rows = [row for model, tasks in list_tasks("neurons").items() for row in rows_of(model, "neurons", tasks)]
-    groups = grouped((row for row in rows if ALONE.of(row)), lambda row: row["label"])
-    for label in sorted(groups, key=lambda label: -(mean_score(ALONE, groups[label]) or 0)):
+    groups = grouped((row for row in rows if CIRCUIT_F.of(row)), lambda row: row["label"])
+    for label in sorted(groups, key=lambda label: -(mean_score(CIRCUIT_F, groups[label]) or 0)):
         cells = (
-            f"{scores_cell([row], [ALONE])} ({scores_cell([row], [FAITHFULNESS])})" for row in groups[label]
+            f"{scores_cell([row], [CIRCUIT_F])} ({scores_cell([row], [FAITHFULNESS])})"
+            for row in groups[label]
         )
         yield f"`{label}`", form(groups[label][0]), *cells, f"{flops(groups[label][0]) / 1e9:,.0f}"
