@@ -39,10 +39,9 @@ def test_every_committed_oracle_has_a_noise_ceiling_and_its_gradient_estimates()
     def oracles(*names):
         return {row["oracle"] for row in rows if row["method"] in names}
 
-    assert oracles("attribution-patching", "edge-attribution-patching") == {row["oracle"] for row in rows}
-    assert oracles("integrated-gradients", "eap-ig-activations") == {
-        row["oracle"] for row in rows if not (row["track"] == "edges" and row["tolerance"])
-    }
+    every = {row["oracle"] for row in rows}
+    assert oracles("attribution-patching", "edge-attribution-patching") == every
+    assert oracles("integrated-gradients", "eap-ig-activations") == every
 
 
 def test_the_noise_ceiling_is_the_f_of_the_held_out_effects(ioi_oracle, cli):
