@@ -51,7 +51,10 @@ class Method:
         """Return the track of that name, or with no name the method's first."""
         track = find_track(name or self.tracks[0])
         if track.name not in self.tracks:
-            raise TruepatchError(f"{self.name} has no {name} track. Choose from: {', '.join(self.tracks)}.")
+            raise TruepatchError(
+                f"{self.name} has no {name} track. Choose from: {', '.join(self.tracks)}. "
+                f"A method of your own takes it with @method(tracks={(*self.tracks, track.name)})."
+            )
         return track
 
     def parameters(self, given: Mapping[str, Any]) -> dict[str, Parameter]:

@@ -260,6 +260,7 @@ def test_a_folders_files_may_be_named_in_any_of_the_usual_ways(layout):
         (None, "acdc --name x", "--name is for a folder"),
         (None, "das", "The residual track has no benchmark"),
         (None, "eap --track nodes", "has no nodes track"),
+        (None, "lesion --track edges", "@method(tracks=('nodes', 'edges'))"),
         (None, "acdc --device abacus", "abacus"),
     ],
 )
